@@ -1,0 +1,1 @@
+//! One running instance of a stage: its channels and its actor.

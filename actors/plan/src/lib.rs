@@ -1,0 +1,25 @@
+//! The plan as users write it: its text, its stages and their settings, each with its line.
+//!
+//! This crate checks what holds for any plan. What a stage's own settings mean is up to its type.
+//!
+//! ```
+//! use garua_plan::{Plan, PlanText};
+//!
+//! let text = PlanText::toml("name = 'p'\n[sinks.out]\ntype = 'stdout'\ninputs = ['nowhere']");
+//! let error = Plan::parse(&text, None).unwrap_err();
+//! assert_eq!((error.line, error.stage.as_deref()), (Some(4), Some("out")));
+//! ```
+
+mod document;
+mod error;
+mod order;
+mod plan;
+mod settings;
+mod stage;
+mod text;
+
+pub use error::{PlanError, PlanErrorDetails};
+pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
+pub use settings::{FromSetting, Micros, Setting, Settings};
+pub use stage::{Grouping, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan};
+pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};

@@ -1,0 +1,115 @@
+//! A whole plan.
+
+use std::fmt;
+
+use garua_record::suggest::quote;
+
+use crate::{PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
+
+/// The most stages in a plan.
+pub const MAX_STAGES: usize = 256;
+
+const MAX_NAME_BYTES: usize = 63;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: String,
+    pub guarantee: Guarantee,
+    /// Whether nodes may move and scale the plan's instances by themselves.
+    pub adapt: bool,
+    /// Every stage comes after its inputs. The order depends only on the text.
+    pub stages: Vec<StagePlan>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Guarantee {
+    #[default]
+    ExactlyOnce,
+    AtLeastOnce,
+    AtMostOnce,
+}
+
+const GUARANTEES: [(&str, Guarantee); 3] = [
+    ("exactly-once", Guarantee::ExactlyOnce),
+    ("at-least-once", Guarantee::AtLeastOnce),
+    ("at-most-once", Guarantee::AtMostOnce),
+];
+
+const SECTIONS: [(&str, Role); 3] =
+    [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
+
+impl Plan {
+    /// `default_name` names a plan whose text does not.
+    pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
+        let top: Settings = Setting::root(document::parse(text)?).read()?;
+        top.allow_only(&["name", "guarantee", "adapt", "sources", "operators", "sinks"])?;
+        let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
+            Some(name) => name.to_owned(),
+            None => top.require("name", "\"my-plan\"")?,
+        };
+        validate_name(&name).map_err(|cause| top.error_at("name", cause))?;
+
+        let stages = order::inputs_first(parse_stages(&top)?)?;
+        for (section, role) in [SECTIONS[0], SECTIONS[2]] {
+            if !stages.iter().any(|stage| stage.role == role) {
+                return Err(top
+                    .error(format!("the plan has no {role}"))
+                    .with_fix(format!("add a [{section}.NAME] table")));
+            }
+        }
+        Ok(Self {
+            name,
+            guarantee: top.choose("guarantee", &GUARANTEES)?.unwrap_or_default(),
+            adapt: top.get("adapt")?.unwrap_or(true),
+            stages,
+        })
+    }
+
+    /// The position of a stage in [`Plan::stages`].
+    pub fn position(&self, stage: &str) -> Option<usize> {
+        self.stages.iter().position(|candidate| candidate.name == stage)
+    }
+}
+
+fn parse_stages(top: &Settings) -> Result<Vec<StagePlan>, PlanError> {
+    let mut stages: Vec<StagePlan> = Vec::new();
+    for (section, role) in SECTIONS {
+        let Some(tables) = top.get::<Settings>(section)? else { continue };
+        for (name, table) in tables.entries() {
+            if stages.len() == MAX_STAGES {
+                return Err(table.error(format!("the plan has more than the limit of {MAX_STAGES} stages")));
+            }
+            if !table.is_table() {
+                return Err(table
+                    .error("a stage must be a table with a name")
+                    .with_fix(format!("begin it with [{section}.NAME]")));
+            }
+            let stage = StagePlan::parse(name, role, table)?;
+            if let Some(other) = stages.iter().find(|other| other.name == name) {
+                return Err(stage
+                    .settings
+                    .error(format!("the {} above has this name too", other.role))
+                    .with_fix("rename one"));
+            }
+            stages.push(stage);
+        }
+    }
+    Ok(stages)
+}
+
+/// Checks the name of a plan or a stage. Such names go into URLs, logs and file names as they are.
+pub fn validate_name(name: &str) -> Result<(), String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    match (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+        true => Ok(()),
+        false => {
+            Err(format!("the name {} is not 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`", quote(name)))
+        }
+    }
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(GUARANTEES[*self as usize].0)
+    }
+}

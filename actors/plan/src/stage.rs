@@ -1,0 +1,222 @@
+//! What every stage has, whatever its type.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FromSetting, PlanError, Setting, Settings, validate_name};
+
+/// The most instances of a stage: one for each key group.
+pub const MAX_PARALLELISM: u32 = 128;
+
+const MAX_INPUTS: usize = 256;
+
+/// The keys that any stage takes, beside those of its type. Sources take neither of the last two.
+pub const STAGE_KEYS: [&str; 6] = ["type", "parallelism", "place", "start_on", "inputs", "grouping"];
+
+#[derive(Clone, Debug)]
+pub struct StagePlan {
+    pub name: String,
+    pub role: Role,
+    pub type_name: String,
+    pub inputs: Vec<Input>,
+    pub parallelism: Option<Parallelism>,
+    pub place: Option<Place>,
+    /// The node on which the instances begin.
+    pub start_on: Option<String>,
+    /// The stage's whole table.
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    Operator,
+    Sink,
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub stage: String,
+    pub port: Port,
+    /// As written on this input or else on the stage, with its setting for errors.
+    pub grouping: Option<(Grouping, Setting)>,
+    pub setting: Setting,
+}
+
+/// One of a stage's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Main,
+    Rejected,
+}
+
+/// Which instances of a stage get a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Shuffle,
+    All,
+    Global,
+    Fields(Vec<String>),
+    /// An expression gives the instance's number.
+    Direct(String),
+    /// Records go together if an expression gives them the same value.
+    Custom(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parallelism {
+    pub min: u32,
+    pub max: u32,
+}
+
+/// A hard constraint on where a stage's instances run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Node(String),
+    Site(String),
+    Label(String),
+}
+
+impl StagePlan {
+    pub(crate) fn parse(name: &str, role: Role, table: Setting) -> Result<Self, PlanError> {
+        let settings: Settings = table.into_stage(name).read()?;
+        validate_name(name).map_err(|cause| settings.error(cause))?;
+        let example = if role == Role::Operator { "\"filter\"" } else { "\"file\"" };
+        Ok(Self {
+            name: name.to_owned(),
+            role,
+            type_name: settings.require("type", example)?,
+            inputs: parse_inputs(&settings, role)?,
+            parallelism: settings.get("parallelism")?,
+            place: settings.get("place")?,
+            start_on: settings.get("start_on")?,
+            settings,
+        })
+    }
+}
+
+fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError> {
+    if role == Role::Source {
+        return match STAGE_KEYS[4..].iter().find(|key| settings.has(key)) {
+            Some(key) => Err(settings.error_at(key, "a source has no inputs").with_fix("remove the key")),
+            None => Ok(Vec::new()),
+        };
+    }
+    if settings.has("input") {
+        return Err(settings.error_at("input", "unknown key").with_fix("did you mean `inputs`?"));
+    }
+    let listed: Vec<Setting> = settings.require("inputs", "[\"readings\"]")?;
+    if !(1..=MAX_INPUTS).contains(&listed.len()) {
+        return Err(settings.error_at("inputs", format!("the {role} needs from 1 to {MAX_INPUTS} inputs")));
+    }
+    let mut inputs: Vec<Input> = Vec::new();
+    for setting in listed {
+        let (name, grouping): (String, _) = if setting.is_table() {
+            let table: Settings = setting.read()?;
+            table.allow_only(&["from", "grouping"])?;
+            (table.require("from", "\"readings\"")?, table.setting("grouping"))
+        } else {
+            (setting.read()?, None)
+        };
+        let (stage, port) =
+            name.strip_suffix(".rejected").map_or((&*name, Port::Main), |stage| (stage, Port::Rejected));
+        if inputs.iter().any(|input| input.stage == stage && input.port == port) {
+            return Err(setting.error(format!("`{name}` is listed twice")).with_fix("remove one"));
+        }
+        let grouping = match grouping.or_else(|| settings.setting("grouping")) {
+            Some(setting) => Some((setting.read()?, setting)),
+            None => None,
+        };
+        inputs.push(Input { stage: stage.to_owned(), port, grouping, setting });
+    }
+    Ok(inputs)
+}
+
+impl FromSetting for Grouping {
+    fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
+        const TABLES: [&str; 3] = ["fields", "direct", "custom"];
+        if !setting.is_table() {
+            return match setting.read::<String>()?.as_str() {
+                "shuffle" => Ok(Self::Shuffle),
+                "all" => Ok(Self::All),
+                "global" => Ok(Self::Global),
+                _ => Err(setting.error("unknown grouping").with_fix(
+                    "use \"shuffle\", \"all\", \"global\", { fields = [...] }, { direct = \"SQL\" } or { custom = \"SQL\" }",
+                )),
+            };
+        }
+        let table: Settings = setting.read()?;
+        table.allow_only(&TABLES)?;
+        Ok(match table.one_of(&TABLES)? {
+            ("fields", names) => Self::Fields(names.read()?),
+            ("direct", sql) => Self::Direct(sql.read()?),
+            (_, sql) => Self::Custom(sql.read()?),
+        })
+    }
+}
+
+impl FromSetting for Parallelism {
+    fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
+        let count = |setting: &Setting| {
+            let count = setting.read::<u64>()?;
+            let valid = u32::try_from(count).ok().filter(|count| (1..=MAX_PARALLELISM).contains(count));
+            valid.ok_or_else(|| setting.error(format!("{count} is not from 1 to {MAX_PARALLELISM}")))
+        };
+        if !setting.is_table() {
+            return count(setting).map(|count| Self { min: count, max: count });
+        }
+        let table: Settings = setting.read()?;
+        table.allow_only(&["min", "max"])?;
+        let min = table.setting("min").as_ref().map_or(Ok(1), count)?;
+        let max = count(&table.require("max", "8")?)?;
+        if min > max {
+            return Err(setting.error(format!("`min` is {min}, which is above `max`")));
+        }
+        Ok(Self { min, max })
+    }
+}
+
+impl FromSetting for Place {
+    fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
+        const KEYS: [&str; 3] = ["node", "site", "label"];
+        let table: Settings =
+            setting.read().map_err(|error| error.with_fix("write it as { site = \"milan\" }"))?;
+        table.allow_only(&KEYS)?;
+        Ok(match table.one_of(&KEYS)? {
+            ("node", name) => Self::Node(name.read()?),
+            ("site", name) => Self::Site(name.read()?),
+            (_, name) => Self::Label(name.read()?),
+        })
+    }
+}
+
+impl Place {
+    pub fn admits(&self, node: &str, site: &str, labels: &[String]) -> bool {
+        match self {
+            Self::Node(name) => name == node,
+            Self::Site(name) => name == site,
+            Self::Label(name) => labels.contains(name),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node(name) => write!(formatter, "node `{name}`"),
+            Self::Site(name) => write!(formatter, "site `{name}`"),
+            Self::Label(name) => write!(formatter, "label `{name}`"),
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Source => "source",
+            Self::Operator => "operator",
+            Self::Sink => "sink",
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Defining each stage on the schemas of its inputs.
+
+use garua_expr::Expr;
+use garua_plan::{Plan, PlanError, Port, Settings, StagePlan};
+use garua_record::limits::MAX_FIELDS;
+use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
+
+use super::routes;
+use crate::{Behaviour, Define, Edge, Facts, Registry, Route, SourceSetup, Stage, Timing, fields};
+
+/// Each demand checks the plan once more, so their number is limited.
+const MAX_DEMANDED_FIELDS: usize = 128;
+
+/// A source with neither a schema nor a sample gets the fields that later stages turn out to name.
+pub(super) fn define_all(
+    plan: &Plan,
+    registry: &Registry,
+    facts: &[Facts],
+) -> Result<(Vec<Stage>, Vec<Edge>), PlanError> {
+    let nothing = Facts::default();
+    let facts_of = |position: usize| facts.get(position).unwrap_or(&nothing);
+    let mut demanded: Vec<Vec<String>> = vec![Vec::new(); plan.stages.len()];
+    let (mut stages, mut edges) = (Vec::new(), Vec::new());
+    let mut checks = 0;
+    while let Some(planned) = plan.stages.get(stages.len()) {
+        let position = stages.len();
+        let input = join_inputs(plan, position, &stages, &mut edges)?;
+        // A field that one input names may lie among another's unnamed ones, so it is demanded too.
+        let mut named: Vec<String> =
+            input.names().filter(|_| planned.inputs.len() > 1).map(String::from).collect();
+        let defined = define(planned, registry, input, facts_of(position), &demanded[position])
+            .and_then(|stage| routes::check_groupings(planned, &stage).map(|()| stage));
+        named.extend(defined.as_ref().err().and_then(|error| error.unknown_field.clone()));
+
+        let mut grew = false;
+        for source in open_sources(position, &stages, &edges) {
+            let fields = &mut demanded[source];
+            for name in
+                named.iter().filter(|name| facts_of(source).sampled.is_none() && *name != OTHER_FIELDS)
+            {
+                if !fields.contains(name) {
+                    fields.push(name.clone());
+                    grew = true;
+                }
+            }
+        }
+        if grew {
+            (stages, edges) = (Vec::new(), Vec::new());
+            checks += 1;
+        } else {
+            stages.push(defined?);
+        }
+        if checks == MAX_DEMANDED_FIELDS {
+            let cause = format!(
+                "the plan names {MAX_DEMANDED_FIELDS} or more fields of sources that have no `schema`"
+            );
+            return Err(planned.settings.error(cause).with_fix("declare their schemas"));
+        }
+    }
+    Ok((stages, edges))
+}
+
+/// The sources whose unnamed fields reach the stage at `position`.
+fn open_sources(position: usize, stages: &[Stage], edges: &[Edge]) -> Vec<usize> {
+    let mut reaches = vec![false; position + 1];
+    reaches[position] = true;
+    for edge in edges.iter().rev() {
+        let is_open = edge.port == Port::Main && stages[edge.from].output().is_some_and(Schema::is_open);
+        reaches[edge.from] |= reaches[edge.to] && is_open;
+    }
+    (0..position)
+        .filter(|at| reaches[*at] && matches!(stages[*at].behaviour, Behaviour::Source(..)))
+        .collect()
+}
+
+/// Adds the stage's edges, and gives the union of its inputs' fields.
+fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) -> Result<Schema, PlanError> {
+    let inputs = &plan.stages[to].inputs;
+    let first_edge = edges.len();
+    let mut schemas = Vec::new();
+    let mut union = Schema::default();
+    for input in inputs {
+        let from = plan.position(&input.stage).expect("the plan checked its inputs");
+        let schema = stages[from]
+            .output()
+            .filter(|_| input.port == Port::Main)
+            .cloned()
+            .unwrap_or_else(Reject::schema);
+        for field in schema.fields() {
+            let earlier = union.index_of(&field.name).map_or(field.kind, |at| union.fields()[at].kind);
+            let kind = common_type(earlier, field.kind).ok_or_else(|| {
+                let (name, stage, kind) = (&field.name, &input.stage, field.kind);
+                let cause =
+                    format!("the field `{name}` is {kind} in `{stage}`, but {earlier} in an earlier input");
+                input.setting.error(cause).with_fix("cast or rename it in a `map` stage")
+            })?;
+            union.set(Field::new(&field.name, kind));
+        }
+        check_width(&union, &plan.stages[to].settings)?;
+        edges.push(Edge {
+            from,
+            port: input.port,
+            to,
+            conform: None,
+            route: Route::Forward,
+            feeds_timers: false,
+        });
+        schemas.push(schema);
+    }
+    for (offset, (input, schema)) in
+        inputs.iter().zip(&schemas).enumerate().filter(|(_, (_, schema))| **schema != union)
+    {
+        let convert = |field: &Field| {
+            let cast = schema.index_of(&field.name).map(|at| Expr::field(schema, at).cast(field.kind));
+            cast.transpose().map_err(|error| fields::expression_error(&input.setting, error))
+        };
+        edges[first_edge + offset].conform =
+            Some(union.fields().iter().map(convert).collect::<Result<_, _>>()?);
+    }
+    Ok(union)
+}
+
+fn common_type(a: FieldType, b: FieldType) -> Option<FieldType> {
+    match (a, b) {
+        _ if a == b => Some(a),
+        (FieldType::Int, FieldType::Float) | (FieldType::Float, FieldType::Int) => Some(FieldType::Float),
+        (FieldType::Json, _) | (_, FieldType::Json) => Some(FieldType::Json),
+        _ => None,
+    }
+}
+
+fn define(
+    planned: &StagePlan,
+    registry: &Registry,
+    input: Schema,
+    facts: &Facts,
+    demanded: &[String],
+) -> Result<Stage, PlanError> {
+    let settings = &planned.settings;
+    let behaviour = match registry.type_of(planned)?.define {
+        Define::Source(define) => {
+            let timing = Timing::from_settings(settings)?;
+            let source = define(&SourceSetup { settings, timing: &timing, facts, demanded })?;
+            check_time_field(settings, &timing, &source.schema)?;
+            Behaviour::Source(source, timing)
+        }
+        Define::Operator(define) => Behaviour::Operator(define(settings, &input)?),
+        Define::Sink(define) => Behaviour::Sink(define(settings, &input)?),
+    };
+    let stage = Stage {
+        name: planned.name.clone(),
+        type_name: planned.type_name.clone(),
+        behaviour,
+        input,
+        instances: 1,
+        place: planned.place.clone(),
+        start_on: planned.start_on.clone(),
+        aligns_inputs: false,
+    };
+    stage.output().map_or(Ok(()), |output| check_width(output, settings))?;
+    Ok(stage)
+}
+
+fn check_time_field(settings: &Settings, timing: &Timing, schema: &Schema) -> Result<(), PlanError> {
+    let Some(time) = &timing.event_time else { return Ok(()) };
+    let setting = settings.require::<Settings>("time", "")?.require("field", "")?;
+    match schema.fields()[fields::find(&time.field, schema, &setting)?].kind {
+        kind @ (FieldType::Bool | FieldType::Json) => Err(setting
+            .error(format!("the field `{}` is {kind}", time.field))
+            .with_fix("declare it as \"timestamp\"")),
+        _ => Ok(()),
+    }
+}
+
+fn check_width(schema: &Schema, settings: &Settings) -> Result<(), PlanError> {
+    match schema.names().count() <= MAX_FIELDS {
+        true => Ok(()),
+        false => Err(settings.error(format!("its records have more than the limit of {MAX_FIELDS} fields"))),
+    }
+}

@@ -1,0 +1,114 @@
+//! A checked plan: its stages with their types resolved, and the edges between them.
+
+use garua_expr::Expr;
+use garua_plan::{Guarantee, Place, Port};
+use garua_record::Schema;
+
+use crate::{OperatorDefinition, SinkDefinition, SourceDefinition, Timing};
+
+/// Every node builds the same graph from the same plan and facts, so stages and edges go by their positions.
+pub struct Graph {
+    pub name: String,
+    pub guarantee: Guarantee,
+    /// In the order of the plan's stages: each after its inputs.
+    pub stages: Vec<Stage>,
+    pub edges: Vec<Edge>,
+    /// What the plan's author should know: exceptions to the guarantee, and likely mistakes.
+    pub notes: Vec<String>,
+}
+
+pub struct Stage {
+    pub name: String,
+    pub type_name: String,
+    pub behaviour: Behaviour,
+    /// The union of its inputs' schemas; empty for a source.
+    pub input: Schema,
+    pub instances: u32,
+    pub place: Option<Place>,
+    pub start_on: Option<String>,
+    /// An input that runs far ahead of the others in event time is made to wait.
+    pub aligns_inputs: bool,
+}
+
+pub enum Behaviour {
+    Source(SourceDefinition, Timing),
+    Operator(OperatorDefinition),
+    Sink(SinkDefinition),
+}
+
+pub struct Edge {
+    pub from: usize,
+    pub port: Port,
+    pub to: usize,
+    /// Turns the sender's records into the receiver's input schema, if they differ. `None` is a field that
+    /// the sender lacks.
+    pub conform: Option<Vec<Option<Expr>>>,
+    /// Its expressions are over the receiver's input schema.
+    pub route: Route,
+    /// Some stage from the receiver on waits for the watermark.
+    pub feeds_timers: bool,
+}
+
+/// Which of the receiver's instances gets a record.
+pub enum Route {
+    /// Each sender has one receiver, which keeps its records in order.
+    Forward,
+    Shuffle,
+    All,
+    Global,
+    /// The owner of the key group of these values.
+    Keys(Vec<Expr>),
+    /// The instance of this number.
+    Direct(Expr),
+}
+
+impl Graph {
+    pub fn position(&self, stage: &str) -> Option<usize> {
+        self.stages.iter().position(|candidate| candidate.name == stage)
+    }
+
+    /// The receiver's instances to which instance `sender` of the edge's sender has a channel.
+    pub fn receivers(&self, edge: &Edge, sender: u32) -> std::ops::Range<u32> {
+        let instances = self.stages[edge.to].instances;
+        match edge.route {
+            Route::Forward => sender % instances..sender % instances + 1,
+            _ => 0..instances,
+        }
+    }
+}
+
+impl Stage {
+    /// The schema of its main output; none for a sink.
+    pub fn output(&self) -> Option<&Schema> {
+        match &self.behaviour {
+            Behaviour::Source(source, _) => Some(&source.schema),
+            Behaviour::Operator(operator) => Some(&operator.schema),
+            Behaviour::Sink(_) => None,
+        }
+    }
+
+    pub fn operator(&self) -> Option<&OperatorDefinition> {
+        match &self.behaviour {
+            Behaviour::Operator(operator) => Some(operator),
+            _ => None,
+        }
+    }
+
+    /// Why its instances cannot move, if so.
+    pub fn tied(&self) -> Option<&'static str> {
+        match &self.behaviour {
+            Behaviour::Source(source, _) => source.tied,
+            Behaviour::Operator(_) => None,
+            Behaviour::Sink(sink) => sink.tied,
+        }
+    }
+
+    /// Why it can have only one instance, if so.
+    pub(crate) fn single(&self) -> Option<&'static str> {
+        match &self.behaviour {
+            Behaviour::Source(source, _) => source.single,
+            Behaviour::Operator(_) => None,
+            Behaviour::Sink(sink) => sink.single,
+        }
+    }
+}

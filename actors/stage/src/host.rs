@@ -1,0 +1,123 @@
+//! The machine that a stage runs on, as far as a plan may see it.
+
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use garua_record::Schema;
+use serde::{Deserialize, Serialize};
+
+/// The files that a plan may touch here.
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// Where relative paths start.
+    base: Option<PathBuf>,
+    /// `None` allows every path.
+    allowed: Option<Vec<PathBuf>>,
+}
+
+/// What inspecting a stage found on its machine. It is kept with the plan, so that all nodes agree on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Facts {
+    /// The files that the stage reads or writes, as absolute paths with no symbolic link, in reading order.
+    pub files: Vec<String>,
+    /// The fields of a sample of a source's records. `None` if there was no record to look at.
+    pub sampled: Option<Schema>,
+}
+
+/// What an instance of a source or sink is opened with. Opening may happen outside any async runtime.
+pub struct Opening<'a> {
+    pub host: &'a Host,
+    /// This instance's number, below `instances`.
+    pub index: u32,
+    pub instances: u32,
+    /// What the instance's `position` gave on the node that it comes from.
+    pub position: Option<&'a [u8]>,
+}
+
+/// Why an instance cannot go on. The message names the cause, and the file or address if there is one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct StageError(pub String);
+
+impl From<garua_record::encoding::DecodeError> for StageError {
+    fn from(error: garua_record::encoding::DecodeError) -> Self {
+        Self(format!("saved state cannot be read: {error}"))
+    }
+}
+
+impl Host {
+    /// The machine of the plan's own author: any path goes.
+    pub fn unrestricted(base: &Path) -> Self {
+        Self { base: Some(base.to_owned()), allowed: None }
+    }
+
+    /// A node: only paths under these folders go, and relative paths start at the first.
+    pub fn restricted(folders: &[PathBuf]) -> Result<Self, String> {
+        let real = |folder: &PathBuf| {
+            folder.canonicalize().map_err(|error| format!("--allow-path {}: {error}", folder.display()))
+        };
+        let allowed: Vec<PathBuf> = folders.iter().map(real).collect::<Result<_, _>>()?;
+        Ok(Self { base: allowed.first().cloned(), allowed: Some(allowed) })
+    }
+
+    /// The real, absolute form of `path`, whose last parts need not exist yet, provided that it is allowed.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf, String> {
+        let path = path.as_ref();
+        let whole = self.base.as_ref().map_or_else(|| path.to_owned(), |base| base.join(path));
+        let Some(allowed) = &self.allowed else {
+            // Such paths as `/dev/stdout` lead to no real name, yet open well.
+            return Ok(follow_links(&whole).unwrap_or(whole));
+        };
+        // What lies outside gets one answer, whether it exists or not.
+        let real = follow_links(&whole).filter(|real| allowed.iter().any(|folder| real.starts_with(folder)));
+        real.ok_or_else(|| {
+            format!("{} is not under a folder that the node allows with --allow-path", path.display())
+        })
+    }
+}
+
+/// `None` if it cannot be told where the path leads.
+fn follow_links(path: &Path) -> Option<PathBuf> {
+    for existing in path.ancestors() {
+        match existing.canonicalize() {
+            Ok(mut real) => {
+                for part in path.strip_prefix(existing).ok()?.components() {
+                    let Component::Normal(name) = part else { return None };
+                    real.push(name);
+                }
+                return Some(real);
+            }
+            // A link whose target is missing would still be followed when the file is created.
+            Err(_) if existing.is_symlink() => return None,
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return None,
+            Err(_) => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn no_path_leads_out_of_the_allowed_folders() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        let (inside, outside) = (root.join("data"), root.join("data-private"));
+        std::fs::create_dir(&inside).unwrap();
+        std::fs::create_dir(&outside).unwrap();
+        symlink(&outside, inside.join("link")).unwrap();
+        symlink(outside.join("missing"), inside.join("dangling")).unwrap();
+        let host = Host::restricted(std::slice::from_ref(&inside)).unwrap();
+
+        assert_eq!(host.resolve("new/out.csv"), Ok(inside.join("new/out.csv")));
+        assert_eq!(host.resolve(inside.join("../data/a")), Ok(inside.join("a")));
+        for path in ["../data-private/a", "link/a", "dangling", "new/../../a", outside.to_str().unwrap()] {
+            assert!(host.resolve(path).unwrap_err().contains("--allow-path"), "{path}");
+        }
+        assert!(Host::restricted(&[]).unwrap().resolve("a").is_err());
+    }
+}

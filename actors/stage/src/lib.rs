@@ -1,0 +1,28 @@
+//! What a stage is, and the checker that turns a plan into a graph of stages.
+//!
+//! A [`StageType`] reads a stage's settings once, when the plan is checked, and gives a *definition*: the
+//! stage's output schema, and a way to make its instances. An instance is a [`Source`], an [`Operator`] or a
+//! [`Sink`]. None of them knows of actors, networks or moves. An operator keeps what it must remember in the
+//! [`KeyedState`] of its [`Context`], and that alone makes it movable.
+
+pub mod check;
+pub mod fields;
+mod graph;
+mod host;
+mod keys;
+mod operator;
+mod registry;
+mod sink;
+mod source;
+mod state;
+mod timing;
+
+pub use graph::{Behaviour, Edge, Graph, Route, Stage};
+pub use host::{Facts, Host, Opening, StageError};
+pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
+pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefinition, Output};
+pub use registry::{Define, Inspect, Registry, StageType};
+pub use sink::{Sink, SinkDefinition};
+pub use source::{PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup};
+pub use state::{Entry, KeyedState};
+pub use timing::{EventTime, Timing};

@@ -1,0 +1,175 @@
+//! Stages that turn records into other records.
+
+use garua_expr::Failures;
+use garua_formats::record_json;
+use garua_record::limits::BATCH_RECORDS;
+use garua_record::time::format_rfc3339;
+use garua_record::{Batch, Origin, Reject, Schema};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Entry, KeyedState, StageError};
+
+/// The watermark once all inputs have ended. Every timer fires by then.
+pub const END_OF_TIME: i64 = i64::MAX;
+
+/// The operator itself holds only its settings and scratch space: it is made anew wherever it moves.
+pub trait Operator: Send + 'static {
+    /// What it remembers for one key; `()` if nothing. It must be exact when encoded and decoded.
+    type State: Default + Serialize + DeserializeOwned + Send + 'static;
+
+    fn process(&mut self, batch: &Batch, context: &mut Context<'_, Self::State>);
+
+    /// The watermark has reached `time`, which this key asked for with [`Entry::wake_at`]. Timers fire in the
+    /// order of their times, then of their keys. What it emits must not be older than `time - 1`.
+    fn on_timer(&mut self, _time: i64, _entry: Entry<'_, Self::State>, _output: &mut Output) {}
+
+    /// Follows each run of timers, to emit what they gathered.
+    fn after_timers(&mut self, _output: &mut Output) {}
+}
+
+pub struct Context<'a, State> {
+    pub state: &'a mut KeyedState<State>,
+    pub output: &'a mut Output,
+    /// All timers up to here have fired. It passes a record's read mark only if its input was idle.
+    pub watermark: i64,
+}
+
+/// What an instance has emitted and rejected, until the runtime takes it.
+pub struct Output {
+    input: Schema,
+    pub batches: Vec<Batch>,
+    pub rejects: Vec<Reject>,
+    /// How many of all the records rejected were late.
+    pub late: u64,
+}
+
+impl Output {
+    /// `input` is the schema of the batches whose rows may be rejected.
+    pub fn new(input: Schema) -> Self {
+        Self { input, batches: Vec::new(), rejects: Vec::new(), late: 0 }
+    }
+
+    pub fn emit(&mut self, batch: Batch) {
+        if !batch.is_empty() {
+            self.batches.push(batch);
+        }
+    }
+
+    /// Rejects a record of the input.
+    pub fn reject(&mut self, batch: &Batch, row: usize, reason: impl Into<String>) {
+        self.rejects.push(Self::rejection(&self.input, batch, row, reason));
+    }
+
+    pub fn reject_late(&mut self, batch: &Batch, row: usize, watermark: i64) {
+        let (time, watermark) = (format_rfc3339(batch.times[row]), format_rfc3339(watermark));
+        self.late += 1;
+        self.reject(
+            batch,
+            row,
+            format!("late: its time is {time}, and the watermark had reached {watermark}"),
+        );
+    }
+
+    pub fn reject_failures(&mut self, batch: &Batch, failures: &Failures) {
+        for (row, reason) in failures.iter() {
+            self.reject(batch, row, reason);
+        }
+    }
+
+    /// A record of any batch as a reject.
+    pub fn rejection(schema: &Schema, batch: &Batch, row: usize, reason: impl Into<String>) -> Reject {
+        let origin = match &batch.origin {
+            Some(origin) => Origin::describe(&origin.partition, origin.lines[row]),
+            None => format!("a result for {}", format_rfc3339(batch.times[row])),
+        };
+        Reject::new(&record_json(schema, &batch.columns, row), origin, reason)
+    }
+}
+
+pub struct OperatorDefinition {
+    pub schema: Schema,
+    /// The input fields that its state is keyed by: `None` if it has no state, empty if one for all records.
+    pub key: Option<Vec<usize>>,
+    /// Its results depend on the order in which a key's records arrive.
+    pub needs_order: bool,
+    /// It sets timers for event times, and so holds state until the watermark comes.
+    pub waits_for_time: bool,
+    /// The input fields that it may overwrite, or `None` if it makes new records.
+    pub overwrites: Option<Vec<String>>,
+    /// One of its expressions reads the clock.
+    pub reads_clock: bool,
+    make: Box<dyn Fn() -> Box<dyn HostedOperator> + Send + Sync>,
+}
+
+impl OperatorDefinition {
+    /// A stateless operator that changes no field. Set the other members where that is not so.
+    pub fn new<O: Operator>(schema: Schema, make: impl Fn() -> O + Send + Sync + 'static) -> Self {
+        Self {
+            schema,
+            key: None,
+            needs_order: false,
+            waits_for_time: false,
+            overwrites: Some(Vec::new()),
+            reads_clock: false,
+            make: Box::new(move || Box::new(Hosted { operator: make(), state: KeyedState::default() })),
+        }
+    }
+
+    pub fn instantiate(&self) -> Box<dyn HostedOperator> {
+        (self.make)()
+    }
+}
+
+/// An operator together with its state, as the runtime sees it.
+pub trait HostedOperator: Send {
+    fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output);
+
+    /// Fires up to a batch's worth of the timers due by `watermark`. Gives the time of the next if it is due too.
+    fn fire_timers(&mut self, watermark: i64, output: &mut Output) -> Option<i64>;
+
+    /// How many keys have state.
+    fn keys(&self) -> usize;
+
+    /// The state of one key group, timers included, in chunks that can be imported in any order.
+    fn export(&self, key_group: usize) -> Vec<Vec<u8>>;
+
+    fn import(&mut self, chunk: &[u8]) -> Result<(), StageError>;
+}
+
+struct Hosted<O: Operator> {
+    operator: O,
+    state: KeyedState<O::State>,
+}
+
+impl<O: Operator> HostedOperator for Hosted<O> {
+    fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output) {
+        self.operator.process(batch, &mut Context { state: &mut self.state, output, watermark });
+    }
+
+    fn fire_timers(&mut self, watermark: i64, output: &mut Output) -> Option<i64> {
+        let mut fired = 0;
+        while fired < BATCH_RECORDS
+            && output.batches.is_empty()
+            && let Some((time, entry)) = self.state.pop_timer(watermark)
+        {
+            self.operator.on_timer(time, entry, output);
+            fired += 1;
+        }
+        if fired > 0 {
+            self.operator.after_timers(output);
+        }
+        self.state.next_timer().filter(|time| *time <= watermark)
+    }
+
+    fn keys(&self) -> usize {
+        self.state.len()
+    }
+
+    fn export(&self, key_group: usize) -> Vec<Vec<u8>> {
+        self.state.export(key_group)
+    }
+
+    fn import(&mut self, chunk: &[u8]) -> Result<(), StageError> {
+        Ok(self.state.import(chunk)?)
+    }
+}

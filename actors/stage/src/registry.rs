@@ -1,0 +1,74 @@
+//! The types of stage that a binary knows.
+
+use garua_plan::{PlanError, Role, STAGE_KEYS, Settings, StagePlan};
+use garua_record::Schema;
+use garua_record::suggest::fix_for;
+
+use crate::{Facts, Host, OperatorDefinition, SinkDefinition, SourceDefinition, SourceSetup};
+
+/// One value of a stage's `type` key.
+#[derive(Clone, Copy)]
+pub struct StageType {
+    pub name: &'static str,
+    /// Its own keys. Any other, beyond those that all stages or all sources take, is refused.
+    pub keys: &'static [&'static str],
+    pub define: Define,
+    pub inspect: Option<Inspect>,
+}
+
+/// Checks a stage's settings against its input's schema. It touches nothing outside, so that it gives the
+/// same answer on every machine.
+#[derive(Clone, Copy)]
+pub enum Define {
+    Source(fn(&SourceSetup<'_>) -> Result<SourceDefinition, PlanError>),
+    Operator(fn(&Settings, &Schema) -> Result<OperatorDefinition, PlanError>),
+    Sink(fn(&Settings, &Schema) -> Result<SinkDefinition, PlanError>),
+}
+
+/// Looks at what a stage needs on the machine where it is to run, and changes nothing there. An error
+/// means that it cannot run there.
+pub type Inspect = fn(&Settings, &Host) -> Result<Facts, PlanError>;
+
+#[derive(Clone, Default)]
+pub struct Registry {
+    types: Vec<StageType>,
+}
+
+impl StageType {
+    fn role(&self) -> Role {
+        match self.define {
+            Define::Source(_) => Role::Source,
+            Define::Operator(_) => Role::Operator,
+            Define::Sink(_) => Role::Sink,
+        }
+    }
+}
+
+impl Registry {
+    pub fn new(types: impl IntoIterator<Item = StageType>) -> Self {
+        Self { types: types.into_iter().collect() }
+    }
+
+    /// The stage's type, provided that it takes all the stage's keys.
+    pub fn type_of(&self, stage: &StagePlan) -> Result<&StageType, PlanError> {
+        let of_role = || self.types.iter().filter(|known| known.role() == stage.role);
+        let Some(found) = of_role().find(|known| known.name == stage.type_name) else {
+            let fix = match self.types.iter().find(|known| known.name == stage.type_name) {
+                Some(other) => format!("that type belongs under [{}s]", other.role()),
+                None => fix_for(&stage.type_name, of_role().map(|known| known.name)),
+            };
+            let cause = format!("unknown {} type `{}`", stage.role, stage.type_name);
+            return Err(stage.settings.error_at("type", cause).with_fix(fix));
+        };
+        let source_keys: &[&str] = if stage.role == Role::Source { &["time", "rate"] } else { &[] };
+        stage.settings.allow_only(&[found.keys, source_keys, &STAGE_KEYS].concat())?;
+        Ok(found)
+    }
+
+    /// What the stage finds on `host`, or why it cannot run there.
+    pub fn inspect(&self, stage: &StagePlan, host: &Host) -> Result<Facts, PlanError> {
+        self.type_of(stage)?
+            .inspect
+            .map_or_else(|| Ok(Facts::default()), |inspect| inspect(&stage.settings, host))
+    }
+}

@@ -1,0 +1,37 @@
+//! Stages that take records out.
+
+use std::task::{Context, Poll};
+
+use garua_record::Batch;
+
+use crate::{Opening, StageError};
+
+/// All its methods are called within a tokio runtime, and none may wait for a peer.
+pub trait Sink: Send {
+    /// Ready once all that was written has left the process. While it is pending, the sink's inputs wait.
+    fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>>;
+
+    /// Takes a batch, only ever after a flush. Gives back the rows that it cannot write, with the reasons.
+    fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError>;
+
+    /// Flushes, and lets go of its connection, at the end or before a move. If the move is cancelled, the
+    /// sink is written to again.
+    fn poll_close(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        self.poll_flush(task)
+    }
+
+    /// Its connection and last error, in a few words.
+    fn status(&self) -> Option<String> {
+        None
+    }
+}
+
+type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Sink>, StageError> + Send + Sync;
+
+pub struct SinkDefinition {
+    /// Why it can have only one instance, if so.
+    pub single: Option<&'static str>,
+    /// Why it cannot move, if so.
+    pub tied: Option<&'static str>,
+    pub open: Box<Open>,
+}

@@ -1,0 +1,132 @@
+//! Stages that bring records in.
+//!
+//! A source only reads. Its pace, event times, watermarks and idleness are the runtime's business.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use garua_plan::{PlanError, Settings};
+use garua_record::limits::MAX_FIELDS;
+use garua_record::{Column, Field, FieldType, OTHER_FIELDS, Reject, Schema};
+
+use crate::{Facts, Opening, StageError, Timing};
+
+/// Names a partition within one instance, across moves too.
+pub type PartitionId = u64;
+
+pub trait Source: Send {
+    /// The partitions that have not ended and are known before they are read, in reading order. Each holds
+    /// event time back until it is read. Any other partition begins with its first records.
+    fn partitions(&self) -> Vec<PartitionId> {
+        Vec::new()
+    }
+
+    /// The next records of one partition. It never waits to fill a batch, and is called within a tokio runtime.
+    fn poll_read(
+        &mut self,
+        task: &mut Context<'_>,
+        request: &ReadRequest,
+    ) -> Poll<Result<SourceEvent, StageError>>;
+
+    /// The bytes of a record of the latest read.
+    fn raw(&self, _row: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// What another node needs to go on after the last record given.
+    fn position(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// How much is done and how much there is in all, in any one unit, if the source has a known end.
+    fn progress(&self) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// Its connection and last error, in a few words.
+    fn status(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct ReadRequest {
+    /// Good and rejected records together. At least 1.
+    pub max_records: usize,
+    /// Which of [`Source::partitions`] to read. `None` leaves the choice to the source.
+    pub partition: Option<PartitionId>,
+    /// Give the records of `partition`, perhaps none, but stay before them. A peek ends nothing.
+    pub peek: bool,
+    /// When the first record is due, by the source's rate or else the clock.
+    pub due: i64,
+    /// Microseconds from one record's due time to the next one's; 0 without a rate.
+    pub spacing: f64,
+}
+
+pub enum SourceEvent {
+    /// May be empty, if what was read held no record.
+    Records(Records),
+    PartitionEnded(PartitionId),
+    Ended,
+}
+
+pub struct Records {
+    pub partition: PartitionId,
+    /// For users: a path, a peer's address.
+    pub partition_name: Arc<str>,
+    pub columns: Vec<Column>,
+    /// Each good record's line in the partition.
+    pub lines: Vec<i64>,
+    pub rejects: Vec<Reject>,
+}
+
+type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Source>, StageError> + Send + Sync;
+
+pub struct SourceDefinition {
+    pub schema: Schema,
+    /// Its records wait where they are until read, as in a file. Such a source is never idle, and is held
+    /// back when it runs ahead of others in event time.
+    pub replayable: bool,
+    /// Why it can have only one instance, if so.
+    pub single: Option<&'static str>,
+    /// Why it cannot move, if so.
+    pub tied: Option<&'static str>,
+    pub open: Box<Open>,
+}
+
+/// What a source is defined from.
+pub struct SourceSetup<'a> {
+    pub settings: &'a Settings,
+    pub timing: &'a Timing,
+    pub facts: &'a Facts,
+    /// The fields that later stages name, for a source that has neither a schema nor a sample.
+    pub(crate) demanded: &'a [String],
+}
+
+impl SourceSetup<'_> {
+    /// The source's `schema` key; without one, an open schema of the fields sampled or demanded.
+    pub fn schema(&self) -> Result<Schema, PlanError> {
+        if let Some(declared) = Self::declared_schema(self.settings)? {
+            return Ok(declared);
+        }
+        let demanded = || Schema::new(self.demanded.iter().map(|name| Field::new(name, FieldType::Json)));
+        let mut schema = self.facts.sampled.clone().unwrap_or_else(demanded);
+        if let Some(time) = &self.timing.event_time
+            && (self.facts.sampled.is_none() || schema.index_of(&time.field).is_some())
+        {
+            schema.set(Field::new(&time.field, FieldType::Timestamp));
+        }
+        Ok(schema.opened())
+    }
+
+    pub fn declared_schema(settings: &Settings) -> Result<Option<Schema>, PlanError> {
+        let Some(table) = settings.get::<Settings>("schema")? else { return Ok(None) };
+        if !(1..=MAX_FIELDS).contains(&table.entries().count()) || table.has(OTHER_FIELDS) {
+            return Err(table.error(format!(
+                "a schema needs from 1 to {MAX_FIELDS} fields, none named `{OTHER_FIELDS}`"
+            )));
+        }
+        let types = FieldType::ALL.map(|kind| (kind.name(), kind));
+        let fields = table.entries().map(|(name, kind)| Ok(Field::new(name, kind.choose(&types)?)));
+        Ok(Some(Schema::new(fields.collect::<Result<Vec<_>, PlanError>>()?)))
+    }
+}

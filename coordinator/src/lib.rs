@@ -1,0 +1,1 @@
+//! Identities, stored plans, first placement and the REST API.
