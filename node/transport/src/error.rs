@@ -1,0 +1,112 @@
+//! What can go wrong, and whether trying again can help.
+
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
+
+use quinn::{ConnectionError, TransportErrorCode, VarInt};
+
+use crate::{MAX_MESSAGE_BYTES, PeerName};
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum TransportError {
+    #[error("cannot use {path}: {cause}")]
+    File { path: PathBuf, cause: String },
+    #[error("{0}")]
+    Name(String),
+    #[error("not a join token: {0}; copy the whole of the coordinator's join.token")]
+    Token(&'static str),
+    #[error("cannot set up TLS: {0}")]
+    Tls(String),
+    #[error("cannot open a UDP socket on {address}: {cause}")]
+    Socket { address: SocketAddr, cause: String },
+    #[error("the peer at {0} belongs to another cluster; check the address and the join token")]
+    OtherCluster(SocketAddr),
+    #[error("the peer at {address} is not {expected}; check the address")]
+    OtherPeer { address: SocketAddr, expected: PeerName },
+    #[error("{peer} refused: {reason}")]
+    Refused { peer: PeerName, reason: String },
+    #[error("{0}")]
+    Versions(String),
+    #[error("cannot reach {peer} at {address}: {cause}")]
+    Unreachable { peer: PeerName, address: SocketAddr, cause: String },
+    #[error("no connection to {peer}: {cause}")]
+    NotConnected { peer: PeerName, cause: String },
+    #[error("the request to {peer} failed: {cause}")]
+    Call { peer: PeerName, cause: String },
+    #[error("{peer} did not answer within {timeout:?}")]
+    Timeout { peer: PeerName, timeout: Duration },
+    #[error("a message of {0} bytes is over the limit of {MAX_MESSAGE_BYTES}")]
+    TooLarge(usize),
+    #[error("the transport is closed")]
+    Closed,
+}
+
+impl TransportError {
+    /// Whether somebody has to change something before another try can succeed.
+    pub fn is_permanent(&self) -> bool {
+        !matches!(
+            self,
+            Self::Unreachable { .. } | Self::NotConnected { .. } | Self::Call { .. } | Self::Timeout { .. }
+        )
+    }
+
+    pub(crate) fn file(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
+        Self::File { path: path.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn tls(cause: impl ToString) -> Self {
+        Self::Tls(cause.to_string())
+    }
+
+    pub(crate) fn unreachable(peer: &PeerName, address: SocketAddr, cause: impl ToString) -> Self {
+        Self::Unreachable { peer: peer.clone(), address, cause: cause.to_string() }
+    }
+
+    /// Names the cause of a connection that ended before it was up.
+    pub(crate) fn handshake(peer: &PeerName, address: SocketAddr, error: ConnectionError) -> Self {
+        const BAD_CERTIFICATE_ALERT: u8 = 42;
+        const UNKNOWN_CA_ALERT: u8 = 48;
+        match error {
+            ConnectionError::TransportError(e) if e.code == TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {
+                Self::OtherCluster(address)
+            }
+            ConnectionError::TransportError(e)
+                if e.code == TransportErrorCode::crypto(BAD_CERTIFICATE_ALERT) =>
+            {
+                Self::OtherPeer { address, expected: peer.clone() }
+            }
+            ConnectionError::ApplicationClosed(close) if close.error_code == Close::Refused.code() => {
+                Self::Refused { peer: peer.clone(), reason: String::from_utf8_lossy(&close.reason).into() }
+            }
+            other => Self::unreachable(peer, address, other),
+        }
+    }
+
+    /// Like [`Self::handshake`], for an error on one of the connection's streams.
+    pub(crate) fn exchange(peer: &PeerName, connection: &quinn::Connection, error: io::Error) -> Self {
+        match connection.close_reason() {
+            Some(reason) => Self::handshake(peer, connection.remote_address(), reason),
+            None => Self::unreachable(peer, connection.remote_address(), error),
+        }
+    }
+}
+
+/// Why we closed a connection, as the peer is told.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Close {
+    Done = 0,
+    Refused = 1,
+    /// The pair has a better connection.
+    Superseded = 2,
+    Broken = 3,
+}
+
+impl Close {
+    pub(crate) fn code(self) -> VarInt {
+        VarInt::from_u32(self as u32)
+    }
+
+    pub(crate) fn apply(self, connection: &quinn::Connection, reason: &str) {
+        connection.close(self.code(), reason.as_bytes());
+    }
+}

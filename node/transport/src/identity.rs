@@ -1,0 +1,53 @@
+//! What a peer proves its name with.
+
+use std::{fmt, path::Path};
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::{Deserialize, Serialize};
+
+use crate::{PeerName, TransportError, secret};
+
+const FILE_NAME: &str = "identity.keys";
+
+/// A private key, its certificate, and the CA that signed it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub(crate) name: PeerName,
+    pub(crate) ca: Vec<u8>,
+    pub(crate) certificate: Vec<u8>,
+    pub(crate) key: Vec<u8>,
+}
+
+impl Identity {
+    /// The identity that [`join`](crate::join) saved in `dir`, if any.
+    pub fn load(dir: impl AsRef<Path>) -> Result<Option<Self>, TransportError> {
+        secret::load(&dir.as_ref().join(FILE_NAME))
+    }
+
+    pub fn name(&self) -> &PeerName {
+        &self.name
+    }
+
+    /// Whether this identity is of the cluster that `token` admits to.
+    pub fn belongs_to(&self, token: &crate::JoinToken) -> bool {
+        self.ca == token.ca
+    }
+
+    pub(crate) fn save(&self, dir: &Path) -> Result<(), TransportError> {
+        secret::save(&dir.join(FILE_NAME), self)
+    }
+
+    pub(crate) fn chain(&self) -> Vec<CertificateDer<'static>> {
+        vec![self.certificate.clone().into()]
+    }
+
+    pub(crate) fn private_key(&self) -> PrivateKeyDer<'static> {
+        PrivateKeyDer::Pkcs8(self.key.clone().into())
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity").field("name", &self.name).finish_non_exhaustive()
+    }
+}

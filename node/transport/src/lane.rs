@@ -1,0 +1,186 @@
+//! The sending side of lanes: a queue, a task and a stream for each one in use.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io, mem,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use quinn::{Connection, SendStream};
+use tokio::{
+    runtime::Handle,
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+};
+
+use crate::{
+    budget::{Budget, Charge},
+    error::Close,
+    frame::{self, Kind, MAX_MESSAGE_BYTES},
+    lock,
+    transport::Settings,
+};
+
+/// Messages on one lane arrive in order. Lanes do not wait for each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Control,
+    Data(u64),
+}
+
+/// Which stream QUIC serves first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Priority {
+    Bulk = 0,
+    Data = 1,
+    Call = 2,
+    Control = 3,
+}
+
+/// Data lanes in use at once on one connection.
+pub(crate) const MAX_LANES: usize = 16_384;
+const CONTROL_QUEUE_BYTES: usize = 128 << 20;
+/// Charged on top of each message's length, so that empty messages fill a queue too.
+const MESSAGE_OVERHEAD_BYTES: usize = 64;
+/// Larger messages go to QUIC without a copy.
+const MAX_COPIED_MESSAGE_BYTES: usize = 4 << 10;
+const COALESCED_WRITE_BYTES: usize = 64 << 10;
+/// Data that would wait longer than this for the link is worth compressing.
+const COMPRESS_AFTER_WAIT: Duration = Duration::from_millis(50);
+
+type Queued = (Bytes, Charge);
+
+/// What waits to leave on one connection. A message counts until the peer has acknowledged it.
+pub(crate) struct Outbox {
+    connection: Connection,
+    runtime: Handle,
+    /// `None` once the connection has ended. The budgets bound these channels.
+    lanes: Mutex<Option<HashMap<Lane, UnboundedSender<Queued>>>>,
+    control: Arc<Budget>,
+    data: Arc<Budget>,
+    lane_idle: Duration,
+}
+
+impl Outbox {
+    pub(crate) fn new(connection: Connection, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self {
+            connection,
+            runtime: Handle::current(),
+            lanes: Mutex::new(Some(HashMap::new())),
+            control: Budget::new(CONTROL_QUEUE_BYTES),
+            data: Budget::new(settings.data_queue_bytes),
+            lane_idle: settings.lane_idle,
+        })
+    }
+
+    pub(crate) fn send(self: &Arc<Self>, lane: Lane, message: Bytes) -> bool {
+        if message.len() > MAX_MESSAGE_BYTES {
+            return false;
+        }
+        let budget = if lane == Lane::Control { &self.control } else { &self.data };
+        let Some(charge) = budget.charge(message.len() + MESSAGE_OVERHEAD_BYTES) else { return false };
+        let mut lanes = lock(&self.lanes);
+        let Some(lanes) = lanes.as_mut() else { return false };
+        let full = lanes.len() >= MAX_LANES && lane != Lane::Control;
+        let queue = match lanes.entry(lane) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(_) if full => return false,
+            Entry::Vacant(entry) => {
+                let (sender, receiver) = mpsc::unbounded_channel();
+                self.runtime.spawn(self.clone().run_lane(lane, receiver));
+                entry.insert(sender)
+            }
+        };
+        queue.send((message, charge)).is_ok()
+    }
+
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.control.held_bytes() + self.data.held_bytes()
+    }
+
+    pub(crate) fn open_lanes(&self) -> usize {
+        lock(&self.lanes).as_ref().map_or(0, HashMap::len)
+    }
+
+    pub(crate) fn close(&self) {
+        *lock(&self.lanes) = None;
+    }
+
+    async fn run_lane(self: Arc<Self>, lane: Lane, mut queue: UnboundedReceiver<Queued>) {
+        loop {
+            if let Err(error) = self.write_until_idle(lane, &mut queue).await {
+                // Messages are only ever lost together with their connection, which both ends hear of.
+                if self.connection.close_reason().is_none() {
+                    Close::Broken.apply(&self.connection, &format!("a lane failed: {error}"));
+                }
+                return;
+            }
+            let mut lanes = lock(&self.lanes);
+            if queue.is_empty() {
+                lanes.as_mut().map(|lanes| lanes.remove(&lane));
+                return;
+            }
+        }
+    }
+
+    async fn write_until_idle(&self, lane: Lane, queue: &mut UnboundedReceiver<Queued>) -> io::Result<()> {
+        let mut stream = self.connection.open_uni().await?;
+        stream.set_priority(if lane == Lane::Control { Priority::Control } else { Priority::Data } as i32)?;
+        loop {
+            let next = match lane {
+                Lane::Control => queue.recv().await,
+                Lane::Data(_) => tokio::time::timeout(self.lane_idle, queue.recv()).await.unwrap_or(None),
+            };
+            let Some(first) = next else { break };
+            let compress = lane != Lane::Control && self.link_is_the_limit();
+            write_waiting(&mut stream, first, queue, compress).await?;
+            if compress {
+                // Compressing a long queue in one go would keep the connection from sending any of it.
+                tokio::task::yield_now().await;
+            }
+        }
+        // The peer stops the stream once it has delivered everything on it. A next stream that was opened
+        // sooner could overtake this one.
+        stream.write_all(&frame::header(Kind::End, 0)).await?;
+        stream.stopped().await?;
+        Ok(())
+    }
+
+    /// Whether the queued data, leaving at one congestion window a round trip, has long to wait.
+    fn link_is_the_limit(&self) -> bool {
+        let path = self.connection.stats().path;
+        let waiting_windows = self.data.held_bytes() as f64 / path.cwnd.max(1) as f64 - 1.0;
+        waiting_windows * path.min_rtt.as_secs_f64() > COMPRESS_AFTER_WAIT.as_secs_f64()
+    }
+}
+
+/// Writes `first` and, in the same write, the small messages that already wait behind it.
+async fn write_waiting(
+    stream: &mut SendStream,
+    first: Queued,
+    queue: &mut UnboundedReceiver<Queued>,
+    compress: bool,
+) -> io::Result<()> {
+    let (mut message, mut charge) = first;
+    let mut copied = Vec::new();
+    loop {
+        let taken = mem::take(&mut message);
+        let (kind, body) = if compress { frame::compress(taken) } else { (Kind::Plain, taken) };
+        copied.reserve(frame::HEADER_BYTES + body.len().min(MAX_COPIED_MESSAGE_BYTES));
+        copied.extend_from_slice(&frame::header(kind, body.len()));
+        if body.len() > MAX_COPIED_MESSAGE_BYTES {
+            copied.shrink_to_fit();
+            return Ok(stream.write_all_chunks(&mut [copied.into(), charge.attach(body)]).await?);
+        }
+        copied.extend_from_slice(&body);
+        if copied.len() < COALESCED_WRITE_BYTES
+            && let Ok((next, next_charge)) = queue.try_recv()
+        {
+            message = next;
+            charge.absorb(next_charge);
+        } else {
+            return Ok(stream.write_chunk(charge.attach(copied.into())).await?);
+        }
+    }
+}

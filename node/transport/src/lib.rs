@@ -1,0 +1,49 @@
+//! Mutually authenticated QUIC between the nodes and the coordinator of one cluster.
+//!
+//! The coordinator keeps the [`Authority`]. A node presents the [`JoinToken`] once, in [`join`], and gets an
+//! [`Identity`]. With that it starts a [`Transport`], which reaches peers by name over one connection a pair,
+//! whoever dialled, and hands what arrives to an [`Inbox`].
+//!
+//! Messages are opaque bytes, ordered within a [`Lane`]. Those under way when a connection ends are lost, so the
+//! layers above number what matters and repeat it on [`Inbox::link_changed`].
+
+mod accept;
+mod authority;
+mod budget;
+mod call;
+mod dial;
+mod error;
+mod frame;
+mod hello;
+mod identity;
+mod join;
+mod lane;
+mod link;
+mod log_limit;
+mod name;
+mod peers;
+mod quic;
+mod secret;
+mod tls;
+mod token;
+mod transport;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use authority::Authority;
+pub use error::TransportError;
+pub use frame::MAX_MESSAGE_BYTES;
+pub use identity::Identity;
+pub use join::{Admission, Admit, join, join_through};
+pub use lane::Lane;
+pub use link::LinkStats;
+pub use name::{COORDINATOR, PeerName, validate_name};
+pub use quic::WrapSocket;
+pub use secret::{random_secret, secrets_match, write_private};
+pub use token::JoinToken;
+pub use transport::{Inbox, Transport, TransportOptions};
+
+/// A panic in an inbox leaves our state whole, so it must not spread through a lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

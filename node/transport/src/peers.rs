@@ -1,0 +1,221 @@
+//! The table of peers: which are wanted, and the one link to each.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use quinn::{Connection, Endpoint};
+use tokio::{runtime::Handle, sync::watch, task::AbortHandle};
+
+use crate::{
+    Inbox, PeerName, TransportError, dial, error::Close, hello::Hello, link::Link, lock, log_limit::LogLimit,
+    secret, transport::Settings,
+};
+
+pub(crate) struct Peers {
+    pub(crate) name: PeerName,
+    pub(crate) log_limit: LogLimit,
+    settings: Settings,
+    incarnation: u64,
+    runtime: Handle,
+    table: Mutex<Table>,
+    /// Held from a change of link until the inbox has heard of it, which keeps the news in order. The table
+    /// is not, since the inbox may send.
+    announcing: Mutex<()>,
+    changes: watch::Sender<()>,
+}
+
+struct Table {
+    /// Given up on closing, since an inbox that holds the transport would keep both alive for ever.
+    running: Option<(Endpoint, Arc<dyn Inbox>)>,
+    peers: HashMap<PeerName, Peer>,
+    last_link_id: u64,
+}
+
+#[derive(Default)]
+struct Peer {
+    link: Option<Arc<Link>>,
+    last_link_id: Option<u64>,
+    dialler: Option<Dialler>,
+    last_error: Option<String>,
+}
+
+struct Dialler {
+    address: SocketAddr,
+    task: AbortHandle,
+}
+
+impl Drop for Dialler {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Peers {
+    pub(crate) fn new(
+        name: PeerName,
+        endpoint: Endpoint,
+        inbox: Arc<dyn Inbox>,
+        settings: Settings,
+    ) -> Arc<Self> {
+        let incarnation = u64::from_le_bytes(secret::random_bytes());
+        // Ids start at a random place, so that no earlier process has used them.
+        let table =
+            Table { running: Some((endpoint, inbox)), peers: HashMap::new(), last_link_id: incarnation / 2 };
+        Arc::new(Self {
+            name,
+            log_limit: LogLimit::default(),
+            settings,
+            incarnation,
+            runtime: Handle::current(),
+            table: Mutex::new(table),
+            announcing: Mutex::new(()),
+            changes: watch::Sender::new(()),
+        })
+    }
+
+    pub(crate) fn link(&self, peer: &str) -> Option<Arc<Link>> {
+        lock(&self.table).peers.get(peer)?.link.clone()
+    }
+
+    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
+        lock(&self.table).peers.values().filter_map(|peer| peer.link.clone()).collect()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        lock(&self.table).running.is_none()
+    }
+
+    /// Waits until `condition` holds, checking it whenever a link comes or goes.
+    pub(crate) async fn until(&self, condition: impl Fn() -> bool) {
+        let mut changes = self.changes.subscribe();
+        while !condition() && changes.changed().await.is_ok() {}
+    }
+
+    /// Keeps dialling `peer` at `address`, or with `None` stops.
+    pub(crate) fn dial(self: &Arc<Self>, peer: &str, address: Option<SocketAddr>) {
+        let mut table = lock(&self.table);
+        let Table { running: Some((endpoint, _)), peers, .. } = &mut *table else { return };
+        let known = peers.get(peer).and_then(|entry| entry.dialler.as_ref()).map(|dialler| dialler.address);
+        if known == address || peer == &*self.name {
+            return;
+        }
+        let peer = PeerName::from(peer);
+        let entry = peers.entry(peer.clone()).or_default();
+        entry.last_error = None;
+        entry.dialler = address.map(|address| {
+            let task =
+                self.runtime.spawn(dial::keep_connected(self.clone(), endpoint.clone(), peer, address));
+            Dialler { address, task: task.abort_handle() }
+        });
+    }
+
+    /// Returns whether the error differs from the one before.
+    pub(crate) fn note_error(&self, peer: &PeerName, error: String) -> bool {
+        let mut table = lock(&self.table);
+        let last = &mut table.peers.entry(peer.clone()).or_default().last_error;
+        last.replace(error) != *last
+    }
+
+    pub(crate) fn why_not_connected(&self, peer: &str) -> TransportError {
+        let table = lock(&self.table);
+        if table.running.is_none() {
+            return TransportError::Closed;
+        }
+        let cause = match table.peers.get(peer) {
+            Some(Peer { last_error: Some(error), .. }) => error.clone(),
+            Some(Peer { dialler: Some(Dialler { address, .. }), .. }) => {
+                format!("no answer yet from {address}")
+            }
+            _ => "it has not dialled in, and there is no address to dial it at".into(),
+        };
+        TransportError::NotConnected { peer: peer.into(), cause }
+    }
+
+    pub(crate) fn hello_for(&self, peer: &str) -> Hello {
+        let table = lock(&self.table);
+        let unlinked =
+            table.peers.get(peer).filter(|entry| !entry.link.as_ref().is_some_and(|l| l.is_open()));
+        Hello {
+            versions: self.settings.versions.clone(),
+            incarnation: self.incarnation,
+            lost_link: unlinked.and_then(|entry| entry.last_link_id),
+        }
+    }
+
+    /// Makes `connection` the link to `peer` and returns the link's id, or closes it in favour of the present
+    /// link. `decided` is the id that the peer gave it, if the decision is the peer's.
+    pub(crate) fn offer(
+        self: &Arc<Self>,
+        peer: &PeerName,
+        connection: &Connection,
+        hello: &Hello,
+        decided: Option<u64>,
+    ) -> Option<u64> {
+        let _announcing = lock(&self.announcing);
+        let mut table = lock(&self.table);
+        let Table { running: Some((_, inbox)), peers, last_link_id } = &mut *table else { return None };
+        let entry = peers.entry(peer.clone()).or_default();
+        if let Some(present) = &entry.link
+            && present.is_open()
+            && present.peer_incarnation == hello.incarnation
+            && decided.map_or(hello.lost_link != Some(present.id), |id| id < present.id)
+        {
+            Close::Superseded.apply(connection, "already connected");
+            return None;
+        }
+        *last_link_id += 1;
+        let id = decided.unwrap_or(*last_link_id);
+        let link = Link::new(peer.clone(), id, hello.incarnation, connection.clone(), &self.settings);
+        let replaced = entry.link.replace(link.clone());
+        entry.last_link_id = Some(id);
+        entry.last_error = None;
+        let inbox = inbox.clone();
+        drop(table);
+
+        if let Some(replaced) = replaced {
+            replaced.retire();
+            Close::Superseded.apply(&replaced.connection, "replaced by a newer connection under this name");
+        }
+        tracing::debug!(%peer, remote = %connection.remote_address(), "link up");
+        inbox.link_changed(peer, true);
+        self.changes.send_replace(());
+        self.runtime.spawn(self.clone().run_link(link, inbox));
+        Some(id)
+    }
+
+    async fn run_link(self: Arc<Self>, link: Arc<Link>, inbox: Arc<dyn Inbox>) {
+        let cause = link.serve(&inbox).await;
+        let _announcing = lock(&self.announcing);
+        link.retire();
+        let mut table = lock(&self.table);
+        let closing = table.running.is_none();
+        let Some(entry) = table.peers.get_mut(&link.peer) else { return };
+        if entry.link.take_if(|present| Arc::ptr_eq(present, &link)).is_none() {
+            return;
+        }
+        entry.last_error = Some(format!("the connection ended: {cause}"));
+        drop(table);
+
+        if !closing && self.log_limit.allows() {
+            tracing::info!(peer = %link.peer, ?cause, "link down");
+        }
+        inbox.link_changed(&link.peer, false);
+        self.changes.send_replace(());
+    }
+
+    /// Stops dialling and closes every connection.
+    pub(crate) fn close(&self) {
+        let running = {
+            let mut table = lock(&self.table);
+            table.peers.values_mut().for_each(|peer| peer.dialler = None);
+            table.running.take()
+        };
+        if let Some((endpoint, _)) = running {
+            endpoint.close(Close::Done.code(), b"shutting down");
+        }
+        self.changes.send_replace(());
+    }
+}

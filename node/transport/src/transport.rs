@@ -1,0 +1,213 @@
+//! The handle through which a node or the coordinator talks to its peers.
+
+use std::{
+    fmt,
+    net::SocketAddr,
+    ops::RangeInclusive,
+    pin::Pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use quinn::AsyncUdpSocket;
+
+use crate::{
+    Admission, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, TransportError, WrapSocket, accept,
+    call, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
+};
+
+/// Unacknowledged messages on all the data lanes to one peer.
+const DATA_QUEUE_BYTES: usize = 256 << 20;
+const LANE_IDLE: Duration = Duration::from_secs(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSE_POLL: Duration = Duration::from_millis(2);
+
+/// Receives what peers send. Its methods run on the transport's runtime: they must not block, and may use
+/// the transport.
+pub trait Inbox: Send + Sync + 'static {
+    fn message(&self, from: &PeerName, bytes: Bytes);
+
+    /// The future gives the response. It is run to its end even if the caller has given up.
+    fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>>;
+
+    /// `up` comes before the connection's first message, and again when a connection replaces another,
+    /// since messages may have been lost with the old one.
+    fn link_changed(&self, peer: &PeerName, up: bool);
+}
+
+#[derive(Clone)]
+pub struct TransportOptions {
+    pub identity: Identity,
+    /// `None` only dials out, and accepts no connection.
+    pub listen: Option<SocketAddr>,
+    pub admission: Option<Admission>,
+    pub wrap_socket: Option<WrapSocket>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) versions: RangeInclusive<u16>,
+    pub(crate) data_queue_bytes: usize,
+    pub(crate) lane_idle: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { versions: WIRE_VERSIONS, data_queue_bytes: DATA_QUEUE_BYTES, lane_idle: LANE_IDLE }
+    }
+}
+
+/// One UDP socket, and on it one connection to each peer. Dropping the last clone closes them all.
+#[derive(Clone)]
+pub struct Transport(Arc<Owner>);
+
+struct Owner {
+    peers: Arc<Peers>,
+    local_addr: SocketAddr,
+    socket: Weak<dyn AsyncUdpSocket>,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.peers.close();
+    }
+}
+
+impl Transport {
+    /// Binds the socket. Must be called within a tokio runtime, on which the transport's tasks then run.
+    pub fn start(options: TransportOptions, inbox: Arc<dyn Inbox>) -> Result<Self, TransportError> {
+        Self::start_with(options, inbox, Settings::default())
+    }
+
+    pub(crate) fn start_with(
+        options: TransportOptions,
+        inbox: Arc<dyn Inbox>,
+        settings: Settings,
+    ) -> Result<Self, TransportError> {
+        let TransportOptions { identity, listen, admission, wrap_socket } = options;
+        let socket = match (listen, &wrap_socket) {
+            (Some(address), wrap) => quic::bind(address, wrap.as_ref()),
+            // A wrapper knows peers by their IPv4 addresses, which a dual-stack socket would disguise.
+            (None, Some(wrap)) => quic::bind(quic::ANY_IPV4, Some(wrap)),
+            (None, None) => quic::bind(quic::ANY_IPV6, None).or_else(|_| quic::bind(quic::ANY_IPV4, None)),
+        }?;
+        let weak_socket = Arc::downgrade(&socket);
+        let server = listen.map(|_| quic::server_config(&identity, admission.is_some())).transpose()?;
+        let client = quic::client_config(&identity.ca, Some(&identity))?;
+        let (endpoint, local_addr) = quic::endpoint(socket, &identity.key, server, client)?;
+        let peers = Peers::new(identity.name, endpoint.clone(), inbox, settings);
+        if listen.is_some() {
+            tokio::spawn(accept::accept_all(peers.clone(), endpoint, admission));
+        }
+        Ok(Self(Arc::new(Owner { peers, local_addr, socket: weak_socket })))
+    }
+
+    pub fn name(&self) -> &PeerName {
+        &self.0.peers.name
+    }
+
+    /// The socket's address. A transport that only dials has one too.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.0.local_addr
+    }
+
+    /// Keeps a connection to `peer`, dialling `address` whenever there is none. With `None` the peer has to
+    /// dial us. A change of address leaves a working connection alone.
+    pub fn want(&self, peer: &str, address: Option<SocketAddr>) {
+        self.0.peers.dial(peer, address);
+    }
+
+    /// Stops dialling `peer`. A connection stays, since the peer may want it.
+    pub fn unwant(&self, peer: &str) {
+        self.0.peers.dial(peer, None);
+    }
+
+    pub fn is_connected(&self, peer: &str) -> bool {
+        self.0.peers.link(peer).is_some()
+    }
+
+    /// Waits for a connection to `peer`. The error tells of the last attempt to make one.
+    pub async fn connected(&self, peer: &str, timeout: Duration) -> Result<(), TransportError> {
+        let peers = &self.0.peers;
+        match tokio::time::timeout(timeout, peers.until(|| peers.is_closed() || self.is_connected(peer)))
+            .await
+        {
+            Ok(()) if !peers.is_closed() => Ok(()),
+            _ => Err(peers.why_not_connected(peer)),
+        }
+    }
+
+    pub fn link(&self, peer: &str) -> Option<LinkStats> {
+        self.0.peers.link(peer).map(|link| link.stats())
+    }
+
+    /// Queues a message without blocking. Returns false, and drops it, if there is no connection, the queue is
+    /// full, or it is over [`MAX_MESSAGE_BYTES`]. A queued message is lost only with its connection.
+    pub fn send(&self, peer: &str, lane: Lane, bytes: Bytes) -> bool {
+        self.0.peers.link(peer).is_some_and(|link| link.outbox.send(lane, bytes))
+    }
+
+    /// Sends a request, ahead of data, and waits for the response. Fails at once without a connection.
+    pub async fn call(&self, peer: &str, bytes: Bytes, timeout: Duration) -> Result<Bytes, TransportError> {
+        self.call_at(Priority::Call, peer, bytes, timeout).await
+    }
+
+    /// [`Self::call`] with what the link has to spare, in both directions.
+    pub async fn call_bulk(
+        &self,
+        peer: &str,
+        bytes: Bytes,
+        timeout: Duration,
+    ) -> Result<Bytes, TransportError> {
+        self.call_at(Priority::Bulk, peer, bytes, timeout).await
+    }
+
+    async fn call_at(
+        &self,
+        priority: Priority,
+        peer: &str,
+        request: Bytes,
+        timeout: Duration,
+    ) -> Result<Bytes, TransportError> {
+        if request.len() > MAX_MESSAGE_BYTES {
+            return Err(TransportError::TooLarge(request.len()));
+        }
+        let link = self.0.peers.link(peer).ok_or_else(|| self.0.peers.why_not_connected(peer))?;
+        match tokio::time::timeout(timeout, call::ask(&link, request, priority)).await {
+            Ok(Ok(response)) => Ok(response),
+            Ok(Err(error)) => {
+                let cause =
+                    link.connection.close_reason().map_or(error.to_string(), |ended| ended.to_string());
+                Err(TransportError::Call { peer: link.peer.clone(), cause })
+            }
+            Err(_) => Err(TransportError::Timeout { peer: link.peer.clone(), timeout }),
+        }
+    }
+
+    /// Gives queued messages a moment to leave, tells the peers, and frees the socket and the inbox.
+    pub async fn close(&self) {
+        let Owner { peers, socket, .. } = &*self.0;
+        poll_until(FLUSH_TIMEOUT, || peers.links().iter().all(|link| link.outbox.queued_bytes() == 0)).await;
+        peers.close();
+        poll_until(RELEASE_TIMEOUT, || socket.strong_count() == 0).await;
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transport")
+            .field("name", self.name())
+            .field("local_addr", &self.local_addr())
+            .finish()
+    }
+}
+
+/// For what quinn does without telling: letting go of buffers, and of the socket.
+async fn poll_until(timeout: Duration, condition: impl Fn() -> bool) {
+    let deadline = tokio::time::Instant::now() + timeout;
+    while !condition() && tokio::time::Instant::now() < deadline {
+        tokio::time::sleep(CLOSE_POLL).await;
+    }
+}
