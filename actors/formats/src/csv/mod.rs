@@ -1,0 +1,7 @@
+//! Reading CSV.
+
+pub(crate) mod cell;
+pub(crate) mod framer;
+pub(crate) mod header;
+pub(crate) mod reader;
+mod split;

@@ -1,0 +1,245 @@
+//! Guessing a schema from the first records of an input.
+
+use std::collections::HashMap;
+
+use garua_record::limits::MAX_FIELDS;
+use garua_record::suggest::quote;
+use garua_record::time::TimeFormat;
+use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
+
+use crate::csv::cell::{CellRules, Mark, is_null_marker};
+use crate::framer::Framer;
+use crate::json::syntax::{Kind, Token, for_each_member};
+use crate::{DecoderPosition, Format, FormatError, ReadOptions};
+
+/// Words are strays in a numeric field if they are rarer than one in this many values,
+const VALUES_PER_STRAY: usize = 50;
+/// or if there is only one in at least this many.
+const VALUES_FOR_ONE_STRAY: usize = 10;
+/// A plus sign and this many digits is a telephone number.
+const TELEPHONE_DIGITS: usize = 8;
+
+/// The fields of the heads of one or more inputs, in the order first seen. Each sample comes with whether it
+/// is the whole input. The schema is not open, and is empty if there is no record.
+pub fn infer(options: &ReadOptions, samples: &[(&[u8], bool)]) -> Result<Schema, FormatError> {
+    let mut fields = Fields::default();
+    for &(bytes, is_whole) in samples {
+        let mut framer = Framer::new(options, &Schema::default(), DecoderPosition::default());
+        match options.format {
+            Format::Json => fields.survey_json(&mut framer, bytes, is_whole, &options.time)?,
+            Format::Csv => fields.survey_csv(&mut framer, bytes, is_whole, options)?,
+            Format::Text if framer.next(bytes, &mut 0, is_whole)?.is_some() => {
+                return Ok(Schema::new([Field::new("line", FieldType::Text)]));
+            }
+            Format::Text => {}
+        }
+    }
+    let kept = fields.tallies.iter().filter(|tally| !tally.is_unnamed || tally.values > 0);
+    Ok(Schema::new(kept.map(|tally| Field::new(&tally.name, tally.kind(options.format)))))
+}
+
+#[derive(Default)]
+struct Fields {
+    tallies: Vec<Tally>,
+    indices: HashMap<String, usize>,
+}
+
+impl Fields {
+    /// The index of `name`, which is added if new. One place is left for opening the schema.
+    fn index_of(&mut self, name: &str) -> Option<usize> {
+        if let Some(index) = self.indices.get(name) {
+            return Some(*index);
+        }
+        (name != OTHER_FIELDS && self.tallies.len() < MAX_FIELDS - 1).then(|| {
+            self.indices.insert(name.to_owned(), self.tallies.len());
+            self.tallies.push(Tally { name: name.to_owned(), ..Tally::default() });
+            self.tallies.len() - 1
+        })
+    }
+
+    fn survey_json(
+        &mut self,
+        framer: &mut Framer,
+        bytes: &[u8],
+        is_whole: bool,
+        time: &TimeFormat,
+    ) -> Result<(), FormatError> {
+        let (mut at, mut members, mut scratch) = (0, Vec::new(), String::new());
+        while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
+            members.clear();
+            if frame
+                .text(bytes)
+                .and_then(|text| for_each_member(text, |key, value| members.push((key, value))))
+                .is_err()
+            {
+                continue;
+            }
+            let mut expected = 0;
+            for &(key, value) in &members {
+                let name = key.content(&mut scratch);
+                let is_expected = self.tallies.get(expected).is_some_and(|tally| tally.name == name);
+                if let Some(index) = is_expected.then_some(expected).or_else(|| self.index_of(name)) {
+                    self.tallies[index].add_json(value, time, &mut scratch);
+                    expected = index + 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn survey_csv(
+        &mut self,
+        framer: &mut Framer,
+        bytes: &[u8],
+        is_whole: bool,
+        options: &ReadOptions,
+    ) -> Result<(), FormatError> {
+        let (mut at, mut scratch) = (0, String::new());
+        let (mut columns, mut first_failure, mut failures) = (None, None, 0);
+        while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
+            let (record, header) = match (frame.text(bytes), &framer.position.header) {
+                (Ok(record), Some(header)) => (record, header),
+                (text, _) => {
+                    first_failure = first_failure.or(text.err().map(|reason| (frame.line, reason)));
+                    failures += 1;
+                    continue;
+                }
+            };
+            let (indices, rules) = columns.get_or_insert_with(|| {
+                let indices: Vec<_> = header.names().iter().map(|name| self.index_of(name)).collect();
+                for (index, title) in indices.iter().zip(&header.titles) {
+                    if let Some(index) = index {
+                        self.tallies[*index].is_unnamed =
+                            title.is_empty() && options.csv.header != Some(false);
+                    }
+                }
+                (indices, CellRules::new(options, header.delimiter))
+            });
+            for (cell, index) in framer.csv.cells.iter().zip(&*indices) {
+                if let Some(index) = index {
+                    self.tallies[*index].add_cell(cell.text(record, &mut scratch), rules);
+                }
+            }
+        }
+        match (columns, first_failure, &framer.position.header) {
+            (None, Some((line, reason)), Some(header)) if failures > 1 => Err(FormatError::Header {
+                line: framer.csv.header_line,
+                problem: format!(
+                    "is {}, and no row fits it (line {line}: {reason}); set `skip_lines` if a title comes first",
+                    quote(header.titles.join(&char::from(header.delimiter).to_string()))
+                ),
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What was seen in one field.
+#[derive(Default)]
+struct Tally {
+    name: String,
+    /// A CSV column with no name, which is dropped if it also has no values.
+    is_unnamed: bool,
+    /// All but nulls.
+    values: usize,
+    bools: usize,
+    numbers: usize,
+    /// Values that a numeric field copes with, but that do not make a field numeric: `"12"`, or `inf`.
+    near_numbers: usize,
+    times: usize,
+    strings: usize,
+    has_nested: bool,
+    has_decimals: bool,
+    /// A whole number that a float would round.
+    has_wide_int: bool,
+    /// Digits that would lose something as a number, such as `007`.
+    has_code: bool,
+}
+
+impl Tally {
+    fn add_json(&mut self, value: Token<'_>, time: &TimeFormat, scratch: &mut String) {
+        self.values += usize::from(value.kind != Kind::Null);
+        match value.kind {
+            Kind::Null => {}
+            Kind::Bool => self.bools += 1,
+            Kind::Number => {
+                self.numbers += 1;
+                self.note_digits(value.text);
+            }
+            Kind::Nested { .. } => self.has_nested = true,
+            Kind::String { .. } => {
+                let text = value.content(scratch);
+                self.strings += 1;
+                match fast_float2::parse::<f64, _>(text) {
+                    Ok(number) => {
+                        self.near_numbers += 1;
+                        if number.is_finite() {
+                            self.note_digits(text);
+                        }
+                    }
+                    Err(_) => self.note_time(text, time),
+                }
+            }
+        }
+    }
+
+    fn add_cell(&mut self, cell: &str, rules: &CellRules) {
+        let text = cell.trim_ascii();
+        if rules.is_missing(cell) || is_null_marker(text) {
+            return;
+        }
+        self.values += 1;
+        let number = match rules.mark(text) {
+            // An ambiguous number keeps its field numeric, so that its rejection names the setting.
+            Mark::Comma | Mark::Ambiguous => fast_float2::parse::<f64, _>(text.replace(',', ".")).ok(),
+            _ => fast_float2::parse(text).ok(),
+        };
+        match (number, text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes()) {
+            (Some(_), [b'0', b'0'..=b'9', ..]) => self.has_code = true,
+            (Some(_), [b'0'..=b'9' | b'.' | b',', ..]) => {
+                self.numbers += 1;
+                self.has_code |=
+                    text.starts_with('+') && text.len() > TELEPHONE_DIGITS && text.parse::<i128>().is_ok();
+                self.note_digits(text);
+            }
+            (Some(_), _) => self.near_numbers += 1,
+            _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => self.bools += 1,
+            _ => self.note_time(text, &rules.time),
+        }
+    }
+
+    fn note_digits(&mut self, number: &str) {
+        if !number.bytes().skip(usize::from(number.starts_with(['-', '+']))).all(|byte| byte.is_ascii_digit())
+        {
+            self.has_decimals = true;
+        } else if number.len() > f64::DIGITS as usize {
+            self.has_wide_int |=
+                !number.parse::<i64>().is_ok_and(|whole| whole as f64 as i128 == i128::from(whole));
+        }
+    }
+
+    fn note_time(&mut self, text: &str, time: &TimeFormat) {
+        // After one value that is no time, the field is no timestamp.
+        self.times += usize::from(self.times + 1 == self.values && time.parse_standard(text).is_some());
+    }
+
+    fn kind(&self, format: Format) -> FieldType {
+        let strays = self.values - self.numbers - self.near_numbers;
+        let strays_are_rare =
+            strays * VALUES_PER_STRAY < self.values || strays == 1 && self.values >= VALUES_FOR_ONE_STRAY;
+        match self.values {
+            0 => FieldType::Json,
+            _ if self.has_nested => FieldType::Json,
+            _ if self.has_code => FieldType::Text,
+            all if all == self.bools => FieldType::Bool,
+            all if all == self.times => FieldType::Timestamp,
+            _ if self.numbers > 0 && strays_are_rare => match (self.has_decimals, self.has_wide_int) {
+                (false, _) => FieldType::Int,
+                (true, false) => FieldType::Float,
+                (true, true) => FieldType::Json,
+            },
+            all if all == self.strings || format == Format::Csv => FieldType::Text,
+            _ => FieldType::Json,
+        }
+    }
+}

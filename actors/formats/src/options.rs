@@ -1,0 +1,63 @@
+//! The formats, and the settings for reading them.
+
+use std::path::Path;
+
+use garua_record::time::TimeFormat;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    Json,
+    Csv,
+    Text,
+}
+
+impl Format {
+    pub const ALL: [Self; 3] = [Self::Json, Self::Csv, Self::Text];
+
+    /// The name that plans use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Csv => "csv",
+            Self::Text => "text",
+        }
+    }
+
+    pub fn of_extension(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "csv" | "tsv" => Some(Self::Csv),
+            "txt" | "log" => Some(Self::Text),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    pub format: Format,
+    pub time: TimeFormat,
+    pub csv: CsvOptions,
+}
+
+impl ReadOptions {
+    /// `format` with every setting at its default.
+    pub fn new(format: Format) -> Self {
+        Self { format, time: TimeFormat::default(), csv: CsvOptions::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CsvOptions {
+    /// An ASCII character. If absent, the first row decides among `,` `;` tab and `|`.
+    pub delimiter: Option<u8>,
+    /// True if absent. Without a header, the cells are the schema's fields in order.
+    pub header: Option<bool>,
+    /// Lines to pass over at the start, such as a title.
+    pub skip_lines: usize,
+    /// If absent, a comma is a decimal mark where it is neither the delimiter nor ambiguous.
+    pub decimal_comma: Option<bool>,
+    /// More markers of null, for fields of any type.
+    pub missing: Vec<String>,
+}
