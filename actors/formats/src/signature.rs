@@ -41,9 +41,10 @@ pub(crate) fn is_text(bytes: &[u8], at_end: bool) -> Result<bool, FormatError> {
         return Err(FormatError::NotText { kind, fix });
     }
     match head {
-        [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] | [b'[' | b'{', 0] | [0, b'[' | b'{', 0] => {
-            Err(FormatError::NotText { kind: "UTF-16", fix: RECODE })
-        }
+        [1..=255, 0, 1..=255, 0, ..]
+        | [0, 1..=255, 0, 1..=255, ..]
+        | [b'[' | b'{', 0]
+        | [0, b'[' | b'{', 0] => Err(FormatError::NotText { kind: "UTF-16", fix: RECODE }),
         _ => Ok(true),
     }
 }

@@ -1,0 +1,145 @@
+//! Cases of CSV input.
+
+use garua_formats::{CsvOptions, Format, ReadOptions};
+use garua_record::limits::MAX_RECORD_BYTES;
+use garua_record::time::parse_zone;
+
+use crate::reading::{Record, expect, lines, read, read_with, schema};
+
+const FIELDS: &str = "name:text temp:float";
+const A: &str = r#"{"name":"a","temp":1.5}"#;
+const B: &str = r#"{"name":"b","temp":2.0}"#;
+
+fn with(csv: CsvOptions) -> ReadOptions {
+    ReadOptions { csv, ..ReadOptions::new(Format::Csv) }
+}
+
+fn read_csv(csv: CsvOptions, input: &str) -> Vec<Record> {
+    read_with(&with(csv), &schema(FIELDS), input.as_bytes()).unwrap()
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    for input in [
+        "name,temp\na,1.5\nb,2\n",
+        "\u{feff}name,temp\r\na,1.5\r\nb,2",
+        "name,temp\ra,1.5\rb,2\r",
+        "\n,,\nname,temp\n\na,1.5\n , \n,,,,\nb,2\n\n",
+        " Name , T EMP\n a , 1.5\n\t\"b\" ,2 \n",
+        "name;temp;;\na;1,5;;\n;;;\nb;2\n",
+        "temp\tnote, long\tname\n1.5\t\ta\n2\tx,y\tb\n",
+        "name|temp\na|1,50\nb|+2\n",
+        "sep=:\nname:temp\na:1.5\nb:2\n",
+        "\"name\",\"temp\"\n\"a\",\"1.5\"\n\"b\",\"2\"\n",
+        "name,temp\na,1.5\n\u{feff}name,temp\nname,temp\nb,2\n",
+        "name,TEMP,temp,name\na,0,1.5,x\nb,0,2,y\n",
+        "\"a\nnote\";name;temp\n5\" disk;a;1.5\n;b;2\n",
+    ] {
+        expect(&read(Format::Csv, FIELDS, input), &[A, B]);
+    }
+}
+
+#[test]
+fn settings_settle_what_cannot_be_guessed() {
+    let default = CsvOptions::default;
+    for (csv, input) in [
+        (CsvOptions { skip_lines: 3, ..default() }, "A \"title\r\n\r\n\u{e9}\r\nname,temp\na,1.5\nb,2\n"),
+        (CsvOptions { header: Some(false), ..default() }, "a;1,5\nb;2\n"),
+        (CsvOptions { delimiter: Some(b' '), ..default() }, "name temp\na 1.5\nb 2\n"),
+        (CsvOptions { decimal_comma: Some(true), ..default() }, "name;temp\na;1,500\nb;2,000\n"),
+        (CsvOptions { decimal_comma: Some(true), ..default() }, "name,temp\na,\"1,5\"\nb,2\n"),
+    ] {
+        expect(&read_csv(csv, input), &[A, B]);
+    }
+    expect(&read_csv(CsvOptions { header: Some(false), ..default() }, "cut\na;1,5\n"), &["!only 1 of 2", A]);
+    let missing = CsvOptions { missing: vec!["-200".into(), "none".into()], ..default() };
+    expect(&read_csv(missing, "name;temp\nnone;-200\n-200;-200,0\n"), &[r#"{"name":null,"temp":null}"#; 2]);
+}
+
+#[test]
+fn a_doubtful_decimal_mark_is_rejected() {
+    for (decimal_comma, input, reason) in [
+        (None, "name;temp\na;1,234\n", "!\"1,234\" is ambiguous"),
+        (None, "name,temp\na,\"1,5\"\n", "!`decimal = \",\"`"),
+        (None, "name;temp\na;1.234,5\n", "!not a number"),
+        (Some(false), "name;temp\na;1,5\n", "!`decimal = \",\"`"),
+        (Some(true), "name;temp\na;1.234\n", "!`decimal` is"),
+    ] {
+        expect(&read_csv(CsvOptions { decimal_comma, ..CsvOptions::default() }, input), &[reason]);
+    }
+    expect(
+        &read(Format::Csv, "a:int b:float", "a;b\n1;0,125\n1,5;1\n"),
+        &[r#"{"a":1,"b":0.125}"#, "!\"1,5\" is not"],
+    );
+}
+
+#[test]
+fn cells_take_their_fields_types() {
+    let input = "t,n,j\nNA,NA,NA\n,?,12\nx,n/a,007\n\"a,\"\"b\"\"\r\nc\",007,true\nz,NaN,\"{\"\n";
+    let records = read(Format::Csv, "t:text n:int j:json", input);
+    let expected = [
+        r#"{"t":"NA","n":null,"j":null}"#,
+        r#"{"t":null,"n":null,"j":12}"#,
+        r#"{"t":"x","n":null,"j":"007"}"#,
+        r#"{"t":"a,\"b\"\r\nc","n":7,"j":true}"#,
+        r#"{"t":"z","n":null,"j":"{"}"#,
+    ];
+    expect(&records, &expected);
+    assert_eq!(lines(&records), [2, 3, 4, 5, 7]);
+}
+
+#[test]
+fn a_bad_row_is_rejected_alone() {
+    for (row, reason) in [
+        (&b"x"[..], "!only 1 of 2 cells"),
+        (b"x,1,2", "!more cells than the 2"),
+        (b"x,warm", "!field \"temp\": \"warm\" is not a number"),
+        (b"x,inf", "!not a finite number"),
+        (b"\"x,1", "!unclosed quote"),
+        (b"x,\"1", "!unclosed quote"),
+        (b"\"x\"y,1", "!after a closing quote"),
+        (b"\xE9,1", "!invalid UTF-8"),
+        (&vec![b'x'; MAX_RECORD_BYTES + 1], "!longer than the limit"),
+    ] {
+        for last in [&b"b,2"[..], b"\"b\",2"] {
+            let records = read(Format::Csv, FIELDS, [b"name,temp\na,1.5", row, b"a,1.5", last].join(&b'\n'));
+            expect(&records, &[A, reason, A, B]);
+            assert_eq!(lines(&records), [2, 3, 4, 5]);
+        }
+    }
+}
+
+#[test]
+fn an_unclosed_quote_does_not_swallow_a_long_file() {
+    let input = format!("name,temp,x\n\"x,1,\n{}", format!("a,1.5,{}\n", "x".repeat(100_000)).repeat(11));
+    expect(&read(Format::Csv, FIELDS, input), &[&["!unclosed quote"][..], &[A; 11]].concat());
+}
+
+#[test]
+fn an_open_schema_keeps_the_other_columns() {
+    let records = read(Format::Csv, "a:int *", "a,b,,b\n1,,,\n2,x,3,007\n3,,,\n");
+    expect(&records, &[r#"{"a":1}"#, r#"{"a":2,"b":"x","column_3":3,"b_2":"007"}"#, r#"{"a":3}"#]);
+}
+
+#[test]
+fn a_useless_header_is_an_error() {
+    for (input, part) in [
+        (&b"\nMonthly report\nname,temp\n"[..], "line 2 is \"Monthly report\", which has none of the fields"),
+        (b"a,1.5\n", "`header = false`"),
+        (b"name,temp \xB0C\n", "not UTF-8"),
+        (b"name,\"temp\na,1\n", "unclosed quote"),
+        (b"sep=x\nname\n", "cannot be a CSV delimiter"),
+    ] {
+        let error = read_with(&ReadOptions::new(Format::Csv), &schema(FIELDS), input).unwrap_err();
+        assert!(error.to_string().contains(part), "{error}");
+    }
+}
+
+#[test]
+fn local_times_follow_a_change_of_offset_within_a_day() {
+    let mut options = ReadOptions::new(Format::Csv);
+    options.time.zone = parse_zone("Europe/Rome").ok();
+    let records =
+        read_with(&options, &schema("t:timestamp"), b"t\n2024-03-31 01:00:00\n2024-03-31 04:00:00\n");
+    expect(&records.unwrap(), &[r#"{"t":"2024-03-31T00:00:00Z"}"#, r#"{"t":"2024-03-31T02:00:00Z"}"#]);
+}
