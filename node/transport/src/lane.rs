@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    io, mem,
+    io,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -165,8 +165,7 @@ async fn write_waiting(
     let (mut message, mut charge) = first;
     let mut copied = Vec::new();
     loop {
-        let taken = mem::take(&mut message);
-        let (kind, body) = if compress { frame::compress(taken) } else { (Kind::Plain, taken) };
+        let (kind, body) = if compress { frame::compress(message) } else { (Kind::Plain, message) };
         copied.reserve(frame::HEADER_BYTES + body.len().min(MAX_COPIED_MESSAGE_BYTES));
         copied.extend_from_slice(&frame::header(kind, body.len()));
         if body.len() > MAX_COPIED_MESSAGE_BYTES {

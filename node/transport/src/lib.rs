@@ -11,6 +11,7 @@ mod accept;
 mod authority;
 mod budget;
 mod call;
+mod congestion;
 mod dial;
 mod error;
 mod frame;
@@ -24,6 +25,8 @@ mod name;
 mod peers;
 mod quic;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod token;
 mod transport;

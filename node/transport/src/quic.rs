@@ -9,12 +9,12 @@ use std::{
 
 use quinn::{
     AsyncUdpSocket, ClientConfig, Connection, ConnectionId, ConnectionIdGenerator, Endpoint, EndpointConfig,
-    Runtime, ServerConfig, TokioRuntime, TransportConfig, VarInt, congestion::BbrConfig,
+    Runtime, ServerConfig, TokioRuntime, TransportConfig, VarInt,
 };
 use ring::hmac;
 use socket2::{Domain, Socket, Type};
 
-use crate::{Identity, PeerName, TransportError, name::dns_name, secret, tls};
+use crate::{Identity, PeerName, TransportError, congestion::RateWindowFactory, name::dns_name, secret, tls};
 
 /// Puts something, such as a link emulator, between QUIC and its socket.
 pub type WrapSocket = Arc<dyn Fn(UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> + Send + Sync>;
@@ -58,7 +58,7 @@ fn transport_config() -> Arc<TransportConfig> {
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .initial_rtt(INITIAL_RTT)
-        .congestion_controller_factory(Arc::new(BbrConfig::default()));
+        .congestion_controller_factory(Arc::new(RateWindowFactory));
     Arc::new(config)
 }
 

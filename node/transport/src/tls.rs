@@ -12,7 +12,8 @@ use crate::{Identity, TransportError};
 
 const ALPN: &[u8] = b"garua";
 
-fn provider() -> Arc<CryptoProvider> {
+#[allow(deprecated, reason = "for lacking post-quantum key exchange; ring is what builds everywhere we run")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
