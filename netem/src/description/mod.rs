@@ -1,0 +1,10 @@
+//! Reads descriptions and matrices from their files.
+
+mod csv;
+mod item;
+mod network_file;
+mod source;
+
+pub(crate) use csv::parse_matrix;
+pub(crate) use network_file::parse_network;
+pub(crate) use source::{Source, read_text};

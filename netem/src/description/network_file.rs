@@ -1,0 +1,216 @@
+//! Reads a description from TOML.
+
+use std::{path::Path, time::Duration};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{item::Item, source::Source};
+use crate::{
+    error::{Error, Result, quoted},
+    link::{Direction, Link, LinkSettings},
+    matrix::RttMatrix,
+    name,
+    network::{MAX_SITES, Nat, Network, Node, Site},
+    units::{parse_duration, parse_size},
+};
+
+const MAX_CPU_CORES: f64 = 4096.0;
+const MIN_NAT_PERIOD: Duration = Duration::from_secs(1);
+/// The kernel counts a mapping's life in 31 bits of ticks.
+const MAX_NAT_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
+
+pub(crate) fn parse_network(source: Source) -> Result<Network> {
+    let table = DeTable::parse(source.text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        source.error(offset, format!("not valid TOML: {}", error.message()))
+    })?;
+    let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+    let root = Item::root(source, &root);
+    let [seed, coordinator, matrix, default_link, inside, sites, nodes, links] = root.fields(
+        ["seed", "coordinator", "matrix", "default_link", "inside", "sites", "nodes", "links"],
+        &[],
+    )?;
+
+    let inside = read_link(inside, Link::default())?;
+    let matrix = matrix.map(|item| read_matrix(item, source.path)).transpose()?;
+    let mut network = Network::without_nodes(matrix, inside);
+    network.default_link = read_link(default_link, Link::default())?;
+    if let Some(seed) = seed {
+        network.seed = seed.parse(|text| text.parse().map_err(|_| "write a whole number, zero or more"))?;
+    }
+    for site in sites.map(|sites| sites.entries()).transpose()?.unwrap_or_default() {
+        read_site(site, inside, &mut network)?;
+    }
+    if network.sites.is_empty() {
+        return Err(root.error("the network has no site; add one, such as [sites.milan], or a matrix"));
+    }
+    match nodes {
+        Some(nodes) => nodes.entries()?.into_iter().try_for_each(|node| read_node(node, &mut network))?,
+        None => network.add_node_at_each_site(),
+    }
+    for link in links.map(|links| links.elements()).transpose()?.unwrap_or_default() {
+        read_pair(link, &mut network)?;
+    }
+
+    network = network.with_default_coordinator();
+    if let Some(coordinator) = coordinator {
+        network.coordinator_site = coordinator.parse(|site| network.site_index(site))?;
+    }
+    if network.coordinator_site().nat.is_some() {
+        let site = &network.coordinator_site().name;
+        return Err(coordinator.or(sites).unwrap_or(root).error(format!(
+            "no other site could dial a coordinator behind the NAT of {site:?}; put it at a site without NAT"
+        )));
+    }
+    Ok(network)
+}
+
+/// A path, or a table with the path and the sites to keep.
+fn read_matrix(item: Item, description: &Path) -> Result<RttMatrix> {
+    let [path, sites] =
+        if item.is_table() { item.fields(["path", "sites"], &[])? } else { [Some(item), None] };
+    let path = path.ok_or_else(|| item.error("the matrix has no path; add path = \"FILE.csv\""))?;
+    let file = description.parent().unwrap_or(Path::new("")).join(&*path.text()?);
+    let matrix = RttMatrix::load(file).map_err(|error| match error {
+        Error::File { .. } => error,
+        _ => path.error(error),
+    })?;
+    let Some(sites) = sites else { return Ok(matrix) };
+    let mut kept = Vec::new();
+    for site in sites.elements()? {
+        let index = site.parse(|name| matrix.index_of(name))?;
+        if kept.contains(&index) {
+            return Err(site.error("this site is listed twice; remove one"));
+        }
+        kept.push(index);
+    }
+    if kept.is_empty() {
+        return Err(sites.error("the list of sites is empty; leave it out to keep them all"));
+    }
+    Ok(matrix.select(&kept))
+}
+
+/// A profile's name, or a table of link keys beside which `other_keys` may stand.
+fn read_settings(item: Item, other_keys: &[&str]) -> Result<LinkSettings> {
+    let mut settings = LinkSettings::default();
+    if !item.is_table() {
+        settings.set("profile", &item.text()?).map_err(|problem| item.error(problem))?;
+        return Ok(settings);
+    }
+    for field in item.fields(LinkSettings::KEYS, other_keys)?.into_iter().flatten() {
+        settings.set(field.key, &field.text()?).map_err(|problem| field.error(problem))?;
+    }
+    Ok(settings)
+}
+
+fn read_link(item: Option<Item>, base: Link) -> Result<Link> {
+    item.map_or(Ok(base), |item| Ok(read_settings(item, &[])?.applied_to(base, Direction::Up)))
+}
+
+fn read_site(item: Item, default_inside: Link, network: &mut Network) -> Result<()> {
+    let [access, inside, nat] = item.fields(["access", "inside", "nat"], &[])?;
+    let index = match network.site_index(item.key) {
+        Ok(index) => index,
+        Err(_) if network.sites.len() == MAX_SITES => {
+            return Err(item.key_error(format!("a network has at most {MAX_SITES} sites")));
+        }
+        Err(_) => {
+            name::check("site", item.key).map_err(|problem| item.key_error(problem))?;
+            network.sites.push(Site { name: item.key.to_owned(), ..Site::default() });
+            network.sites.len() - 1
+        }
+    };
+    network.sites[index].inside = read_link(inside, default_inside)?;
+    network.sites[index].nat = nat.map(read_nat).transpose()?.flatten();
+    let Some(access) = access else { return Ok(()) };
+    network.change_access(index, None, &read_settings(access, &["up", "down"])?);
+    if access.is_table() {
+        let directions = access.fields(["up", "down"], &LinkSettings::KEYS)?;
+        for (item, direction) in directions.into_iter().zip([Direction::Up, Direction::Down]) {
+            if let Some(item) = item {
+                network.change_access(index, Some(direction), &read_settings(item, &[])?);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn read_nat(item: Item) -> Result<Option<Nat>> {
+    if let Some(present) = item.as_bool() {
+        return Ok(present.then(Nat::default));
+    }
+    if !item.is_table() {
+        return Err(item.error("write nat = true, or a table such as nat = { timeout = \"30s\" }"));
+    }
+    let [timeout, change_every] = item.fields(["timeout", "change_every"], &[])?;
+    let period = |item: Item, longest: Duration| {
+        item.parse(|text| match parse_duration(text)? {
+            period if period < MIN_NAT_PERIOD => {
+                Err(format!("{} is too short; write 1s or more", quoted(text)))
+            }
+            period if period > longest => Err(format!("{} is above the limit of {longest:?}", quoted(text))),
+            period => Ok(period),
+        })
+    };
+    Ok(Some(Nat {
+        timeout: timeout.map_or(Ok(Nat::default().timeout), |item| period(item, MAX_NAT_TIMEOUT))?,
+        change_every: change_every.map(|item| period(item, Duration::MAX)).transpose()?,
+    }))
+}
+
+fn read_node(item: Item, network: &mut Network) -> Result<()> {
+    let [site, labels, vars, cpu, memory, disk] =
+        item.fields(["site", "labels", "vars", "cpu", "memory", "disk"], &[])?;
+    let site = match site {
+        Some(site) => site.parse(|name| network.site_index(name))?,
+        None => network.site_index(item.key).map_err(|_| {
+            item.key_error(format!("node {} has no site; add site = \"NAME\"", quoted(item.key)))
+        })?,
+    };
+    let mut node = Node {
+        name: item.key.to_owned(),
+        site: network.sites[site].name.clone(),
+        cpu_cores: cpu.map(|cpu| cpu.parse(parse_cores)).transpose()?,
+        memory_bytes: memory.map(|memory| memory.parse(parse_size)).transpose()?,
+        disk_bytes: disk.map(|disk| disk.parse(parse_size)).transpose()?,
+        ..Node::default()
+    };
+    for label in labels.map(|labels| labels.elements()).transpose()?.unwrap_or_default() {
+        node.labels.push(label.parse(|text| name::check("label", text).map(|()| text.to_owned()))?);
+    }
+    for var in vars.map(|vars| vars.entries()).transpose()?.unwrap_or_default() {
+        name::check("variable", var.key).map_err(|problem| var.key_error(problem))?;
+        node.vars.insert(var.key.to_owned(), var.text()?.into_owned());
+    }
+    network.add_node(node).map_err(|error| item.key_error(error))
+}
+
+fn parse_cores(text: &str) -> Result<f64, String> {
+    let cores = text.parse().ok().filter(|cores| *cores > 0.0 && *cores <= MAX_CPU_CORES);
+    cores.ok_or_else(|| format!("{} is not a number of cores; write it like 2 or 0.5", quoted(text)))
+}
+
+fn read_pair(item: Item, network: &mut Network) -> Result<()> {
+    const ENDS: [&str; 3] = ["between", "from", "to"];
+    let (ends, both_ways) = match item.fields(ENDS, &LinkSettings::KEYS)? {
+        [Some(between), None, None] => (between.elements()?, true),
+        [None, Some(from), Some(to)] => (vec![from, to], false),
+        _ => (Vec::new(), false),
+    };
+    let [from, to] = ends.as_slice() else {
+        return Err(item.error(
+            "a link needs between = [\"A\", \"B\"] for both directions, or from = \"A\" and to = \"B\" for one",
+        ));
+    };
+    let from = from.parse(|name| network.site_index(name))?;
+    let to = to.parse(|name| network.site_index(name))?;
+    let settings = read_settings(item, &ENDS)?;
+    network.change_link(from, to, &settings);
+    if both_ways {
+        network.change_link(to, from, &settings);
+    }
+    Ok(())
+}
