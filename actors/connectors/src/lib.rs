@@ -1,3 +1,17 @@
 //! The built-in sources and sinks.
+//!
+//! They are polled on a runtime that other instances share. So they read and write regular files in place,
+//! but never wait for a peer, a pipe or a name server.
 
-pub const STAGE_TYPES: &[garua_stage::StageType] = &[];
+mod file_sink;
+mod file_source;
+mod format_keys;
+mod generator;
+mod lines;
+mod records;
+mod stdout;
+mod tcp;
+mod threaded_sink;
+
+pub const STAGE_TYPES: &[garua_stage::StageType] =
+    &[file_source::TYPE, tcp::source::TYPE, generator::TYPE, file_sink::TYPE, stdout::TYPE, tcp::sink::TYPE];

@@ -1,0 +1,166 @@
+//! The `file` sink.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::task::{Context, Poll};
+
+use garua_plan::{PlanError, Settings};
+use garua_record::suggest::quote;
+use garua_record::{Batch, Schema};
+use garua_stage::{Define, Facts, Host, Sink, SinkDefinition, StageError, StageType};
+
+use crate::lines::{LineEncoder, LineFormat};
+use crate::threaded_sink::{ThreadedSink, WriterThread};
+
+/// How much more of an existing header is read than is expected there, to show how it differs.
+const HEADER_EXCESS_BYTES: usize = 256;
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "file",
+    keys: &["path", "format", "escape_formulas"],
+    define: Define::Sink(define),
+    inspect: Some(inspect),
+};
+
+struct FileSink {
+    path: PathBuf,
+    file: File,
+    encoder: LineEncoder,
+    lines: Vec<u8>,
+    /// Whether the file is known to have its header, and to end at the end of a line.
+    prepared: bool,
+}
+
+fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
+    let path: String = settings.require("path", "\"out.jsonl\"")?;
+    if path.is_empty() || path.ends_with('/') {
+        let error = settings.error_at("path", format!("{} names no file", quote(&path)));
+        return Err(error.with_fix(format!("write it like \"{path}out.jsonl\"")));
+    }
+    Ok(path.into())
+}
+
+fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
+    let path = read_path(settings)?;
+    let format = LineFormat::read(settings, input, Some(&path))?;
+    Ok(SinkDefinition {
+        single: Some("it writes one file"),
+        tied: None,
+        open: Box::new(move |opening| {
+            open(opening.host.resolve(&path).map_err(StageError)?, format.encoder()?)
+        }),
+    })
+}
+
+fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+    let error = |cause: String| settings.error_at("path", cause);
+    let path = host.resolve(read_path(settings)?).map_err(error)?;
+    match fs::metadata(&path) {
+        Ok(found) if found.is_dir() => {
+            return Err(error(format!("{} is a folder", path.display())).with_fix("name a file in it"));
+        }
+        Ok(found) if !found.is_file() => return Ok(Facts::default()),
+        Err(cause) if cause.kind() != ErrorKind::NotFound => {
+            return Err(error(write_error(&path, &cause).0).with_fix("check the folders on the way to it"));
+        }
+        _ => {}
+    }
+    Ok(Facts { files: vec![path.to_string_lossy().into_owned()], sampled: None })
+}
+
+fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError> {
+    if fs::metadata(&path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        let name = path.display().to_string();
+        let thread = WriterThread::spawn(move || File::options().append(true).open(&path))?;
+        return Ok(Box::new(ThreadedSink::new(name, thread, encoder)));
+    }
+    let file = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
+        .map_err(|error| write_error(&path, &error))?;
+    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false };
+    sink.check_header()?;
+    Ok(Box::new(sink))
+}
+
+fn write_error(path: &Path, error: &io::Error) -> StageError {
+    StageError(format!("cannot write to {}: {error}", path.display()))
+}
+
+impl FileSink {
+    fn check_header(&self) -> Result<(), StageError> {
+        let header = self.encoder.header();
+        let Some(expected) = header.strip_suffix(b"\n") else { return Ok(()) };
+        let mut head = vec![0; header.len() + HEADER_EXCESS_BYTES];
+        let length = self.file.read_at(&mut head, 0).map_err(|error| write_error(&self.path, &error))?;
+        let head = head[..length].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head[..length]);
+        if length == 0 || matches!(head.strip_prefix(expected), Some([] | [b'\n', ..] | [b'\r', b'\n', ..])) {
+            return Ok(());
+        }
+        Err(StageError(format!(
+            "{} has the header {}, but the records have {}; move the file away, or write to another",
+            self.path.display(),
+            quote(head.split(|byte| *byte == b'\n').next().unwrap_or_default()),
+            quote(expected)
+        )))
+    }
+
+    /// What must precede the first record. The file's end is looked at only now, and not when it is opened,
+    /// because an instance that is being moved may be writing to it until then.
+    fn start_lines(&mut self) -> io::Result<()> {
+        self.lines.clear();
+        if !self.prepared {
+            let mut last = [b'\n'];
+            match self.file.metadata()?.len().checked_sub(1) {
+                None => self.lines = self.encoder.header(),
+                Some(end) => self.file.read_exact_at(&mut last, end)?,
+            }
+            self.lines.extend((last != [b'\n']).then_some(b'\n'));
+            self.prepared = true;
+        }
+        Ok(())
+    }
+
+    /// Appends all the lines or none, so that a full disk leaves no half line.
+    fn append_lines(&mut self) -> io::Result<()> {
+        let mut written = 0;
+        while written < self.lines.len() {
+            let error = match self.file.write(&self.lines[written..]) {
+                Ok(0) => ErrorKind::WriteZero.into(),
+                Ok(count) => {
+                    written += count;
+                    continue;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) => error,
+            };
+            // If this fails too, the first error is still the one to report.
+            let cut = |found: fs::Metadata| self.file.set_len(found.len().saturating_sub(written as u64));
+            let _ = self.file.metadata().and_then(cut);
+            return Err(error);
+        }
+        Ok(())
+    }
+}
+
+impl Sink for FileSink {
+    fn poll_flush(&mut self, _task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
+        self.start_lines().map_err(|error| write_error(&self.path, &error))?;
+        let unwritten = self.encoder.encode(batch, &mut self.lines);
+        self.append_lines().map_err(|error| write_error(&self.path, &error))?;
+        Ok(unwritten)
+    }
+
+    /// A CSV file has its header even if there was no record.
+    fn poll_close(&mut self, _task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        let finished = self.start_lines().and_then(|()| self.append_lines());
+        Poll::Ready(finished.map_err(|error| write_error(&self.path, &error)))
+    }
+}

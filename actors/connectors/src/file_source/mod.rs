@@ -1,0 +1,111 @@
+//! The `file` source. Each file is a partition.
+
+mod bookmark;
+mod buffer;
+mod listing;
+mod reader;
+mod sample;
+
+use std::path::Path;
+
+use garua_formats::{Format, ReadOptions};
+use garua_plan::{PlanError, Settings};
+use garua_record::suggest::quote;
+use garua_record::time::TimeFormat;
+use garua_stage::{Define, Facts, Host, SourceDefinition, SourceSetup, StageError, StageType, Timing};
+
+use crate::format_keys::{declared_format, is_tsv, read_options, read_schema, with_format_keys};
+use listing::Problem;
+use reader::FileReader;
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "file",
+    keys: with_format_keys!["path"],
+    define: Define::Source(define),
+    inspect: Some(inspect),
+};
+
+fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+    let at_path = |(cause, fix): Problem| settings.error_at("path", cause).with_fix(fix);
+    let path = read_path(settings)?;
+    let files = listing::list(&path, host).map_err(at_path)?;
+    if settings.has("schema") {
+        return Ok(Facts { files, sampled: None });
+    }
+    let options = options_for(settings, &path, &files, &Timing::from_settings(settings)?.format)?;
+    let sampled = sample::schema(&files, &options).map_err(|cause| settings.error_at("path", cause))?;
+    Ok(Facts { files, sampled })
+}
+
+fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
+    let (settings, time) = (setup.settings.clone(), setup.timing.format.clone());
+    let (path, inspected) = (read_path(&settings)?, setup.facts.files.clone());
+    let schema = read_schema(setup, &options_for(&settings, &path, &inspected, &time)?)?;
+    Ok(SourceDefinition {
+        schema: schema.clone(),
+        replayable: true,
+        single: None,
+        tied: None,
+        open: Box::new(move |opening| {
+            let listed;
+            let files = if inspected.is_empty() {
+                listed = listing::list(&path, opening.host).map_err(stage_error)?;
+                &listed
+            } else {
+                &inspected
+            };
+            let options =
+                options_for(&settings, &path, files, &time).map_err(|error| StageError(error.to_string()))?;
+            Ok(Box::new(FileReader::open(files, options, schema.clone(), opening)?))
+        }),
+    })
+}
+
+fn stage_error((cause, fix): Problem) -> StageError {
+    StageError(format!("{cause}; {fix}"))
+}
+
+fn read_path(settings: &Settings) -> Result<String, PlanError> {
+    let path: String = settings.require("path", "\"readings.jsonl\"")?;
+    if path.is_empty() {
+        return Err(settings.error_at("path", "it is empty").with_fix("name a file, a folder or a pattern"));
+    }
+    Ok(path)
+}
+
+fn options_for(
+    settings: &Settings,
+    path: &str,
+    files: &[String],
+    time: &TimeFormat,
+) -> Result<ReadOptions, PlanError> {
+    let format = match declared_format(settings)?.or(Format::of_extension(Path::new(path))) {
+        Some(format) => format,
+        None => format_of_files(settings, files)?,
+    };
+    let tabs =
+        is_tsv(Path::new(path)) || !files.is_empty() && files.iter().all(|file| is_tsv(Path::new(file)));
+    read_options(settings, format, tabs, time)
+}
+
+fn format_of_files(settings: &Settings, files: &[String]) -> Result<Format, PlanError> {
+    // The files are on another machine. Until they are listed, the plan may use any format's keys.
+    let Some(first) = files.first() else { return Ok(Format::Csv) };
+    let error = |cause: String| {
+        let fix =
+            "set `format` to \"json\", \"csv\" or \"text\", or choose files with a pattern like \"*.csv\"";
+        settings.error_at("path", cause).with_fix(fix)
+    };
+    let name = |file: &str| quote(file.rsplit('/').next().unwrap_or(file));
+    let format_of = |file: &str| {
+        let unknown = || error(format!("the extension of {} does not tell its format", name(file)));
+        Format::of_extension(Path::new(file)).ok_or_else(unknown)
+    };
+    let format = format_of(first)?;
+    for file in files {
+        if format_of(file)? != format {
+            return Err(error(format!("{} and {} have different formats", name(first), name(file))));
+        }
+    }
+    Ok(format)
+}

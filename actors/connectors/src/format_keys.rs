@@ -1,0 +1,79 @@
+//! The keys that say how a source's bytes are read.
+
+use std::path::Path;
+
+use garua_formats::{CsvOptions, Decoder, Format, ReadOptions};
+use garua_plan::{PlanError, Setting, Settings};
+use garua_record::suggest::quote;
+use garua_record::time::TimeFormat;
+use garua_record::{Field, FieldType, Schema};
+use garua_stage::SourceSetup;
+
+const CSV_KEYS: [&str; 5] = ["delimiter", "header", "skip_lines", "decimal", "missing"];
+
+/// The keys of a source that reads a format: those given, and those of the formats.
+macro_rules! with_format_keys {
+    ($($key:literal),*) => {
+        &[$($key,)* "format", "schema", "delimiter", "header", "skip_lines", "decimal", "missing"]
+    };
+}
+pub(crate) use with_format_keys;
+
+pub(crate) fn declared_format(settings: &Settings) -> Result<Option<Format>, PlanError> {
+    settings.choose("format", &Format::ALL.map(|format| (format.name(), format)))
+}
+
+pub(crate) fn is_tsv(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"))
+}
+
+/// `tabs` says that the delimiter is a tab unless the plan names another.
+pub(crate) fn read_options(
+    settings: &Settings,
+    format: Format,
+    tabs: bool,
+    time: &TimeFormat,
+) -> Result<ReadOptions, PlanError> {
+    if let Some(key) = CSV_KEYS.iter().find(|key| format != Format::Csv && settings.has(key)) {
+        let cause = format!("it is a key of the csv format, but the format is {}", format.name());
+        return Err(settings.error_at(key, cause).with_fix("remove it, or set `format = \"csv\"`"));
+    }
+    let delimiter = settings.setting("delimiter").as_ref().map(read_delimiter).transpose()?;
+    let skip_lines: u64 = settings.get("skip_lines")?.unwrap_or(0);
+    let csv = CsvOptions {
+        delimiter: delimiter.or(tabs.then_some(b'\t')),
+        header: settings.get("header")?,
+        skip_lines: usize::try_from(skip_lines).unwrap_or(usize::MAX),
+        decimal_comma: settings.choose("decimal", &[(",", true), (".", false)])?,
+        missing: read_markers(settings)?,
+    };
+    Ok(ReadOptions { format, time: time.clone(), csv })
+}
+
+/// The schema of a source that reads with `options`.
+pub(crate) fn read_schema(setup: &SourceSetup<'_>, options: &ReadOptions) -> Result<Schema, PlanError> {
+    if options.format == Format::Text && !setup.settings.has("schema") {
+        return Ok(Schema::new([Field::new("line", FieldType::Text)]));
+    }
+    let schema = setup.schema()?;
+    // A decoder that cannot fill this schema says so before it has any input.
+    let trial = Decoder::new(options, &schema).decode(&[], false, 1);
+    trial.map_err(|error| setup.settings.error_at("schema", error.to_string()))?;
+    Ok(schema)
+}
+
+fn read_delimiter(setting: &Setting) -> Result<u8, PlanError> {
+    let text: String = setting.read()?;
+    match *text.as_bytes() {
+        [sign] if sign != b'"' && (sign.is_ascii_punctuation() || matches!(sign, b'\t' | b' ')) => Ok(sign),
+        _ => Err(setting
+            .error(format!("{} is not one ASCII sign other than a double quote", quote(&text)))
+            .with_fix("write it like \";\", or \"\\t\" in double quotes for a tab")),
+    }
+}
+
+/// A marker such as `-999` may be written as a number.
+fn read_markers(settings: &Settings) -> Result<Vec<String>, PlanError> {
+    let markers: Vec<Setting> = settings.get("missing")?.unwrap_or_default();
+    markers.iter().map(|marker| marker.literal().map_or_else(|| marker.read(), Ok)).collect()
+}

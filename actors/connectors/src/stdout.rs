@@ -1,0 +1,43 @@
+//! The `stdout` sink.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
+
+use garua_plan::{PlanError, Settings};
+use garua_record::Schema;
+use garua_stage::{Define, SinkDefinition, StageError, StageType};
+
+use crate::lines::LineFormat;
+use crate::threaded_sink::{ThreadedSink, WriterThread};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "stdout",
+    keys: &["format", "escape_formulas"],
+    define: Define::Sink(define),
+    inspect: None,
+};
+
+fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
+    let format = LineFormat::read(settings, input, None)?;
+    Ok(SinkDefinition {
+        single: format.has_header().then_some("each instance would write a CSV header"),
+        tied: None,
+        open: Box::new(move |_| {
+            Ok(Box::new(ThreadedSink::new("standard output".to_owned(), shared_thread()?, format.encoder()?)))
+        }),
+    })
+}
+
+/// All of a process's sinks write through one thread, so their lines never interleave.
+fn shared_thread() -> Result<WriterThread, StageError> {
+    static THREAD: Mutex<Option<WriterThread>> = Mutex::new(None);
+    let mut shared = THREAD.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(thread) = &*shared {
+        return Ok(thread.clone());
+    }
+    // A descriptor of its own bypasses the standard library's line buffer.
+    let thread = WriterThread::spawn(|| io::stdout().as_fd().try_clone_to_owned().map(File::from))?;
+    Ok(shared.insert(thread).clone())
+}

@@ -1,0 +1,138 @@
+//! The `tcp` source, which serves its connections in turn.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use garua_formats::{Decoder, Format, ReadOptions};
+use garua_plan::PlanError;
+use garua_record::Schema;
+use garua_stage::{
+    Define, PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, SourceSetup, StageError,
+    StageType,
+};
+
+use super::address::Address;
+use super::endpoint::Endpoint;
+use super::inlet::Inlet;
+use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
+use crate::records;
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "tcp",
+    keys: with_format_keys!["listen", "connect", "until_closed"],
+    define: Define::Source(define),
+    inspect: None,
+};
+
+struct TcpSource {
+    endpoint: Endpoint,
+    listens: bool,
+    until_closed: bool,
+    options: ReadOptions,
+    schema: Schema,
+    /// The one whose turn it is comes first, and the one that was read last comes last.
+    inlets: VecDeque<Inlet>,
+    /// How many connections there have been.
+    next_id: PartitionId,
+    ended: bool,
+}
+
+fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
+    let settings = setup.settings;
+    let address = Address::read(settings)?;
+    let until_closed = settings.get("until_closed")?.unwrap_or(false);
+    let format = declared_format(settings)?.unwrap_or(Format::Json);
+    let options = read_options(settings, format, false, &setup.timing.format)?;
+    if options.csv.header == Some(false) && !settings.has("schema") {
+        let error = settings.error_at("header", "without a header, nothing names the cells");
+        return Err(error.with_fix("list them in order in `schema`"));
+    }
+    let schema = read_schema(setup, &options)?;
+    Ok(SourceDefinition {
+        schema: schema.clone(),
+        replayable: false,
+        single: Some("it has one address"),
+        tied: Some("what its senders have in flight would be lost"),
+        open: Box::new(move |_| {
+            Ok(Box::new(TcpSource {
+                endpoint: Endpoint::open(&address)?,
+                listens: matches!(address, Address::Listen(_)),
+                until_closed,
+                options: options.clone(),
+                schema: schema.clone(),
+                inlets: VecDeque::new(),
+                next_id: 0,
+                ended: false,
+            }))
+        }),
+    })
+}
+
+impl TcpSource {
+    fn all_have_closed(&self) -> bool {
+        self.until_closed && self.next_id > 0 && self.inlets.is_empty()
+    }
+
+    fn take_connections(&mut self, task: &mut Context<'_>) -> Result<(), StageError> {
+        while let Poll::Ready(connection) = self.endpoint.poll_connection(task, self.inlets.len())? {
+            let decoder = Decoder::new(&self.options, &self.schema);
+            self.inlets.push_back(Inlet::new(self.next_id, connection, decoder));
+            self.next_id += 1;
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, inlet: Inlet) -> Option<SourceEvent> {
+        // A sender that comes, sends and goes is no fault, but a server that hangs up is.
+        let hung_up = (!self.listens && !self.until_closed).then(|| "closed by the peer".to_owned());
+        if let Some(error) = inlet.error.or(hung_up) {
+            self.endpoint.report(format!("connection with {}: {error}", inlet.connection.peer));
+        }
+        inlet.has_begun.then_some(SourceEvent::PartitionEnded(inlet.id))
+    }
+}
+
+impl Source for TcpSource {
+    fn poll_read(
+        &mut self,
+        task: &mut Context<'_>,
+        request: &ReadRequest,
+    ) -> Poll<Result<SourceEvent, StageError>> {
+        if request.peek {
+            let none = records::none(request.partition.unwrap_or(0), "".into(), &self.schema);
+            return Poll::Ready(Ok(SourceEvent::Records(none)));
+        }
+        // A sender that waits to be accepted has connected, and counts.
+        if !self.ended && (self.listens || !self.all_have_closed()) {
+            self.take_connections(task)?;
+        }
+        if self.all_have_closed() {
+            self.ended = true;
+            return Poll::Ready(Ok(SourceEvent::Ended));
+        }
+        for _ in 0..self.inlets.len() {
+            let Some(mut inlet) = self.inlets.pop_front() else { break };
+            match inlet.poll_records(task, request.max_records.max(1), &self.schema) {
+                Poll::Pending => self.inlets.push_back(inlet),
+                Poll::Ready(Some(records)) => {
+                    self.inlets.push_back(inlet);
+                    return Poll::Ready(Ok(SourceEvent::Records(records)));
+                }
+                Poll::Ready(None) => match self.close(inlet) {
+                    Some(ended) => return Poll::Ready(Ok(ended)),
+                    // There is now room for another connection, or the source has ended.
+                    None => task.waker().wake_by_ref(),
+                },
+            }
+        }
+        Poll::Pending
+    }
+
+    fn raw(&self, row: usize) -> Option<&[u8]> {
+        self.inlets.back()?.raw(row)
+    }
+
+    fn status(&self) -> Option<String> {
+        Some(if self.ended { "closed".to_owned() } else { self.endpoint.status(self.inlets.len()) })
+    }
+}
