@@ -1,0 +1,11 @@
+//! The connectors, polled directly, on real files and loopback sockets.
+
+mod conformance;
+mod driver;
+mod file_listing;
+mod file_sink;
+mod file_source;
+mod generator;
+mod stdout;
+mod tcp_sink;
+mod tcp_source;
