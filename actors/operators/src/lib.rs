@@ -1,3 +1,17 @@
 //! The built-in operators.
+//!
+//! Each is a module with one [`StageType`](garua_stage::StageType), listed in [`STAGE_TYPES`]. All of them
+//! reject a record that cannot be computed before it changes any state, and give results that depend neither
+//! on the size of batches nor on when watermarks arrive.
 
-pub const STAGE_TYPES: &[garua_stage::StageType] = &[];
+mod aggregate;
+mod computed;
+mod filter;
+mod kalman;
+mod map;
+mod running;
+mod ttl;
+mod window;
+
+pub const STAGE_TYPES: &[garua_stage::StageType] =
+    &[filter::TYPE, map::TYPE, running::TYPE, window::TYPE, kalman::TYPE];

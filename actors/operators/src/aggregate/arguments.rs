@@ -1,0 +1,153 @@
+//! A batch's values for each call, ready to be added row by row.
+
+use arrow_array::{Array, StringArray};
+use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use garua_expr::Failures;
+use garua_record::{Batch, Column};
+
+use super::functions::{Fold, MAX_WORDS};
+use super::{Aggregates, Call, Shape, Totals, TotalsMut};
+use crate::computed::failure_of;
+
+/// What `first` and `last` go by.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    Arrival,
+    EventTime,
+}
+
+pub(crate) struct Arguments<'a> {
+    aggregates: &'a Aggregates,
+    /// One for each call.
+    operands: Vec<Operand>,
+    /// Empty if all records count as simultaneous.
+    times: &'a [i64],
+    can_overflow: bool,
+}
+
+struct Operand {
+    fold: Fold,
+    offset: Shape,
+    values: Values,
+    /// The rows that are not null and pass the filter. `None` is all.
+    counted: Option<NullBuffer>,
+}
+
+/// A column without its type: texts, or else each value's bits.
+#[derive(Default)]
+pub(super) struct Values {
+    pub(super) bits: ScalarBuffer<u64>,
+    texts: Option<StringArray>,
+}
+
+impl<'a> Arguments<'a> {
+    /// Rows that end up in `failures` must not be added.
+    pub(crate) fn new(
+        aggregates: &'a Aggregates,
+        batch: &'a Batch,
+        order: Order,
+        failures: &mut Failures,
+    ) -> Self {
+        let operand = |call: &Call| Operand::new(call, &aggregates.fields[call.field].name, batch, failures);
+        let operands: Vec<Operand> = aggregates.calls.iter().map(operand).collect();
+        let can_overflow = operands.iter().any(|operand| operand.fold.can_overflow(&operand.values));
+        let times: &[i64] = match order {
+            Order::Arrival => &[],
+            Order::EventTime => &batch.times,
+        };
+        Self { aggregates, operands, times, can_overflow }
+    }
+
+    /// Whether a record needs [`Arguments::check`] before it is added to existing totals. A merge always does.
+    #[inline]
+    pub(crate) fn can_overflow(&self) -> bool {
+        self.can_overflow
+    }
+
+    /// Refuses the record if merging `parts` in this order, and adding it, would take a sum out of range.
+    pub(crate) fn check(&self, row: usize, parts: &[Totals<'_>]) -> Result<(), String> {
+        let operands = self.operands.iter().zip(&self.aggregates.calls);
+        for (operand, call) in operands.filter(|(operand, _)| operand.fold.is_bounded()) {
+            let start = Shape::default();
+            let mut trial = TotalsMut { words: &mut [0; MAX_WORDS], texts: &mut [] };
+            for part in parts {
+                operand.fold.merge(trial.after(start), part.after(operand.offset));
+            }
+            if operand.counts(row) {
+                operand.fold.add(&mut trial, start, &operand.values, row, 0);
+            }
+            if let Some(reason) = operand.fold.overflow(trial.words) {
+                return Err(failure_of(&self.aggregates.fields[call.field].name, reason));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&self, row: usize, mut totals: TotalsMut<'_>) {
+        let time = self.times.get(row).copied().unwrap_or_default();
+        for operand in &self.operands {
+            if operand.counts(row) {
+                operand.fold.add(&mut totals, operand.offset, &operand.values, row, time);
+            }
+        }
+    }
+}
+
+impl Operand {
+    fn new(call: &Call, name: &str, batch: &Batch, failures: &mut Failures) -> Self {
+        let mut failed = Failures::default();
+        let passing = call.filter.as_ref().map(|filter| {
+            NullBuffer::new(true_rows(&filter.evaluate(&batch.columns, batch.len(), &mut failed)))
+        });
+        let mut failed_arguments = Failures::default();
+        let column = (call.argument.as_ref())
+            .map(|argument| argument.evaluate(&batch.columns, batch.len(), &mut failed_arguments));
+        let present = column.as_ref().and_then(|column| column.array().nulls());
+        let operand = Self {
+            fold: call.fold,
+            offset: call.offset,
+            counted: NullBuffer::union(passing.as_ref(), present).filter(|rows| rows.null_count() > 0),
+            values: column.map(Values::new).unwrap_or_default(),
+        };
+        // As in SQL, an argument that the filter leaves out cannot fail.
+        for (row, reason) in failed_arguments.iter() {
+            if passing.as_ref().is_none_or(|passing| passing.is_valid(row)) {
+                failed.add(row, reason);
+            }
+        }
+        for (row, reason) in call.fold.refusals(&operand.values).filter(|(row, _)| operand.counts(*row)) {
+            failed.add(row, reason);
+        }
+        failed.iter().for_each(|(row, reason)| failures.add(row, failure_of(name, reason)));
+        operand
+    }
+
+    #[inline]
+    fn counts(&self, row: usize) -> bool {
+        self.counted.as_ref().is_none_or(|counted| counted.is_valid(row))
+    }
+}
+
+impl Values {
+    fn new(column: Column) -> Self {
+        let bits = match column {
+            Column::Text(texts) | Column::Json(texts) => {
+                return Self { texts: Some(texts), ..Self::default() };
+            }
+            Column::Int(numbers) | Column::Timestamp(numbers) => numbers.values().inner().clone().into(),
+            Column::Float(numbers) => numbers.values().inner().clone().into(),
+            Column::Bool(flags) => flags.values().iter().map(u64::from).collect(),
+        };
+        Self { bits, texts: None }
+    }
+
+    pub(super) fn text(&self, row: usize) -> &str {
+        self.texts.as_ref().map_or("", |texts| texts.value(row))
+    }
+}
+
+fn true_rows(column: &Column) -> BooleanBuffer {
+    let Column::Bool(flags) = column else { return BooleanBuffer::new_unset(column.len()) };
+    flags.nulls().map_or_else(|| flags.values().clone(), |present| flags.values() & present.inner())
+}

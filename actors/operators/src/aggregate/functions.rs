@@ -1,0 +1,333 @@
+//! The aggregate functions. Each is a line of [`FUNCTIONS`], and a [`Fold`] that keeps its part of the totals.
+
+use std::hint::select_unpredictable;
+
+use garua_record::{FieldType, Value};
+
+use super::arguments::Values;
+use super::{Shape, Totals, TotalsMut};
+
+pub(super) struct Function {
+    pub(super) name: &'static str,
+    pub(super) takes: Takes,
+    /// From the type of the argument, once converted.
+    pub(super) fold: fn(FieldType) -> Fold,
+}
+
+const fn function(name: &'static str, takes: Takes, fold: fn(FieldType) -> Fold) -> Function {
+    Function { name, takes, fold }
+}
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("count", Takes::AnyOrNothing, |_| Fold::Count),
+    function("sum", Takes::Number, |kind| Fold::sum(kind, false)),
+    function("avg", Takes::Number, |kind| Fold::sum(kind, true)),
+    function("min", Takes::Ordered, |kind| Fold::extreme(kind, true)),
+    function("max", Takes::Ordered, |kind| Fold::extreme(kind, false)),
+    function("stddev", Takes::Float, |_| Fold::Spread { sample: true, root: true }),
+    function("stddev_samp", Takes::Float, |_| Fold::Spread { sample: true, root: true }),
+    function("stddev_pop", Takes::Float, |_| Fold::Spread { sample: false, root: true }),
+    function("variance", Takes::Float, |_| Fold::Spread { sample: true, root: false }),
+    function("var_samp", Takes::Float, |_| Fold::Spread { sample: true, root: false }),
+    function("var_pop", Takes::Float, |_| Fold::Spread { sample: false, root: false }),
+    function("first", Takes::Any, |kind| Fold::edge(kind, false)),
+    function("last", Takes::Any, |kind| Fold::edge(kind, true)),
+];
+
+#[derive(Clone, Copy)]
+pub(super) enum Takes {
+    AnyOrNothing,
+    Any,
+    Ordered,
+    Number,
+    Float,
+}
+
+impl Takes {
+    /// The type that an argument of type `kind` becomes, if it is taken.
+    pub(super) fn conversion(self, kind: FieldType) -> Option<FieldType> {
+        match (self, kind) {
+            (Self::AnyOrNothing | Self::Any, _) => Some(kind),
+            (_, FieldType::Json | FieldType::Float) | (Self::Float, FieldType::Int) => Some(FieldType::Float),
+            (Self::Ordered, _) | (Self::Number, FieldType::Int) => Some(kind),
+            _ => None,
+        }
+    }
+}
+
+/// No value up to this size can take a finite sum to infinity: near the greatest float, it is rounded away.
+const HARMLESS_SUMMAND: f64 = 1e290;
+
+/// Squared differences of values up to this size add up to a finite number, however many there are.
+const MAX_SPREAD_VALUE: f64 = 1e140;
+
+/// The most words of any fold.
+pub(super) const MAX_WORDS: usize = 3;
+
+const SIGN: u64 = 1 << 63;
+
+/// How a call's values are folded into words. The first word always counts them; the others are listed.
+#[derive(Clone, Copy)]
+pub(super) enum Fold {
+    Count,
+    /// The low and the high half of the sum.
+    IntSum {
+        mean: bool,
+    },
+    /// The sum.
+    FloatSum {
+        mean: bool,
+    },
+    /// The mean and the sum of squared deviations, by Welford's method.
+    Spread {
+        sample: bool,
+        root: bool,
+    },
+    /// The best [`rank`].
+    Extreme {
+        float: bool,
+        least: bool,
+    },
+    /// A text.
+    TextExtreme {
+        least: bool,
+    },
+    /// The value's time, and the value.
+    Edge {
+        last: bool,
+    },
+    /// The value's time, and a text.
+    TextEdge {
+        last: bool,
+    },
+}
+
+impl Fold {
+    fn sum(kind: FieldType, mean: bool) -> Self {
+        if kind == FieldType::Int { Self::IntSum { mean } } else { Self::FloatSum { mean } }
+    }
+
+    fn extreme(kind: FieldType, least: bool) -> Self {
+        match kind {
+            FieldType::Text => Self::TextExtreme { least },
+            _ => Self::Extreme { float: kind == FieldType::Float, least },
+        }
+    }
+
+    fn edge(kind: FieldType, last: bool) -> Self {
+        match kind {
+            FieldType::Text | FieldType::Json => Self::TextEdge { last },
+            _ => Self::Edge { last },
+        }
+    }
+
+    pub(super) fn shape(self) -> Shape {
+        let (words, texts) = match self {
+            Self::Count => (1, 0),
+            Self::FloatSum { .. } | Self::Extreme { .. } => (2, 0),
+            Self::IntSum { .. } | Self::Spread { .. } | Self::Edge { .. } => (3, 0),
+            Self::TextExtreme { .. } => (1, 1),
+            Self::TextEdge { .. } => (2, 1),
+        };
+        Shape { words, texts }
+    }
+
+    pub(super) fn result_kind(self, argument: FieldType) -> FieldType {
+        match self {
+            Self::Count => FieldType::Int,
+            Self::IntSum { mean: true } | Self::Spread { .. } => FieldType::Float,
+            _ => argument,
+        }
+    }
+
+    /// Why a value is refused whatever came before it. Once in, it would make every later value overflow.
+    pub(super) fn refusals(self, values: &Values) -> impl Iterator<Item = (usize, String)> {
+        let checked: &[u64] = if let Self::Spread { .. } = self { &values.bits } else { &[] };
+        let numbers = checked.iter().map(|bits| f64::from_bits(*bits)).enumerate();
+        numbers.filter(|(_, number)| number.abs() > MAX_SPREAD_VALUE).map(|(row, number)| {
+            (row, format!("{number:e} is beyond {MAX_SPREAD_VALUE:e}, the limit for a variance"))
+        })
+    }
+
+    /// Whether adding one of `values` can take sound totals out of range.
+    pub(super) fn can_overflow(self, values: &Values) -> bool {
+        let is_large = |bits: &u64| f64::from_bits(*bits).abs() > HARMLESS_SUMMAND;
+        match self {
+            Self::IntSum { mean } => !mean,
+            // Not stopping early lets the loop be vectorised.
+            Self::FloatSum { .. } => values.bits.iter().fold(false, |any, bits| any | is_large(bits)),
+            _ => false,
+        }
+    }
+
+    /// Whether [`Fold::overflow`] can ever find anything. Such a fold has no text.
+    pub(super) fn is_bounded(self) -> bool {
+        matches!(self, Self::IntSum { mean: false } | Self::FloatSum { .. })
+    }
+
+    pub(super) fn overflow(self, words: &[u64]) -> Option<&'static str> {
+        match self {
+            Self::IntSum { mean: false } if i64::try_from(wide(words)).is_err() => {
+                Some("the sum would not fit in 64 bits")
+            }
+            Self::FloatSum { .. } if !f64::from_bits(words[1]).is_finite() => {
+                Some("the sum would be beyond the range of a float")
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds the value at `row`, which is not null. It takes all the totals and its `offset` in them, so that
+    /// only the folds that keep a text pay for finding it.
+    #[inline(always)]
+    pub(super) fn add(
+        self,
+        totals: &mut TotalsMut<'_>,
+        offset: Shape,
+        values: &Values,
+        row: usize,
+        time: i64,
+    ) {
+        let words = &mut totals.words[offset.words..];
+        let is_first = words[0] == 0;
+        words[0] += 1;
+        match self {
+            Self::Count => {}
+            Self::IntSum { .. } => add_wide(words, i128::from(values.bits[row] as i64)),
+            Self::FloatSum { .. } => add_float(&mut words[1], f64::from_bits(values.bits[row])),
+            Self::Spread { .. } => {
+                let (value, old_mean) = (f64::from_bits(values.bits[row]), f64::from_bits(words[1]));
+                let mean = old_mean + (value - old_mean) / words[0] as f64;
+                words[1] = mean.to_bits();
+                add_float(&mut words[2], (value - old_mean) * (value - mean));
+            }
+            Self::Extreme { float, least } => words[1] = words[1].max(rank(values.bits[row], float, least)),
+            Self::TextExtreme { least } => {
+                keep_extreme(&mut totals.texts[offset.texts], values.text(row), is_first, least);
+            }
+            Self::Edge { last } => {
+                let replaces = is_first | is_beyond(time, words[1], last);
+                words[1] = select_unpredictable(replaces, time as u64, words[1]);
+                words[2] = select_unpredictable(replaces, values.bits[row], words[2]);
+            }
+            Self::TextEdge { last } => {
+                if is_first || is_beyond(time, words[1], last) {
+                    words[1] = time as u64;
+                    values.text(row).clone_into(&mut totals.texts[offset.texts]);
+                }
+            }
+        }
+    }
+
+    pub(super) fn merge(self, TotalsMut { words, texts }: TotalsMut<'_>, other: Totals<'_>) {
+        let (count, other_count) = (words[0], other.words[0]);
+        if other_count == 0 {
+            return;
+        }
+        words[0] += other_count;
+        match self {
+            Self::Count => {}
+            Self::IntSum { .. } => add_wide(words, wide(other.words)),
+            Self::FloatSum { .. } => add_float(&mut words[1], f64::from_bits(other.words[1])),
+            Self::Spread { .. } => {
+                let difference = f64::from_bits(other.words[1]) - f64::from_bits(words[1]);
+                let shift = difference * (other_count as f64 / words[0] as f64);
+                add_float(&mut words[1], shift);
+                add_float(&mut words[2], f64::from_bits(other.words[2]) + difference * shift * count as f64);
+            }
+            Self::Extreme { .. } => words[1] = words[1].max(other.words[1]),
+            Self::TextExtreme { least } => keep_extreme(&mut texts[0], &other.texts[0], count == 0, least),
+            Self::Edge { last } | Self::TextEdge { last } => {
+                if count == 0 || is_beyond(other.words[1] as i64, words[1], last) {
+                    let shape = self.shape();
+                    words[1..shape.words].copy_from_slice(&other.words[1..shape.words]);
+                    texts[..shape.texts].clone_from_slice(&other.texts[..shape.texts]);
+                }
+            }
+        }
+    }
+
+    /// `kind` is the fold's [`Fold::result_kind`].
+    #[inline]
+    pub(super) fn result(self, Totals { words, texts }: Totals<'_>, kind: FieldType) -> Value<'_> {
+        let count = words[0];
+        match self {
+            Self::Count => Value::Int(count as i64),
+            _ if count == 0 => Value::Null,
+            Self::IntSum { mean: false } => Value::Int(words[1] as i64),
+            Self::IntSum { mean: true } => Value::Float(wide(words) as f64 / count as f64),
+            Self::FloatSum { mean: false } => Value::Float(f64::from_bits(words[1])),
+            Self::FloatSum { mean: true } => Value::Float(f64::from_bits(words[1]) / count as f64),
+            Self::Spread { sample: true, .. } if count == 1 => Value::Null,
+            Self::Spread { sample, root } => {
+                let variance = f64::from_bits(words[2]).max(0.0) / (count - u64::from(sample)) as f64;
+                Value::Float(if root { variance.sqrt() } else { variance })
+            }
+            Self::Extreme { float, least } => value_of(unrank(words[1], float, least), kind),
+            Self::Edge { .. } => value_of(words[2], kind),
+            Self::TextEdge { .. } if kind == FieldType::Json => Value::Json(&texts[0]),
+            Self::TextExtreme { .. } | Self::TextEdge { .. } => Value::Text(&texts[0]),
+        }
+    }
+}
+
+#[inline]
+fn wide(words: &[u64]) -> i128 {
+    (u128::from(words[2]) << 64 | u128::from(words[1])) as i128
+}
+
+/// Fewer than 2^64 values of 64 bits cannot make this wrap.
+#[inline]
+fn add_wide(words: &mut [u64], value: i128) {
+    let sum = wide(words).wrapping_add(value);
+    (words[1], words[2]) = (sum as u64, (sum >> 64) as u64);
+}
+
+#[inline]
+fn add_float(word: &mut u64, value: f64) {
+    *word = (f64::from_bits(*word) + value).to_bits();
+}
+
+/// A number that is greater for a better value, so that `min` and `max` of any type need no branch.
+#[inline]
+fn rank(bits: u64, float: bool, least: bool) -> u64 {
+    sortable(bits, float) ^ SIGN ^ ones_if(least)
+}
+
+#[inline]
+fn unrank(rank: u64, float: bool, least: bool) -> u64 {
+    sortable(rank ^ SIGN ^ ones_if(least), float)
+}
+
+/// Makes a float's bits sort as a signed integer. It is its own inverse.
+#[inline]
+fn sortable(bits: u64, float: bool) -> u64 {
+    bits ^ (((bits as i64 >> 63) as u64 >> 1) & ones_if(float))
+}
+
+#[inline]
+fn ones_if(condition: bool) -> u64 {
+    u64::from(condition).wrapping_neg()
+}
+
+/// Whether a value at `time` takes the place of the first or last so far. Ties go by arrival.
+#[inline]
+fn is_beyond(time: i64, kept_time: u64, last: bool) -> bool {
+    (time >= kept_time as i64) == last
+}
+
+fn keep_extreme(kept: &mut String, text: &str, is_first: bool, least: bool) {
+    if is_first || if least { text < kept.as_str() } else { text > kept.as_str() } {
+        text.clone_into(kept);
+    }
+}
+
+#[inline]
+fn value_of(bits: u64, kind: FieldType) -> Value<'static> {
+    match kind {
+        FieldType::Bool => Value::Bool(bits != 0),
+        FieldType::Float => Value::Float(f64::from_bits(bits)),
+        FieldType::Timestamp => Value::Timestamp(bits as i64),
+        _ => Value::Int(bits as i64),
+    }
+}

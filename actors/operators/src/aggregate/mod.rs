@@ -1,0 +1,151 @@
+//! The `aggregate` table of `running` and `window`.
+//!
+//! Each field of the table is an expression around *calls* such as `avg(temp)`. What the calls have seen of
+//! one group of records is its *totals*: a few plain words for each call, side by side, so that a group needs
+//! no allocation of its own. [`Arguments`] adds a batch's records to totals, and [`Results`] turns totals
+//! into columns.
+
+mod arguments;
+mod functions;
+mod results;
+mod totals;
+
+use garua_expr::{AggregateCall, AggregateExpr, Expr};
+use garua_plan::{PlanError, Setting, Settings};
+use garua_record::limits::MAX_FIELDS;
+use garua_record::{FieldType, Schema};
+use garua_stage::fields::expression_error;
+
+pub(crate) use arguments::{Arguments, Order};
+use functions::{FUNCTIONS, Fold, Takes};
+pub(crate) use results::Results;
+pub(crate) use totals::{OwnedTotals, Shape, Totals, TotalsMut};
+
+use crate::computed::ComputedField;
+
+/// The most calls in one stage.
+const MAX_CALLS: usize = MAX_FIELDS;
+
+#[derive(Default)]
+pub(crate) struct Aggregates {
+    /// Each one's expression is over the results of its own calls.
+    fields: Vec<ComputedField>,
+    /// In the order of their fields.
+    calls: Vec<Call>,
+    shape: Shape,
+}
+
+struct Call {
+    /// The position of the field that it belongs to.
+    field: usize,
+    fold: Fold,
+    /// `None` for `count(*)`.
+    argument: Option<Expr>,
+    filter: Option<Expr>,
+    result: FieldType,
+    /// The words and texts of the calls before it.
+    offset: Shape,
+}
+
+impl Aggregates {
+    /// `key` is the input fields whose names no aggregate may take.
+    pub(crate) fn compile(
+        table: Option<&Settings>,
+        input: &Schema,
+        key: &[usize],
+    ) -> Result<Self, PlanError> {
+        let mut aggregates = Self::default();
+        for (name, setting) in table.into_iter().flat_map(Settings::entries) {
+            ComputedField::check_name(name, &setting)?;
+            if input.index_of(name).is_some_and(|position| key.contains(&position)) {
+                let error = setting.error(format!("`{name}` is already the name of a key field"));
+                return Err(error.with_fix("choose another name"));
+            }
+            aggregates.add_field(name, &setting, input)?;
+        }
+        Ok(aggregates)
+    }
+
+    fn add_field(&mut self, name: &str, setting: &Setting, input: &Schema) -> Result<(), PlanError> {
+        let sql: String = setting.read()?;
+        let known: Vec<&str> = FUNCTIONS.iter().map(|function| function.name).collect();
+        let parsed =
+            AggregateExpr::compile(&sql, input, &known).map_err(|error| expression_error(setting, error))?;
+        if self.calls.len() + parsed.calls.len() > MAX_CALLS || self.fields.len() == MAX_FIELDS {
+            let error = setting.error(format!("the stage has more than the limit of {MAX_CALLS} aggregates"));
+            return Err(error.with_fix("split it into two stages"));
+        }
+        let mut results = Vec::new();
+        for call in &parsed.calls {
+            let call = Call::compile(call, self.fields.len(), self.shape, setting)?;
+            self.shape.words += call.fold.shape().words;
+            self.shape.texts += call.fold.shape().texts;
+            results.push(call.result);
+            self.calls.push(call);
+        }
+        let expression = parsed.outer(&results).map_err(|error| expression_error(setting, error))?;
+        self.fields.push(ComputedField { name: name.to_owned(), expression });
+        Ok(())
+    }
+
+    pub(crate) fn fields(&self) -> &[ComputedField] {
+        &self.fields
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    pub(crate) fn reads_clock(&self) -> bool {
+        let inner = self.calls.iter().flat_map(|call| call.argument.iter().chain(&call.filter));
+        inner.chain(self.fields.iter().map(|field| &field.expression)).any(Expr::reads_clock)
+    }
+
+    /// Whether some field is more than a bare call.
+    pub(crate) fn results_can_fail(&self) -> bool {
+        self.fields.iter().any(|field| field.expression.as_field().is_none())
+    }
+
+    /// Makes `totals` cover the records of `other` too, which count as having arrived later.
+    pub(crate) fn merge(&self, mut totals: TotalsMut<'_>, other: Totals<'_>) {
+        for call in &self.calls {
+            call.fold.merge(totals.after(call.offset), other.after(call.offset));
+        }
+    }
+}
+
+impl Call {
+    fn compile(
+        call: &AggregateCall,
+        field: usize,
+        offset: Shape,
+        setting: &Setting,
+    ) -> Result<Self, PlanError> {
+        let name = &call.function;
+        let refuse = |cause: String, fix: &str| Err(setting.error(cause).with_fix(fix));
+        let coerce =
+            |value: &Expr, kind| value.clone().coerce(kind).map_err(|error| expression_error(setting, error));
+        let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
+            return refuse(format!("unknown aggregate `{name}`"), "use `count`, `sum`, `avg` or the like");
+        };
+        if call.distinct {
+            let fix = "remove it, or add the field to `key` and aggregate the results in a second stage";
+            return refuse(format!("`{name}` does not support DISTINCT"), fix);
+        }
+        let argument = match (&call.arguments[..], function.takes) {
+            ([], Takes::AnyOrNothing) => None,
+            ([argument], takes) => match takes.conversion(argument.kind()) {
+                Some(kind) => Some(coerce(argument, kind)?),
+                None => {
+                    let cause = format!("`{name}` needs a number, but its argument is {}", argument.kind());
+                    return refuse(cause, "cast it, as in `CAST(x AS float)`");
+                }
+            },
+            _ => return refuse(format!("`{name}` takes one argument"), &format!("write it as `{name}(x)`")),
+        };
+        let kind = argument.as_ref().map_or(FieldType::Int, Expr::kind);
+        let fold = (function.fold)(kind);
+        let filter = call.filter.as_ref().map(|filter| coerce(filter, FieldType::Bool)).transpose()?;
+        Ok(Self { field, fold, argument, filter, result: fold.result_kind(kind), offset })
+    }
+}

@@ -1,0 +1,67 @@
+//! What a stage's aggregates remember of one group of records. Zeros and empty texts mean no record.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// How many words and texts make up totals.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    pub(crate) words: usize,
+    pub(crate) texts: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Totals<'a> {
+    pub(crate) words: &'a [u64],
+    pub(crate) texts: &'a [String],
+}
+
+pub(crate) struct TotalsMut<'a> {
+    pub(crate) words: &'a mut [u64],
+    pub(crate) texts: &'a mut [String],
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct OwnedTotals {
+    words: SmallVec<[u64; 5]>,
+    texts: Vec<String>,
+}
+
+impl Totals<'_> {
+    #[inline]
+    pub(super) fn after(self, offset: Shape) -> Self {
+        Self { words: &self.words[offset.words..], texts: &self.texts[offset.texts..] }
+    }
+
+    pub(crate) fn to_owned(self) -> OwnedTotals {
+        OwnedTotals { words: SmallVec::from_slice(self.words), texts: self.texts.to_vec() }
+    }
+}
+
+impl TotalsMut<'_> {
+    #[inline]
+    pub(super) fn after(&mut self, offset: Shape) -> TotalsMut<'_> {
+        TotalsMut { words: &mut self.words[offset.words..], texts: &mut self.texts[offset.texts..] }
+    }
+}
+
+impl OwnedTotals {
+    pub(crate) fn empty(shape: Shape) -> Self {
+        Self { words: SmallVec::from_elem(0, shape.words), texts: vec![String::new(); shape.texts] }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.words.fill(0);
+        self.texts.iter_mut().for_each(String::clear);
+    }
+
+    #[inline]
+    pub(crate) fn view(&self) -> Totals<'_> {
+        Totals { words: &self.words, texts: &self.texts }
+    }
+
+    #[inline]
+    pub(crate) fn view_mut(&mut self) -> TotalsMut<'_> {
+        TotalsMut { words: &mut self.words, texts: &mut self.texts }
+    }
+}

@@ -1,0 +1,41 @@
+//! `filter`: passes on the records for which an expression is true.
+
+use garua_expr::{Expr, Failures};
+use garua_plan::{PlanError, Settings};
+use garua_record::{Batch, Column, FieldType, Schema, Value};
+use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
+
+pub(crate) const TYPE: StageType =
+    StageType { name: "filter", keys: &["where"], define: Define::Operator(define), inspect: None };
+
+fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
+    let setting = settings.require("where", "\"temp > 20\"")?;
+    let condition = fields::expression_of(FieldType::Bool, &setting, input)?;
+    let reads_clock = condition.reads_clock();
+    let mut definition =
+        OperatorDefinition::new(input.clone(), move || Filter { condition: condition.clone() });
+    definition.reads_clock = reads_clock;
+    Ok(definition)
+}
+
+struct Filter {
+    condition: Expr,
+}
+
+impl Operator for Filter {
+    type State = ();
+
+    fn process(&mut self, batch: &Batch, context: &mut Context<'_, ()>) {
+        let mut failures = Failures::default();
+        let kept = match self.condition.evaluate(&batch.columns, batch.len(), &mut failures) {
+            Column::Bool(passes) if failures.is_empty() => batch.filter(&passes),
+            passes => {
+                let mut rows = failures.survivors(batch.len());
+                rows.retain(|row| passes.value(*row as usize) == Value::Bool(true));
+                batch.take(rows)
+            }
+        };
+        context.output.emit(kept);
+        context.output.reject_failures(batch, &failures);
+    }
+}

@@ -1,0 +1,156 @@
+//! `running`: adds to every record its key's aggregates so far.
+
+use std::sync::Arc;
+
+use garua_expr::Failures;
+use garua_plan::{PlanError, Settings};
+use garua_record::{Batch, Schema};
+use garua_stage::{
+    Context, Define, Entry, KeyedState, Keys, Operator, OperatorDefinition, Output, StageType, fields,
+};
+
+use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Results};
+use crate::computed::{Arrangement, extended};
+use crate::ttl::{Lapsing, Ttl};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "running",
+    keys: &["key", "aggregate", "ttl"],
+    define: Define::Operator(define),
+    inspect: None,
+};
+
+fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
+    let key = fields::list(settings, "key", input)?;
+    let table: Settings = settings.require("aggregate", "{ n = \"count(*)\" }")?;
+    let aggregates = Arc::new(Aggregates::compile(Some(&table), input, &key)?);
+    if aggregates.fields().is_empty() {
+        return Err(table.error("the table is empty").with_fix("add `n = \"count(*)\"` or the like"));
+    }
+    let ttl = Ttl::from_settings(settings)?;
+    let schema = extended(input, aggregates.fields());
+    let arrangement = Arrangement::new(input, aggregates.fields(), &schema);
+
+    let (own_key, own_aggregates) = (key.clone(), aggregates.clone());
+    let mut definition = OperatorDefinition::new(schema, move || Running {
+        key: own_key.clone(),
+        aggregates: own_aggregates.clone(),
+        ttl,
+        arrangement: arrangement.clone(),
+        results: Results::new(own_aggregates.clone()),
+    });
+    definition.key = Some(key);
+    definition.needs_order = true;
+    definition.waits_for_time = ttl.sets_timers();
+    definition.overwrites = Some(aggregates.fields().iter().map(|field| field.name.clone()).collect());
+    definition.reads_clock = aggregates.reads_clock();
+    Ok(definition)
+}
+
+type State = Lapsing<OwnedTotals>;
+
+struct Running {
+    key: Vec<usize>,
+    aggregates: Arc<Aggregates>,
+    ttl: Ttl,
+    arrangement: Arrangement,
+    results: Results,
+}
+
+/// Consecutive records that have been added to their keys' totals, and may yet be taken back: an expression
+/// around the aggregates runs on whole columns, so only afterwards is it known to have failed.
+#[derive(Default)]
+struct Attempt {
+    added: Vec<u32>,
+    /// The state of each added record's key before it. Empty if no expression can fail.
+    before: Vec<State>,
+    overflowed: Vec<(usize, String)>,
+    /// The first row that was not looked at.
+    next_row: usize,
+}
+
+impl Operator for Running {
+    type State = State;
+
+    fn process(&mut self, batch: &Batch, context: &mut Context<'_, State>) {
+        let mut failures = Failures::default();
+        let aggregates = self.aggregates.clone();
+        let arguments = Arguments::new(&aggregates, batch, Order::Arrival, &mut failures);
+        let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
+        let (mut row, mut stride) = (0, batch.len());
+        while row < batch.len() {
+            let rows = (row..batch.len().min(row + stride)).filter(|row| !failures.contains(*row));
+            let mut attempt = Attempt { next_row: batch.len().min(row + stride), ..Attempt::default() };
+            self.add(rows, batch.marks(), &keys, &arguments, context.state, &mut attempt);
+            let mut failed = Failures::default();
+            let mut computed = self.results.finish(&mut failed);
+            // The stride shrinks after a failure and doubles after a success, which bounds the work redone.
+            stride = batch.len().min(2 * stride);
+            if let Some((position, reason)) = failed.iter().next() {
+                failures.add(attempt.take_back(position, &keys, context.state), reason);
+                computed = computed.iter().map(|column| column.slice(0, position)).collect();
+                stride = attempt.next_row - row;
+            }
+            attempt.overflowed.into_iter().for_each(|(row, reason)| failures.add(row, reason));
+            let kept = match attempt.added.len() == batch.len() {
+                true => batch.clone(),
+                false => batch.take(attempt.added),
+            };
+            context.output.emit(kept.with_columns(self.arrangement.columns(&kept.columns, &computed)));
+            row = attempt.next_row;
+        }
+        context.output.reject_failures(batch, &failures);
+    }
+
+    fn on_timer(&mut self, time: i64, entry: Entry<'_, State>, _output: &mut Output) {
+        self.ttl.on_timer(time, entry);
+    }
+}
+
+impl Running {
+    /// Adds `rows` and gathers their results, until those fill a batch.
+    fn add(
+        &mut self,
+        rows: impl Iterator<Item = usize>,
+        marks: &[i64],
+        keys: &Keys,
+        arguments: &Arguments<'_>,
+        state: &mut KeyedState<State>,
+        attempt: &mut Attempt,
+    ) {
+        let (shape, can_fail) = (self.aggregates.shape(), self.aggregates.results_can_fail());
+        for row in rows {
+            let mut entry = state.entry(keys.get(row));
+            if arguments.can_overflow()
+                && let Some(totals) = self.ttl.current(&entry, marks[row])
+                && let Err(reason) = arguments.check(row, &[totals.view()])
+            {
+                attempt.overflowed.push((row, reason));
+                continue;
+            }
+            attempt.added.push(row as u32);
+            attempt.before.extend(can_fail.then(|| entry.clone()));
+            let totals = self.ttl.renew(&mut entry, marks[row], || OwnedTotals::empty(shape));
+            arguments.add(row, totals.view_mut());
+            self.results.push(totals.view());
+            if self.results.is_full() {
+                attempt.next_row = row + 1;
+                return;
+            }
+        }
+    }
+}
+
+impl Attempt {
+    /// Undoes everything from the added record at `position` on, and gives that record's row.
+    fn take_back(&mut self, position: usize, keys: &Keys, state: &mut KeyedState<State>) -> usize {
+        let failed_row = self.added[position] as usize;
+        for (row, before) in self.added.drain(position..).zip(self.before.drain(position..)).rev() {
+            let mut entry = state.entry(keys.get(row as usize));
+            if before.is_new() { entry.remove() } else { *entry = before }
+        }
+        self.overflowed.retain(|(row, _)| *row < failed_row);
+        self.next_row = failed_row + 1;
+        failed_row
+    }
+}

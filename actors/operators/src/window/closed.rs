@@ -1,0 +1,74 @@
+//! Windows that have closed, gathered into batches of results.
+
+use std::mem::take;
+
+use garua_expr::Failures;
+use garua_record::{Batch, Column, FieldType, Schema};
+use garua_stage::{KeyColumns, Output};
+
+use super::{Span, Summary};
+use crate::aggregate::{Results, Totals};
+
+pub(super) struct ClosedWindows {
+    schema: Schema,
+    keys: KeyColumns,
+    starts: Vec<i64>,
+    ends: Vec<i64>,
+    times: Vec<i64>,
+    results: Results,
+}
+
+impl ClosedWindows {
+    pub(super) fn new(summary: &Summary) -> Self {
+        let key_fields = &summary.schema.fields()[..summary.key.len()];
+        Self {
+            schema: summary.schema.clone(),
+            keys: KeyColumns::new(key_fields.iter().map(|field| field.kind)),
+            starts: Vec::new(),
+            ends: Vec::new(),
+            times: Vec::new(),
+            results: Results::new(summary.aggregates.clone()),
+        }
+    }
+
+    /// Adds a result whose event time is `time`, and emits the batch if that fills it.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        key: &[u8],
+        span: Span,
+        time: i64,
+        totals: Totals<'_>,
+        output: &mut Output,
+    ) {
+        self.keys.push(key);
+        self.starts.push(span.start);
+        self.ends.push(span.end);
+        self.times.push(time);
+        self.results.push(totals);
+        self.results.count_text(key.len());
+        if self.results.is_full() {
+            self.emit(output);
+        }
+    }
+
+    /// A result that cannot be computed is rejected in place of its records, which are long gone.
+    pub(super) fn emit(&mut self, output: &mut Output) {
+        if self.times.is_empty() {
+            return;
+        }
+        let mut columns = self.keys.finish();
+        let bound = match self.schema.fields()[columns.len()].kind {
+            FieldType::Int => Column::Int,
+            _ => Column::Timestamp,
+        };
+        columns.extend([&mut self.starts, &mut self.ends].map(|bounds| bound(take(bounds).into())));
+        let mut failures = Failures::default();
+        columns.extend(self.results.finish(&mut failures));
+        let batch = Batch::new(columns, take(&mut self.times));
+        for (row, reason) in failures.iter() {
+            output.rejects.push(Output::rejection(&self.schema, &batch, row, reason));
+        }
+        output.emit(if failures.is_empty() { batch } else { batch.take(failures.survivors(batch.len())) });
+    }
+}

@@ -1,0 +1,113 @@
+//! `window`: aggregates each key's records by time, by session or by count.
+
+mod calendar;
+mod closed;
+mod counted;
+mod grid;
+mod open;
+mod sessions;
+mod timed;
+
+use std::sync::Arc;
+
+use garua_plan::{Micros, PlanError, Setting, Settings};
+use garua_record::{Field, FieldType, Schema};
+use garua_stage::{Define, OperatorDefinition, StageType, fields};
+
+use crate::aggregate::Aggregates;
+use crate::computed::ComputedField;
+use counted::CountWindows;
+use grid::Grid;
+use sessions::Sessions;
+use timed::TimeWindows;
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "window",
+    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count"],
+    define: Define::Operator(define),
+    inspect: None,
+};
+
+const BOUNDS: [&str; 2] = ["window_start", "window_end"];
+
+const OUT_OF_RANGE: &str = "its window reaches beyond the years 1 to 9998";
+
+/// A window's bounds. The end is not part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Span {
+    start: i64,
+    end: i64,
+}
+
+/// What every kind of window makes of its records.
+#[derive(Clone)]
+struct Summary {
+    key: Vec<usize>,
+    aggregates: Arc<Aggregates>,
+    /// The key fields, the bounds, the aggregates.
+    schema: Schema,
+}
+
+fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
+    let (kind, setting) = settings.one_of(&["size", "gap", "count"])?;
+    if let Some(key) = ["slide", "zone"].into_iter().find(|key| kind != "size" && settings.has(key)) {
+        let error = settings.error_at(key, format!("`{key}` goes with `size`, not with `{kind}`"));
+        return Err(error.with_fix("remove the key"));
+    }
+    let bounds = if kind == "count" { FieldType::Int } else { FieldType::Timestamp };
+    let summary = Summary::new(settings, input, bounds)?;
+    let (key, schema) = (summary.key.clone(), summary.schema.clone());
+    let reads_clock = summary.aggregates.reads_clock();
+    let mut definition = match kind {
+        "size" => {
+            let grid = Grid::from_settings(settings, &setting)?;
+            OperatorDefinition::new(schema, move || TimeWindows::new(&summary, grid.clone()))
+        }
+        "gap" => {
+            let gap = positive_duration(&setting)?;
+            OperatorDefinition::new(schema, move || Sessions::new(&summary, gap))
+        }
+        _ => {
+            let count = setting.read::<u64>()? as i64;
+            if count == 0 {
+                return Err(setting.error("a window cannot hold 0 records").with_fix("use 1 or more"));
+            }
+            OperatorDefinition::new(schema, move || CountWindows::new(&summary, count))
+        }
+    };
+    definition.key = Some(key);
+    definition.needs_order = kind == "count";
+    definition.waits_for_time = kind != "count";
+    definition.overwrites = None;
+    definition.reads_clock = reads_clock;
+    Ok(definition)
+}
+
+impl Summary {
+    fn new(settings: &Settings, input: &Schema, bounds: FieldType) -> Result<Self, PlanError> {
+        let key = fields::list(settings, "key", input)?;
+        let key_fields = || key.iter().map(|position| input.fields()[*position].clone());
+        let taken = |name: &str| format!("`{name}` is already the name of one of the window's bounds");
+        if let Some(Field { name, .. }) = key_fields().find(|field| BOUNDS.contains(&field.name.as_str())) {
+            return Err(settings.error_at("key", taken(&name)).with_fix("rename the field in a `map` stage"));
+        }
+        let table: Option<Settings> = settings.get("aggregate")?;
+        if let Some((name, setting)) =
+            table.iter().flat_map(Settings::entries).find(|(name, _)| BOUNDS.contains(name))
+        {
+            return Err(setting.error(taken(name)).with_fix("choose another name"));
+        }
+        let aggregates = Arc::new(Aggregates::compile(table.as_ref(), input, &key)?);
+        let bounds = BOUNDS.map(|name| Field::new(name, bounds));
+        let computed = aggregates.fields().iter().map(ComputedField::field);
+        let schema = Schema::new(key_fields().chain(bounds).chain(computed));
+        Ok(Self { key, aggregates, schema })
+    }
+}
+
+fn positive_duration(setting: &Setting) -> Result<i64, PlanError> {
+    match setting.read()? {
+        Micros(0) => Err(setting.error("it must be longer than zero").with_fix("use \"10s\" or the like")),
+        Micros(length) => Ok(length),
+    }
+}
