@@ -1,1 +1,26 @@
-//! One machine of a cluster.
+//! One machine: it runs its share of each plan, and moves instances to and from its peers.
+//!
+//! A [`Node`] is a member of a cluster. An [`EmbeddedNode`] is the same runtime with one plan and no network,
+//! as `garua run` uses it. Instances run on worker arbiters; the network and all control stay on the thread
+//! that started the node, so that no backlog of records can starve them.
+
+mod embedded;
+mod envelope;
+mod member;
+mod moves;
+mod node;
+pub mod protocol;
+mod reporter;
+mod run;
+mod store;
+mod workers;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use embedded::EmbeddedNode;
+pub use node::{Node, NodeError, NodeOptions};
+
+/// Our locks guard plain data that stays whole, so a panic elsewhere must not spread through them.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,130 @@
+//! Channels: ordered, exact and bounded delivery from one instance to another, over links that promise nothing.
+//!
+//! The sender numbers its messages and keeps each until the receiver has *handled* it. That acknowledgement
+//! is also the credit: only a window of bytes may be unacknowledged. The receiver puts messages in order and
+//! drops repeats. A sender that hears nothing sends a probe behind its messages, and the receiver answers
+//! with what it lacks. So a broken connection and a move of either end are one and the same case.
+
+mod inlet;
+mod outlet;
+
+use garua_record::Batch;
+use garua_stage::Graph;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use inlet::Inlet;
+pub(crate) use outlet::Outlet;
+
+use crate::InstanceId;
+use crate::frontier::Frontier;
+use crate::latency::Due;
+
+/// The credit of a channel within a node: enough to keep two threads busy.
+const LOCAL_WINDOW_BYTES: usize = 1 << 20;
+
+/// The credit of a channel between nodes: 40 MB/s over a round trip of 100 ms.
+const REMOTE_WINDOW_BYTES: usize = 4 << 20;
+
+/// What a message costs beyond its records, which bounds the number of small ones.
+const MESSAGE_OVERHEAD_BYTES: usize = 256;
+
+/// How an instance reaches the others of its plan.
+pub trait Links: Send + Sync {
+    /// Never waits, and may drop the frame.
+    fn send(&self, to: InstanceId, frame: Frame);
+
+    fn is_remote(&self, instance: InstanceId) -> bool;
+
+    /// The instance has finished or failed.
+    fn phase_changed(&self) {}
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frame {
+    pub(crate) channel: ChannelId,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ChannelId {
+    pub(crate) edge: u32,
+    pub(crate) sender: u32,
+    pub(crate) receiver: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Data(Message),
+    /// From the sender: "I have sent all before `sent`."
+    Probe {
+        sent: u64,
+        round: u64,
+    },
+    /// From the receiver: "I have handled all before `handled`."
+    Ack {
+        handled: u64,
+    },
+    /// From the receiver: "I lack `from`." It answers the probe of `round`, or none if it has just moved.
+    Resend {
+        from: u64,
+        round: Option<u64>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Message {
+    pub(crate) number: u64,
+    pub(crate) batch: Option<Batch>,
+    /// The sender's frontier after this batch.
+    pub(crate) frontier: Frontier,
+    pub(crate) due: Due,
+}
+
+impl Frame {
+    /// Frames that travel with the records must stay in order behind them, on a lane of their channel's own.
+    /// `None` is for the small ones that travel back, which should wait behind nothing.
+    pub fn lane(&self) -> Option<u64> {
+        let ChannelId { edge, sender, receiver } = self.channel;
+        matches!(self.body, Body::Data(_) | Body::Probe { .. })
+            .then(|| u64::from(edge) << 16 | u64::from(sender) << 8 | u64::from(receiver))
+    }
+}
+
+impl ChannelId {
+    /// Every channel of the edges that pass `filter`, in order.
+    fn all<'g>(
+        graph: &'g Graph,
+        filter: impl Fn(&garua_stage::Edge) -> bool + 'g,
+    ) -> impl Iterator<Item = Self> + 'g {
+        let edges = graph.edges.iter().zip(0..).filter(move |(edge, _)| filter(edge));
+        edges.flat_map(move |(edge, number)| {
+            (0..graph.stages[edge.from].instances).flat_map(move |sender| {
+                graph.receivers(edge, sender).map(move |receiver| Self { edge: number, sender, receiver })
+            })
+        })
+    }
+
+    pub(crate) fn entering(graph: &Graph, id: InstanceId) -> impl Iterator<Item = Self> {
+        Self::all(graph, move |edge| edge.to == id.stage as usize)
+            .filter(move |channel| channel.receiver == id.index)
+    }
+
+    pub(crate) fn leaving(graph: &Graph, id: InstanceId) -> impl Iterator<Item = Self> {
+        Self::all(graph, move |edge| edge.from == id.stage as usize)
+            .filter(move |channel| channel.sender == id.index)
+    }
+
+    pub(crate) fn sender_id(self, graph: &Graph) -> InstanceId {
+        InstanceId { stage: graph.edges[self.edge as usize].from as u32, index: self.sender }
+    }
+
+    pub(crate) fn receiver_id(self, graph: &Graph) -> InstanceId {
+        InstanceId { stage: graph.edges[self.edge as usize].to as u32, index: self.receiver }
+    }
+}
+
+impl Message {
+    fn cost_bytes(&self) -> usize {
+        MESSAGE_OVERHEAD_BYTES + self.batch.as_ref().map_or(0, Batch::size_bytes)
+    }
+}

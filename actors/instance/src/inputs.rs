@@ -1,0 +1,84 @@
+//! All the channels into an instance: which to take from next, and how far they have come together.
+
+use std::collections::VecDeque;
+
+use garua_stage::Graph;
+use serde::{Deserialize, Serialize};
+
+use crate::InstanceId;
+use crate::channel::{ChannelId, Inlet, Message};
+use crate::frontier::{Flow, Frontier};
+
+/// With aligned inputs, a channel waits once this many of its records lie ahead of the watermark. That bounds
+/// the windows that it can open. The channel that holds the watermark has no lead, so it never waits.
+const MAX_LEAD_RECORDS: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Inputs {
+    /// In the order of their channels.
+    pub(crate) inlets: Vec<Inlet>,
+    pub(crate) frontier: Frontier,
+    /// One for each inlet if they are aligned, or else none.
+    leads: Vec<Lead>,
+    /// The inlet taken from last; they take turns.
+    turn: usize,
+}
+
+/// The watermark and size of each message taken that is still ahead of the instance's watermark.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Lead {
+    messages: VecDeque<(i64, usize)>,
+    records: usize,
+}
+
+impl Inputs {
+    pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
+        let inlets: Vec<Inlet> = ChannelId::entering(graph, id)
+            .map(|channel| Inlet::new(channel, channel.sender_id(graph)))
+            .collect();
+        let aligned = graph.stages[id.stage as usize].aligns_inputs && inlets.len() > 1;
+        let leads = vec![Lead::default(); if aligned { inlets.len() } else { 0 }];
+        let mut inputs = Self { inlets, frontier: Frontier::default(), leads, turn: 0 };
+        inputs.advance();
+        inputs
+    }
+
+    pub(crate) fn inlet(&mut self, channel: ChannelId) -> Option<&mut Inlet> {
+        let position = self.inlets.binary_search_by_key(&channel, |inlet| inlet.channel).ok()?;
+        Some(&mut self.inlets[position])
+    }
+
+    /// The next message to handle. [`Inputs::frontier`] then says how things stand after it.
+    pub(crate) fn take(&mut self, now: i64) -> Option<Message> {
+        let count = self.inlets.len();
+        let may_go = |at: &usize| {
+            self.inlets[*at].has_next()
+                && self.leads.get(*at).is_none_or(|lead| lead.records < MAX_LEAD_RECORDS)
+        };
+        self.turn = (1..=count).map(|offset| (self.turn + offset) % count).find(may_go)?;
+        let message = self.inlets[self.turn].take(now)?;
+        if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
+            lead.messages.push_back((message.frontier.watermark, batch.len()));
+            lead.records += batch.len();
+        }
+        self.advance();
+        Some(message)
+    }
+
+    /// The sender that holds the watermark back.
+    pub(crate) fn slowest(&self) -> Option<InstanceId> {
+        let active = self.inlets.iter().filter(|inlet| inlet.frontier.flow == Flow::Active);
+        active.min_by_key(|inlet| inlet.frontier.watermark).map(|inlet| inlet.sender)
+    }
+
+    fn advance(&mut self) {
+        self.frontier.follow(self.inlets.iter().map(|inlet| inlet.frontier));
+        for lead in &mut self.leads {
+            while let Some((_, records)) =
+                lead.messages.pop_front_if(|(mark, _)| *mark <= self.frontier.watermark)
+            {
+                lead.records -= records;
+            }
+        }
+    }
+}

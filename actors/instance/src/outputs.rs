@@ -1,0 +1,116 @@
+//! All the channels out of an instance.
+
+use std::ops::Range;
+
+use garua_plan::Port;
+use garua_record::{Batch, Reject, Schema};
+use garua_stage::{Graph, Output, StageError};
+
+use crate::channel::{ChannelId, Outlet};
+use crate::frontier::Frontier;
+use crate::latency::Due;
+use crate::{InstanceId, routing};
+
+/// A larger batch is cut up, so that credit stays close to its bound.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// A single record may grow to this size on its way through a plan. The transport takes no more.
+const MAX_GROWN_RECORD_BYTES: usize = 32 << 20;
+
+pub(crate) struct Outputs {
+    /// In the order of their channels.
+    pub(crate) outlets: Vec<Outlet>,
+    fans: Vec<Fan>,
+}
+
+/// The outlets of one edge.
+struct Fan {
+    edge: usize,
+    outlets: Range<usize>,
+    shuffle_turn: usize,
+}
+
+impl Outputs {
+    pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
+        let outlets: Vec<Outlet> = ChannelId::leaving(graph, id)
+            .map(|channel| Outlet::new(channel, channel.receiver_id(graph)))
+            .collect();
+        let mut fans: Vec<Fan> = Vec::new();
+        for of_edge in outlets.chunk_by(|a, b| a.channel.edge == b.channel.edge) {
+            let start = fans.last().map_or(0, |fan| fan.outlets.end);
+            let edge = of_edge[0].channel.edge as usize;
+            fans.push(Fan { edge, outlets: start..start + of_edge.len(), shuffle_turn: id.index as usize });
+        }
+        Self { outlets, fans }
+    }
+
+    pub(crate) fn outlet(&mut self, channel: ChannelId) -> Option<&mut Outlet> {
+        let position = self.outlets.binary_search_by_key(&channel, |outlet| outlet.channel).ok()?;
+        Some(&mut self.outlets[position])
+    }
+
+    pub(crate) fn restore(&mut self, saved: Outlet) -> Result<(), StageError> {
+        let unknown = || StageError("saved state has a channel that the plan lacks".to_owned());
+        let outlet = self.outlet(saved.channel).ok_or_else(unknown)?;
+        *outlet = saved;
+        Ok(())
+    }
+
+    /// Whether any stage reads `port`, and whether one waits for its watermark.
+    pub(crate) fn readers(&self, graph: &Graph, port: Port) -> (bool, bool) {
+        let edges = || self.fans.iter().map(|fan| &graph.edges[fan.edge]).filter(|edge| edge.port == port);
+        (edges().next().is_some(), edges().any(|edge| edge.feeds_timers))
+    }
+
+    /// Queues `batch`, of `schema`, on every edge from `port`. What cannot be routed is added to `rejects`.
+    pub(crate) fn push(
+        &mut self,
+        graph: &Graph,
+        port: Port,
+        schema: &Schema,
+        batch: &Batch,
+        due: Due,
+        rejects: &mut Vec<Reject>,
+    ) {
+        let size = batch.size_bytes();
+        if size > MAX_MESSAGE_BYTES && batch.len() > 1 {
+            let half = batch.len() / 2;
+            self.push(graph, port, schema, &batch.slice(0, half), due, rejects);
+            return self.push(graph, port, schema, &batch.slice(half, batch.len() - half), due, rejects);
+        }
+        if size > MAX_GROWN_RECORD_BYTES {
+            let reason = format!("the record has grown past the limit of {MAX_GROWN_RECORD_BYTES} bytes");
+            return rejects.push(Output::rejection(schema, batch, 0, reason));
+        }
+        for fan in self.fans.iter_mut().filter(|fan| graph.edges[fan.edge].port == port) {
+            let edge = &graph.edges[fan.edge];
+            let outlets = &mut self.outlets[fan.outlets.clone()];
+            let input = &graph.stages[edge.to].input;
+            let failures =
+                routing::deal(edge, input, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
+                    outlets[receiver].push(Some(share), due);
+                });
+            rejects.extend(failures.iter().map(|(row, reason)| {
+                Output::rejection(
+                    schema,
+                    batch,
+                    row,
+                    format!("on its way to `{}`: {reason}", graph.stages[edge.to].name),
+                )
+            }));
+        }
+    }
+
+    pub(crate) fn tell(&mut self, graph: &Graph, port: Port, frontier: Frontier, due: Due) {
+        for fan in self.fans.iter().filter(|fan| graph.edges[fan.edge].port == port) {
+            for outlet in &mut self.outlets[fan.outlets.clone()] {
+                outlet.tell(frontier, due, graph.edges[fan.edge].feeds_timers);
+            }
+        }
+    }
+
+    /// A receiver that has no credit left for what is queued.
+    pub(crate) fn blocked_by(&self) -> Option<InstanceId> {
+        self.outlets.iter().find(|outlet| outlet.is_blocked()).map(|outlet| outlet.receiver)
+    }
+}

@@ -1,0 +1,96 @@
+//! Dealing a batch out over the channels of one edge.
+
+use garua_expr::Failures;
+use garua_record::{Batch, Column, Schema, Value};
+use garua_stage::{Edge, Keys, Route};
+
+/// Gives each of the edge's `receivers` its share of `batch`, in the receiver's `schema`, by its position
+/// among them. `turn` is where a shuffle goes on. The rows in the result went nowhere.
+pub(crate) fn deal(
+    edge: &Edge,
+    schema: &Schema,
+    batch: &Batch,
+    receivers: usize,
+    turn: &mut usize,
+    mut give: impl FnMut(usize, Batch),
+) -> Failures {
+    let rows = batch.len();
+    let mut failures = Failures::default();
+    let batch = match &edge.conform {
+        None => batch.clone(),
+        Some(sources) => {
+            let columns = sources.iter().zip(schema.fields()).map(|(source, field)| match source {
+                Some(expression) => expression.evaluate(&batch.columns, rows, &mut failures),
+                None => Column::nulls(field.kind, rows),
+            });
+            batch.with_columns(columns.collect())
+        }
+    };
+    let shares = match &edge.route {
+        Route::Keys(expressions) => {
+            let columns: Vec<Column> =
+                expressions.iter().map(|key| key.evaluate(&batch.columns, rows, &mut failures)).collect();
+            let keys = Keys::new(&columns, rows);
+            group_rows(rows, receivers, |row| keys.get(row).owner(receivers))
+        }
+        Route::Direct(expression) => {
+            let targets = expression.evaluate(&batch.columns, rows, &mut failures);
+            group_rows(rows, receivers, |row| match targets.value(row) {
+                Value::Int(target) if (0..receivers as i64).contains(&target) => target as usize,
+                other => {
+                    let shown =
+                        if let Value::Int(target) = other { target.to_string() } else { "null".to_owned() };
+                    failures.add(
+                        row,
+                        format!(
+                            "the direct grouping gave {shown}, not an instance from 0 to {}",
+                            receivers - 1
+                        ),
+                    );
+                    0
+                }
+            })
+        }
+        route => {
+            let whole = if failures.is_empty() { batch } else { batch.take(failures.survivors(rows)) };
+            match route {
+                Route::All => (0..receivers).for_each(|receiver| give(receiver, whole.clone())),
+                Route::Shuffle => shuffle(&whole, receivers, turn, give),
+                _ => give(0, whole),
+            }
+            return failures;
+        }
+    };
+    for (receiver, mut share) in shares.into_iter().enumerate() {
+        if !failures.is_empty() {
+            share.retain(|row| !failures.contains(*row as usize));
+        }
+        match share.len() {
+            0 => {}
+            count if count == rows => give(receiver, batch.clone()),
+            _ => give(receiver, batch.take(share)),
+        }
+    }
+    failures
+}
+
+fn group_rows(rows: usize, receivers: usize, mut receiver_of: impl FnMut(usize) -> usize) -> Vec<Vec<u32>> {
+    let mut shares: Vec<Vec<u32>> =
+        (0..receivers).map(|_| Vec::with_capacity(rows / receivers * 9 / 8)).collect();
+    for row in 0..rows {
+        shares[receiver_of(row)].push(row as u32);
+    }
+    shares
+}
+
+/// Even shares as slices, which copy nothing. The odd records go round, so small batches spread evenly too.
+fn shuffle(batch: &Batch, receivers: usize, turn: &mut usize, mut give: impl FnMut(usize, Batch)) {
+    let (each, odd) = (batch.len() / receivers, batch.len() % receivers);
+    let mut offset = 0;
+    for nth in 0..receivers.min(batch.len()) {
+        let length = each + usize::from(nth < odd);
+        give((*turn + nth) % receivers, batch.slice(offset, length));
+        offset += length;
+    }
+    *turn = (*turn + odd) % receivers;
+}

@@ -1,0 +1,54 @@
+//! What an instance shows of itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Latencies;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceStatus {
+    pub phase: Phase,
+    pub counts: Counts,
+    /// How many keys have state.
+    pub keys: u64,
+    /// In microseconds; absent until there is one.
+    pub watermark: Option<i64>,
+    /// The input or partition that holds the watermark back.
+    pub watermark_held_by: Option<String>,
+    /// All its inputs or partitions are quiet.
+    pub idle: bool,
+    /// The instance whose credit it waits for.
+    pub blocked_by: Option<String>,
+    /// A source's or sink's connection and last error.
+    pub connection: Option<String>,
+    /// For a source with a known end: how much is done, and how much there is in all.
+    pub progress: Option<(u64, u64)>,
+    /// By the wall clock, in microseconds.
+    pub last_record_at: Option<i64>,
+    /// For a sink: from when each record was due at its source until it was written.
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Open, and waiting for the rest of its plan to be.
+    #[default]
+    Starting,
+    Running,
+    /// Stopped between two batches, to be moved.
+    Moving,
+    /// All its input is handled, and all its output taken.
+    Finished,
+    Failed(String),
+}
+
+/// Records since the plan started. The counts move with the instance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// For a source, all that it read.
+    pub records_in: u64,
+    /// For a sink, all that it wrote.
+    pub records_out: u64,
+    pub rejected: u64,
+    /// Those of the rejected that were late.
+    pub late: u64,
+}

@@ -1,0 +1,166 @@
+//! Starting and stopping a member of a cluster.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use garua_stage::{Host, Registry};
+use garua_transport::{
+    COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
+    validate_name,
+};
+use tokio::task::JoinHandle;
+
+use crate::member::{Member, MemberInbox};
+use crate::protocol::NodeInfo;
+use crate::reporter;
+use crate::store::Store;
+use crate::workers::Workers;
+
+const JOIN_RETRY: Duration = Duration::from_secs(1);
+
+/// The most labels, and the most variables, of a node; and the longest of each.
+const MAX_TAGS: usize = 256;
+const MAX_TAG_BYTES: usize = 1024;
+
+pub struct NodeOptions {
+    /// Its identity and its store.
+    pub data: PathBuf,
+    pub name: String,
+    pub site: String,
+    /// `None` for a node that only dials out.
+    pub listen: Option<SocketAddr>,
+    pub coordinator: SocketAddr,
+    /// Needed only at the first start.
+    pub token: Option<JoinToken>,
+    pub allowed_paths: Vec<PathBuf>,
+    pub labels: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+    /// How many threads run instances.
+    pub workers: usize,
+    pub registry: Registry,
+    /// Puts a link emulator under QUIC.
+    pub wrap_socket: Option<WrapSocket>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    /// The options are wrong in themselves.
+    #[error("{0}")]
+    Options(String),
+    #[error("cannot use the data folder {}: {cause}", folder.display())]
+    Data { folder: PathBuf, cause: String },
+    #[error("cannot start worker threads: {0}")]
+    Workers(std::io::Error),
+    #[error(transparent)]
+    Transport(#[from] TransportError),
+}
+
+pub struct Node {
+    member: Arc<Member>,
+    reporter: JoinHandle<()>,
+}
+
+impl Node {
+    /// Starts the node on the current tokio runtime. At its first start it waits for the coordinator to admit
+    /// it; later it starts whether or not the coordinator is there.
+    pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
+        validate(&options).map_err(NodeError::Options)?;
+        let host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
+        let store = Store::open(&options.data.join("store"))
+            .map_err(|error| NodeError::Data { folder: options.data.clone(), cause: error.to_string() })?;
+        let identity = identity(&options).await?;
+        let workers = Workers::start(options.workers).map_err(NodeError::Workers)?;
+        let NodeOptions { name, site, listen, labels, variables, registry, wrap_socket, .. } = options;
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        let member = Arc::new(Member {
+            name: name.into(),
+            info: NodeInfo { site, labels, variables, listen, cores: workers.len() as u32, version },
+            boot: RandomState::new().hash_one(std::process::id()),
+            reports_made: Default::default(),
+            registry,
+            host,
+            store,
+            workers,
+            transport: Default::default(),
+            shares: Default::default(),
+            wanted: Default::default(),
+            changed: Default::default(),
+        });
+        let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
+        let transport =
+            Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
+        member.transport.get_or_init(|| transport).want(COORDINATOR, Some(options.coordinator));
+        Ok(Self { reporter: tokio::spawn(reporter::keep_reporting(member.clone())), member })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.member.transport().local_addr()
+    }
+
+    /// Ends its instances, each between two batches, and closes its connections.
+    pub async fn shutdown(self) {
+        self.reporter.abort();
+        let _ = self.reporter.await;
+        for share in self.member.all_shares() {
+            self.member.stop(share.run.id).await;
+        }
+        self.member.transport().close().await;
+    }
+}
+
+fn validate(options: &NodeOptions) -> Result<(), String> {
+    validate_name(&options.name).map_err(|cause| format!("--name: {cause}"))?;
+    let variables = options.variables.iter().flat_map(|(key, value)| [key, value]);
+    if options.site.is_empty() || options.labels.iter().any(String::is_empty) {
+        return Err("--site and --label must not be empty".to_owned());
+    }
+    if options.labels.len().max(options.variables.len()) > MAX_TAGS
+        || options.labels.iter().chain(variables).chain([&options.site]).any(|tag| tag.len() > MAX_TAG_BYTES)
+    {
+        return Err(format!(
+            "a node takes at most {MAX_TAGS} labels and variables, of at most {MAX_TAG_BYTES} bytes each"
+        ));
+    }
+    Ok(())
+}
+
+/// The identity in the data folder, or else a new one from the coordinator.
+async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
+    let NodeOptions { data, name, coordinator, wrap_socket, .. } = options;
+    if let Some(identity) = Identity::load(data)? {
+        if options.token.as_ref().is_some_and(|token| !identity.belongs_to(token)) {
+            let cause = "it belongs to another cluster than the token; use another --data".to_owned();
+            return Err(NodeError::Data { folder: data.clone(), cause });
+        }
+        let known: &str = identity.name();
+        return match known == name {
+            true => Ok(identity),
+            false => Err(NodeError::Options(format!(
+                "{} belongs to node `{known}`, not `{name}`; use another --data",
+                data.display()
+            ))),
+        };
+    }
+    let no_token = || {
+        NodeError::Options(
+            "a node's first start needs --token-file, a copy of the coordinator's join.token".to_owned(),
+        )
+    };
+    let token = options.token.as_ref().ok_or_else(no_token)?;
+    let mut last_cause = String::new();
+    loop {
+        match join_through(data, *coordinator, token, name, wrap_socket.clone()).await {
+            Err(error) if !error.is_permanent() => {
+                if std::mem::replace(&mut last_cause, error.to_string()) != last_cause {
+                    tracing::warn!("cannot join yet, and will keep trying: {error}");
+                }
+                tokio::time::sleep(JOIN_RETRY).await;
+            }
+            joined => return Ok(joined?),
+        }
+    }
+}
