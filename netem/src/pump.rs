@@ -4,6 +4,7 @@
 //! tokio's timers round up to a millisecond, and an idle network costs nothing.
 
 use std::{
+    num::NonZeroU64,
     os::{fd::OwnedFd, unix::net::UnixStream},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
@@ -19,6 +20,8 @@ use crate::error::{Error, Result};
 
 /// Read from one descriptor at most this often before due packets get their turn.
 const MAX_READS_IN_A_ROW: usize = 32;
+/// A real network does not wait for its nodes' processors, so this one goes first where it may.
+const NICENESS: i32 = -15;
 
 /// Moves packets between non-blocking descriptors and a model.
 pub(crate) trait Switch: Send + 'static {
@@ -65,6 +68,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn run(switch: &Mutex<impl Switch>, descriptors: &[OwnedFd], stopped: &UnixStream) {
+    // Both concern this thread alone, and the first needs privileges.
+    _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+    _ = rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN));
     let start = Instant::now();
     let mut watched: Vec<PollFd> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     watched.push(PollFd::new(stopped, PollFlags::IN));
