@@ -6,8 +6,8 @@ use garua_record::number::{parse_bool, parse_float, parse_int};
 use garua_record::time::TimeFormat;
 use garua_record::{Column, FieldType};
 
-use crate::plain::{RecentDay, float_at, int_at};
-use crate::words::byte;
+use crate::plain::{self, RecentDay};
+use crate::words::{SHORT_TEXT_BYTES, Window};
 
 pub(crate) struct ColumnBuffer {
     pub kind: FieldType,
@@ -48,54 +48,49 @@ impl ColumnBuffer {
         self.values.push(self.text.len() as i64);
     }
 
-    /// Pushes the text between `start` and `end`.
-    #[inline(always)]
-    pub(crate) fn push_text(&mut self, bytes: &[u8], start: usize, end: usize) {
-        // A copy of fixed length is two instructions, where one of any length is a call.
-        match bytes[start..].first_chunk::<16>() {
-            Some(chunk) if end - start <= chunk.len() => {
-                let length = self.text.len() + (end - start);
-                self.text.extend_from_slice(chunk);
-                self.text.truncate(length);
-            }
-            _ => self.text.extend_from_slice(&bytes[start..end]),
-        }
+    #[inline]
+    pub(crate) fn push_text(&mut self, text: &str) {
+        self.text.extend_from_slice(text.as_bytes());
         self.end_text();
     }
 
-    /// Pushes the plain number at `at`, if it suits the column and a byte that `ends` it follows.
+    /// Pushes the short text from `at`. A copy of fixed length is a few instructions; any other is a call.
+    #[inline(always)]
+    pub(crate) fn push_short_text(&mut self, window: &Window, at: usize, length: usize) {
+        let end = self.text.len() + length;
+        self.text.extend_from_slice(&window[at..at + SHORT_TEXT_BYTES]);
+        self.text.truncate(end);
+        self.values.push(end as i64);
+    }
+
+    /// Pushes the plain number that `window` starts with, if it suits the column, and returns its length.
     #[inline(always)]
     pub(crate) fn push_plain_number(
         &mut self,
-        bytes: &[u8],
-        at: usize,
-        (point, time): (u8, &TimeFormat),
-        ends: impl Fn(u8) -> bool,
+        window: &Window,
+        point: u8,
+        time: &TimeFormat,
     ) -> Option<usize> {
-        let (value, end) = match self.kind {
-            FieldType::Float => {
-                float_at(bytes, at, point).map(|(value, end)| (value.to_bits() as i64, end))?
+        let (value, length) = if self.kind == FieldType::Float {
+            plain::float(window, point)?
+        } else {
+            let (value, length) = plain::int(window)?;
+            match self.kind {
+                FieldType::Int => (value, length),
+                FieldType::Timestamp if time.pattern.is_none() => (time.of_int(value).ok()?, length),
+                _ => return None,
             }
-            FieldType::Int => int_at(bytes, at)?,
-            FieldType::Timestamp if time.pattern.is_none() => {
-                let (count, end) = int_at(bytes, at)?;
-                (time.of_int(count).ok()?, end)
-            }
-            _ => return None,
         };
-        ends(byte(bytes, end)).then(|| self.values.push(value)).map(|()| end)
+        self.values.push(value);
+        Some(length)
     }
 
-    /// Pushes the time at `at`, if it is of the same day as a recent one and a byte that `ends` it follows.
+    /// Pushes the time from `at` if it is of the same day as a recent one, and returns its length.
     #[inline(always)]
-    pub(crate) fn push_plain_time(
-        &mut self,
-        bytes: &[u8],
-        at: usize,
-        ends: impl Fn(u8) -> bool,
-    ) -> Option<usize> {
-        let (micros, end) = self.recent_day.as_ref()?.time_at(bytes, at)?;
-        ends(byte(bytes, end)).then(|| self.values.push(micros)).map(|()| end)
+    pub(crate) fn push_plain_time(&mut self, window: &Window, at: usize) -> Option<usize> {
+        let (micros, length) = self.recent_day.as_ref()?.time(window, at)?;
+        self.values.push(micros);
+        Some(length)
     }
 
     /// Pushes `text` as a value of the column's type. For a json column it must be compact JSON.
@@ -129,7 +124,7 @@ impl ColumnBuffer {
     /// Drops everything after the first `rows` rows.
     pub(crate) fn truncate(&mut self, rows: usize) {
         self.values.truncate(rows);
-        self.null_rows.truncate(self.null_rows.partition_point(|row| *row < rows));
+        while self.null_rows.pop_if(|row| *row >= rows).is_some() {}
         if matches!(self.kind, FieldType::Text | FieldType::Json) {
             self.text.truncate(self.values.last().map_or(0, |end| *end as usize));
         }

@@ -238,7 +238,7 @@ fn read_text(
     row: usize,
 ) -> Result<(), String> {
     match &mut columns[0] {
-        column if column.kind == FieldType::Text => column.push_text(line.as_bytes(), 0, line.len()),
+        column if column.kind == FieldType::Text => column.push_text(line),
         column => rules.push(line, column)?,
     }
     fill_with_nulls(columns, row);

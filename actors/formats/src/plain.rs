@@ -1,11 +1,11 @@
 //! Numbers and times in their commonest forms, read straight from the input.
 //!
-//! Each reader gives the value and where it ends, or `None` to leave the text to the general parser.
+//! Each reader gives the value and its length, or `None` to leave the text to the general parser.
 //! The caller checks that what follows really ends a value.
 
 use garua_record::time::{RANGE, SECOND};
 
-use crate::words::{append_digits, byte, chunk, digits_value, find, first, non_digits, word};
+use crate::words::{Window, append_digits, byte, chunk, digits_value, first, non_digits, word};
 
 /// This many digits always fit a float exactly, so one division rounds correctly.
 const EXACT_DIGITS: usize = 15;
@@ -15,63 +15,64 @@ const POWERS_OF_TEN: [f64; EXACT_DIGITS + 1] =
 /// Whether `count` digits that begin with `lead` are the whole part of a JSON number.
 #[inline(always)]
 fn is_whole_part(lead: u8, count: usize) -> bool {
-    (count == 1) | ((count > 1) & (lead != b'0'))
+    count > 0 && (lead != b'0' || count == 1)
 }
 
 #[inline(always)]
-pub(crate) fn int_at(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
-    let negative = byte(bytes, at) == b'-';
-    let start = at + usize::from(negative);
-    let (magnitude, end) = append_digits(bytes, start, 0);
-    if end - start > 19 || !is_whole_part(byte(bytes, start), end - start) {
+pub(crate) fn int(window: &Window) -> Option<(i64, usize)> {
+    let sign = usize::from(window[0] == b'-');
+    let (magnitude, count) = append_digits(window, sign, 0)?;
+    if count > 19 || !is_whole_part(window[sign], count) {
         return None;
     }
     let magnitude = i64::try_from(magnitude).ok()?;
-    Some((if negative { -magnitude } else { magnitude }, end))
+    Some((if sign == 1 { -magnitude } else { magnitude }, sign + count))
 }
 
-/// A number with no exponent, whose decimal mark is `point`.
+/// A number with no exponent, whose decimal mark is `point`, as the bits of a float.
 #[inline(always)]
-pub(crate) fn float_at(bytes: &[u8], at: usize, point: u8) -> Option<(f64, usize)> {
-    let negative = byte(bytes, at) == b'-';
-    let start = at + usize::from(negative);
-    let (magnitude, end) = match short_decimal(word(bytes, start), point) {
-        Some((magnitude, length)) => (magnitude, start + length),
-        None => long_decimal(bytes, start, point)?,
+pub(crate) fn float(window: &Window, point: u8) -> Option<(i64, usize)> {
+    let sign = usize::from(window[0] == b'-');
+    let word = word(window, sign);
+    let (magnitude, length) = match short_decimal(word, point) {
+        Some((whole, length)) => {
+            // The whole part moves up over the point, and leaves a leading zero.
+            let whole_bytes = (0x100 << (8 * whole)) - 1;
+            let digits = digits_value((word << 8) & whole_bytes | word & !whole_bytes, length);
+            (digits as i64 as f64 / POWERS_OF_TEN[(length - whole - 1) % 8], length)
+        }
+        None => long_decimal(window, sign, point)?,
     };
-    Some((f64::from_bits(magnitude.to_bits() | u64::from(negative) << 63), end))
+    Some(((magnitude.to_bits() | (sign as u64) << 63) as i64, sign + length))
 }
 
-/// Digits, a point and digits that end within one word, and their length.
+/// If digits, a point and digits end within `word`: how many come first, and the length of it all.
 #[inline(always)]
-fn short_decimal(word: u64, point: u8) -> Option<(f64, usize)> {
+pub(crate) fn short_decimal(word: u64, point: u8) -> Option<(usize, usize)> {
     let others = non_digits(word);
-    let (whole, length) = (first(others), first(others & others.wrapping_sub(1)));
-    if length >= 8 || length <= whole + 1 || (word >> (8 * whole)) as u8 != point {
+    let after_point = others & others.wrapping_sub(1);
+    if after_point == 0 {
         return None;
     }
-    let whole_bytes = (1 << (8 * whole)) - 1;
-    let digits = digits_value(word & whole_bytes | (word >> 8) & !whole_bytes, length - 1);
-    let magnitude = digits as i64 as f64 / POWERS_OF_TEN[length - whole - 1];
-    is_whole_part(word as u8, whole).then_some((magnitude, length))
+    let (whole, length) = (first(others), first(after_point));
+    let has_fraction = (word >> (8 * whole)) as u8 == point && length > whole + 1;
+    (has_fraction && is_whole_part(word as u8, whole)).then_some((whole, length))
 }
 
-#[inline]
-fn long_decimal(bytes: &[u8], start: usize, point: u8) -> Option<(f64, usize)> {
-    let (mut digits, mut end) = append_digits(bytes, start, 0);
-    let (whole, mut fraction) = (end - start, 0);
-    if byte(bytes, end) == point {
-        (digits, end) = append_digits(bytes, end + 1, digits);
-        fraction = Some(end - start - whole - 1).filter(|count| *count > 0)?;
-    }
-    if !is_whole_part(byte(bytes, start), whole) {
-        return None;
+#[inline(never)]
+fn long_decimal(window: &Window, start: usize, point: u8) -> Option<(f64, usize)> {
+    let (mut digits, whole) = append_digits(window, start, 0)?;
+    let (mut fraction, mut length) = (0, whole);
+    if byte(window, start + whole) == point {
+        (digits, fraction) =
+            append_digits(window, start + whole + 1, digits).filter(|(_, count)| *count > 0)?;
+        length += 1 + fraction;
     }
     let magnitude = match whole + fraction {
         ..=EXACT_DIGITS => digits as i64 as f64 / POWERS_OF_TEN[fraction],
-        _ => fast_float2::parse(&bytes[start..end]).ok().filter(|value: &f64| value.is_finite())?,
+        _ => fast_float2::parse(window.get(start..start + length)?).ok()?,
     };
-    Some((magnitude, end))
+    is_whole_part(byte(window, start), whole).then_some((magnitude, length))
 }
 
 /// The date and offset of a recent RFC 3339 time. Of another that shares them, only the clock is read.
@@ -103,15 +104,16 @@ impl RecentDay {
         })
     }
 
+    /// The time from `at`, which is 0 or 1.
     #[inline(always)]
-    pub(crate) fn time_at(&self, bytes: &[u8], at: usize) -> Option<(i64, usize)> {
-        if chunk(bytes, at) != self.date {
+    pub(crate) fn time(&self, window: &Window, at: usize) -> Option<(i64, usize)> {
+        if chunk(window, at) != self.date {
             return None;
         }
-        let (since_midnight, end) = clock_at(bytes, at + DATE_BYTES)?;
+        let (since_midnight, end) = clock_at(window, at + DATE_BYTES)?;
         let micros = self.midnight + since_midnight;
-        let offset = word(bytes, end) & ((1 << (8 * self.offset_bytes)) - 1);
-        (offset == self.offset && RANGE.contains(&micros)).then_some((micros, end + self.offset_bytes))
+        let offset = word(window, end) & ((1 << (8 * self.offset_bytes)) - 1);
+        (offset == self.offset && RANGE.contains(&micros)).then_some((micros, end + self.offset_bytes - at))
     }
 }
 
@@ -127,8 +129,12 @@ fn clock_at(bytes: &[u8], at: usize) -> Option<(i64, usize)> {
     let [hour, _, _, minute, _, _, second, _] = (values * 10 + (values >> 8)).to_le_bytes().map(i64::from);
     let (mut micros, mut end) = (((hour * 60 + minute) * 60 + second) * SECOND, at + 8);
     if byte(bytes, end) == b'.' {
-        let count =
-            Some(find(bytes, end + 1, non_digits) - end - 1).filter(|count| (1..=9).contains(count))?;
+        // Any further digits are left over, and then the value does not end where it should.
+        let count = match first(non_digits(word(bytes, end + 1))) {
+            0 => return None,
+            8 => 8 + usize::from(byte(bytes, end + 9).is_ascii_digit()),
+            count => count,
+        };
         let kept = count.min(6);
         micros += (digits_value(word(bytes, end + 1), kept) * FRACTION_UNITS[kept]) as i64;
         end += 1 + count;

@@ -7,6 +7,12 @@ const ONES: u64 = 0x0101_0101_0101_0101;
 const TOPS: u64 = 0x80 * ONES;
 const POWERS_OF_TEN: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 
+/// The bytes from the start of a value on. Its fixed length lets the compiler drop the bounds checks.
+pub(crate) type Window = [u8; 48];
+
+/// The longest text that is searched for and copied within a window.
+pub(crate) const SHORT_TEXT_BYTES: usize = 32;
+
 /// The byte at `at`, or zero past the end. No token goes on through a zero, so the end needs no other check.
 #[inline(always)]
 pub(crate) fn byte(bytes: &[u8], at: usize) -> u8 {
@@ -66,6 +72,18 @@ pub(crate) fn find(bytes: &[u8], mut at: usize, matches: impl Fn(u64) -> u64) ->
     }
 }
 
+/// How far from `at`, which is 0 or 1, the first match is, if that leaves a short text.
+#[inline(always)]
+pub(crate) fn find_near(window: &Window, at: usize, matches: impl Fn(u64) -> u64) -> Option<usize> {
+    for offset in (0..SHORT_TEXT_BYTES / 8).map(|index| 8 * index) {
+        let mask = matches(word(window, at + offset));
+        if mask != 0 {
+            return Some(offset + first(mask));
+        }
+    }
+    None
+}
+
 /// The number that the first `count` bytes of `word` spell; they are 1 to 8 digits.
 #[inline(always)]
 pub(crate) fn digits_value(word: u64, count: usize) -> u64 {
@@ -75,22 +93,22 @@ pub(crate) fn digits_value(word: u64, count: usize) -> u64 {
     fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
-/// Appends the digits at `at` to `value`, and returns where they end. It wraps beyond 19 digits in all.
+/// Appends the digits at `at` to `value`, and returns how many there are. It wraps beyond 19 digits in all.
 #[inline(always)]
-pub(crate) fn append_digits(bytes: &[u8], mut at: usize, mut value: u64) -> (u64, usize) {
-    loop {
-        let word = word(bytes, at);
+pub(crate) fn append_digits(window: &Window, at: usize, mut value: u64) -> Option<(u64, usize)> {
+    for offset in [0, 8, 16] {
+        let word = u64::from_le_bytes(*window.get(at + offset..)?.first_chunk()?);
         let others = non_digits(word);
         if others != 0 {
             let count = first(others);
             if count > 0 {
                 value = value.wrapping_mul(POWERS_OF_TEN[count]).wrapping_add(digits_value(word, count));
             }
-            return (value, at + count);
+            return Some((value, offset + count));
         }
         value = value.wrapping_mul(POWERS_OF_TEN[8]).wrapping_add(digits_value(word, 8));
-        at += 8;
     }
+    None
 }
 
 /// Where the next line starts, if a line break is at `at`. A CR at the very end may be half of one.

@@ -78,7 +78,7 @@ impl CellRules {
         let trimmed = cell.trim_ascii();
         match column.kind {
             _ if self.is_missing(cell) => column.push_null(),
-            FieldType::Text => column.push_text(cell.as_bytes(), 0, cell.len()),
+            FieldType::Text => column.push_text(cell),
             _ if is_null_marker(trimmed) => column.push_null(),
             FieldType::Json => {
                 write_as_json(cell, &mut column.text);

@@ -12,7 +12,7 @@ use super::split::Cell;
 use crate::ReadOptions;
 use crate::buffer::{ColumnBuffer, fill_with_nulls};
 use crate::json::string::write_string;
-use crate::words::{below, byte, equal, find};
+use crate::words::{Window, below, byte, equal, find, find_near};
 
 /// No byte of UTF-8 text, so no number is taken to have it as a decimal mark.
 const NO_POINT: u8 = 0xFF;
@@ -63,33 +63,30 @@ impl CsvReader {
         row: usize,
     ) -> Option<usize> {
         let (bytes, delimiter) = (text.as_bytes(), self.header.delimiter);
-        let ends = |next: u8| next == delimiter || next == b'\n' || next == b'\r';
-        let (mut at, mut is_blank) = (start, true);
+        let (mut rest, mut is_blank) = (bytes.get(start..)?, true);
         for (index, target) in self.targets.iter().enumerate() {
             if index > 0 {
-                at = (byte(bytes, at) == delimiter).then_some(at + 1)?;
+                rest = rest.strip_prefix(&[delimiter])?;
             }
-            let mut column = target.and_then(|field| columns.get_mut(field));
-            if let Some(column) = &mut column
+            let mut column = columns.get_mut(target.unwrap_or(usize::MAX));
+            if let Some(window) = rest.first_chunk()
                 && self.reads_in_place
-                && let Some(end) = column
-                    .push_plain_time(bytes, at, ends)
-                    .or_else(|| column.push_plain_number(bytes, at, (self.point, &self.rules.time), ends))
+                && let Some(length) = self.read_plain(window, column.as_deref_mut())
+                && window.get(length).is_some_and(|next| [delimiter, b'\n', b'\r'].contains(next))
             {
-                (at, is_blank) = (end, false);
+                (rest, is_blank) = (&rest[length..], false);
                 continue;
             }
-            let (from, to, end) = simple_cell(bytes, at, delimiter)?;
-            (at, is_blank) = (end, is_blank && from == to);
-            match column {
-                Some(column) if column.kind == FieldType::Text && from < to && self.reads_in_place => {
-                    column.push_text(bytes, from, to);
-                }
-                Some(column) => self.rules.push(text.get(from..to)?, column).ok()?,
-                None if self.is_open && from < to => return None,
-                None => {}
+            let (cell, end) = simple_cell(text, text.len() - rest.len(), delimiter)?;
+            (rest, is_blank) = (bytes.get(end..)?, is_blank && cell.is_empty());
+            if let Some(column) = column {
+                column.truncate(row);
+                self.rules.push(cell, column).ok()?;
+            } else if self.is_open && !cell.is_empty() {
+                return None;
             }
         }
+        let at = text.len() - rest.len();
         if self.has_absent_fields {
             fill_with_nulls(columns, row);
         }
@@ -97,6 +94,26 @@ impl CsvReader {
         let is_data =
             !is_blank && byte(bytes, start) != 0xEF && bytes.get(start..at)? != self.header.line.as_bytes();
         is_data.then_some(at)
+    }
+
+    /// Pushes the short, bare value that `window` starts with, or with no column passes over it, and returns
+    /// its length. The caller checks that the cell ends there.
+    #[inline(always)]
+    fn read_plain(&self, window: &Window, column: Option<&mut ColumnBuffer>) -> Option<usize> {
+        let bare_text = || {
+            let length = find_near(window, 0, |word| cell_ends(word, self.header.delimiter))?;
+            (window[0] > b'"' && *window.get(length.wrapping_sub(1))? != b' ').then_some(length)
+        };
+        match column {
+            None => bare_text().filter(|_| !self.is_open),
+            Some(column) if column.kind == FieldType::Text => {
+                bare_text().inspect(|length| column.push_short_text(window, 0, *length))
+            }
+            Some(column) => match column.push_plain_time(window, 0) {
+                None => column.push_plain_number(window, self.point, &self.rules.time),
+                length => length,
+            },
+        }
     }
 
     /// Reads the `cells` of any record as `row`, or says why they cannot be read.
@@ -132,24 +149,24 @@ impl CsvReader {
     }
 }
 
-/// Where the text of the cell at `at` starts and ends, and where the cell ends. It stops at a doubled quote,
-/// a tab or a line break, and the caller then finds no delimiter.
+/// Matches `stop`, a line break, a tab, and rarer control characters.
 #[inline(always)]
-fn simple_cell(bytes: &[u8], mut at: usize, delimiter: u8) -> Option<(usize, usize, usize)> {
-    let is_padding = |at: usize| byte(bytes, at) == b' ' && delimiter != b' ';
-    let stop_at =
-        |from: usize, stop: u8| find(bytes, from, |word| equal(word, stop) | below(word, b'\r' + 1));
-    while is_padding(at) {
+fn cell_ends(word: u64, stop: u8) -> u64 {
+    equal(word, stop) | below(word, b'\r' + 1)
+}
+
+/// The text of the cell at `at`, and where the cell ends. It stops at a doubled quote, a tab or a line break,
+/// and the caller then finds no delimiter.
+#[inline(never)]
+fn simple_cell(text: &str, mut at: usize, delimiter: u8) -> Option<(&str, usize)> {
+    let bytes = text.as_bytes();
+    while byte(bytes, at) == b' ' && delimiter != b' ' {
         at += 1;
     }
     if byte(bytes, at) == b'"' {
-        let end = stop_at(at + 1, b'"');
-        return (byte(bytes, end) == b'"').then_some((at + 1, end, end + 1));
+        let end = find(bytes, at + 1, |word| cell_ends(word, b'"'));
+        return (byte(bytes, end) == b'"').then_some((text.get(at + 1..end)?, end + 1));
     }
-    let end = stop_at(at, delimiter);
-    let mut to = end;
-    while to > at && is_padding(to - 1) {
-        to -= 1;
-    }
-    Some((at, to, end))
+    let end = find(bytes, at, |word| cell_ends(word, delimiter));
+    Some((text.get(at..end)?.trim_end_matches(' '), end))
 }

@@ -7,7 +7,7 @@ use garua_record::Schema;
 use garua_record::limits::MAX_FIELDS;
 
 use super::syntax::{key_at, skip_space};
-use crate::words::{byte, chunk, equal, first};
+use crate::words::{equal, word};
 
 /// An input whose keys are data, such as device ids, would otherwise fill the table without end.
 const MAX_KEYS: usize = 2 * MAX_FIELDS;
@@ -15,30 +15,49 @@ const MAX_KEY_BYTES: usize = 256;
 /// Keys that collide more than this, by chance or by design, are not learnt.
 const MAX_PROBES: usize = 32;
 const SLOTS_PER_KEY: usize = 16;
-const HEAD_BYTES: usize = 16;
+const HINTS: usize = 512;
+const ODD_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
+pub(crate) const HEAD_BYTES: usize = 16;
+
+/// Up to [`HEAD_BYTES`] of text, to be compared as words.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    words: [u64; 2],
+    masks: [u64; 2],
+}
+
+impl Head {
+    pub(crate) fn of(text: &[u8]) -> Self {
+        let masks = &[0xFF; HEAD_BYTES][..text.len().min(HEAD_BYTES)];
+        Self { words: [word(text, 0), word(text, 8)], masks: [word(masks, 0), word(masks, 8)] }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_at(&self, bytes: &[u8], at: usize) -> bool {
+        word(bytes, at) & self.masks[0] == self.words[0]
+            && word(bytes, at + 8) & self.masks[1] == self.words[1]
+    }
+}
 
 /// One spelling of a key: all that lies between a `{` or `,` and the value, such as ` "temp": `.
 pub(crate) struct Key {
-    head: u128,
-    head_mask: u128,
+    head: Head,
     pub spelling: Box<[u8]>,
     /// Where in the spelling the quoted name is.
     pub quoted: Range<usize>,
     /// The number of its name. The schema's fields come first, in order.
     pub name: usize,
-    /// The key that followed it last time.
-    pub next: usize,
 }
 
 impl Key {
-    /// Matches nothing. It is the first key, and its `next` is the key that opens a record.
+    /// The first key, which matches nothing.
     fn none() -> Self {
-        Self { head: 1, head_mask: 0, spelling: Box::default(), quoted: 0..0, name: 0, next: 0 }
+        Self { head: Head { words: [1; 2], masks: [0; 2] }, spelling: Box::default(), quoted: 0..0, name: 0 }
     }
 
     #[inline(always)]
-    pub(crate) fn is_at(&self, bytes: &[u8], at: usize) -> bool {
-        u128::from_le_bytes(chunk(bytes, at)) & self.head_mask == self.head
+    fn is_at(&self, bytes: &[u8], at: usize) -> bool {
+        self.head.is_at(bytes, at)
             && (self.spelling.len() <= HEAD_BYTES || bytes[at..].starts_with(&self.spelling))
     }
 }
@@ -47,6 +66,8 @@ pub(crate) struct Keys {
     pub keys: Vec<Key>,
     /// Indices of keys by their hash, with linear probing. Zero is empty.
     slots: Vec<u16>,
+    /// The key last found for each hash of a first word, which is cheaper than the full hash.
+    hints: Box<[u16; HINTS]>,
     names: HashMap<String, usize>,
     field_count: usize,
 }
@@ -54,7 +75,13 @@ pub(crate) struct Keys {
 impl Keys {
     pub(crate) fn new(schema: &Schema) -> Self {
         let names: HashMap<_, _> = schema.names().map(str::to_owned).zip(0..).collect();
-        Self { keys: vec![Key::none()], slots: vec![0; 16 * SLOTS_PER_KEY], field_count: names.len(), names }
+        Self {
+            keys: vec![Key::none()],
+            slots: vec![0; 16 * SLOTS_PER_KEY],
+            hints: Box::new([0; HINTS]),
+            field_count: names.len(),
+            names,
+        }
     }
 
     /// The index in the schema of the field called `name`.
@@ -67,6 +94,7 @@ impl Keys {
         if self.keys.len() >= MAX_KEYS {
             self.keys = vec![Key::none()];
             self.slots.fill(0);
+            self.hints.fill(0);
             self.names.retain(|_, index| *index < self.field_count);
         }
     }
@@ -74,8 +102,12 @@ impl Keys {
     /// The index of the key at `at`, which is learnt if it is new.
     #[inline(always)]
     pub(crate) fn find(&mut self, text: &str, at: usize) -> Option<usize> {
-        let index = usize::from(self.slots[hash(text.as_bytes(), at) & (self.slots.len() - 1)]);
-        if self.keys[index].is_at(text.as_bytes(), at) { Some(index) } else { self.probe(text, at) }
+        let hint =
+            (to_colon(text.as_bytes(), at).0.wrapping_mul(ODD_MULTIPLIER) >> (64 - HINTS.ilog2())) as usize;
+        if !self.keys[usize::from(self.hints[hint])].is_at(text.as_bytes(), at) {
+            self.hints[hint] = self.probe(text, at)? as u16;
+        }
+        Some(usize::from(self.hints[hint]))
     }
 
     #[inline(never)]
@@ -96,19 +128,18 @@ impl Keys {
         let quote = skip_space(text.as_bytes(), at);
         let (key, end) = key_at(text, quote).ok()?;
         let spelling = &text.as_bytes()[at..end];
-        let has_line_break = spelling.contains(&b'\n') || spelling.contains(&b'\r');
-        if has_line_break || spelling.len() > MAX_KEY_BYTES || self.keys.len() >= MAX_KEYS {
+        // At the end of the text, spaces may be yet to come.
+        let is_whole = end < text.len() && !spelling.contains(&b'\n') && !spelling.contains(&b'\r');
+        if !is_whole || spelling.len() > MAX_KEY_BYTES || self.keys.len() >= MAX_KEYS {
             return None;
         }
         let name_count = self.names.len();
         self.slots[slot] = self.keys.len() as u16;
         self.keys.push(Key {
-            head: u128::from_le_bytes(chunk(spelling, 0)),
-            head_mask: u128::MAX >> (8 * HEAD_BYTES.saturating_sub(spelling.len())),
+            head: Head::of(spelling),
             spelling: spelling.into(),
             quoted: quote - at..quote - at + key.text.len(),
             name: *self.names.entry(key.content(&mut String::new()).to_owned()).or_insert(name_count),
-            next: 0,
         });
         if self.keys.len() * SLOTS_PER_KEY > self.slots.len() {
             self.grow();
@@ -128,35 +159,23 @@ impl Keys {
     }
 }
 
-/// Of the bytes from `at` to the first colon. Short keys of any length take the same branches.
+/// The word at `at` without what follows its first colon, and whether it has one.
 #[inline(always)]
-fn hash(bytes: &[u8], at: usize) -> usize {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-    let head = u128::from_le_bytes(chunk(bytes, at));
-    let (low, high) = (head as u64, (head >> 64) as u64);
-    let colons = u128::from(equal(low, b':')) | u128::from(equal(high, b':')) << 64;
-    let kept = head & (colons ^ colons.wrapping_sub(1));
-    let mut sum = (kept as u64) ^ ((kept >> 64) as u64).rotate_left(29);
-    if colons == 0 {
-        // Long names often differ only near their end.
-        for index in HEAD_BYTES..MAX_KEY_BYTES {
-            match byte(bytes, at + index) {
-                b':' | 0 => break,
-                byte => sum = sum.rotate_left(7) ^ u64::from(byte),
-            }
-        }
-    }
-    (sum.wrapping_mul(ODD) >> 48) as usize
+fn to_colon(bytes: &[u8], at: usize) -> (u64, bool) {
+    let word = word(bytes, at);
+    let colons = equal(word, b':');
+    (word & (colons ^ colons.wrapping_sub(1)), colons != 0)
 }
 
-/// The first `,` or `}` from `at` on, if it is near. Short values of any length take the same branches.
-#[inline(always)]
-pub(crate) fn likely_value_end(bytes: &[u8], at: usize) -> Option<usize> {
-    const MAX_VALUE_BYTES: usize = 128;
-    (at..at + MAX_VALUE_BYTES).step_by(HEAD_BYTES).find_map(|at| {
-        let head = u128::from_le_bytes(chunk(bytes, at));
-        let [low, high] =
-            [head as u64, (head >> 64) as u64].map(|word| equal(word, b',') | equal(word, b'}'));
-        (low | high != 0).then(|| at + first(low) + std::hint::select_unpredictable(low == 0, first(high), 0))
-    })
+/// Of the bytes from `at` to the first colon.
+fn hash(bytes: &[u8], at: usize) -> usize {
+    let mut sum = 0_u64;
+    for at in (at..at + MAX_KEY_BYTES).step_by(8) {
+        let (word, is_last) = to_colon(bytes, at);
+        sum = (sum.rotate_left(23) ^ word).wrapping_mul(ODD_MULTIPLIER);
+        if is_last {
+            break;
+        }
+    }
+    (sum >> 48) as usize
 }

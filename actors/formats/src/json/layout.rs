@@ -28,7 +28,10 @@ impl Layout {
                 Piece::Record(length) if bytes[..length].trim_ascii().is_empty() => Piece::Filler(length),
                 piece => piece,
             },
-            (_, b' ' | b'\t') | (Self::Objects | Self::Array { .. }, b',') => Piece::Filler(1),
+            (_, b' ' | b'\t') => {
+                Piece::Filler(bytes.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count())
+            }
+            (Self::Objects | Self::Array { .. }, b',') => Piece::Filler(1),
             (Self::Unknown, _) => {
                 let head = &bytes[..bytes.len().min(LOOKAHEAD_BYTES)];
                 let fallback = (at_end || head.len() == LOOKAHEAD_BYTES).then_some(Self::Lines);

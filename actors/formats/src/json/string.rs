@@ -3,11 +3,11 @@
 use super::syntax::Fault;
 use crate::words::{below, byte, equal, find};
 
-/// The first quote, backslash or control character from `at` on, or the end.
+/// Matches a quote, a backslash or a control character.
 #[inline(always)]
-pub(crate) fn plain_end(bytes: &[u8], at: usize) -> usize {
+pub(crate) fn specials(word: u64) -> u64 {
     // Flipping this bit moves the quote next to the control characters, and keeps those among themselves.
-    find(bytes, at, |word| below(word ^ 0x0202_0202_0202_0202, 0x21) | equal(word, b'\\'))
+    below(word ^ 0x0202_0202_0202_0202, 0x21) | equal(word, b'\\')
 }
 
 /// Where the string that opens at `at` ends, and whether it has escapes.
@@ -15,7 +15,7 @@ pub(crate) fn plain_end(bytes: &[u8], at: usize) -> usize {
 pub(crate) fn skip_string(bytes: &[u8], at: usize) -> Result<(usize, bool), Fault> {
     let (mut at, mut escaped) = (at + 1, false);
     loop {
-        at = plain_end(bytes, at);
+        at = find(bytes, at, specials);
         match byte(bytes, at) {
             b'"' => return Ok((at + 1, escaped)),
             b'\\' => {

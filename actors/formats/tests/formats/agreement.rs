@@ -46,7 +46,7 @@ fn object(value: impl Strategy<Value = String>) -> impl Strategy<Value = String>
 }
 
 /// Objects, of which some have a byte replaced, added or removed.
-pub(crate) fn json_line() -> impl Strategy<Value = Vec<u8>> {
+fn json_line() -> impl Strategy<Value = Vec<u8>> {
     let value = select(SCALARS).prop_map(str::to_owned).prop_recursive(2, 4, 2, |inner| {
         prop_oneof![
             vec(inner.clone(), 0..3).prop_map(|items| format!("[{}]", items.join(", "))),
@@ -91,14 +91,23 @@ proptest! {
         }
     }
 
-    /// Enough lines in changing order to reach the reader for those, then lines that may mislead it.
+    /// A run of equal lines is read by its shape, and the lines after it may half fit that shape.
     #[test]
-    fn keys_in_any_order_give_what_each_line_gives_alone(
-        orders in vec(Just(vec![r#""a":-1.5"#, r#""b": "x""#, r#""c":7"#, r#""d":null"#]).prop_shuffle(), 80),
-        odd_lines in vec(json_line(), 8),
+    fn a_line_among_others_gives_what_it_gives_alone(
+        orders in vec(Just(vec![r#""a":-1.5"#, r#""b": "x""#, r#""c":7"#, r#""d":null"#]).prop_shuffle(), 10),
+        odd_line in json_line(),
+        mutations in vec((any::<Index>(), select(&b"{}\",: 1.e-\\"[..])), 30),
     ) {
-        let mut lines: Vec<Vec<u8>> = orders.iter().map(|members| format!("{{{}}}", members.join(",")).into()).collect();
-        lines.extend(odd_lines);
+        let mut lines: Vec<Vec<u8>> =
+            orders.iter().map(|members| format!("{{{}}}", members.join(",")).into()).collect();
+        lines.insert(0, odd_line);
+        let usual = lines.iter().find(|line| serde_json::from_slice::<Value>(line).is_ok()).unwrap().clone();
+        for (at, byte) in mutations {
+            let mut changed = usual.clone();
+            changed[at.index(usual.len())] = byte;
+            lines.splice(0..0, [usual.clone(), changed]);
+        }
+        lines.insert(0, b"{}".to_vec());
         for fields in ["a:float b:text", "a:float b:text c:int d *"] {
             let records = read_at_once(Format::Json, fields, &lines.join(&b'\n'));
             prop_assert_eq!(records.len(), lines.len());
@@ -110,7 +119,9 @@ proptest! {
     }
 
     #[test]
-    fn numbers_agree_with_the_standard_library(numbers in vec("-?(0|[1-9][0-9]{0,3}|[1-9][0-9]{0,21})(\\.[0-9]{1,4}|\\.[0-9]{1,18})?", 100)) {
+    fn numbers_agree_with_the_standard_library(
+        numbers in vec("-?(0|[1-9][0-9]{0,3}|[1-9][0-9]{0,21})(\\.[0-9]{1,4}|\\.[0-9]{1,18})?", 100),
+    ) {
         let json: String = numbers.iter().map(|number| format!("{{\"v\":{number}}}\n")).collect();
         let csv = format!("v\n{}\n", numbers.join("\n"));
         for (format, input) in [(Format::Json, json), (Format::Csv, csv)] {
@@ -118,7 +129,8 @@ proptest! {
             for (index, number) in numbers.iter().enumerate() {
                 prop_assert_eq!(value_of(&floats[index]).unwrap()["v"].as_f64(), number.parse().ok());
                 if !number.contains('.') {
-                    prop_assert_eq!(value_of(&ints[index]).and_then(|record| record["v"].as_i64()), number.parse().ok());
+                    let int = value_of(&ints[index]).and_then(|record| record["v"].as_i64());
+                    prop_assert_eq!(int, number.parse().ok());
                 }
             }
         }
@@ -134,7 +146,8 @@ proptest! {
         for (format, input) in [(Format::Json, json), (Format::Csv, format!("v\n{}\n", times.join("\n")))] {
             let records = read_at_once(format, "v:timestamp", input.as_bytes());
             for (index, time) in times.iter().enumerate() {
-                let expected = TimeFormat::default().parse(time).ok().map(|micros| json!({ "v": format_rfc3339(micros) }));
+                let expected = TimeFormat::default().parse(time).ok().map(format_rfc3339);
+                let expected = expected.map(|text| json!({ "v": text }));
                 prop_assert_eq!(value_of(&records[index]), expected, "{}", time);
             }
         }

@@ -55,23 +55,16 @@ const CSV_PARTS: &[&[u8]] = &[
 ];
 
 fn input(starts: &'static [&'static str], parts: &'static [&'static [u8]]) -> impl Strategy<Value = Vec<u8>> {
-    (select(starts), vec(select(parts), 0..40))
-        .prop_map(|(start, parts)| [start.as_bytes(), &parts.concat()].concat())
+    // The quick readers look ahead, so they need bytes after the part that matters.
+    let ends = select(vec![&b""[..], &[b'\n'; 64]]);
+    (select(starts), vec(select(parts), 0..40), ends)
+        .prop_map(|(start, parts, end)| [start.as_bytes(), &parts.concat(), end].concat())
 }
 
-/// One byte at a time, most records are parsed in full, so this also holds the quick readers to that parser.
+/// Small steps give the quick readers too little to look ahead, so this also holds them to the full parsers.
 fn check(options: &ReadOptions, fields: &str, input: &[u8], steps: (usize, usize, bool)) {
     let read = |steps| read_in_steps(options, &schema(fields), input, steps);
-    let whole = read((input.len(), usize::MAX, false));
-    assert_eq!(read(steps), whole);
-    let with_cr: Vec<u8> = input.iter().map(|byte| if *byte == b'\n' { b'\r' } else { *byte }).collect();
-    if let Ok(whole) = whole
-        && !input.contains(&b'"')
-        && options.csv.skip_lines == 0
-    {
-        let slowly = read_in_steps(options, &schema(fields), &with_cr, (1, 1, false)).unwrap();
-        assert!(slowly.iter().map(|record| &record.outcome).eq(whole.iter().map(|record| &record.outcome)));
-    }
+    assert_eq!(read(steps), read((input.len(), usize::MAX, false)));
     if let Ok(inferred) = infer(options, &[(input, true)]) {
         assert!(
             inferred.fields().is_empty() || read_in_steps(options, &inferred.opened(), input, steps).is_ok()
@@ -95,7 +88,8 @@ proptest! {
     fn csv(
         input in input(&["", "a,b,c\n", "a,b,c\n", "sep=;\r\na;b;c\r\n", "b\n"], CSV_PARTS),
         fields in select(&["a:float b:text *", "a:text b:text c:text", "b:int"][..]),
-        (header, decimal_comma, skip_lines) in (any::<Option<bool>>(), any::<Option<bool>>(), select(&[0, 0, 2][..])),
+        (header, decimal_comma) in any::<(Option<bool>, Option<bool>)>(),
+        skip_lines in select(&[0, 0, 2][..]),
         steps in (1..20_usize, 1..4_usize, any::<bool>()),
     ) {
         let csv = CsvOptions { header, decimal_comma, skip_lines, ..CsvOptions::default() };

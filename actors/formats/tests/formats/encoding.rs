@@ -78,18 +78,22 @@ proptest! {
         of(prop_oneof![RANGE, 0..100_000_000_000_i64, Just(0)]),
     ), 1..20)) {
         let schema = schema("t:text i:int b:bool f:float at:timestamp");
-        let columns = [
-            Column::from_values(FieldType::Text, rows.iter().map(|row| row.3.as_deref().map_or(Value::Null, Value::Text))),
-            Column::from_values(FieldType::Int, rows.iter().map(|row| Value::Int(row.0))),
-            Column::from_values(FieldType::Bool, rows.iter().map(|row| row.1.map_or(Value::Null, Value::Bool))),
-            Column::from_values(FieldType::Float, rows.iter().map(|row| row.2.map_or(Value::Null, Value::Float))),
-            Column::from_values(FieldType::Timestamp, rows.iter().map(|row| row.4.map_or(Value::Null, Value::Timestamp))),
-        ];
+        let values = rows.iter().map(|(int, bool, float, text, time)| [
+            text.as_deref().map_or(Value::Null, Value::Text),
+            Value::Int(*int),
+            bool.map_or(Value::Null, Value::Bool),
+            float.map_or(Value::Null, Value::Float),
+            time.map_or(Value::Null, Value::Timestamp),
+        ]);
+        let columns: Vec<_> = (schema.fields().iter().enumerate())
+            .map(|(index, field)| Column::from_values(field.kind, values.clone().map(|row| row[index])))
+            .collect();
         for format in [Format::Json, Format::Csv] {
             let mut encoder = Encoder::new(format, &schema).unwrap();
             encoder.set_escape_formulas(false);
             let (text, _) = encode(encoder, &columns);
-            let decoded = Decoder::new(&ReadOptions::new(format), &schema).decode(text.as_bytes(), true, 100).unwrap();
+            let mut decoder = Decoder::new(&ReadOptions::new(format), &schema);
+            let decoded = decoder.decode(text.as_bytes(), true, 100).unwrap();
             prop_assert_eq!(&decoded.columns, &columns, "{}", text);
             if format == Format::Json {
                 prop_assert!(text.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));

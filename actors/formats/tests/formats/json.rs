@@ -13,7 +13,7 @@ const TWO: &str = r#"{"a":2}"#;
 /// The first line is always parsed in full, and the later ones quickly if they can be.
 #[track_caller]
 fn expect_line(fields: &str, line: &str, expected: &str) {
-    expect(&read(Format::Json, fields, format!("{line}\n").repeat(3)), &[expected; 3]);
+    expect(&read(Format::Json, fields, format!("{line}\n").repeat(12)), &[expected; 12]);
 }
 
 #[test]

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::reading::{expect, read};
 
+/// Enough of one line that each reader meets it.
+const COPIES: usize = 4;
+
 fn data(path: &str) -> Option<PathBuf> {
     let root = std::env::var_os("GARUA_TEST_DATA");
     if root.is_none() {
@@ -25,8 +28,9 @@ fn every_document_of_the_json_test_suite_is_read() {
     assert_eq!(paths.len(), 95);
     for path in paths {
         let document = fs::read_to_string(&path).unwrap();
-        let input = format!("{{\"v\": {}}}\n", document.replace(['\n', '\r'], " ")).repeat(2);
-        expect(&read(Format::Json, "a:int", &input), &[r#"{"a":null}"#; 2]);
+        let input =
+            format!("{{\"v\": {}}}\n", document.replace(['\n', '\r'], " ")).repeat(COPIES) + &" ".repeat(64);
+        expect(&read(Format::Json, "a:int", &input), &[r#"{"a":null}"#; COPIES]);
         let expected: Value = serde_json::from_str(&document).unwrap();
         let as_text = expected.is_string().then_some("v:text");
         for fields in ["v:json", "*"].into_iter().chain(as_text) {
@@ -34,7 +38,7 @@ fn every_document_of_the_json_test_suite_is_read() {
                 .into_iter()
                 .map(|record| serde_json::from_str::<Value>(&record.outcome.unwrap()).unwrap()["v"].take())
                 .collect();
-            assert_eq!(values, [expected.clone(), expected.clone()], "{}", path.display());
+            assert_eq!(values, vec![expected.clone(); COPIES], "{}", path.display());
         }
     }
 }
