@@ -1,1 +1,32 @@
-//! Identities, stored plans, first placement and the REST API.
+//! The coordinator of a cluster: it admits nodes, places plans on them, orders moves, and serves the REST API.
+//!
+//! Nodes report their whole state every second, and that is all the coordinator goes by, so it can restart
+//! at any time while data flows. What the reports mean is decided in `placement`, `run` and `moves`, which do
+//! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
+//! talking that they call for.
+
+pub mod api;
+pub mod client;
+mod cluster;
+mod coordinator;
+mod driver;
+mod events;
+mod folder;
+mod http;
+mod moves;
+mod nodes;
+mod operations;
+mod outline;
+mod placement;
+mod plans;
+mod prepare;
+mod refusal;
+mod run;
+#[cfg(test)]
+mod samples;
+mod state;
+mod steps;
+mod store;
+mod view;
+
+pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};

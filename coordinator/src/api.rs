@@ -1,0 +1,262 @@
+//! What the REST API takes and gives. Times are RFC 3339 text in UTC.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+/// An enum of plain words, which are the same in JSON and on a terminal.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(match self {
+                    $(Self::$variant => $word,)+
+                })
+            }
+        }
+    };
+}
+
+words! {
+    NodeStatus {
+        Up = "up",
+        Suspect = "suspect",
+        Down = "down",
+    }
+}
+
+words! {
+    PlanState {
+        Starting = "starting",
+        Running = "running",
+        /// A node with unfinished instances is suspect or down.
+        Degraded = "degraded",
+        Stopped = "stopped",
+        Finished = "finished",
+        Failed = "failed",
+    }
+}
+
+words! {
+    InstanceState {
+        Starting = "starting",
+        Running = "running",
+        Moving = "moving",
+        /// Its node is suspect or down.
+        Unreachable = "unreachable",
+        /// Its plan ended before it did.
+        Stopped = "stopped",
+        Finished = "finished",
+        Failed = "failed",
+    }
+}
+
+words! {
+    OperationKind {
+        Migrate = "migrate",
+    }
+}
+
+words! {
+    OperationState {
+        Queued = "queued",
+        Running = "running",
+        Done = "done",
+        Failed = "failed",
+    }
+}
+
+impl PlanState {
+    /// Nothing runs, and nothing will until the plan is applied again.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Stopped | Self::Finished | Self::Failed)
+    }
+}
+
+impl OperationState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    pub status: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    pub name: String,
+    pub site: String,
+    pub status: NodeStatus,
+    /// Where other nodes reach it.
+    pub address: Option<String>,
+    /// It accepts no connections, and so has no address.
+    pub dial_only: bool,
+    pub labels: Vec<String>,
+    pub cores: u32,
+    pub version: String,
+    /// How many instances of plans that have not ended are placed on it.
+    pub instances: usize,
+    /// Null until it has reported since the coordinator started.
+    pub last_report_age_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub name: String,
+    pub state: PlanState,
+    /// Why it is degraded, stopped or failed.
+    pub reason: Option<String>,
+    /// Changes each time that the plan starts from scratch.
+    pub run: u64,
+    pub guarantee: String,
+    /// Exceptions to the guarantee, and likely mistakes.
+    pub notes: Vec<String>,
+    pub applied_at: String,
+    pub started_at: Option<String>,
+    pub ended_at: Option<String>,
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Instance {
+    pub stage: String,
+    pub index: u32,
+    pub node: String,
+    pub state: InstanceState,
+    /// Why it failed.
+    pub error: Option<String>,
+    pub records_in: u64,
+    pub records_out: u64,
+    pub rejected: u64,
+    /// Those of the rejected that were late.
+    pub late: u64,
+    /// How many keys have state.
+    pub keys: u64,
+    /// Null before the first, and once all its inputs have ended.
+    pub watermark: Option<String>,
+    pub watermark_held_by: Option<String>,
+    pub idle: bool,
+    /// The instance whose credit it waits for.
+    pub blocked_by: Option<String>,
+    /// A source's or sink's connection and last error.
+    pub connection: Option<String>,
+    /// From 0 to 1, for a source with a known end.
+    pub progress: Option<f64>,
+    pub last_record_age_s: Option<f64>,
+    /// For a sink that has written something.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<Latency>,
+    /// For a sink, on request: pairs of microseconds and a count, rising.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Vec<u64>>>)]
+    pub latency_buckets: Option<Vec<(u64, u64)>>,
+}
+
+/// From when a record was due at its source until it was written, over the whole run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Latency {
+    pub p50: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rejected {
+    pub stage: String,
+    pub index: u32,
+    pub origin: String,
+    pub reason: String,
+    /// With `\xNN` for each byte that is not UTF-8.
+    pub raw: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Migrate {
+    #[serde(default)]
+    pub instance: u32,
+    pub to: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    /// Records a second, over all the source's instances. Null lifts the limit.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    pub rate: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Operation {
+    pub id: u64,
+    pub kind: OperationKind,
+    pub plan: String,
+    pub stage: String,
+    pub instance: u32,
+    /// While it is queued, where the instance was when it was asked for.
+    pub from: String,
+    pub to: String,
+    pub state: OperationState,
+    pub error: Option<String>,
+    pub state_bytes: Option<u64>,
+    /// How long the instance handled no records.
+    pub pause_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// Rises from 1.
+    pub id: u64,
+    pub time: String,
+    /// Such as `node-joined`, `plan-applied` or `move-done`.
+    pub kind: String,
+    pub plan: Option<String>,
+    pub node: Option<String>,
+    pub message: String,
+    #[schema(value_type = Object)]
+    pub details: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventQuery {
+    /// The events that follow this id. Without it, the latest.
+    pub after: Option<u64>,
+    /// At most this many; 1000 by default.
+    pub limit: Option<usize>,
+    /// Only those of this plan.
+    pub plan: Option<String>,
+}
+
+/// An RFC 9457 problem document. For an invalid plan, `detail` includes the members that follow it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}

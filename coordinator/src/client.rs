@@ -1,0 +1,284 @@
+//! A blocking client of the REST API.
+
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use garua_plan::{PlanText, Syntax};
+use garua_record::suggest::{printable, quote};
+use serde::{Serialize, de::DeserializeOwned};
+use ureq::http::{HeaderValue, Method, Request, Uri, header};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+
+use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Applying a plan waits for its nodes several times over.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Well under the time after which the coordinator closes an idle connection.
+const MAX_IDLE: Duration = Duration::from_secs(5);
+const MAX_RESPONSE_BYTES: u64 = 256 << 20;
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const SLOWEST_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// The address, token or certificate cannot be used as given.
+    #[error("{0}")]
+    Setup(String),
+    #[error("cannot reach the coordinator at {url}: {cause}")]
+    Unreachable { url: String, cause: String },
+    #[error("{}", printable(&.0.detail))]
+    Problem(Box<Problem>),
+    #[error("{url} does not answer like a Garua coordinator: {cause}")]
+    Unexpected { url: String, cause: String },
+}
+
+impl ClientError {
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Problem(problem) => Some(problem),
+            _ => None,
+        }
+    }
+
+    /// The HTTP status of a refusal.
+    pub fn status(&self) -> Option<u16> {
+        self.problem().map(|problem| problem.status)
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    agent: ureq::Agent,
+    url: String,
+    authorization: HeaderValue,
+}
+
+impl Client {
+    /// `ca_pem` is the coordinator's `ca.pem`, which an `https` address needs. This opens no connection.
+    pub fn new(url: &str, token: &str, ca_pem: Option<&str>) -> Result<Self, ClientError> {
+        let url = url.trim().trim_end_matches('/');
+        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let uri = uri.filter(|uri| uri.query().is_none()).ok_or_else(|| {
+            ClientError::Setup(format!("{} is not an address such as http://127.0.0.1:7701", quote(url)))
+        })?;
+        let token = token.trim_start_matches('\u{feff}').trim();
+        let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
+            ClientError::Setup("the token is not one line of text; use the coordinator's admin.token".into())
+        })?;
+        authorization.set_sensitive(true);
+
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .root_certs(roots(ca_pem, uri.scheme_str() == Some("https"))?);
+        let mut config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_age(MAX_IDLE)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(CALL_TIMEOUT));
+        if uri.host().is_some_and(is_loopback) {
+            config = config.proxy(None);
+        }
+        Ok(Self { agent: config.build().new_agent(), url: url.to_owned(), authorization })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn health(&self) -> Result<Health, ClientError> {
+        self.get("/healthz")
+    }
+
+    pub fn openapi(&self) -> Result<serde_json::Value, ClientError> {
+        self.get("/openapi.json")
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> Result<String, ClientError> {
+        Ok(String::from_utf8_lossy(&self.send(Method::GET, "/metrics", None)?).into_owned())
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>, ClientError> {
+        self.get("/v1/nodes")
+    }
+
+    /// As last reported, which may be a second ago.
+    pub fn plans(&self) -> Result<Vec<Plan>, ClientError> {
+        self.get("/v1/plans")
+    }
+
+    /// As its nodes report it now.
+    pub fn plan(&self, plan: &str) -> Result<Plan, ClientError> {
+        self.get(&plan_path(plan))
+    }
+
+    /// [`Self::plan`] with each sink's `latency_buckets`.
+    pub fn plan_with_histograms(&self, plan: &str) -> Result<Plan, ClientError> {
+        self.get(&format!("{}?histograms=true", plan_path(plan)))
+    }
+
+    pub fn apply(&self, plan: &str, text: &PlanText) -> Result<Plan, ClientError> {
+        let media_type = match text.syntax {
+            Syntax::Toml => "application/toml",
+            Syntax::Json => "application/json",
+        };
+        self.parse(&self.send(Method::PUT, &plan_path(plan), Some((media_type, text.text.as_bytes())))?)
+    }
+
+    pub fn delete(&self, plan: &str) -> Result<(), ClientError> {
+        self.send(Method::DELETE, &plan_path(plan), None).map(drop)
+    }
+
+    pub fn rejected(&self, plan: &str) -> Result<Vec<Rejected>, ClientError> {
+        self.get(&format!("{}/rejected", plan_path(plan)))
+    }
+
+    /// Asks for a move, and does not wait for it.
+    pub fn migrate(
+        &self,
+        plan: &str,
+        stage: &str,
+        instance: u32,
+        to: &str,
+    ) -> Result<Operation, ClientError> {
+        self.post(&stage_path(plan, stage, "migrate"), &Migrate { instance, to: to.to_owned() })
+    }
+
+    pub fn set_rate(&self, plan: &str, stage: &str, rate: Option<f64>) -> Result<Rate, ClientError> {
+        // JSON would turn such a rate into null, which lifts the limit.
+        if let Some(rate) = rate.filter(|rate| !rate.is_finite()) {
+            return Err(ClientError::Setup(format!("a rate of {rate} is not a number of records a second")));
+        }
+        self.post(&stage_path(plan, stage, "rate"), &Rate { rate })
+    }
+
+    pub fn operation(&self, id: u64) -> Result<Operation, ClientError> {
+        self.get(&format!("/v1/operations/{id}"))
+    }
+
+    /// Waits until the operation is done or has failed.
+    pub fn await_operation(&self, id: u64) -> Result<Operation, ClientError> {
+        let mut pause = FIRST_POLL;
+        loop {
+            let operation = self.operation(id)?;
+            if operation.state.has_ended() {
+                return Ok(operation);
+            }
+            std::thread::sleep(pause);
+            pause = SLOWEST_POLL.min(pause * 3 / 2);
+        }
+    }
+
+    /// Oldest first.
+    pub fn events(&self, query: &EventQuery) -> Result<Vec<Event>, ClientError> {
+        let pairs = [
+            query.after.map(|after| format!("after={after}")),
+            query.limit.map(|limit| format!("limit={limit}")),
+            query.plan.as_deref().map(|plan| format!("plan={}", escape(plan))),
+        ];
+        self.get(&format!("/v1/events?{}", pairs.into_iter().flatten().collect::<Vec<_>>().join("&")))
+    }
+
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
+        self.parse(&self.send(Method::GET, path, None)?)
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        let body = serde_json::to_vec(body).map_err(|error| ClientError::Setup(error.to_string()))?;
+        self.parse(&self.send(Method::POST, path, Some(("application/json", &body)))?)
+    }
+
+    /// The body of a successful response.
+    fn send(&self, method: Method, path: &str, body: Option<(&str, &[u8])>) -> Result<Vec<u8>, ClientError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header(header::AUTHORIZATION, self.authorization.clone());
+        let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
+        let sent = match body {
+            Some((media_type, bytes)) => self
+                .agent
+                .run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?),
+            None => self.agent.run(request.body(()).map_err(unsendable)?),
+        };
+        let mut response = sent.map_err(|error| self.unreachable(error))?;
+        let bytes = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
+        let bytes = bytes.map_err(|error| self.unreachable(error))?;
+        if response.status().is_success() {
+            return Ok(bytes);
+        }
+        Err(match serde_json::from_slice(&bytes) {
+            Ok(problem) => ClientError::Problem(problem),
+            Err(_) => self.unexpected(format!("{}, with {}", response.status(), quote(&bytes))),
+        })
+    }
+
+    fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, ClientError> {
+        serde_json::from_slice(bytes).map_err(|error| self.unexpected(printable(&error.to_string())))
+    }
+
+    fn unreachable(&self, error: ureq::Error) -> ClientError {
+        let cause = match error {
+            ureq::Error::Io(error) => error.to_string(),
+            ureq::Error::Protocol(error) => format!("{error}; if it serves TLS, use https://"),
+            other => other.to_string(),
+        };
+        ClientError::Unreachable { url: self.url.clone(), cause }
+    }
+
+    fn unexpected(&self, cause: String) -> ClientError {
+        ClientError::Unexpected { url: self.url.clone(), cause }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Client").field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+fn roots(ca_pem: Option<&str>, needed: bool) -> Result<RootCerts, ClientError> {
+    let items = ureq::tls::parse_pem(ca_pem.unwrap_or_default().as_bytes()).map_while(Result::ok);
+    let certificates: Vec<_> = items
+        .filter_map(|item| match item {
+            PemItem::Certificate(certificate) => Some(certificate),
+            _ => None,
+        })
+        .collect();
+    if needed && certificates.is_empty() {
+        let cause = "an https address needs the cluster's CA certificate; give the coordinator's ca.pem";
+        return Err(ClientError::Setup(cause.into()));
+    }
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}
+
+fn plan_path(plan: &str) -> String {
+    format!("/v1/plans/{}", escape(plan))
+}
+
+fn stage_path(plan: &str, stage: &str, action: &str) -> String {
+    format!("{}/stages/{}/{action}", plan_path(plan), escape(stage))
+}
+
+/// Text as one segment of a path, or one value of a query.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}

@@ -1,0 +1,101 @@
+//! The coordinator's data folder.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use garua_transport::{Authority, random_secret, write_private};
+
+use crate::CoordinatorError;
+use crate::store::Store;
+
+const LOCK: &str = "coordinator.lock";
+const STORE: &str = "state";
+const ADMIN_TOKEN: &str = "admin.token";
+const JOIN_TOKEN: &str = "join.token";
+const CA: &str = "ca.pem";
+const LISTEN_ADDRESS: &str = "listen.address";
+const API_URL: &str = "api.url";
+
+/// Held by one coordinator at a time. All its methods block.
+pub(crate) struct Folder {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Folder {
+    pub(crate) fn claim(path: &Path) -> Result<Self, CoordinatorError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| unusable(path, error))?;
+        let lock = File::options().append(true).create(true).open(path.join(LOCK));
+        let lock = lock.map_err(|error| unusable(path, error))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), lock }),
+            Err(TryLockError::WouldBlock) => Err(CoordinatorError::InUse(path.to_owned())),
+            Err(TryLockError::Error(error)) => Err(unusable(path, error)),
+        }
+    }
+
+    pub(crate) fn store_path(&self) -> PathBuf {
+        self.path.join(STORE)
+    }
+
+    pub(crate) fn open_store(&self) -> Result<Store, CoordinatorError> {
+        Store::open(&self.store_path()).map_err(|error| unusable(&self.store_path(), error))
+    }
+
+    /// The cluster's authority and the admin token, which are made at the first start.
+    pub(crate) fn credentials(&self) -> Result<(Authority, String), CoordinatorError> {
+        let authority = Authority::load_or_create(&self.path)?;
+        self.write(JOIN_TOKEN, &format!("{}\n", authority.join_token()))?;
+        self.write(CA, &authority.ca_pem())?;
+        let path = self.path.join(ADMIN_TOKEN);
+        let token = match fs::read_to_string(&path) {
+            Ok(text) => text.trim_start_matches('\u{feff}').trim().to_owned(),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let token = random_secret();
+                self.write(ADMIN_TOKEN, &format!("{token}\n"))?;
+                token
+            }
+            Err(error) => return Err(unusable(&path, error)),
+        };
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(unusable(&path, "it does not hold a token; remove it to get a new one"));
+        }
+        Ok((authority, token))
+    }
+
+    /// Whoever waits for the addresses must not find those of an earlier start.
+    pub(crate) fn withdraw_addresses(&self) -> Result<(), CoordinatorError> {
+        [API_URL, LISTEN_ADDRESS].map(|name| self.path.join(name)).iter().try_for_each(|path| {
+            let missing =
+                |error: io::Error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) };
+            fs::remove_file(path).or_else(missing).map_err(|error| unusable(path, error))
+        })
+    }
+
+    pub(crate) fn publish_addresses(&self, listen: &str, api_url: &str) -> Result<(), CoordinatorError> {
+        self.write(LISTEN_ADDRESS, &format!("{listen}\n"))?;
+        self.write(API_URL, &format!("{api_url}\n"))
+    }
+
+    /// Replaces the file atomically, unless it has this text already.
+    fn write(&self, name: &str, text: &str) -> Result<(), CoordinatorError> {
+        let path = self.path.join(name);
+        if fs::read(&path).is_ok_and(|found| found == text.as_bytes()) {
+            return Ok(());
+        }
+        write_private(&path, text).map_err(|error| unusable(&path, error))
+    }
+}
+
+impl Drop for Folder {
+    /// Closing is not enough: a child process that is being spawned shares the lock.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
+}
+
+pub(crate) fn unusable(path: &Path, cause: impl ToString) -> CoordinatorError {
+    CoordinatorError::File { path: path.to_owned(), cause: cause.to_string() }
+}

@@ -1,0 +1,232 @@
+//! The handlers, and their description for OpenAPI.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use garua_record::time::now;
+use serde::Deserialize;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa::{IntoParams, OpenApi};
+
+use super::body;
+use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
+use crate::cluster::Cluster;
+use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
+use crate::view;
+
+const SECURITY_SCHEME: &str = "token";
+
+type Shared = State<Arc<Cluster>>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Garua", description = "The REST API of a Garua cluster's coordinator"),
+    paths(
+        health,
+        openapi,
+        metrics,
+        list_nodes,
+        list_plans,
+        get_plan,
+        apply_plan,
+        delete_plan,
+        list_rejected,
+        migrate,
+        set_rate,
+        get_operation,
+        list_events
+    ),
+    components(schemas(Problem))
+)]
+struct Description;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct PlanQuery {
+    /// Adds each sink's `latency_buckets`.
+    histograms: Option<bool>,
+}
+
+/// Whether the coordinator is serving.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It is", body = Health)))]
+pub(super) async fn health() -> Json<Health> {
+    Json(Health { status: "ok".into(), version: env!("CARGO_PKG_VERSION").into() })
+}
+
+/// This description.
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI", body = Object)))]
+pub(super) async fn openapi() -> Json<openapi::OpenApi> {
+    let mut description = Description::openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme(SECURITY_SCHEME, bearer);
+    let problem = ResponseBuilder::new()
+        .description("Why the request was refused")
+        .content(PROBLEM_MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    let token = SecurityRequirement::new(SECURITY_SCHEME, [""; 0]);
+    for (path, item) in &mut description.paths.paths {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+            operation.security = match path.as_str() {
+                "/metrics" => Some(vec![token.clone(), SecurityRequirement::default()]),
+                path => path.starts_with("/v1/").then(|| vec![token.clone()]),
+            };
+        }
+    }
+    Json(description)
+}
+
+/// Nodes, plans and instances in Prometheus's text format. Needs the token if the API is off loopback.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", body = String)))]
+pub(super) async fn metrics(State(cluster): Shared) -> impl IntoResponse {
+    let (nodes, plans) = {
+        let state = cluster.state();
+        (view::nodes(&state, Instant::now()), view::plans(&state, now()))
+    };
+    (
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        super::metrics::render(&nodes, &plans),
+    )
+}
+
+/// The nodes that have joined.
+#[utoipa::path(get, path = "/v1/nodes", responses((status = 200, description = "By name", body = [Node])))]
+pub(super) async fn list_nodes(State(cluster): Shared) -> Json<Vec<Node>> {
+    Json(view::nodes(&cluster.state(), Instant::now()))
+}
+
+/// All plans, as last reported.
+#[utoipa::path(get, path = "/v1/plans", responses((status = 200, description = "By name", body = [Plan])))]
+pub(super) async fn list_plans(State(cluster): Shared) -> Json<Vec<Plan>> {
+    Json(view::plans(&cluster.state(), now()))
+}
+
+/// A plan, as its nodes report it now.
+#[utoipa::path(
+    get, path = "/v1/plans/{plan}", params(("plan" = String, Path), PlanQuery),
+    responses((status = 200, description = "Its status", body = Plan))
+)]
+pub(super) async fn get_plan(
+    State(cluster): Shared,
+    Path(plan): Path<String>,
+    Query(query): Query<PlanQuery>,
+) -> Result<Json<Plan>, Refusal> {
+    cluster.status(&plan, query.histograms.unwrap_or(false)).await.map(Json)
+}
+
+/// Creates or replaces a plan, and runs it.
+///
+/// The same text changes nothing while the plan runs. Different text stops the old run, and starts from scratch.
+#[utoipa::path(
+    put, path = "/v1/plans/{plan}", params(("plan" = String, Path)),
+    request_body(content((String = "application/toml"), (Object = "application/json"))),
+    responses(
+        (status = 200, description = "The plan existed", body = Plan),
+        (status = 201, description = "The plan is new", body = Plan),
+    )
+)]
+pub(super) async fn apply_plan(
+    State(cluster): Shared,
+    Path(plan): Path<String>,
+    request: Request,
+) -> Result<(StatusCode, Json<Plan>), Refusal> {
+    garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
+    let text = body::plan(request).await?;
+    let (is_new, status) = cluster.see_through(cluster.clone().apply(plan, text)).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
+}
+
+/// Stops a plan and removes it.
+#[utoipa::path(
+    delete, path = "/v1/plans/{plan}", params(("plan" = String, Path)),
+    responses((status = 204, description = "It is gone"))
+)]
+pub(super) async fn delete_plan(
+    State(cluster): Shared,
+    Path(plan): Path<String>,
+) -> Result<StatusCode, Refusal> {
+    cluster.see_through(cluster.clone().delete(plan)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// The rejected records that a plan's instances have kept.
+#[utoipa::path(
+    get, path = "/v1/plans/{plan}/rejected", params(("plan" = String, Path)),
+    responses((status = 200, description = "By instance, oldest first", body = [Rejected]))
+)]
+pub(super) async fn list_rejected(
+    State(cluster): Shared,
+    Path(plan): Path<String>,
+) -> Result<Json<Vec<Rejected>>, Refusal> {
+    cluster.rejected(&plan).await.map(Json)
+}
+
+/// Moves an instance to another node, with its state.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/stages/{stage}/migrate",
+    params(("plan" = String, Path), ("stage" = String, Path)), request_body = Migrate,
+    responses((
+        status = 202, description = "The operation to follow", body = Operation,
+        headers(("Location" = String, description = "The operation's path"))
+    ))
+)]
+pub(super) async fn migrate(
+    State(cluster): Shared,
+    Path((plan, stage)): Path<(String, String)>,
+    body: Body,
+) -> Result<impl IntoResponse, Refusal> {
+    let request = body::json(body, r#"{"instance": 0, "to": "NODE"}"#).await?;
+    let operation = cluster.migrate(&plan, &stage, request).await?;
+    Ok((
+        StatusCode::ACCEPTED,
+        [(header::LOCATION, format!("/v1/operations/{}", operation.id))],
+        Json(operation),
+    ))
+}
+
+/// Sets a source's records a second for the rest of the run.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/stages/{stage}/rate",
+    params(("plan" = String, Path), ("stage" = String, Path)), request_body = Rate,
+    responses((status = 200, description = "The rate is set", body = Rate))
+)]
+pub(super) async fn set_rate(
+    State(cluster): Shared,
+    Path((plan, stage)): Path<(String, String)>,
+    body: Body,
+) -> Result<Json<Rate>, Refusal> {
+    let request: Rate = body::json(body, r#"{"rate": 500} or {"rate": null}"#).await?;
+    cluster.see_through(cluster.clone().set_rate(plan, stage, request.rate)).await?;
+    Ok(Json(request))
+}
+
+/// An operation.
+#[utoipa::path(
+    get, path = "/v1/operations/{id}", params(("id" = u64, Path)),
+    responses((status = 200, description = "Its state", body = Operation))
+)]
+pub(super) async fn get_operation(
+    State(cluster): Shared,
+    Path(id): Path<u64>,
+) -> Result<Json<Operation>, Refusal> {
+    let operation = cluster.state().operations.get(id).cloned();
+    operation
+        .map(Json)
+        .ok_or_else(|| Refusal::not_found(format!("there is no operation {id}, or none any more")))
+}
+
+/// What happened, and why.
+#[utoipa::path(
+    get, path = "/v1/events", params(EventQuery),
+    responses((status = 200, description = "Oldest first", body = [Event]))
+)]
+pub(super) async fn list_events(State(cluster): Shared, Query(query): Query<EventQuery>) -> Json<Vec<Event>> {
+    Json(cluster.state().events.list(&query))
+}

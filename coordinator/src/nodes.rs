@@ -1,0 +1,120 @@
+//! What the coordinator knows of a node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use garua_node::protocol::{NodeInfo, RunId};
+use garua_plan::Place;
+use garua_transport::PeerName;
+use serde::{Deserialize, Serialize};
+
+use crate::api::NodeStatus;
+
+pub(crate) const MAX_NODES: usize = 1024;
+pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);
+pub(crate) const DOWN_AFTER: Duration = Duration::from_secs(10);
+
+/// The nodes that have ever reported.
+pub(crate) type Nodes = BTreeMap<PeerName, Node>;
+
+/// What is kept on disk under a node's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeRecord {
+    pub(crate) public_key: Vec<u8>,
+    pub(crate) info: Option<NodeInfo>,
+    pub(crate) address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) info: NodeInfo,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) status: NodeStatus,
+    /// Its last report, or else the coordinator's start.
+    pub(crate) silent_since: Instant,
+    /// `None` until it has reported to this process.
+    pub(crate) heard: Option<Heard>,
+    /// It is suspect only because the coordinator has just started, which is no news about its plans.
+    pub(crate) awaited: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Heard {
+    pub(crate) boot: u64,
+    pub(crate) sequence: u64,
+    pub(crate) runs: BTreeSet<RunId>,
+}
+
+impl Node {
+    pub(crate) fn remembered(info: NodeInfo, address: Option<SocketAddr>, now: Instant) -> Self {
+        Self { info, address, status: NodeStatus::Suspect, silent_since: now, heard: None, awaited: true }
+    }
+
+    pub(crate) fn dial_only(&self) -> bool {
+        self.info.listen.is_none()
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.status == NodeStatus::Up
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.status == NodeStatus::Down
+    }
+
+    pub(crate) fn is_troubled(&self) -> bool {
+        !self.is_up() && !self.awaited
+    }
+
+    pub(crate) fn satisfies(&self, name: &str, place: Option<&Place>) -> bool {
+        place.is_none_or(|place| place.admits(name, &self.info.site, &self.info.labels))
+    }
+
+    /// Whether it has let go of what it held of `run` during `boot`.
+    pub(crate) fn has_lost(&self, run: RunId, boot: u64) -> bool {
+        self.heard.as_ref().is_some_and(|heard| heard.boot != boot || !heard.runs.contains(&run))
+    }
+
+    /// Takes its silence into account. Gives the new status, if that is news.
+    pub(crate) fn age(&mut self, now: Instant) -> Option<NodeStatus> {
+        let status = match now.saturating_duration_since(self.silent_since) {
+            silence if silence >= DOWN_AFTER => NodeStatus::Down,
+            silence if silence >= SUSPECT_AFTER => NodeStatus::Suspect,
+            _ => return None,
+        };
+        let is_news = std::mem::take(&mut self.awaited) || status != self.status;
+        self.status = status;
+        is_news.then_some(status)
+    }
+}
+
+/// Where others reach a node that listens on `listen`, and whose packets come from `seen`.
+pub(crate) fn address_of(listen: SocketAddr, seen: Option<IpAddr>) -> Option<SocketAddr> {
+    match listen.ip().is_unspecified() {
+        true => seen.map(|ip| SocketAddr::new(ip.to_canonical(), listen.port())),
+        false => Some(listen),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_makes_a_node_suspect_and_then_down_once_each() {
+        let start = Instant::now();
+        let mut node = Node::remembered(NodeInfo::default(), None, start);
+        assert!(!node.is_troubled());
+        let news = [2, 3, 9, 10, 60].map(|seconds| node.age(start + Duration::from_secs(seconds)));
+        assert_eq!(news, [None, Some(NodeStatus::Suspect), None, Some(NodeStatus::Down), None]);
+        assert!(node.is_troubled());
+    }
+
+    #[test]
+    fn an_unspecified_address_stands_for_the_one_seen() {
+        let address = |listen: &str| address_of(listen.parse().unwrap(), "::ffff:10.0.0.7".parse().ok());
+        assert_eq!(address("0.0.0.0:7700"), "10.0.0.7:7700".parse().ok());
+        assert_eq!(address("10.1.1.1:7700"), "10.1.1.1:7700".parse().ok());
+    }
+}

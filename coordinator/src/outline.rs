@@ -1,0 +1,97 @@
+//! As much of a checked plan as it takes to place and move its instances.
+
+use garua_instance::InstanceId;
+use garua_plan::Place;
+use garua_record::suggest::{fix_for, quote};
+use garua_stage::{Behaviour, Graph, Route};
+use serde::{Deserialize, Serialize};
+
+use crate::refusal::Refusal;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    /// Each after its inputs, at the position that [`InstanceId::stage`] names.
+    pub(crate) stages: Vec<StageOutline>,
+    /// A stage's inputs are in the plan's order.
+    pub(crate) edges: Vec<EdgeOutline>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct StageOutline {
+    pub(crate) name: String,
+    pub(crate) is_source: bool,
+    pub(crate) is_sink: bool,
+    pub(crate) instances: u32,
+    pub(crate) place: Option<Place>,
+    /// Why it cannot move, if so.
+    pub(crate) tied: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct EdgeOutline {
+    pub(crate) from: u32,
+    pub(crate) to: u32,
+    /// Each sender has a channel to one receiver, and not to all.
+    pub(crate) forward: bool,
+}
+
+impl Outline {
+    pub(crate) fn of(graph: &Graph) -> Self {
+        let stages = graph.stages.iter().map(|stage| StageOutline {
+            name: stage.name.clone(),
+            is_source: matches!(stage.behaviour, Behaviour::Source(..)),
+            is_sink: matches!(stage.behaviour, Behaviour::Sink(_)),
+            instances: stage.instances,
+            place: stage.place.clone(),
+            tied: stage.tied().map(String::from),
+        });
+        let edges = graph.edges.iter().map(|edge| EdgeOutline {
+            from: edge.from as u32,
+            to: edge.to as u32,
+            forward: matches!(edge.route, Route::Forward),
+        });
+        Self { stages: stages.collect(), edges: edges.collect() }
+    }
+
+    pub(crate) fn stage(&self, position: u32) -> &StageOutline {
+        &self.stages[position as usize]
+    }
+
+    /// The position of the stage that a request names.
+    pub(crate) fn find(&self, name: &str) -> Result<u32, Refusal> {
+        let position = self.stages.iter().position(|stage| stage.name == name);
+        position.map(|position| position as u32).ok_or_else(|| {
+            let fix = fix_for(name, self.stages.iter().map(|stage| stage.name.as_str()));
+            Refusal::not_found(format!("the plan has no stage {}; {fix}", quote(name)))
+        })
+    }
+
+    /// In rising order.
+    pub(crate) fn instances(&self) -> impl Iterator<Item = InstanceId> {
+        (0..self.stages.len() as u32).flat_map(|stage| self.instances_of(stage))
+    }
+
+    pub(crate) fn instances_of(&self, stage: u32) -> impl Iterator<Item = InstanceId> + use<> {
+        (0..self.stage(stage).instances).map(move |index| InstanceId { stage, index })
+    }
+
+    /// The instances with which `id` has a channel.
+    pub(crate) fn neighbours(&self, id: InstanceId) -> Vec<InstanceId> {
+        let mut neighbours = Vec::new();
+        for edge in &self.edges {
+            let receivers = self.stage(edge.to).instances;
+            let joins = |sender: u32, receiver: u32| !edge.forward || sender % receivers == receiver;
+            if edge.from == id.stage {
+                neighbours.extend(self.instances_of(edge.to).filter(|other| joins(id.index, other.index)));
+            } else if edge.to == id.stage {
+                neighbours.extend(self.instances_of(edge.from).filter(|other| joins(other.index, id.index)));
+            }
+        }
+        neighbours
+    }
+
+    /// An instance, as messages name it.
+    pub(crate) fn describe(&self, id: InstanceId) -> String {
+        format!("instance {} of `{}`", id.index, self.stage(id.stage).name)
+    }
+}

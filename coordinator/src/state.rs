@@ -1,0 +1,274 @@
+//! All that the coordinator knows, and how joins, reports and silence change it. Nothing here waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use garua_node::protocol::{Directions, NodeReport, RunId};
+use garua_record::suggest::{fix_for, quote};
+use garua_transport::PeerName;
+use serde_json::json;
+
+use crate::api::NodeStatus;
+use crate::events::{About, Events};
+use crate::nodes::{Heard, MAX_NODES, Node, NodeRecord, Nodes, address_of};
+use crate::operations::Operations;
+use crate::placement::Loads;
+use crate::refusal::Refusal;
+use crate::run::{Definition, Run};
+use crate::steps::RunMut;
+use crate::store::{Shelf, Store, StoreError, damaged};
+
+const MAX_PLANS: usize = 256;
+const LAST_RUN: &str = "last-run";
+
+/// A deployment holds its plan's text, so that many would not fit one reply.
+const MAX_UPDATES_IN_REPLY: usize = 4;
+
+/// Revisions that a node saw just before a crash may not have been saved. A restart leaps over them.
+const REVISION_LEAP: u64 = 1 << 32;
+
+pub(crate) struct State {
+    store: Store,
+    records: BTreeMap<String, NodeRecord>,
+    pub(crate) nodes: Nodes,
+    /// The latest run of each plan, by the plan's name.
+    pub(crate) runs: BTreeMap<String, Run>,
+    /// The runs being opened, with their plans' names. A crash forgets them, and so their nodes stop them.
+    opening: BTreeMap<RunId, String>,
+    last_run: RunId,
+    pub(crate) operations: Operations,
+    pub(crate) events: Events,
+}
+
+impl State {
+    pub(crate) fn load(store: &Store, now: Instant) -> Result<Self, StoreError> {
+        let records: BTreeMap<String, NodeRecord> = store.load(Shelf::Nodes)?.into_iter().collect();
+        let nodes = records.iter().filter_map(|(name, record)| {
+            Some((name.as_str().into(), Node::remembered(record.info.clone()?, record.address, now)))
+        });
+        let counters: BTreeMap<String, u64> = store.load(Shelf::Counters)?.into_iter().collect();
+        let mut state = Self {
+            store: store.clone(),
+            nodes: nodes.collect(),
+            records,
+            runs: load_runs(store)?,
+            opening: BTreeMap::new(),
+            last_run: counters.get(LAST_RUN).copied().unwrap_or(0),
+            operations: Operations::load(store)?,
+            events: Events::load(store)?,
+        };
+        state.fail_orphaned_operations();
+        Ok(state)
+    }
+
+    /// A crash may fall between saving an operation and saving its run.
+    fn fail_orphaned_operations(&mut self) {
+        let in_hand = |run: &Run| run.moving.as_ref().and_then(|moving| moving.operation);
+        let held: BTreeSet<u64> =
+            self.runs.values().flat_map(|run| run.queue.iter().copied().chain(in_hand(run))).collect();
+        let unended: BTreeSet<u64> = self.operations.unended().map(|operation| operation.id).collect();
+        for id in unended.difference(&held) {
+            self.operations.fail(*id, "the coordinator restarted; see the plan for where the instance is");
+        }
+    }
+
+    pub(crate) fn plan(&self, name: &str) -> Result<&Run, Refusal> {
+        self.runs.get(name).ok_or_else(|| {
+            let fix = fix_for(name, self.runs.keys().map(String::as_str));
+            Refusal::not_found(format!("there is no plan {}; {fix}", quote(name)))
+        })
+    }
+
+    pub(crate) fn plan_mut(&mut self, name: &str) -> Result<RunMut<'_>, Refusal> {
+        self.plan(name)?;
+        self.run_mut(name).ok_or_else(|| Refusal::not_found("there is no such plan"))
+    }
+
+    /// The plan's run, provided that it is this one and has not ended.
+    pub(crate) fn live(&mut self, name: &str, id: RunId) -> Option<RunMut<'_>> {
+        self.run_mut(name).filter(|found| found.run.id == id && !found.run.state.has_ended())
+    }
+
+    fn run_mut(&mut self, name: &str) -> Option<RunMut<'_>> {
+        let Self { store, nodes, runs, operations, events, .. } = self;
+        Some(RunMut { run: runs.get_mut(name)?, nodes, operations, events, store })
+    }
+
+    pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(|run| !run.state.has_ended())
+    }
+
+    /// Leaves out the plan `except`.
+    pub(crate) fn loads(&self, except: Option<&str>) -> Loads {
+        let mut loads = Loads::new();
+        for instance in
+            self.live_runs().filter(|run| Some(run.name()) != except).flat_map(|run| &run.instances)
+        {
+            *loads.entry(instance.location.node.clone()).or_default() += 1;
+        }
+        loads
+    }
+
+    /// Numbers a run that is about to be opened. [`Self::opened`] must follow, however that goes.
+    pub(crate) fn reserve_run(&mut self, name: &str) -> Result<RunId, Refusal> {
+        let new_plans = self.opening.values().filter(|name| !self.runs.contains_key(*name)).count();
+        if !self.runs.contains_key(name) && self.runs.len() + new_plans >= MAX_PLANS {
+            return Err(Refusal::conflict(format!(
+                "the cluster has its limit of {MAX_PLANS} plans; delete one"
+            )));
+        }
+        self.last_run += 1;
+        self.store.put(Shelf::Counters, LAST_RUN, &self.last_run);
+        self.opening.insert(self.last_run, name.to_owned());
+        Ok(self.last_run)
+    }
+
+    pub(crate) fn opened(&mut self, id: RunId) {
+        self.opening.remove(&id);
+    }
+
+    /// Takes the place of the plan's earlier run, which must have ended.
+    pub(crate) fn insert_run(&mut self, run: Run) {
+        self.store.put(Shelf::Definitions, run.id, &run.definition);
+        self.store.put(Shelf::Runs, run.name(), &run);
+        if let Some(earlier) = self.runs.insert(run.name().to_owned(), run) {
+            self.store.remove(Shelf::Definitions, earlier.id);
+        }
+    }
+
+    pub(crate) fn remove_plan(&mut self, name: &str) {
+        if let Some(run) = self.runs.remove(name) {
+            self.store.remove(Shelf::Runs, name);
+            self.store.remove(Shelf::Definitions, run.id);
+        }
+    }
+
+    /// A name belongs to the first key that asks for it.
+    pub(crate) fn admit(&mut self, name: &str, public_key: &[u8]) -> Result<(), String> {
+        match self.records.get(name) {
+            Some(record) if record.public_key == public_key => Ok(()),
+            Some(_) => Err(format!(
+                "the name `{name}` belongs to another node; choose another name, or use that node's data folder"
+            )),
+            None if self.records.len() >= MAX_NODES => {
+                Err(format!("the cluster has its limit of {MAX_NODES} nodes"))
+            }
+            None => {
+                let record = NodeRecord { public_key: public_key.to_vec(), ..NodeRecord::default() };
+                self.store.put(Shelf::Nodes, name, &record);
+                self.records.insert(name.to_owned(), record);
+                Ok(())
+            }
+        }
+    }
+
+    /// What a node that sent this report has to catch up on.
+    pub(crate) fn directions(&self, report: &NodeReport) -> Directions {
+        let mut directions = Directions::default();
+        for reported in report.runs.iter().filter(|reported| !self.opening.contains_key(&reported.run)) {
+            match self.live_runs().find(|run| run.id == reported.run) {
+                None => directions.stop.push(reported.run),
+                Some(run)
+                    if run.revision > reported.revision
+                        && directions.updates.len() < MAX_UPDATES_IN_REPLY =>
+                {
+                    directions.updates.push(run.deployment());
+                }
+                Some(_) => {}
+            }
+        }
+        directions
+    }
+
+    /// Takes in a node's report, which came from the IP address `seen`.
+    pub(crate) fn hear(&mut self, name: &PeerName, report: NodeReport, seen: Option<IpAddr>, now: Instant) {
+        let before = self.nodes.get(name);
+        let heard = before.and_then(|node| node.heard.as_ref());
+        if heard.is_some_and(|heard| heard.boot == report.boot && heard.sequence >= report.sequence) {
+            return;
+        }
+        let news = match before {
+            None => Some(("node-joined", format!("joined at site `{}`", report.info.site))),
+            Some(_) if heard.is_some_and(|heard| heard.boot != report.boot) => {
+                Some(("node-up", "restarted".into()))
+            }
+            Some(node) if node.is_troubled() => Some(("node-up", "is up again".into())),
+            Some(_) => None,
+        };
+        let known_address = before.and_then(|node| node.address);
+        let address = report.info.listen.and_then(|listen| address_of(listen, seen).or(known_address));
+        if let Some((kind, what)) = news {
+            let details = json!({ "site": report.info.site, "address": address });
+            self.events.record(kind, About::node(name), &format!("node `{name}` {what}"), details);
+        }
+        let record = self.records.entry(name.to_string()).or_default();
+        if record.info.as_ref() != Some(&report.info) || record.address != address {
+            (record.info, record.address) = (Some(report.info.clone()), address);
+            self.store.put(Shelf::Nodes, name, record);
+        }
+        let runs = report.runs.iter().map(|reported| reported.run).collect();
+        let heard = Some(Heard { boot: report.boot, sequence: report.sequence, runs });
+        let node = Node {
+            info: report.info,
+            address,
+            status: NodeStatus::Up,
+            silent_since: now,
+            heard,
+            awaited: false,
+        };
+        self.nodes.insert(name.clone(), node);
+
+        let mut reports: BTreeMap<RunId, _> = report.runs.into_iter().map(|run| (run.run, run)).collect();
+        for run in self.runs.values_mut().filter(|run| !run.state.has_ended()) {
+            let mut changed = run.peers.get(name).is_some_and(|listed| *listed != address);
+            if changed {
+                run.revise(&self.nodes);
+            }
+            if let Some(reported) = reports.remove(&run.id) {
+                changed |= run.absorb(name, report.boot, reported, &self.nodes);
+            }
+            if changed {
+                self.store.put(Shelf::Runs, run.name(), run);
+            }
+            if run.peers.contains_key(name) {
+                run.wake.notify_one();
+            }
+        }
+    }
+
+    /// Marks the nodes that have been silent for too long.
+    pub(crate) fn age_nodes(&mut self, now: Instant) {
+        for (name, node) in &mut self.nodes {
+            let Some(status) = node.age(now) else { continue };
+            let silent_s = now.saturating_duration_since(node.silent_since).as_secs();
+            let message = format!("node `{name}` is {status}: it has not reported for {silent_s} s");
+            self.events.record(
+                &format!("node-{status}"),
+                About::node(name),
+                &message,
+                json!({ "silent_s": silent_s }),
+            );
+            self.runs.values().for_each(|run| run.wake.notify_one());
+        }
+    }
+}
+
+fn load_runs(store: &Store) -> Result<BTreeMap<String, Run>, StoreError> {
+    let mut definitions: BTreeMap<String, Definition> = store.load(Shelf::Definitions)?.into_iter().collect();
+    let mut runs = BTreeMap::new();
+    for (name, mut run) in store.load::<Run>(Shelf::Runs)? {
+        let definition = definitions.remove(&run.id.to_string());
+        let fits =
+            |found: &Definition| found.outline.instances().eq(run.instances.iter().map(|each| each.id));
+        run.definition = Arc::new(definition.filter(fits).ok_or_else(|| damaged(&name, "no plan fits it"))?);
+        if !run.state.has_ended() {
+            run.revision += REVISION_LEAP;
+            store.put(Shelf::Runs, &name, &run);
+        }
+        runs.insert(name, run);
+    }
+    definitions.keys().for_each(|unused| store.remove(Shelf::Definitions, unused));
+    Ok(runs)
+}

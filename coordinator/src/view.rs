@@ -1,0 +1,102 @@
+//! The coordinator's state as the API shows it.
+
+use std::time::Instant;
+
+use garua_instance::{InstanceId, Latencies, Phase};
+use garua_record::Reject;
+use garua_record::time::{self, format_rfc3339};
+
+use crate::api::{self, InstanceState};
+use crate::nodes::{Node, Nodes};
+use crate::run::{Instance, Run};
+use crate::state::State;
+
+pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
+    let loads = state.loads(None);
+    let nodes = state.nodes.iter().map(|(name, node)| api::Node {
+        name: name.to_string(),
+        site: node.info.site.clone(),
+        status: node.status,
+        address: node.address.map(|address| address.to_string()),
+        dial_only: node.dial_only(),
+        labels: node.info.labels.clone(),
+        cores: node.info.cores,
+        version: node.info.version.clone(),
+        instances: loads.get(name).copied().unwrap_or(0),
+        last_report_age_s: (node.heard.as_ref())
+            .map(|_| now.saturating_duration_since(node.silent_since).as_millis() as f64 / 1e3),
+    });
+    nodes.collect()
+}
+
+pub(crate) fn plans(state: &State, now: i64) -> Vec<api::Plan> {
+    state.runs.values().map(|run| plan(run, &state.nodes, false, now)).collect()
+}
+
+pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api::Plan {
+    api::Plan {
+        name: run.name().to_owned(),
+        state: run.state,
+        reason: run.reason.clone(),
+        run: run.id,
+        guarantee: run.definition.guarantee.clone(),
+        notes: run.definition.notes.clone(),
+        applied_at: format_rfc3339(run.applied_at),
+        started_at: run.started_at.map(format_rfc3339),
+        ended_at: run.ended_at.map(format_rfc3339),
+        instances: run.instances.iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
+    }
+}
+
+fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now: i64) -> api::Instance {
+    let (stage, status) = (run.outline().stage(instance.id.stage), &instance.status);
+    let (state, error) = match &status.phase {
+        Phase::Finished => (InstanceState::Finished, None),
+        Phase::Failed(cause) => (InstanceState::Failed, Some(cause.clone())),
+        _ if run.state.has_ended() => (InstanceState::Stopped, None),
+        _ if nodes.get(&instance.location.node).is_none_or(Node::is_troubled) => {
+            (InstanceState::Unreachable, None)
+        }
+        Phase::Starting => (InstanceState::Starting, None),
+        Phase::Running => (InstanceState::Running, None),
+        Phase::Moving => (InstanceState::Moving, None),
+    };
+    api::Instance {
+        stage: stage.name.clone(),
+        index: instance.id.index,
+        node: instance.location.node.to_string(),
+        state,
+        error,
+        records_in: status.counts.records_in,
+        records_out: status.counts.records_out,
+        rejected: status.counts.rejected,
+        late: status.counts.late,
+        keys: status.keys,
+        watermark: status.watermark.filter(|micros| time::RANGE.contains(micros)).map(format_rfc3339),
+        watermark_held_by: status.watermark_held_by.clone(),
+        idle: status.idle,
+        blocked_by: status.blocked_by.clone(),
+        connection: status.connection.clone(),
+        progress: status.progress.map(|(done, all)| if done >= all { 1.0 } else { done as f64 / all as f64 }),
+        last_record_age_s: status
+            .last_record_at
+            .map(|at| (now.saturating_sub(at).max(0) / 1000) as f64 / 1e3),
+        latency_ms: latency(&status.latencies),
+        latency_buckets: (histograms && stage.is_sink).then(|| status.latencies.0.clone()),
+    }
+}
+
+fn latency(latencies: &Latencies) -> Option<api::Latency> {
+    let millis = |quantile| latencies.quantile(quantile).map(|micros| micros as f64 / 1e3);
+    Some(api::Latency { p50: millis(0.5)?, p99: millis(0.99)?, max: millis(1.0)? })
+}
+
+pub(crate) fn rejected(run: &Run, id: InstanceId, reject: &Reject) -> api::Rejected {
+    api::Rejected {
+        stage: run.outline().stage(id.stage).name.clone(),
+        index: id.index,
+        origin: reject.origin.clone(),
+        reason: reject.reason.clone(),
+        raw: reject.raw_text(),
+    }
+}
