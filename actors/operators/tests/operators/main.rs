@@ -1,0 +1,13 @@
+//! The operators, driven as the runtime drives them.
+
+mod aggregates;
+mod conformance;
+mod errors;
+mod harness;
+mod kalman;
+mod model;
+mod running;
+mod stateless;
+mod streams;
+mod windows;
+mod zones;
