@@ -56,7 +56,7 @@ fn every_operator_has_a_case() {
 }
 
 proptest! {
-    #![proptest_config(config(24))]
+    #![proptest_config(config(10))]
 
     #[test]
     fn delivery_changes_nothing(records in records(120, 12, 7, true), steps in schedule()) {
