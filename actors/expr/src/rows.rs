@@ -135,6 +135,14 @@ pub(crate) fn check_length(bytes: usize) -> Result<(), String> {
     }
 }
 
+#[inline]
+pub(crate) fn timestamp(micros: i64) -> Outcome<'static> {
+    match time::RANGE.contains(&micros) {
+        true => Ok(Value::Timestamp(micros)),
+        false => Err("the time is outside the years 1 to 9998".to_owned()),
+    }
+}
+
 /// Builds a column, and fails the rows whose values a [`Column`] must not hold.
 struct Output {
     builder: ColumnBuilder,
@@ -159,9 +167,7 @@ impl Output {
     fn admit<'v>(&mut self, value: Value<'v>) -> Outcome<'v> {
         match value {
             Value::Float(number) if !number.is_finite() => Err(NOT_FINITE.to_owned()),
-            Value::Timestamp(micros) if !time::RANGE.contains(&micros) => {
-                Err("the time is outside the years 1 to 9998".to_owned())
-            }
+            Value::Timestamp(micros) => timestamp(micros),
             Value::Json("null") => Ok(Value::Null),
             Value::Text(text) | Value::Json(text) => {
                 check_length(text.len())?;

@@ -250,9 +250,7 @@ fn type_named(data_type: &DataType) -> Result<FieldType, ExprError> {
     let name = match data_type {
         DataType::Custom(name, sizes) if sizes.is_empty() => name.to_string().to_lowercase(),
         _ => {
-            return Err(
-                ExprError::new("a type is one word").with_fix("remove the size or the brackets after it")
-            );
+            return Err(ExprError::new("a type is one word").with_fix("remove the size after it"));
         }
     };
     let found = TYPE_NAMES.iter().find(|(_, names)| names.contains(&name.as_str()));

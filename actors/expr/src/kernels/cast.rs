@@ -8,7 +8,7 @@ use garua_record::time::{self, TimeFormat};
 use garua_record::{Column, Value, number};
 
 use crate::node::Node;
-use crate::rows::Outcome;
+use crate::rows::{Outcome, timestamp};
 use crate::{ExprError, json};
 
 /// 2^63, the first float above every int.
@@ -126,10 +126,10 @@ pub(crate) fn convert<'a>(
         (Value::Bool(truth), Float) => Value::Float(truth.into()),
         (Value::Int(int), Bool) => Value::Bool(int != 0),
         (Value::Int(int), Float) => Value::Float(int as f64),
-        (Value::Int(millis), Timestamp) => Value::Timestamp(millis.saturating_mul(time::MILLISECOND)),
+        (Value::Int(millis), Timestamp) => timestamp(millis.saturating_mul(time::MILLISECOND))?,
         (Value::Float(float), Bool) => Value::Bool(float != 0.0),
         (Value::Float(float), Int) => return rounded(float),
-        (Value::Float(millis), Timestamp) => Value::Timestamp((millis * 1e3).round() as i64),
+        (Value::Float(millis), Timestamp) => timestamp((millis * 1e3).round() as i64)?,
         (Value::Timestamp(micros), Int) => Value::Int(micros.div_euclid(time::MILLISECOND)),
         (Value::Timestamp(micros), Float) => Value::Float(micros as f64 / 1e3),
         _ => value,
