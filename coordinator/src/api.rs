@@ -1,5 +1,6 @@
 //! What the REST API takes and gives. Times are RFC 3339 text in UTC.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -106,6 +107,7 @@ pub struct Node {
     /// It accepts no connections, and so has no address.
     pub dial_only: bool,
     pub labels: Vec<String>,
+    pub variables: BTreeMap<String, String>,
     pub cores: u32,
     pub version: String,
     /// How many instances of plans that have not ended are placed on it.

@@ -70,8 +70,10 @@ impl Client {
         })?;
         authorization.set_sensitive(true);
 
+        #[allow(deprecated, reason = "for lacking post-quantum key exchange; ring builds everywhere we run")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(provider)
             .root_certs(roots(ca_pem, uri.scheme_str() == Some("https"))?);
         let mut config = ureq::Agent::config_builder()
             .tls_config(tls.build())

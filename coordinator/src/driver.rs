@@ -1,6 +1,5 @@
 //! The task that takes one run from its start to its end, by the steps that `steps` decides.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use garua_instance::InstanceId;
 use garua_node::protocol::{Command, RunId};
 use garua_transport::PeerName;
 
-use crate::api::PlanState;
+use crate::api::{PlanState, Rate};
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster, REPORT_TIMEOUT};
 use crate::moves::{Move, MoveEnd};
 use crate::run::Run;
@@ -75,7 +74,7 @@ impl Driver {
         }
     }
 
-    /// May be repeated, by a later process too, so only a refusal by the host can cancel the move.
+    /// May be repeated, by a later process too, so only a refusal can cancel the move, and silence cannot.
     async fn order(&self, Move { order, from, .. }: Move) {
         if self.cluster.store.flush().await.is_err() {
             // A step that is forgotten could be given to another move.
@@ -116,9 +115,8 @@ impl Driver {
 
     async fn end_move(&self, end: MoveEnd) {
         let Some((holders, deployment, rate)) = self.with_run(|it| {
-            let order = it.run.moving.as_ref().map(|moving| moving.order.clone());
-            let rate = order.and_then(|order| Some((*it.run.rates.get(&order.instance.stage)?, order)));
-            let holders: BTreeSet<PeerName> = it.holders();
+            let rate = it.run.moving.as_ref().and_then(|moving| Some((moving.rate?, moving.order.clone())));
+            let holders = it.holders();
             it.end_move(end);
             (holders, it.run.deployment(), rate)
         }) else {
@@ -129,8 +127,7 @@ impl Driver {
         self.cluster.spawn(async move {
             cluster.ask_all(holders, &Command::Update(deployment), CALL_TIMEOUT).await;
         });
-        // A rate set during the move reached neither end.
-        if let Some((rate, order)) = rate {
+        if let Some((Rate { rate }, order)) = rate {
             let command = Command::SetRate { run: self.run, stage: order.instance.stage, rate };
             let _ = self.cluster.ask(&order.to, command, CALL_TIMEOUT).await;
         }

@@ -6,6 +6,7 @@ use garua_record::suggest::{fix_for, quote};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
+use crate::api::Rate;
 use crate::nodes::{Node, Nodes};
 use crate::refusal::Refusal;
 use crate::run::Run;
@@ -22,6 +23,8 @@ pub(crate) struct Move {
     pub(crate) operation: Option<u64>,
     /// As the host last reported it.
     pub(crate) outcome: Option<MoveOutcome>,
+    /// A rate set meanwhile, which may have come too late for the copy.
+    pub(crate) rate: Option<Rate>,
     /// The host has taken the order from this process.
     #[serde(skip)]
     pub(crate) ordered: bool,

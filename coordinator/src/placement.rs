@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn two_dial_only_nodes_never_share_a_channel() {
         assert_eq!(placed(&chain(&[1, 1, 1], true), &["x", "axy", "y"], &[]).unwrap(), "xay");
-        assert_eq!(placed(&chain(&[1, 1], true), &["axy", "y"], &[("a", 5)]).unwrap(), "ay");
+        assert_eq!(placed(&chain(&[1, 1], true), &["ax", "y"], &[("a", 5)]).unwrap(), "ay");
         assert_eq!(placed(&chain(&[1, 2, 1], false), &["xy", "xy", "y"], &[]).unwrap(), "yyyy");
         assert_eq!(placed(&chain(&[1, 3], false), &["x", "axy"], &[]).unwrap(), "xaxa");
     }

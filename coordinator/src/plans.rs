@@ -13,7 +13,7 @@ use garua_stage::Timing;
 use garua_transport::PeerName;
 use serde_json::json;
 
-use crate::api::{self, Migrate, Operation, PlanState, Rejected};
+use crate::api::{self, Migrate, Operation, PlanState, Rate, Rejected};
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster, REPORT_TIMEOUT};
 use crate::driver::Driver;
 use crate::events::About;
@@ -181,8 +181,10 @@ impl Cluster {
             if it.run.state.has_ended() {
                 return Err(not_running(it.run));
             }
-            it.run.rates.insert(position, rate);
-            it.save();
+            if let Some(moving) = it.run.moving.as_mut().filter(|it| it.order.instance.stage == position) {
+                moving.rate = Some(Rate { rate });
+                it.save();
+            }
             let command = Command::SetRate { run: it.run.id, stage: position, rate };
             (command, it.run.nodes_where(|instance| instance.id.stage == position))
         };

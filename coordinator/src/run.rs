@@ -52,8 +52,6 @@ pub(crate) struct Run {
     pub(crate) queue: VecDeque<u64>,
     /// An instance is known to be gone, for this reason.
     pub(crate) loss: Option<String>,
-    /// The rates set since it started, by stage.
-    pub(crate) rates: BTreeMap<u32, Option<f64>>,
     /// Fetched from the nodes when it ends.
     pub(crate) rejected: Vec<Rejected>,
     /// Tells its driver that something has changed.
@@ -123,7 +121,6 @@ impl Run {
             moving: None,
             queue: VecDeque::new(),
             loss: None,
-            rates: BTreeMap::new(),
             rejected: Vec::new(),
             wake: Arc::default(),
         };

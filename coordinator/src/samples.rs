@@ -85,6 +85,7 @@ pub(crate) fn begin_move(run: &mut Run, stage: u32, to: &str) {
         from_boot: BOOT,
         operation: Some(1),
         outcome: None,
+        rate: None,
         ordered: false,
         target_asked: false,
     });

@@ -197,6 +197,7 @@ impl State {
             Some(node) if node.is_troubled() => Some(("node-up", "is up again".into())),
             Some(_) => None,
         };
+        let was_awaited = before.is_some_and(|node| node.awaited);
         let known_address = before.and_then(|node| node.address);
         let address = report.info.listen.and_then(|listen| address_of(listen, seen).or(known_address));
         if let Some((kind, what)) = news {
@@ -232,7 +233,7 @@ impl State {
             if changed {
                 self.store.put(Shelf::Runs, run.name(), run);
             }
-            if run.peers.contains_key(name) {
+            if was_awaited || run.peers.contains_key(name) {
                 run.wake.notify_one();
             }
         }

@@ -56,7 +56,9 @@ impl RunMut<'_> {
         if self.run.moving.is_none() && !unsure.is_empty() {
             return Step::Prompt(unsure);
         }
-        while self.run.moving.is_none() && self.run.state != PlanState::Starting {
+        // Just after the coordinator's start, a move would fail for a node that is about to reconnect.
+        let is_ready = self.run.state != PlanState::Starting && !self.nodes.values().any(|node| node.awaited);
+        while is_ready && self.run.moving.is_none() {
             let Some(operation) = self.run.queue.pop_front() else { break };
             if let Err(refusal) = self.begin_move(operation) {
                 self.operations.fail(operation, &refusal.0.detail);
@@ -186,8 +188,16 @@ impl RunMut<'_> {
         self.run.last_step += 1;
         let order = MoveOrder { instance, to, step: self.run.last_step };
         let operation = Some(operation);
-        let moving =
-            Move { order, from, from_boot, operation, outcome: None, ordered: false, target_asked: false };
+        let moving = Move {
+            order,
+            from,
+            from_boot,
+            operation,
+            outcome: None,
+            rate: None,
+            ordered: false,
+            target_asked: false,
+        };
         self.record_move("move-started", &moving, "began", json!({}));
         self.run.moving = Some(moving);
         self.run.revise(self.nodes);

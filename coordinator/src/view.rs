@@ -20,6 +20,7 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
         address: node.address.map(|address| address.to_string()),
         dial_only: node.dial_only(),
         labels: node.info.labels.clone(),
+        variables: node.info.variables.clone(),
         cores: node.info.cores,
         version: node.info.version.clone(),
         instances: loads.get(name).copied().unwrap_or(0),

@@ -1,0 +1,264 @@
+//! The commands that are clients of a coordinator's REST API.
+
+mod connection;
+mod tables;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use garua_coordinator::api::{EventQuery, OperationState, Plan, PlanState};
+use garua_coordinator::client::{Client, ClientError};
+use serde::Serialize;
+
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::{plan_file, terminal};
+use connection::Connection;
+
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Run a plan on a cluster. Changed text replaces the plan, which starts from scratch
+    Apply {
+        /// A TOML or JSON file
+        plan: PathBuf,
+        /// Wait until the plan finishes or fails
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show a cluster's plans, or one plan's instances
+    Status {
+        /// The plan's name
+        plan: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show a cluster's nodes
+    Nodes {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Move a running instance to another node, with its state
+    Migrate {
+        plan: String,
+        stage: String,
+        /// Where it is to go
+        #[arg(long, value_name = "NODE")]
+        to: String,
+        /// Which of the stage's instances
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        instance: u32,
+        /// Return as soon as the move is queued
+        #[arg(long)]
+        no_wait: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show what happened in a cluster, and why
+    Events {
+        /// Only this plan's
+        #[arg(long)]
+        plan: Option<String>,
+        /// Go on showing new events; with --json, one a line
+        #[arg(long)]
+        follow: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show the rejected records that a plan has kept
+    Rejected {
+        plan: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Change the pace of a running source
+    Rate {
+        plan: String,
+        stage: String,
+        /// Records a second, or "unlimited"
+        rate: Pace,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Stop a plan and remove its state
+    Delete {
+        plan: String,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Print JSON, as the API gives it
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// Records a second, if limited.
+#[derive(Clone)]
+pub(crate) struct Pace(Option<f64>);
+
+struct Session {
+    client: Client,
+    json: bool,
+}
+
+pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failure> {
+    let open = |options: Options| -> Result<Session, Failure> {
+        Ok(Session { client: options.connection.client(config)?, json: options.json })
+    };
+    match command {
+        ClientCommand::Apply { plan, wait, options } => open(options)?.apply(&plan, wait),
+        ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
+        ClientCommand::Nodes { options } => open(options)?.nodes(),
+        ClientCommand::Migrate { plan, stage, to, instance, no_wait, options } => {
+            open(options)?.migrate(&plan, &stage, instance, &to, !no_wait)
+        }
+        ClientCommand::Events { plan, follow, options } => open(options)?.events(plan, follow),
+        ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
+        ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
+        ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
+    }
+}
+
+impl Session {
+    fn apply(&self, path: &Path, wait: bool) -> Result<(), Failure> {
+        let (text, parsed) = plan_file::read(path)?;
+        let mut plan = self.client.apply(&parsed.name, &text).map_err(|error| match error.status() {
+            Some(422) => Failure::usage(format!("{}: {error}", path.display())),
+            _ => failure(error),
+        })?;
+        if wait {
+            plan = self.await_end(plan)?;
+        }
+        self.show(&plan, tables::plan)?;
+        match plan.state {
+            PlanState::Failed | PlanState::Stopped => Err(Failure::running(tables::headline(&plan))),
+            _ => Ok(()),
+        }
+    }
+
+    fn await_end(&self, mut plan: Plan) -> Result<Plan, Failure> {
+        let run = plan.run;
+        while !plan.state.has_ended() {
+            std::thread::sleep(POLL);
+            plan = self.client.plan(&plan.name).map_err(Failure::running)?;
+            if plan.run != run {
+                return Err(Failure::running(format!("plan `{}` was applied anew meanwhile", plan.name)));
+            }
+        }
+        Ok(plan)
+    }
+
+    fn status(&self, plan: Option<&str>) -> Result<(), Failure> {
+        match plan {
+            Some(plan) => self.show(&self.client.plan(plan).map_err(failure)?, tables::plan),
+            None => self.show(&self.client.plans().map_err(failure)?[..], tables::plans),
+        }
+    }
+
+    fn nodes(&self) -> Result<(), Failure> {
+        self.show(&self.client.nodes().map_err(failure)?[..], tables::nodes)
+    }
+
+    fn migrate(&self, plan: &str, stage: &str, instance: u32, to: &str, wait: bool) -> Result<(), Failure> {
+        let mut operation = self.client.migrate(plan, stage, instance, to).map_err(failure)?;
+        if wait {
+            operation = self.client.await_operation(operation.id).map_err(Failure::running)?;
+        }
+        let failed = operation.state == OperationState::Failed;
+        if self.json || !failed {
+            self.show(&operation, tables::operation)?;
+        }
+        if failed { Err(Failure::running(tables::operation(&operation))) } else { Ok(()) }
+    }
+
+    fn events(&self, plan: Option<String>, follow: bool) -> Result<(), Failure> {
+        let mut query = EventQuery { plan, ..EventQuery::default() };
+        let mut events = self.client.events(&query).map_err(failure)?;
+        if !follow {
+            return self.show(&events[..], tables::events);
+        }
+        loop {
+            for event in &events {
+                let line =
+                    if self.json { inert(serde_json::to_string(event))? } else { tables::event(event) };
+                terminal::print(&line)?;
+            }
+            query.after = Some(events.last().map(|event| event.id).or(query.after).unwrap_or(0));
+            std::thread::sleep(POLL);
+            events = self.client.events(&query).map_err(failure)?;
+        }
+    }
+
+    fn rejected(&self, plan: &str) -> Result<(), Failure> {
+        self.show(&self.client.rejected(plan).map_err(failure)?[..], tables::rejected)
+    }
+
+    fn rate(&self, plan: &str, stage: &str, rate: Option<f64>) -> Result<(), Failure> {
+        self.show(&self.client.set_rate(plan, stage, rate).map_err(failure)?, |set| match set.rate {
+            Some(rate) => format!("`{stage}` now reads {rate} records a second"),
+            None => format!("`{stage}` now reads as fast as it can"),
+        })
+    }
+
+    fn delete(&self, plan: &str) -> Result<(), Failure> {
+        self.client.delete(plan).map_err(failure)?;
+        self.show(&serde_json::json!({ "deleted": plan }), |_| format!("plan `{plan}` was deleted"))
+    }
+
+    fn show<T: Serialize + ?Sized>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Failure> {
+        terminal::print(&if self.json { inert(serde_json::to_string_pretty(value))? } else { as_text(value) })
+    }
+}
+
+/// JSON may hold some control characters as they are, and the terminal's way to escape those is not JSON's.
+fn inert(json: serde_json::Result<String>) -> Result<String, Failure> {
+    let mut escaped = String::new();
+    for character in json.map_err(Failure::running)?.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    Ok(escaped)
+}
+
+/// A request that is wrong in itself is wrong usage. One that the cluster cannot serve just now is not.
+fn failure(error: ClientError) -> Failure {
+    match (&error, error.status()) {
+        (ClientError::Setup(_), _) | (_, Some(400 | 401 | 404 | 413 | 415 | 422)) => Failure::usage(error),
+        _ => Failure::running(error),
+    }
+}
+
+impl FromStr for Pace {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "unlimited" | "none" | "null" => Ok(Self(None)),
+            _ => text.parse().map(|rate| Self(Some(rate))).map_err(|_| "give a number, or \"unlimited\""),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_stays_json_without_any_control_character() {
+        let text = "a\u{1b}[2J\u{7f}\u{9b}é";
+        let json = inert(serde_json::to_string(text)).unwrap();
+        assert!(!json.contains(char::is_control));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+    }
+}

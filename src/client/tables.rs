@@ -1,0 +1,146 @@
+//! The API's answers, for people.
+
+use garua_coordinator::api::{
+    Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected,
+};
+use garua_record::suggest::printable;
+
+use crate::terminal::{grouped, table};
+
+const MAX_RAW_CHARS: usize = 80;
+const NOTHING: &str = "-";
+
+pub(super) fn nodes(nodes: &[Node]) -> String {
+    let header = ["name", "site", "status", "address", "cores", "instances", "labels"];
+    listing("no node has joined", &header, nodes, |node| {
+        vec![
+            node.name.clone(),
+            node.site.clone(),
+            node.status.to_string(),
+            node.address.clone().unwrap_or_else(|| "dials out".into()),
+            node.cores.to_string(),
+            node.instances.to_string(),
+            node.labels.join(","),
+        ]
+    })
+}
+
+pub(super) fn plans(plans: &[Plan]) -> String {
+    listing(
+        "there are no plans",
+        &["name", "state", "instances", "rejected", "applied", "reason"],
+        plans,
+        |plan| {
+            vec![
+                plan.name.clone(),
+                plan.state.to_string(),
+                plan.instances.len().to_string(),
+                grouped(plan.instances.iter().map(|instance| instance.rejected).fold(0, u64::saturating_add)),
+                to_the_second(&plan.applied_at),
+                plan.reason.clone().unwrap_or_default(),
+            ]
+        },
+    )
+}
+
+pub(super) fn headline(plan: &Plan) -> String {
+    let reason = plan.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    printable(&format!("plan `{}`: {}{reason}", plan.name, plan.state))
+}
+
+pub(super) fn plan(plan: &Plan) -> String {
+    let header =
+        ["stage", "#", "node", "state", "in", "out", "rejected", "keys", "watermark", "p99 ms", "remarks"];
+    let instances = listing("", &header, &plan.instances, |instance| {
+        vec![
+            instance.stage.clone(),
+            instance.index.to_string(),
+            instance.node.clone(),
+            instance.state.to_string(),
+            grouped(instance.records_in),
+            grouped(instance.records_out),
+            grouped(instance.rejected),
+            grouped(instance.keys),
+            instance.watermark.as_deref().map_or(NOTHING.into(), to_the_second),
+            instance.latency_ms.map_or(NOTHING.into(), |latency| format!("{:.1}", latency.p99)),
+            remarks(instance),
+        ]
+    });
+    let notes = plan.notes.iter().map(|note| format!("note: {}", printable(note)));
+    [headline(plan), instances].into_iter().chain(notes).collect::<Vec<_>>().join("\n")
+}
+
+/// What explains an instance that is not getting on.
+fn remarks(instance: &Instance) -> String {
+    let late = (instance.late > 0).then(|| format!("{} late", grouped(instance.late)));
+    let while_running = [
+        instance.progress.map(|progress| format!("{:.0}% read", progress * 100.0)),
+        instance.connection.clone(),
+        instance.blocked_by.as_ref().map(|receiver| format!("blocked by {receiver}")),
+        instance.watermark_held_by.as_ref().map(|input| format!("watermark held by {input}")),
+        instance.idle.then(|| "idle".into()),
+        instance.last_record_age_s.filter(|age| *age >= 2.0).map(|age| format!("last record {age:.0} s ago")),
+    ];
+    let while_running =
+        while_running.into_iter().flatten().filter(|_| instance.state == InstanceState::Running);
+    late.into_iter().chain(while_running).collect::<Vec<_>>().join("; ")
+}
+
+pub(super) fn operation(operation: &Operation) -> String {
+    let Operation { id, stage, instance, from, to, .. } = operation;
+    let what = format!("instance {instance} of `{stage}`");
+    printable(&match (operation.state, operation.state_bytes.zip(operation.pause_ms)) {
+        (OperationState::Done, _) if from == to => format!("{what} is on `{to}` already"),
+        (OperationState::Done, None) => format!("moved {what} from `{from}` to `{to}`"),
+        (OperationState::Done, Some((bytes, pause_ms))) => {
+            let bytes = grouped(bytes);
+            format!(
+                "moved {what} from `{from}` to `{to}`: {bytes} bytes of state, paused for {pause_ms:.1} ms"
+            )
+        }
+        (OperationState::Failed, _) => {
+            format!("could not move {what} to `{to}`: {}", operation.error.as_deref().unwrap_or_default())
+        }
+        (state, _) => format!("the move of {what} to `{to}` is {state}, as operation {id}"),
+    })
+}
+
+pub(super) fn events(events: &[Event]) -> String {
+    match events {
+        [] => "there are no events".into(),
+        _ => events.iter().map(event).collect::<Vec<_>>().join("\n"),
+    }
+}
+
+/// Of a fixed width, since more may follow.
+pub(super) fn event(event: &Event) -> String {
+    let (time, plan) = (to_the_second(&event.time), event.plan.as_deref().unwrap_or(NOTHING));
+    printable(&format!("{time}  {:<14}  {plan:<12}  {}", event.kind, event.message))
+}
+
+pub(super) fn rejected(rejected: &[Rejected]) -> String {
+    listing("no record was rejected", &["stage", "#", "origin", "reason", "record"], rejected, |reject| {
+        let mut raw: String = reject.raw.chars().take(MAX_RAW_CHARS).collect();
+        if raw.len() < reject.raw.len() {
+            raw += "...";
+        }
+        vec![
+            reject.stage.clone(),
+            reject.index.to_string(),
+            reject.origin.clone(),
+            reject.reason.clone(),
+            raw,
+        ]
+    })
+}
+
+fn listing<T>(if_empty: &str, header: &[&str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> String {
+    match items {
+        [] => if_empty.to_owned(),
+        _ => table(header, &items.iter().map(row).collect::<Vec<_>>()),
+    }
+}
+
+fn to_the_second(time: &str) -> String {
+    time.split_once('.').map_or(time.to_owned(), |(seconds, _)| format!("{seconds}Z"))
+}
