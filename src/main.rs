@@ -1,1 +1,81 @@
-fn main() {}
+//! The `garua` command line.
+
+mod check;
+mod client;
+mod failure;
+mod logging;
+mod plan_file;
+mod run;
+mod serve;
+mod settings;
+mod signals;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use garua_stage::Registry;
+
+use failure::Failure;
+use settings::Settings;
+
+/// Stream processing for nodes spread over edge sites and clouds.
+///
+/// A flag beats its environment variable (--token-file is GARUA_TOKEN_FILE), which beats the config file.
+/// Exit status: 0 done, 1 failed while running, 2 wrong usage or invalid plan.
+#[derive(Parser)]
+#[command(name = "garua", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// A TOML file of settings, named as the flags are
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    /// What to log: error, warn, info, debug, or a list such as "info,garua_transport=debug"
+    #[arg(long, global = true, value_name = "FILTER", display_order = 100)]
+    log: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a plan in this process, until its sources end
+    Run(run::RunArguments),
+    /// Check a plan without running it
+    Check(check::CheckArguments),
+    /// Serve as a cluster's coordinator
+    Coordinator(serve::CoordinatorArguments),
+    /// Serve as a node of a cluster
+    Node(serve::NodeArguments),
+    #[command(flatten)]
+    Client(client::ClientCommand),
+}
+
+fn main() -> ExitCode {
+    match execute(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn execute(arguments: Arguments) -> Result<(), Failure> {
+    let settings = Settings::load(arguments.config)?;
+    let serves = matches!(arguments.command, Command::Coordinator(_) | Command::Node(_));
+    logging::start(settings.pick(arguments.log, "log")?.as_deref(), serves)?;
+    let registry = Registry::new([garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES].concat());
+    match arguments.command {
+        Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
+        Command::Check(arguments) => check::check(&arguments, &registry),
+        Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
+        Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
+        Command::Client(command) => client::run(command, &settings),
+    }
+}
+
+/// The main thread serves the network and control; instances get threads of their own.
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
+}

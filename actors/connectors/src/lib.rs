@@ -15,3 +15,6 @@ mod threaded_sink;
 
 pub const STAGE_TYPES: &[garua_stage::StageType] =
     &[file_source::TYPE, tcp::source::TYPE, generator::TYPE, file_sink::TYPE, stdout::TYPE, tcp::sink::TYPE];
+
+/// How a `stdout` sink fails when its reader has gone away.
+pub const STDOUT_CLOSED: &str = "standard output was closed";

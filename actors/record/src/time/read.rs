@@ -101,9 +101,8 @@ impl TimeFormat {
             if count == 0 {
                 return None;
             }
-            for place in 0..6 {
-                fraction = 10 * fraction + if place < count { i64::from(digits[place] - b'0') } else { 0 };
-            }
+            let padded = digits[..count].iter().chain(b"00000").take(6);
+            fraction = padded.fold(0, |number, digit| 10 * number + i64::from(digit - b'0'));
             rest = &digits[count..];
         }
         let offset_minutes = match *rest {

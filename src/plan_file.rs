@@ -1,0 +1,62 @@
+//! Reading a plan from a file, and checking it against this machine.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use garua_plan::{MAX_PLAN_BYTES, Plan, PlanError, PlanText, Syntax};
+use garua_stage::{Facts, Graph, Host, Registry, check};
+
+use crate::failure::Failure;
+
+/// A plan as it would run in this process.
+pub(crate) struct LocalPlan {
+    pub(crate) graph: Graph,
+    pub(crate) host: Host,
+    /// Why stages cannot run here, such as a missing file. They might on another machine.
+    pub(crate) obstacles: Vec<PlanError>,
+}
+
+/// A plan with no `name` is named after its file.
+pub(crate) fn read(path: impl AsRef<Path>) -> Result<(PlanText, Plan), Failure> {
+    let path = path.as_ref();
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let syntax = if is_json { Syntax::Json } else { Syntax::Toml };
+    let text = PlanText::from_bytes(&read_bounded(path)?, syntax).map_err(|error| invalid(path, &error))?;
+    let plan = Plan::parse(&text, path.file_stem().and_then(|stem| stem.to_str()))
+        .map_err(|error| invalid(path, &error))?;
+    Ok((text, plan))
+}
+
+/// Up to `readers` instances read a source that has several files.
+pub(crate) fn check_here(path: &Path, registry: &Registry, readers: u32) -> Result<LocalPlan, Failure> {
+    let (_, plan) = read(path)?;
+    let whole = std::path::absolute(path).map_err(Failure::usage)?;
+    let host = Host::unrestricted(whole.parent().unwrap_or(&whole));
+    let mut obstacles = Vec::new();
+    let mut inspect =
+        |stage| registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default();
+    let facts: Vec<Facts> = plan.stages.iter().map(&mut inspect).collect();
+    let graph = check::check(&plan, registry, &facts, readers).map_err(|error| {
+        // What is wrong with a stage whose file is missing is most likely just that.
+        let cause = obstacles
+            .iter()
+            .find(|obstacle| obstacle.stage == error.stage && error.key.as_deref() == Some("path"));
+        invalid(path, cause.unwrap_or(&error))
+    })?;
+    check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)
+        .map_err(|error| invalid(path, &error))?;
+    obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
+    Ok(LocalPlan { graph, host, obstacles })
+}
+
+pub(crate) fn invalid(path: &Path, error: &PlanError) -> Failure {
+    Failure::usage(format!("{}: {error}", path.display()))
+}
+
+/// Reads one byte more than a plan may have, and no more.
+pub(crate) fn read_bounded(path: &Path) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))
+}

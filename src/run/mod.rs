@@ -1,0 +1,139 @@
+//! `garua run`.
+
+mod progress;
+mod summary;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use garua_instance::Phase;
+use garua_node::EmbeddedNode;
+use garua_node::protocol::InstanceReport;
+use garua_stage::{Behaviour, Graph, Registry};
+
+use crate::failure::Failure;
+use crate::plan_file::{self, LocalPlan};
+use crate::serve::Workers;
+use crate::settings::Settings;
+use crate::signals::StopSignals;
+use crate::terminal;
+use progress::Progress;
+
+const REFRESH: Duration = Duration::from_millis(100);
+
+/// How long sinks get to write what is left once the sources are ended early.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An endless run says this often that records are being rejected.
+const REJECT_WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub(crate) struct RunArguments {
+    /// A .toml or .json file. Relative paths in it start at its folder
+    plan: PathBuf,
+    /// Fail if any record is rejected
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    workers: Workers,
+}
+
+pub(crate) async fn run(
+    arguments: RunArguments,
+    settings: &Settings,
+    registry: &Registry,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    let workers = arguments.workers.count(settings)?;
+    let LocalPlan { graph, host, obstacles } =
+        plan_file::check_here(&arguments.plan, registry, workers as u32)?;
+    if let Some(obstacle) = obstacles.first() {
+        return Err(plan_file::invalid(&arguments.plan, obstacle));
+    }
+    let graph = Arc::new(graph);
+    let signals = StopSignals::catch()?;
+    let node = EmbeddedNode::start(graph.clone(), &host, workers).await.map_err(Failure::running)?;
+    let outcome = watch(&node, &graph, signals, arguments.strict).await;
+
+    let rejects = node.kept_rejects().await;
+    node.stop().await;
+    let reports = node.reports();
+    if outcome.as_ref().is_err_and(Failure::is_silent) {
+        return outcome;
+    }
+    terminal::note(&summary::summary(&graph, &reports, &rejects, started.elapsed()));
+    outcome?;
+    match rejected(&reports) {
+        count @ 1.. if arguments.strict => {
+            Err(Failure::running(format!("--strict allows no rejected record, and there were {count}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Waits for the plan to finish or fail. A signal ends its sources, so that what they have read still comes out.
+async fn watch(
+    node: &EmbeddedNode,
+    graph: &Graph,
+    mut signals: StopSignals,
+    strict: bool,
+) -> Result<(), Failure> {
+    let is_source = |report: &&InstanceReport| {
+        matches!(graph.stages[report.id.stage as usize].behaviour, Behaviour::Source(..))
+    };
+    let has_end = node.reports().iter().filter(is_source).all(|report| report.status.progress.is_some());
+    let progress = Progress::new(graph, has_end);
+    let mut ended_at: Option<Instant> = None;
+    let mut warned: Option<(Instant, u64)> = None;
+    loop {
+        let mut should_end = tokio::select! {
+            () = node.changed() => false,
+            () = tokio::time::sleep(REFRESH) => false,
+            () = signals.next() => true,
+        };
+        let reports = node.reports();
+        if let Some(failure) = reports.iter().find_map(|report| failure_of(graph, report)) {
+            return Err(failure);
+        }
+        if reports.iter().all(|report| report.status.phase == Phase::Finished) {
+            let cut_short = has_end && ended_at.is_some();
+            return if cut_short {
+                Err(Failure::running("interrupted before the end of the input"))
+            } else {
+                Ok(())
+            };
+        }
+        if ended_at.is_some_and(|at| should_end || at.elapsed() > DRAIN_TIMEOUT) {
+            return Err(Failure::running("stopped before the sinks had written everything"));
+        }
+        let count = rejected(&reports);
+        progress.show(reports.iter().filter(is_source).map(|report| &report.status), count);
+        if !has_end && count > 0 && ended_at.is_none() {
+            should_end |= strict;
+            if warned.is_none_or(|(at, known)| known < count && at.elapsed() >= REJECT_WARNING_INTERVAL) {
+                warned = Some((Instant::now(), count));
+                progress.note(&summary::latest_reject(graph, &node.kept_rejects().await, count));
+            }
+        }
+        if should_end {
+            node.end_sources();
+            ended_at = Some(Instant::now());
+        }
+    }
+}
+
+fn failure_of(graph: &Graph, report: &InstanceReport) -> Option<Failure> {
+    let Phase::Failed(cause) = &report.status.phase else { return None };
+    Some(match cause.as_str() {
+        garua_connectors::STDOUT_CLOSED => Failure::output_closed(),
+        _ => Failure::running(format!(
+            "stage `{}` failed: {cause}",
+            graph.stages[report.id.stage as usize].name
+        )),
+    })
+}
+
+fn rejected(reports: &[InstanceReport]) -> u64 {
+    reports.iter().map(|report| report.status.counts.rejected).sum()
+}

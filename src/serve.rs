@@ -1,0 +1,190 @@
+//! `garua coordinator` and `garua node`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU8;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use garua_coordinator::{Coordinator, CoordinatorOptions};
+use garua_netem::Tunnel;
+use garua_node::{Node, NodeError, NodeOptions};
+use garua_stage::Registry;
+use garua_transport::{JoinToken, WrapSocket};
+
+use crate::failure::Failure;
+use crate::plan_file;
+use crate::settings::Settings;
+use crate::signals::StopSignals;
+
+#[derive(clap::Args)]
+pub(crate) struct CoordinatorArguments {
+    /// Where it keeps its state, and writes admin.token and join.token
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The UDP address that nodes join at
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// The address of the REST API: plain HTTP on loopback, TLS on any other
+    #[arg(long, value_name = "HOST:PORT")]
+    api: Option<Address>,
+    #[command(flatten)]
+    emulation: Emulation,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct NodeArguments {
+    /// Where it keeps its identity and state
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Its name in the cluster
+    #[arg(long)]
+    name: Option<String>,
+    /// The site that it stands at
+    #[arg(long)]
+    site: Option<String>,
+    /// The UDP address that other nodes reach it at. Without one it only dials out
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// The coordinator's --listen address
+    #[arg(long, value_name = "HOST:PORT")]
+    join: Option<Address>,
+    /// A copy of the coordinator's join.token; needed at the first start
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A folder whose files plans may read and write. Relative paths in plans start at the first
+    #[arg(long, value_name = "DIR")]
+    allow_path: Vec<PathBuf>,
+    /// A label for `place = { label = ... }`
+    #[arg(long, value_name = "NAME")]
+    label: Vec<String>,
+    /// A variable of this node, shown with it in the API
+    #[arg(long, value_name = "KEY=VALUE")]
+    var: Vec<Variable>,
+    #[command(flatten)]
+    workers: Workers,
+    #[command(flatten)]
+    emulation: Emulation,
+}
+
+#[derive(clap::Args)]
+struct Emulation {
+    /// Set by the testbed: sends every packet through its link emulator
+    #[arg(long, hide = true)]
+    tunnel: Option<Tunnel>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Workers {
+    /// How many threads run instances [default: one a core]
+    #[arg(long, value_name = "COUNT")]
+    workers: Option<NonZeroU8>,
+}
+
+/// An IP address or a host name, and a port.
+#[derive(Clone)]
+struct Address(SocketAddr);
+
+#[derive(Clone)]
+struct Variable(String, String);
+
+pub(crate) async fn coordinator(
+    arguments: CoordinatorArguments,
+    settings: &Settings,
+    registry: Registry,
+) -> Result<(), Failure> {
+    let options = CoordinatorOptions {
+        data: settings.require(arguments.data, "data")?,
+        listen: settings.require(arguments.listen, "listen")?.0,
+        api: settings.require(arguments.api, "api")?.0,
+        registry,
+        wrap_socket: arguments.emulation.wrap_socket(),
+    };
+    let mut signals = StopSignals::catch()?;
+    let coordinator = Coordinator::start(options).await.map_err(Failure::running)?;
+    tracing::info!("nodes join at {}; the API is at {}", coordinator.listen_addr(), coordinator.api_url());
+    signals.next().await;
+    coordinator.shutdown().await;
+    Ok(())
+}
+
+pub(crate) async fn node(
+    arguments: NodeArguments,
+    settings: &Settings,
+    registry: Registry,
+) -> Result<(), Failure> {
+    let options = NodeOptions {
+        data: settings.require(arguments.data, "data")?,
+        name: settings.require(arguments.name, "name")?,
+        site: settings.require(arguments.site, "site")?,
+        listen: settings.pick(arguments.listen, "listen")?.map(|address| address.0),
+        coordinator: settings.require(arguments.join, "join")?.0,
+        token: settings.pick(arguments.token_file, "token_file")?.as_deref().map(read_token).transpose()?,
+        allowed_paths: settings.pick_all(arguments.allow_path, "allow_path")?,
+        labels: settings.pick_all(arguments.label, "label")?,
+        variables: settings
+            .pick_all(arguments.var, "var")?
+            .into_iter()
+            .map(|Variable(key, value)| (key, value))
+            .collect(),
+        workers: arguments.workers.count(settings)?,
+        registry,
+        wrap_socket: arguments.emulation.wrap_socket(),
+    };
+    let (name, dial_only) = (options.name.clone(), options.listen.is_none());
+    let mut signals = StopSignals::catch()?;
+    let node = tokio::select! {
+        started = Node::start(options) => started.map_err(|error| match error {
+            NodeError::Options(_) => Failure::usage(error),
+            _ => Failure::running(error),
+        })?,
+        () = signals.next() => return Ok(()),
+    };
+    match dial_only {
+        true => tracing::info!("node {name} has started, and only dials out"),
+        false => tracing::info!("node {name} listens at {}", node.local_addr()),
+    }
+    signals.next().await;
+    node.shutdown().await;
+    Ok(())
+}
+
+fn read_token(path: &Path) -> Result<JoinToken, Failure> {
+    let text = String::from_utf8_lossy(&plan_file::read_bounded(path)?).into_owned();
+    text.parse().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+}
+
+impl Emulation {
+    fn wrap_socket(self) -> Option<WrapSocket> {
+        self.tunnel.map(|tunnel| Arc::new(move |socket| tunnel.wrap(socket)) as WrapSocket)
+    }
+}
+
+impl Workers {
+    pub(crate) fn count(&self, settings: &Settings) -> Result<usize, Failure> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(settings.pick(self.workers, "workers")?.map_or_else(cores, |count| count.get().into()))
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    /// A name with both kinds of address gives its IPv4 one, so that `localhost` means the same everywhere.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = text
+            .to_socket_addrs()
+            .map_err(|error| format!("{text:?} is no HOST:PORT that resolves: {error}"))?;
+        found.min_by_key(SocketAddr::is_ipv6).map(Self).ok_or_else(|| format!("{text:?} has no address"))
+    }
+}
+
+impl FromStr for Variable {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+        pair.map(|(key, value)| Self(key.to_owned(), value.to_owned()))
+            .ok_or_else(|| "expected KEY=VALUE".to_owned())
+    }
+}

@@ -1,0 +1,178 @@
+//! Joining, configuring and operating a cluster.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Process, Scratch, field, wait_until};
+
+/// Numbers from node `a` to a file on node `b`.
+fn numbers(file: &str) -> String {
+    format!(
+        r#"sources.in = {{ type = "generator", count = 50000, rate = 200, keep = ["n"], place = {{ site = "a" }} }}
+           operators.pass = {{ type = "filter", inputs = ["in"], where = "n >= 0" }}
+           sinks.out = {{ type = "file", inputs = ["pass"], path = "{file}", place = {{ node = "b" }} }}"#
+    )
+}
+
+fn assert_all_numbers(cluster: &Cluster, file: &str) {
+    assert!(field(&cluster.scratch.rows(file), "n") == json!((0..50_000).collect::<Vec<_>>()));
+}
+
+#[test]
+fn the_client_commands_operate_several_plans_at_once() {
+    let cluster = Cluster::start(&["a", "b"]);
+    let garua = |arguments: &str| cluster.scratch.garua(&format!("{arguments} --dir coordinator"));
+    let json = |arguments: &str| {
+        serde_json::from_str::<Value>(&garua(&format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
+    };
+    for name in ["one", "two"] {
+        cluster.scratch.write(&format!("{name}.toml"), numbers(&format!("{name}.jsonl")));
+        garua(&format!("apply {name}.toml")).expect(0, &[]);
+    }
+    assert_eq!(field(json("nodes").as_array().unwrap(), "status"), json!(["up", "up"]));
+    assert_eq!(json("migrate one pass --to b")["state"], "done");
+    assert!(garua("status one").stdout.lines().any(|line| line.contains("pass") && line.contains(" b ")));
+    assert!(garua("events").stdout.contains("pass"));
+    garua("migrate one out --to a").expect(2, &["place"]);
+    garua("migrate one pass --to nowhere").expect(2, &["nowhere"]);
+
+    garua("delete two").expect(0, &[]);
+    garua("status two").expect(2, &["two"]);
+    cluster.run_out("one", "in");
+    assert_all_numbers(&cluster, "one.jsonl");
+}
+
+#[test]
+fn an_invalid_plan_is_refused_by_the_api_and_the_command() {
+    let cluster = Cluster::start(&["a", "b"]);
+    for (plan, word) in [
+        (numbers("out.jsonl").replace("n >= 0", "m >= 0"), "`m`"),
+        (numbers("out.jsonl").replace(r#"site = "a""#, r#"site = "mars""#), "mars"),
+        (numbers("../outside.jsonl"), "--allow-path"),
+    ] {
+        let (status, problem) = cluster.try_apply("p", &plan);
+        assert!(status == 422 && problem["detail"].as_str().unwrap().contains(word), "{status}: {problem}");
+        cluster
+            .scratch
+            .write("p.toml", plan)
+            .garua("apply p.toml --dir coordinator")
+            .expect(2, &[word, "line"]);
+    }
+    assert_eq!(cluster.get("/v1/plans"), json!([]));
+    assert!(!cluster.scratch.path("out.jsonl").exists());
+}
+
+#[test]
+fn only_the_clusters_own_tokens_let_anyone_in() {
+    let (ours, theirs) = (Cluster::start(&[]), Cluster::start(&["stranger"]));
+    for token in ["admin.token", "join.token"] {
+        assert_eq!(
+            ours.scratch.path(&format!("coordinator/{token}")).metadata().unwrap().permissions().mode()
+                & 0o777,
+            0o600
+        );
+        ours.scratch.write(token, theirs.scratch.read(&format!("coordinator/{token}")));
+    }
+    ours.scratch
+        .garua(&ours.node_arguments("x").replace("coordinator/join.token", "join.token"))
+        .expect(1, &["cluster"]);
+    let api = ours.scratch.read("coordinator/api.url");
+    ours.scratch.garua(&format!("nodes --api {api} --token-file admin.token")).expect(2, &["token"]);
+
+    // A node that holds another cluster's certificate.
+    let Cluster { scratch, nodes, .. } = theirs;
+    drop(nodes);
+    let arguments = format!(
+        "node --data nodes/stranger --name stranger --site s --join {} --log debug",
+        ours.join_address()
+    );
+    let stranger = Process::start(scratch.command(&arguments));
+    wait_until("its handshake to fail", || {
+        ["certificate", "cluster"].iter().any(|word| stranger.stderr().contains(word))
+    });
+    assert_eq!(ours.get("/v1/nodes"), json!([]));
+}
+
+#[test]
+fn a_name_belongs_to_one_node_and_a_folder_to_one_process() {
+    let mut cluster = Cluster::start(&["a"]);
+    let arguments = cluster.node_arguments("a");
+    cluster.scratch.garua(&arguments).expect(1, &["another node is running"]);
+    cluster.scratch.garua(&arguments.replace("nodes/a", "nodes/impostor")).expect(1, &["`a`"]);
+
+    cluster.nodes.remove("a").unwrap().interrupt().expect(0, &[]);
+    cluster.scratch.garua(&arguments.replace("--name a", "--name z")).expect(2, &["belongs to node `a`"]);
+    cluster.start_node("a", "--label again");
+    wait_until("it to rejoin as itself", || cluster.node("a")["labels"] == json!(["again"]));
+}
+
+#[test]
+fn a_flag_beats_the_environment_which_beats_the_file() {
+    let cluster = Cluster::start(&[]);
+    let file = format!(
+        "data = 'n'\nname = 'file'\nsite = 'file'\nlabel = ['file', 'gpu']\njoin = '{}'\ntoken-file = 'coordinator/join.token'",
+        cluster.join_address()
+    );
+    let mut command = cluster.scratch.write("node.toml", file).command("node --config node.toml --name flag");
+    command.env("GARUA_NAME", "environment").env("GARUA_SITE", "environment");
+    let _node = Process::start(command);
+    wait_until("the node", || cluster.node("flag")["status"] == "up");
+    assert_eq!(
+        (&cluster.node("flag")["site"], &cluster.node("flag")["labels"]),
+        (&json!("environment"), &json!(["file", "gpu"]))
+    );
+
+    let scratch = Scratch::new();
+    scratch
+        .write("node.toml", "stie = 'x'")
+        .garua("node --config node.toml")
+        .expect(2, &["did you mean `site`?"]);
+    scratch.garua("node --data d --name n").expect(2, &["--site", "GARUA_SITE"]);
+}
+
+#[test]
+fn records_flow_while_the_coordinator_is_away() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.apply("p", &numbers("out.jsonl"));
+    cluster.wait_for_progress("p", "out", 0);
+    let listen = cluster.join_address();
+    cluster.coordinator = None;
+    let before = cluster.scratch.rows("out.jsonl").len();
+    wait_until("more records", || cluster.scratch.rows("out.jsonl").len() > before + 50);
+
+    cluster.start_coordinator(&listen);
+    wait_until("the nodes", || {
+        field(cluster.get("/v1/nodes").as_array().unwrap(), "status") == json!(["up", "up"])
+    });
+    cluster.wait_for_state("p", "running");
+    cluster.move_on("p", "pass", 0);
+    cluster.run_out("p", "in");
+    assert_all_numbers(&cluster, "out.jsonl");
+}
+
+#[test]
+fn a_node_that_freezes_until_its_connections_close_loses_nothing() {
+    let cluster = Cluster::start(&["a", "b"]);
+    cluster.apply("p", &numbers("out.jsonl"));
+    cluster.wait_for_progress("p", "out", 0);
+    cluster.nodes["b"].signal(Signal::STOP);
+    wait_until("the node to be down", || cluster.node("b")["status"] == "down");
+    cluster.wait_for_state("p", "degraded");
+
+    cluster.nodes["b"].signal(Signal::CONT);
+    cluster.wait_for_state("p", "running");
+    cluster.run_out("p", "in");
+    assert_all_numbers(&cluster, "out.jsonl");
+}
+
+#[test]
+fn a_node_that_restarts_fails_the_plans_whose_state_it_had_and_says_so() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.apply("p", &numbers("out.jsonl"));
+    cluster.nodes.remove("b");
+    cluster.start_node("b", "--listen 127.0.0.1:0 --allow-path .");
+    let reason = cluster.wait_for_state("p", "failed")["reason"].clone();
+    assert!(reason.as_str().unwrap().contains("restarted"), "{reason}");
+}

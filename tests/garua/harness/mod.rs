@@ -1,0 +1,140 @@
+//! What the tests share: a scratch folder to run `garua` in, a cluster, and waiting.
+
+mod cluster;
+mod process;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub(crate) use cluster::Cluster;
+pub(crate) use process::Process;
+
+/// Only a broken test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+pub(crate) struct Scratch(tempfile::TempDir);
+
+pub(crate) struct Finished {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    /// Empty if the file is not there yet.
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn rows(&self, name: &str) -> Vec<Value> {
+        rows(&self.read(name))
+    }
+
+    /// `garua` with these space-separated arguments, in this folder and with none of the caller's settings.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_garua"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GARUA_")) {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    pub(crate) fn garua(&self, arguments: &str) -> Finished {
+        Process::start(self.command(arguments)).wait()
+    }
+
+    pub(crate) fn run(&self, plan: &str) -> Finished {
+        self.write("plan.toml", plan).garua("run plan.toml")
+    }
+
+    pub(crate) fn start(&self, plan: &str) -> Process {
+        Process::start(self.write("plan.toml", plan).command("run plan.toml"))
+    }
+}
+
+impl Finished {
+    /// The records on standard output, provided that it succeeded.
+    #[track_caller]
+    pub(crate) fn rows(&self) -> Vec<Value> {
+        self.expect(0, &[]);
+        rows(&self.stdout)
+    }
+
+    /// Checks the exit status, and that standard error has each of `words`.
+    #[track_caller]
+    pub(crate) fn expect(&self, status: i32, words: &[&str]) -> &Self {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in: {}", self.stderr);
+        }
+        self
+    }
+}
+
+/// The whole lines of `text`, as JSON.
+pub(crate) fn rows(text: &str) -> Vec<Value> {
+    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole.map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
+}
+
+/// One field of each row.
+pub(crate) fn field(rows: &[Value], name: &str) -> Value {
+    rows.iter().map(|row| row[name].clone()).collect()
+}
+
+pub(crate) fn sorted(mut rows: Vec<Value>) -> Vec<Value> {
+    rows.iter_mut().for_each(Value::sort_all_objects);
+    rows.sort_by_cached_key(Value::to_string);
+    rows
+}
+
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// The public data set, if this machine has it.
+pub(crate) fn public_data() -> Option<PathBuf> {
+    let folder = std::env::var_os("GARUA_TEST_DATA").filter(|folder| !folder.is_empty());
+    if folder.is_none() {
+        // Past the test runner's capture, so that it shows for a test that passes.
+        let name = std::thread::current().name().unwrap_or_default().to_owned();
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped {name}: GARUA_TEST_DATA is not set\n").as_bytes(),
+        )
+        .unwrap();
+    }
+    folder.map(|folder| Path::new(&folder).canonicalize().unwrap())
+}

@@ -1,0 +1,12 @@
+//! Tests that start the `garua` binary.
+
+mod bad_plans;
+mod bad_records;
+mod cluster;
+mod event_time;
+mod groupings;
+mod harness;
+mod manual;
+mod moves;
+mod public_suites;
+mod running;
