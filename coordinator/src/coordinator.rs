@@ -115,7 +115,7 @@ impl Coordinator {
         &self.admin_token
     }
 
-    /// Saves its state, and frees its ports and its folder.
+    /// Saves its state, and frees its folder and ports. The QUIC port may drain for a few seconds more.
     pub async fn shutdown(self) {
         if let Some(mut tasks) = self.cluster.take_tasks() {
             tasks.shutdown().await;

@@ -12,6 +12,7 @@ use garua_coordinator::client::{Client, ClientError};
 use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
 use garua_node::{Node, NodeError, NodeOptions};
 use garua_plan::PlanText;
+use garua_transport::TransportError;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -70,7 +71,12 @@ impl Cluster {
 
     /// On the QUIC port that it had before, if it has run before.
     pub(crate) fn start_coordinator(&mut self) {
-        let coordinator = self.try_coordinator(self.options.clone()).unwrap();
+        // Connections that are still draining hold the port.
+        let coordinator =
+            wait_for("the coordinator starts", || match self.try_coordinator(self.options.clone()) {
+                Err(CoordinatorError::Transport(TransportError::Socket { .. })) => None,
+                started => Some(started.unwrap()),
+            });
         self.options.listen = coordinator.listen_addr();
         let [url, token, ca] = ["api.url", "admin.token", "ca.pem"].map(|name| self.coordinator_file(name));
         assert_eq!(url.trim(), coordinator.api_url());
