@@ -72,6 +72,19 @@ impl RttMatrix {
         Self { sites, cells_ms, gaps }
     }
 
+    /// Only the sites with these names; with no name, all of them.
+    pub fn with_sites(&self, names: &[String]) -> Result<Self> {
+        let mut kept = Vec::new();
+        for name in names {
+            let index = self.index_of(name)?;
+            if kept.contains(&index) {
+                return Err(Error::Invalid(format!("the site {name:?} is listed twice; remove one")));
+            }
+            kept.push(index);
+        }
+        Ok(if kept.is_empty() { self.clone() } else { self.select(&kept) })
+    }
+
     /// The sites' names, made valid: `East US 2` becomes `East-US-2`.
     pub fn sites(&self) -> &[String] {
         &self.sites

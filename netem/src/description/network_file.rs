@@ -2,11 +2,6 @@
 
 use std::{path::Path, time::Duration};
 
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
-
 use super::{item::Item, source::Source};
 use crate::{
     error::{Error, Result, quoted},
@@ -23,19 +18,17 @@ const MIN_NAT_PERIOD: Duration = Duration::from_secs(1);
 const MAX_NAT_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 pub(crate) fn parse_network(source: Source) -> Result<Network> {
-    let table = DeTable::parse(source.text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        source.error(offset, format!("not valid TOML: {}", error.message()))
-    })?;
-    let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-    let root = Item::root(source, &root);
+    Item::read_source(source, |root| read_network(root, source.path))
+}
+
+fn read_network(root: Item, path: &Path) -> Result<Network> {
     let [seed, coordinator, matrix, default_link, inside, sites, nodes, links] = root.fields(
         ["seed", "coordinator", "matrix", "default_link", "inside", "sites", "nodes", "links"],
         &[],
     )?;
 
     let inside = read_link(inside, Link::default())?;
-    let matrix = matrix.map(|item| read_matrix(item, source.path)).transpose()?;
+    let matrix = matrix.map(|item| read_matrix(item, path)).transpose()?;
     let mut network = Network::without_nodes(matrix, inside);
     network.default_link = read_link(default_link, Link::default())?;
     if let Some(seed) = seed {
@@ -94,7 +87,7 @@ fn read_matrix(item: Item, description: &Path) -> Result<RttMatrix> {
 }
 
 /// A profile's name, or a table of link keys beside which `other_keys` may stand.
-fn read_settings(item: Item, other_keys: &[&str]) -> Result<LinkSettings> {
+pub fn read_settings(item: Item, other_keys: &[&str]) -> Result<LinkSettings> {
     let mut settings = LinkSettings::default();
     if !item.is_table() {
         settings.set("profile", &item.text()?).map_err(|problem| item.error(problem))?;
@@ -161,7 +154,8 @@ fn read_nat(item: Item) -> Result<Option<Nat>> {
     }))
 }
 
-fn read_node(item: Item, network: &mut Network) -> Result<()> {
+/// Adds the node that an entry of `[nodes]` describes.
+pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
     let [site, labels, vars, cpu, memory, disk] =
         item.fields(["site", "labels", "vars", "cpu", "memory", "disk"], &[])?;
     let site = match site {

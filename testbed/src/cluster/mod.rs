@@ -1,0 +1,300 @@
+//! A coordinator and nodes, as processes of this executable on an emulated network.
+
+mod cgroups;
+mod folder;
+pub(crate) mod process;
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use garua_coordinator::api::NodeStatus;
+use garua_coordinator::client::Client;
+use garua_netem::{Backend, COORDINATOR, Emulation, Network, Node};
+use rustix::process::Signal;
+
+use crate::error::{Error, Result};
+use crate::stop::{POLL, Stop};
+use cgroups::Cgroups;
+use folder::Folder;
+use process::{Arguments, Process};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// From SIGTERM to SIGKILL.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+/// Beyond a round trip, how long a killed node's last report may still be on its way.
+const LAST_REPORT_DELAY: Duration = Duration::from_millis(300);
+const MAX_WORKERS: f64 = 255.0;
+
+pub struct ClusterOptions {
+    pub network: Network,
+    pub backend: Backend,
+    pub folder: PathBuf,
+    /// Forget the identities, plans and files of an earlier cluster in the folder.
+    pub afresh: bool,
+    /// What plans may touch, beside the work folder.
+    pub allowed_paths: Vec<PathBuf>,
+}
+
+/// Dropping it stops every process. They also end with the thread that made it, which it cannot leave.
+pub struct Cluster {
+    // The fields are dropped in this order: processes before what they run in.
+    members: BTreeMap<String, Member>,
+    coordinator: Process,
+    emulation: Emulation,
+    cgroups: Cgroups,
+    folder: Folder,
+    client: Client,
+    join_address: String,
+    allowed_paths: Vec<PathBuf>,
+}
+
+struct Member {
+    node: Node,
+    cgroups: Vec<PathBuf>,
+    process: Option<Process>,
+    load: Option<Process>,
+    /// While it starts: from when on a report must be from its new process.
+    awaited_since: Option<Instant>,
+    /// Where it listened at first, and does again after a restart.
+    address: Option<SocketAddr>,
+    /// Keeps its port from others while it is dead.
+    held_port: Option<UdpSocket>,
+}
+
+impl Cluster {
+    /// Returns once the nodes are up, and `admin.token` and `api.url` are in the folder.
+    pub fn start(options: ClusterOptions, stop: &Stop) -> Result<Self> {
+        let ClusterOptions { network, backend, folder, afresh, allowed_paths } = options;
+        let real = |path: &PathBuf| {
+            let invalid =
+                |cause| Error::Invalid(format!("cannot allow the folder {}: {cause}", path.display()));
+            path.canonicalize().map_err(invalid)
+        };
+        backend.check(&network)?;
+        let folder = Folder::claim(&folder, afresh)?;
+        let allowed_paths = [folder.work()].iter().chain(&allowed_paths).map(real).collect::<Result<_>>()?;
+        // Before any other process starts, which might keep this one from sharing out its cgroup.
+        let mut cgroups = Cgroups::default();
+        let members = network.nodes().iter().map(|node| (node.name.clone(), Member::new(node, &mut cgroups)));
+        let members = members.collect();
+        let mut emulation = Emulation::start(network, backend)?;
+
+        let host = emulation.host(COORDINATOR)?;
+        let arguments = Arguments::new(["coordinator", "--api=127.0.0.1:0"])
+            .with("data", [folder.coordinator()])
+            .with("listen", [SocketAddr::new(host.ip, 0).to_string()])
+            .with("tunnel", host.tunnel.iter().map(ToString::to_string));
+        let mut coordinator = Process::start(Some(host), &[], arguments, &folder.log(COORDINATOR))?;
+        let started = Instant::now();
+        let (port, join_address, token) = stop.wait_for(|| {
+            check_starting("the coordinator", &mut coordinator, started)?;
+            let port =
+                folder.coordinator_file("api.url").and_then(|url| url.rsplit(':').next()?.parse().ok());
+            let file = |name| folder.coordinator_file(name);
+            Ok(port.and_then(|port| Some((port, file("listen.address")?, file("admin.token")?))))
+        })?;
+        let client = Client::new(&format!("http://{}", emulation.expose(COORDINATOR, port)?), &token, None)?;
+
+        let mut cluster =
+            Self { members, coordinator, emulation, cgroups, folder, client, join_address, allowed_paths };
+        let names: Vec<String> = cluster.members.keys().cloned().collect();
+        names.iter().try_for_each(|name| cluster.start_node(name, Duration::ZERO))?;
+        let (reachable, cut_off): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| cluster.round_trip(name).is_some());
+        if !cut_off.is_empty() {
+            tracing::warn!(
+                "these nodes have no way to the coordinator, and stay out: {}",
+                cut_off.join(", ")
+            );
+        }
+        stop.wait_for(|| Ok(cluster.have_started(&reachable)?.then_some(())))?;
+        cluster.folder.publish(&token, cluster.client.url())?;
+        Ok(cluster)
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn emulation(&mut self) -> &mut Emulation {
+        &mut self.emulation
+    }
+
+    /// Where the relative paths of plans start.
+    pub fn work_folder(&self) -> PathBuf {
+        self.folder.work()
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder.path
+    }
+
+    /// Says once of each process that has ended by itself what became of it. The coordinator's end is an error.
+    pub fn casualties(&mut self) -> Result<Vec<String>> {
+        if let Some(ending) = self.coordinator.ending() {
+            return Err(Error::Failed(format!("the coordinator {ending}")));
+        }
+        let mut casualties = Vec::new();
+        for (name, member) in &mut self.members {
+            for (what, process) in [("node", &mut member.process), ("the load on", &mut member.load)] {
+                if let Some(ending) = process.as_mut().and_then(Process::ending) {
+                    casualties.push(format!("{what} {name} {ending}"));
+                    *process = None;
+                }
+            }
+        }
+        Ok(casualties)
+    }
+
+    /// Starts it; [`Self::have_started`] tells when it is up.
+    pub(crate) fn add(&mut self, node: &Node) -> Result<()> {
+        self.emulation.add_node(node.clone())?;
+        self.members.insert(node.name.clone(), Member::new(node, &mut self.cgroups));
+        self.start_node(&node.name, Duration::ZERO)
+    }
+
+    pub(crate) fn kill(&mut self, name: &str) -> Result<()> {
+        let member = self.member(name)?;
+        if member.process.take().is_some() {
+            // In a namespace of its own, nobody else could take the port.
+            let shared = member.address.filter(|address| address.ip().is_loopback());
+            member.held_port = shared.and_then(|address| UdpSocket::bind(address).ok());
+        }
+        Ok(())
+    }
+
+    /// Kills it if it runs, and starts it again as the same node; [`Self::have_started`] tells when it is up.
+    pub(crate) fn restart(&mut self, name: &str) -> Result<()> {
+        self.kill(name)?;
+        self.start_node(name, self.round_trip(name).unwrap_or_default() + LAST_REPORT_DELAY)
+    }
+
+    pub(crate) fn set_frozen(&mut self, name: &str, frozen: bool) -> Result<()> {
+        let process = self.member(name)?.process.as_mut().ok_or_else(|| not_running(name))?;
+        process.signal(if frozen { Signal::STOP } else { Signal::CONT });
+        Ok(())
+    }
+
+    /// Replaces the outside load on a node, which shares the node's cgroups and disk.
+    pub(crate) fn load(&mut self, name: &str, cpu_threads: usize, disk: bool) -> Result<()> {
+        let arguments = Arguments::new(["testbed", "load"])
+            .with("threads", [cpu_threads.to_string()])
+            .with("disk", disk.then(|| self.folder.node(name)));
+        let log = self.folder.log(&format!("{name}@load"));
+        let member = self.member(name)?;
+        member.load = Some(Process::start(None, &member.cgroups, arguments, &log)?);
+        Ok(())
+    }
+
+    pub(crate) fn unload(&mut self, name: &str) -> Result<()> {
+        self.member(name).map(|member| member.load = None)
+    }
+
+    /// Whether the coordinator has heard from the latest processes of these nodes. It is an error if one has
+    /// ended or takes too long.
+    pub(crate) fn have_started(&mut self, names: &[String]) -> Result<bool> {
+        let asked_at = Instant::now();
+        let listed = self.client.nodes();
+        let listed = listed.map_err(|error| self.casualties().err().unwrap_or(error.into()))?;
+        let mut all = true;
+        for name in names {
+            let member = self.member(name)?;
+            let Some(since) = member.awaited_since else { continue };
+            let waited_s = asked_at.saturating_duration_since(since).as_secs_f64();
+            let heard = listed.iter().find(|node| {
+                node.name == *name
+                    && node.status == NodeStatus::Up
+                    && node.last_report_age_s.is_some_and(|age| age < waited_s)
+            });
+            check_starting(
+                &format!("node {name}"),
+                member.process.as_mut().ok_or_else(|| not_running(name))?,
+                since,
+            )?;
+            if let Some(node) = heard {
+                member.address = node.address.as_ref().and_then(|address| address.parse().ok());
+                member.awaited_since = None;
+            }
+            all &= heard.is_some();
+        }
+        Ok(all)
+    }
+
+    fn start_node(&mut self, name: &str, stale_reports_for: Duration) -> Result<()> {
+        let (network, host) = (self.emulation.network(), self.emulation.host(name)?);
+        let member = self.members.get_mut(name).ok_or_else(|| not_running(name))?;
+        let listens = network.sites()[network.site_of(name)?].nat.is_none();
+        let Node { site, labels, vars, cpu_cores, .. } = &member.node;
+        let arguments = Arguments::new(["node"])
+            .with("data", [self.folder.node(name)])
+            .with("name", [name])
+            .with("site", [site])
+            .with(
+                "listen",
+                listens.then(|| member.address.unwrap_or(SocketAddr::new(host.ip, 0)).to_string()),
+            )
+            .with("join", [&self.join_address])
+            .with("token-file", [self.folder.coordinator().join("join.token")])
+            .with("allow-path", &self.allowed_paths)
+            .with("label", labels)
+            .with("var", vars.iter().map(|(key, value)| format!("{key}={value}")))
+            .with("workers", cpu_cores.map(|cores| cores.ceil().min(MAX_WORKERS).to_string()))
+            .with("tunnel", host.tunnel.iter().map(ToString::to_string));
+        member.held_port = None;
+        member.awaited_since = Some(Instant::now() + stale_reports_for);
+        member.process =
+            Some(Process::start(Some(host), &member.cgroups, arguments, &self.folder.log(name))?);
+        Ok(())
+    }
+
+    /// Between a node and the coordinator.
+    fn round_trip(&self, name: &str) -> Option<Duration> {
+        let network = self.emulation.network();
+        network.round_trip(network.site_of(name).ok()?, network.site_of(COORDINATOR).ok()?)
+    }
+
+    fn member(&mut self, name: &str) -> Result<&mut Member> {
+        self.members.get_mut(name).ok_or_else(|| not_running(name))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.folder.withdraw_address();
+        let nodes = self.members.values_mut().filter_map(|member| member.process.as_mut());
+        let mut processes: Vec<&mut Process> = [&mut self.coordinator].into_iter().chain(nodes).collect();
+        for process in &mut processes {
+            process.signal(Signal::TERM);
+            process.signal(Signal::CONT);
+        }
+        let asked_at = Instant::now();
+        while asked_at.elapsed() < STOP_GRACE
+            && processes.iter_mut().any(|process| process.exit_status().is_none())
+        {
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+impl Member {
+    fn new(node: &Node, cgroups: &mut Cgroups) -> Self {
+        let (node, cgroups) = (node.clone(), cgroups.confine(node));
+        Self { node, cgroups, process: None, load: None, awaited_since: None, address: None, held_port: None }
+    }
+}
+
+fn check_starting(who: &str, process: &mut Process, since: Instant) -> Result<()> {
+    match process.ending() {
+        Some(ending) => Err(Error::Failed(format!("{who} {ending}"))),
+        None if since.elapsed() > START_TIMEOUT => {
+            Err(Error::Failed(format!("{who} is not up after {START_TIMEOUT:?}; {}", process.log_end())))
+        }
+        None => Ok(()),
+    }
+}
+
+fn not_running(name: &str) -> Error {
+    Error::Failed(format!("node {name} is not running"))
+}

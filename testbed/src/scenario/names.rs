@@ -1,0 +1,159 @@
+//! The sites, nodes, plans and stages that a scenario may name, and the values that it gives them.
+
+use std::path::Path;
+
+use garua_netem::units::parse_duration;
+use garua_netem::{Error, Item, Network};
+use garua_plan::{Role, StagePlan};
+
+use crate::recording::{Pair, Span};
+use crate::rehearsal::Rehearsal;
+
+pub(super) type Read<T> = Result<T, Error>;
+
+pub(super) struct Names<'a> {
+    /// With the nodes that the timeline has added so far.
+    pub(super) network: Network,
+    pub(super) plans: &'a [Rehearsal],
+    /// Where the scenario's relative paths start.
+    pub(super) folder: &'a Path,
+}
+
+/// The ends of a link.
+pub(super) struct Ends {
+    pub(super) from: String,
+    pub(super) to: String,
+    pub(super) both_ways: bool,
+}
+
+pub(super) const END_KEYS: [&str; 3] = ["between", "from", "to"];
+pub(super) const STAGE_KEYS: [&str; 2] = ["plan", "stage"];
+pub(super) const SPAN_KEYS: [&str; 2] = ["since", "until"];
+
+impl<'a> Names<'a> {
+    pub(super) fn site(&self, item: Item) -> Read<String> {
+        let index = self.network.site_index(&item.text()?).map_err(|problem| item.error(problem))?;
+        Ok(self.network.sites()[index].name.clone())
+    }
+
+    pub(super) fn node(&self, item: Item) -> Read<String> {
+        let nodes = self.network.nodes();
+        Ok(nodes[item.choose("node", nodes.iter().map(|node| node.name.as_str()))?].name.clone())
+    }
+
+    /// From the keys `between`, or `from` and `to`.
+    pub(super) fn ends(&self, table: Item) -> Read<Ends> {
+        let (ends, both_ways) = match END_KEYS.map(|key| field(table, key)) {
+            [Some(between), None, None] => (between.elements()?, true),
+            [None, Some(from), Some(to)] => (vec![from, to], false),
+            _ => (Vec::new(), false),
+        };
+        let [from, to] = ends[..] else {
+            let key = table.key;
+            return Err(table.error(format!(
+                "{key} needs between = [\"A\", \"B\"] for both directions, or from = \"A\" and to = \"B\" for one"
+            )));
+        };
+        Ok(Ends { from: self.site(from)?, to: self.site(to)?, both_ways })
+    }
+
+    /// The plan that the key `plan` names, or else all of them.
+    pub(super) fn plans(&self, table: Item) -> Read<&'a [Rehearsal]> {
+        let Some(name) = field(table, "plan") else { return Ok(self.plans) };
+        let index = name.choose("plan", self.plans.iter().map(|each| each.plan.name.as_str()))?;
+        Ok(&self.plans[index..=index])
+    }
+
+    /// From the keys `stage` and, if that leaves a doubt, `plan`.
+    pub(super) fn stage(&self, table: Item, role: Option<Role>) -> Read<(Pair, &'a StagePlan)> {
+        let name = required(table, "stage", "\"NAME\"")?;
+        let stages = self.stages(table, role)?;
+        let kind = role.map_or("stage".to_owned(), |role| role.to_string());
+        let (plan, stage) =
+            stages[name.choose(&kind, stages.iter().map(|(_, stage)| stage.name.as_str()))?];
+        if stages.iter().filter(|(_, other)| other.name == stage.name).count() > 1 {
+            return Err(name.error(format!(
+                "several plans have this stage; add plan = {:?} or the like",
+                plan.plan.name
+            )));
+        }
+        Ok(((plan.plan.name.clone(), stage.name.clone()), stage))
+    }
+
+    /// The sink that the keys name, or else all the sinks.
+    pub(super) fn sinks(&self, table: Item) -> Read<Vec<(&'a Rehearsal, &'a StagePlan)>> {
+        let named = field(table, "stage").map(|_| self.stage(table, Some(Role::Sink))).transpose()?;
+        let mut sinks = self.stages(table, Some(Role::Sink))?;
+        sinks.retain(|(_, sink)| named.as_ref().is_none_or(|(_, named)| std::ptr::eq(*named, *sink)));
+        Ok(sinks)
+    }
+
+    /// `stage`, or `plan/stage` if there are several plans.
+    pub(super) fn label(&self, (plan, stage): &Pair) -> String {
+        if self.plans.len() > 1 { format!("{plan}/{stage}") } else { stage.clone() }
+    }
+
+    fn stages(&self, table: Item, role: Option<Role>) -> Read<Vec<(&'a Rehearsal, &'a StagePlan)>> {
+        let stages = self
+            .plans(table)?
+            .iter()
+            .flat_map(|plan| plan.plan.stages.iter().map(move |stage| (plan, stage)));
+        Ok(stages.filter(|(_, stage)| role.is_none_or(|role| stage.role == role)).collect())
+    }
+}
+
+impl std::fmt::Display for Ends {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} {} {}", self.from, if self.both_ways { "↔" } else { "→" }, self.to)
+    }
+}
+
+pub(super) fn field<'a>(table: Item<'a>, key: &str) -> Option<Item<'a>> {
+    table.entries().ok()?.into_iter().find(|entry| entry.key == key)
+}
+
+pub(super) fn required<'a>(table: Item<'a>, key: &str, example: &str) -> Read<Item<'a>> {
+    field(table, key).ok_or_else(|| table.error(format!("{} has no {key}; add {key} = {example}", table.key)))
+}
+
+pub(super) fn optional<T>(
+    item: Option<Item>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Read<Option<T>> {
+    item.map(|item| item.parse(parse)).transpose()
+}
+
+pub(super) fn parse_count<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|_| "write a whole number, zero or more, that is not too large".to_owned())
+}
+
+pub(super) fn parse_flag(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| "write true or false".to_owned())
+}
+
+pub(super) fn parse_seconds(text: &str) -> Result<f64, String> {
+    parse_duration(text).map(|duration| duration.as_secs_f64())
+}
+
+/// From the key `instance`, if it is there.
+pub(super) fn instance(table: Item, stage: &StagePlan) -> Read<Option<u32>> {
+    optional(field(table, "instance"), |text| match (parse_count(text)?, stage.parallelism) {
+        (index, Some(parallelism)) if index >= parallelism.max => {
+            Err(format!("the instances of {:?} are numbered from 0 to {}", stage.name, parallelism.max - 1))
+        }
+        (index, _) => Ok(index),
+    })
+}
+
+/// From the keys `since` and `until`, with words for it that follow a title.
+pub(super) fn span(table: Item) -> Read<(Span, String)> {
+    let [since, until] = SPAN_KEYS.map(|key| optional(field(table, key), parse_seconds));
+    let (since, until) = (since?, until?);
+    let span = Span { since_s: since.unwrap_or(0.0), until_s: until.unwrap_or(f64::MAX) };
+    if span.seconds() == 0.0 {
+        return Err(table.error("until must be later than since"));
+    }
+    let words =
+        [(" from", since), (" until", until)].map(|(word, time)| time.map(|time| format!("{word} {time} s")));
+    Ok((span, words.into_iter().flatten().collect()))
+}

@@ -1,0 +1,196 @@
+//! One run of a scenario, from starting its cluster to its report.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use garua_coordinator::api::EventQuery;
+use garua_coordinator::client::Client;
+use garua_netem::Backend;
+use garua_plan::Role;
+
+use super::Scenario;
+use super::expectations::Evidence;
+use super::sampler::{self, Clock, Snapshot};
+use super::timeline::Timeline;
+use crate::cluster::{Cluster, ClusterOptions};
+use crate::error::{Error, Result};
+use crate::recording::Recording;
+use crate::rehearsal::Rehearsal;
+use crate::report::{EventReport, Report, Series, StepReport, Verdict};
+use crate::stop::Stop;
+
+const MAX_EVENTS: usize = 10_000;
+
+struct Run<'a> {
+    scenario: &'a Scenario,
+    cluster: Cluster,
+    clock: Clock,
+    recording: Recording,
+    timeline: Timeline<'a>,
+    casualties: Vec<String>,
+}
+
+impl Scenario {
+    /// Runs it with its cluster in `out/cluster`, and writes the report to `out`. `tell` hears how it goes.
+    ///
+    /// Once the plans have started, whatever goes wrong is a miss in the report, and no error.
+    pub fn run(
+        &self,
+        out: &Path,
+        backend: Backend,
+        stop: &Stop,
+        tell: &mut dyn FnMut(&str),
+    ) -> Result<Report> {
+        let mut run = Run::start(self, out, backend, stop, tell)?;
+        let ending = run.watch(stop, tell);
+        let Run { mut cluster, clock, recording, timeline, casualties, .. } = run;
+        let (duration_s, events) = (clock.now_s(), events(cluster.client(), clock));
+        let (work, shaping) = (cluster.work_folder(), cluster.emulation().shaping().to_string());
+        drop(cluster);
+
+        let steps = timeline.into_reports();
+        let mut verdicts = verdicts_on_the_run(ending, &steps, &casualties);
+        let mut done = BTreeSet::new();
+        let mut run_reference = |plan: &Rehearsal| {
+            if !done.contains(&plan.plan.name) {
+                tell(&format!("running {} in one process, for comparison", plan.plan.name));
+                plan.run_reference(&work, self.timeout, stop)?;
+                done.insert(plan.plan.name.clone());
+            }
+            Ok(())
+        };
+        let mut evidence = Evidence {
+            recording: &recording,
+            plans: &self.plans,
+            work: work.clone(),
+            run_reference: &mut run_reference,
+        };
+        verdicts.extend(self.expectations.iter().map(|expectation| expectation.judge(&mut evidence)));
+
+        let role = |plan: &str, stage: &str| {
+            let plan = self.plans.iter().find(|each| each.plan.name == plan);
+            plan.and_then(|plan| plan.stage(stage)).map_or(Role::Operator, |stage| stage.role)
+        };
+        let report = Report {
+            scenario: self.name.clone(),
+            passed: verdicts.iter().all(|verdict| verdict.passed),
+            shaping,
+            duration_s,
+            verdicts,
+            steps,
+            events,
+            series: Series::of(&recording, role),
+            nodes: recording.nodes,
+            plans: recording.plans.into_values().collect(),
+        };
+        report.write(out)?;
+        Ok(report)
+    }
+}
+
+impl<'a> Run<'a> {
+    fn start(
+        scenario: &'a Scenario,
+        out: &Path,
+        backend: Backend,
+        stop: &Stop,
+        tell: &mut dyn FnMut(&str),
+    ) -> Result<Self> {
+        let (network, plans) = (scenario.network.clone(), &scenario.plans);
+        tell(&format!("starting {} nodes at {} sites", network.nodes().len(), network.sites().len()));
+        let folders = plans.iter().flat_map(|plan| plan.other_folders().chain([plan.folder.clone()]));
+        // A sink may write to /dev/null.
+        let allowed_paths = folders.chain(["/dev/null".into()]).collect();
+        let options =
+            ClusterOptions { network, backend, folder: out.join("cluster"), afresh: true, allowed_paths };
+        let mut cluster = Cluster::start(options, stop)?;
+        Report::remove(out);
+
+        let mut recording = Recording::new(cluster.emulation().traffic()?);
+        recording.networks.push((0.0, scenario.network.clone()));
+        let apply = |each: &Rehearsal| {
+            let applied = cluster.client().apply(&each.plan.name, &each.for_cluster(&cluster.work_folder()));
+            applied.map_err(|error| {
+                Error::Failed(format!("the cluster refused plan {}: {error}", each.plan.name))
+            })
+        };
+        let clock = Clock::starting_with(&plans.iter().map(apply).collect::<Result<Vec<_>>>()?);
+        tell(&format!("running; watch it with: garua status --dir {}", out.join("cluster").display()));
+        Ok(Self {
+            scenario,
+            cluster,
+            clock,
+            recording,
+            timeline: Timeline::new(&scenario.steps),
+            casualties: Vec::new(),
+        })
+    }
+
+    /// Until the plans end or the duration is over.
+    fn watch(&mut self, stop: &Stop, tell: &mut dyn FnMut(&str)) -> Result<()> {
+        let Self { scenario, cluster, clock, recording, timeline, casualties } = self;
+        let plans: Vec<String> = scenario.plans.iter().map(|each| each.plan.name.clone()).collect();
+        let snapshots =
+            sampler::start(cluster.client().clone(), plans.clone(), *clock, scenario.sample_every)?;
+        let mut counted_s = 0.0;
+        let ending = stop.wait_for(|| {
+            casualties.extend(cluster.casualties()?.into_iter().inspect(|casualty| tell(casualty)));
+            snapshots
+                .try_iter()
+                .try_for_each(|snapshot| snapshot.map(|snapshot| snapshot.add_to(recording)))?;
+            timeline.advance(cluster, recording, || clock.now_s(), tell);
+            let (now_s, emulation) = (clock.now_s(), cluster.emulation());
+            if recording.networks.last().is_some_and(|(_, network)| network != emulation.network()) {
+                recording.networks.push((now_s, emulation.network().clone()));
+            }
+            if now_s >= counted_s + scenario.sample_every.as_secs_f64() {
+                counted_s = now_s;
+                recording.add_traffic(now_s, &emulation.traffic()?);
+            }
+            let have_ended =
+                plans.iter().all(|plan| recording.plans.get(plan).is_some_and(|plan| plan.state.has_ended()));
+            if (have_ended && !timeline.outlasts_plans())
+                || scenario.duration.is_some_and(|end| now_s >= end.as_secs_f64())
+            {
+                return Ok(Some(()));
+            }
+            match now_s >= scenario.timeout.as_secs_f64() {
+                true => Err(Error::Failed(format!("the timeout of {:?} was reached", scenario.timeout))),
+                false => Ok(None),
+            }
+        });
+        recording.add_traffic(clock.now_s(), &cluster.emulation().traffic()?);
+        let last =
+            Snapshot::take(cluster.client(), &plans, *clock).map(|snapshot| snapshot.add_to(recording));
+        ending.and(last)
+    }
+}
+
+/// What every scenario expects. These appear only as misses.
+fn verdicts_on_the_run(ending: Result<()>, steps: &[StepReport], casualties: &[String]) -> Vec<Verdict> {
+    let missed_steps = (1..).zip(steps).filter(|(_, step)| !step.passed);
+    let steps = missed_steps.map(|(number, step)| {
+        Verdict::new(&format!("step {number} is carried out"), false, &step.to_string())
+    });
+    let casualties =
+        casualties.iter().map(|casualty| Verdict::new("no process ends by itself", false, casualty));
+    let ending =
+        ending.err().map(|error| Verdict::new("the scenario runs to its end", false, &error.to_string()));
+    ending.into_iter().chain(casualties).chain(steps).collect()
+}
+
+/// Those since the plans started, as far as the coordinator still answers.
+fn events(client: &Client, clock: Clock) -> Vec<EventReport> {
+    let (mut events, mut after) = (Vec::new(), 0);
+    while events.len() < MAX_EVENTS {
+        let page =
+            client.events(&EventQuery { after: Some(after), ..EventQuery::default() }).unwrap_or_default();
+        let Some(last) = page.last() else { break };
+        after = last.id;
+        let timed = page
+            .into_iter()
+            .filter_map(|event| Some(EventReport { at_s: clock.seconds_at(&event.time)?, event }));
+        events.extend(timed.filter(|event| event.at_s >= 0.0));
+    }
+    events
+}
