@@ -11,7 +11,7 @@ use crate::frontier::{Flow, Frontier};
 
 /// With aligned inputs, a channel waits once this many of its records lie ahead of the watermark. That bounds
 /// the windows that it can open. The channel that holds the watermark has no lead, so it never waits.
-const MAX_LEAD_RECORDS: usize = 64 << 10;
+const MAX_LEAD_RECORDS: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inputs {
@@ -20,7 +20,7 @@ pub(crate) struct Inputs {
     pub(crate) frontier: Frontier,
     /// One for each inlet if they are aligned, or else none.
     leads: Vec<Lead>,
-    /// The inlet taken from last; they take turns.
+    /// The inlet taken from last. They take turns, except that of aligned ones the furthest behind goes first.
     turn: usize,
 }
 
@@ -55,7 +55,11 @@ impl Inputs {
             self.inlets[*at].has_next()
                 && self.leads.get(*at).is_none_or(|lead| lead.records < MAX_LEAD_RECORDS)
         };
-        self.turn = (1..=count).map(|offset| (self.turn + offset) % count).find(may_go)?;
+        let mut ready = (1..=count).map(|offset| (self.turn + offset) % count).filter(may_go);
+        self.turn = match self.leads.is_empty() {
+            true => ready.next()?,
+            false => ready.min_by_key(|at| self.inlets[*at].frontier.watermark)?,
+        };
         let message = self.inlets[self.turn].take(now)?;
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));
