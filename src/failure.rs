@@ -31,6 +31,10 @@ impl Failure {
         self.message.is_none()
     }
 
+    pub(crate) fn into_message(self) -> String {
+        self.message.unwrap_or_default()
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             terminal::note(&format!("error: {message}"));

@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod demo;
 mod failure;
 mod logging;
 mod plan_file;
@@ -10,6 +11,7 @@ mod serve;
 mod settings;
 mod signals;
 mod terminal;
+mod testbed;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,6 +41,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a plan run and move on an emulated WAN; needs nothing installed
+    Demo(demo::DemoArguments),
     /// Run a plan in this process, until its sources end
     Run(run::RunArguments),
     /// Check a plan without running it
@@ -49,6 +53,9 @@ enum Command {
     Node(serve::NodeArguments),
     #[command(flatten)]
     Client(client::ClientCommand),
+    /// Rehearse a deployment on an emulated network
+    #[command(subcommand)]
+    Testbed(testbed::TestbedCommand),
 }
 
 fn main() -> ExitCode {
@@ -69,6 +76,8 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
         Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
         Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
         Command::Client(command) => client::run(command, &settings),
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Testbed(command) => testbed::run(command, &settings, &registry),
     }
 }
 

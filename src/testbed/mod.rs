@@ -36,6 +36,9 @@ pub(crate) enum TestbedCommand {
         /// Where the report goes [default: reports/NAME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Only check the scenario, its network and its plans
+        #[arg(long)]
+        check: bool,
         #[command(flatten)]
         backend: BackendArgument,
     },
@@ -92,8 +95,13 @@ pub(crate) fn run(command: TestbedCommand, settings: &Settings, registry: &Regis
         TestbedCommand::Up { network, dir, allow_path } => {
             up(&network, settings.require(dir, "dir")?, settings.pick_all(allow_path, "allow_path")?)
         }
-        TestbedCommand::Run { scenario, out, backend } => {
-            run_scenario(&scenario, out, backend.get(), registry)
+        TestbedCommand::Run { scenario, out, check, backend } => {
+            let read_plan = |plan: &Path| read_plan(plan, registry).map_err(Failure::into_message);
+            let scenario = Scenario::load(&scenario, &read_plan)?;
+            match check {
+                true => terminal::print(&format!("scenario {} is valid", scenario.name)),
+                false => run_scenario(&scenario, out, backend.get()),
+            }
         }
         TestbedCommand::Measure(arguments) => measure::measure(&arguments),
         TestbedCommand::Child { parent, cgroup, arguments } => {
@@ -146,13 +154,7 @@ pub(crate) fn serve(cluster: &mut Cluster, stop: &Stop) -> Result<(), Failure> {
     stop.wait_for(watch).or_else(|error| if stop.is_requested() { Ok(()) } else { Err(error.into()) })
 }
 
-fn run_scenario(
-    path: &Path,
-    out: Option<PathBuf>,
-    backend: Backend,
-    registry: &Registry,
-) -> Result<(), Failure> {
-    let scenario = Scenario::load(path, &|plan| read_plan(plan, registry).map_err(Failure::into_message))?;
+fn run_scenario(scenario: &Scenario, out: Option<PathBuf>, backend: Backend) -> Result<(), Failure> {
     let out = out.unwrap_or_else(|| Path::new("reports").join(&scenario.name));
     let report = scenario.run(&out, backend, &stop_on_signals()?, &mut terminal::note)?;
     let mut lines = Vec::new();

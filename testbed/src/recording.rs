@@ -17,6 +17,8 @@ pub struct Recording {
     /// As last seen.
     pub(crate) plans: BTreeMap<String, api::Plan>,
     pub(crate) nodes: Vec<api::Node>,
+    /// When the latest snapshot was begun.
+    pub(crate) seen_s: f64,
     /// The records that each stage has taken in.
     pub(crate) records: BTreeMap<Pair, Counter>,
     pub(crate) latencies: BTreeMap<Pair, SinkLatencies>,

@@ -10,3 +10,4 @@ mod manual;
 mod moves;
 mod public_suites;
 mod running;
+mod testbed;

@@ -202,9 +202,9 @@ fn load(item: Item, names: &mut Names) -> Read<Action> {
     let (threads, disk) =
         (optional(cpu, parse_count)?.unwrap_or(0), optional(disk, parse_flag)?.unwrap_or(false));
     let words = match (threads, disk) {
-        (0, true) => "its disk".to_owned(),
+        (0, true) => "disk".to_owned(),
         (1..=MAX_LOAD_THREADS, _) => {
-            format!("{threads} busy threads{}", if disk { " and its disk" } else { "" })
+            format!("cpu {threads}{}", if disk { ", disk" } else { "" })
         }
         _ => {
             return Err(item

@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
             }
             let have_ended =
                 plans.iter().all(|plan| recording.plans.get(plan).is_some_and(|plan| plan.state.has_ended()));
-            if (have_ended && !timeline.outlasts_plans())
+            if (have_ended && !timeline.outlasts_plans(recording))
                 || scenario.duration.is_some_and(|end| now_s >= end.as_secs_f64())
             {
                 return Ok(Some(()));

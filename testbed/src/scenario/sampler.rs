@@ -23,6 +23,7 @@ pub(super) struct Clock {
 }
 
 pub(super) struct Snapshot {
+    begun_s: f64,
     nodes: Vec<api::Node>,
     /// Each with the time that it shows.
     plans: Vec<(f64, api::Plan)>,
@@ -54,11 +55,12 @@ impl Snapshot {
             let plan = client.plan_with_histograms(name)?;
             Ok((plan.ended_at.as_ref().and_then(|time| clock.seconds_at(time)).unwrap_or(asked_s), plan))
         };
-        Ok(Self { nodes: client.nodes()?, plans: plans.iter().map(ask).collect::<Result<_>>()? })
+        let begun_s = clock.now_s();
+        Ok(Self { begun_s, nodes: client.nodes()?, plans: plans.iter().map(ask).collect::<Result<_>>()? })
     }
 
     pub(super) fn add_to(self, recording: &mut Recording) {
-        recording.nodes = self.nodes;
+        (recording.seen_s, recording.nodes) = (self.begun_s, self.nodes);
         self.plans.into_iter().for_each(|(at_s, plan)| recording.add_plan(at_s, plan));
     }
 }

@@ -54,7 +54,9 @@ impl Step {
         let action = match (given.next(), given.next()) {
             (Some((action, read)), None) => read(action, names)?,
             (_, Some((second, _))) => {
-                return Err(second.key_error("a step has one action; give this one a [[timeline]] of its own"));
+                return Err(
+                    second.key_error("a step has one action; give this one a [[timeline]] of its own")
+                );
             }
             (None, _) => {
                 return Err(item.error(format!("this step has no action; add one of {}", actions.join(", "))));
@@ -140,10 +142,11 @@ impl<'a> Timeline<'a> {
             }
             let at_s = now_s();
             let is_free = !self.under_way.iter().any(|(_, step, _)| step.wait);
+            let is_fresh = self.is_fresh(recording);
             let is_due = |step: &mut &Step| {
                 is_free
                     && at_s >= step.at_s.max(self.free_since_s + step.after_s)
-                    && step.when.as_ref().is_none_or(|when| when.holds(recording))
+                    && step.when.as_ref().is_none_or(|when| is_fresh && when.holds(recording))
             };
             let Some(step) = self.waiting.pop_front_if(is_due) else { return };
             self.free_since_s = at_s;
@@ -175,9 +178,16 @@ impl<'a> Timeline<'a> {
     }
 
     /// Whether anything can still happen once the plans have ended.
-    pub(super) fn outlasts_plans(&self) -> bool {
-        let awaits_node = |step: &&Step| matches!(step.when, Some(Condition::Node { .. }));
-        !self.under_way.is_empty() || self.waiting.front().is_some_and(awaits_node)
+    pub(super) fn outlasts_plans(&self, recording: &Recording) -> bool {
+        let condition = self.waiting.front().and_then(|step| step.when.as_ref());
+        let may_come =
+            |condition: &Condition| matches!(condition, Condition::Node { .. }) || !self.is_fresh(recording);
+        !self.under_way.is_empty() || condition.is_some_and(may_come)
+    }
+
+    /// A condition is not judged by what was seen before the last step.
+    fn is_fresh(&self, recording: &Recording) -> bool {
+        recording.seen_s >= self.free_since_s
     }
 
     pub(super) fn into_reports(mut self) -> Vec<StepReport> {
