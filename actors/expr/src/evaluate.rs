@@ -28,7 +28,7 @@ pub(crate) fn evaluate(root: &Node, columns: &[Column], count: usize, failures: 
     // `IS NULL` and the like turn the null of a failed row back into a value.
     let kept = (0..count).map(|row| (!walk.failures.contains(row)).then_some(row as u32));
     let column = column.take(&UInt32Array::from_iter(kept));
-    walk.failures.iter().for_each(|(row, reason)| failures.add(row, reason));
+    failures.extend(&walk.failures, str::to_owned);
     column
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Failures {
     reasons: BTreeMap<usize, String>,
+    is_batch_too_large: bool,
 }
 
 impl Failures {
@@ -20,6 +21,22 @@ impl Failures {
     /// A row that has already failed keeps its earlier reason.
     pub fn add(&mut self, row: usize, reason: impl Into<String>) {
         self.reasons.entry(row).or_insert_with(|| reason.into());
+    }
+
+    /// Adds the failures of `other`, each with its reason reworded.
+    pub fn extend(&mut self, other: &Failures, reword: impl Fn(&str) -> String) {
+        other.iter().for_each(|(row, reason)| self.add(row, reword(reason)));
+        self.is_batch_too_large |= other.is_batch_too_large;
+    }
+
+    /// Whether rows failed only because a column had no room for their text. The caller should then compute
+    /// fewer rows at a time. A single row always fits.
+    pub fn is_batch_too_large(&self) -> bool {
+        self.is_batch_too_large
+    }
+
+    pub fn set_batch_too_large(&mut self) {
+        self.is_batch_too_large = true;
     }
 
     pub fn contains(&self, row: usize) -> bool {

@@ -37,6 +37,7 @@ use garua_record::{Column, FieldType, Schema};
 pub use aggregate::{AggregateCall, AggregateExpr};
 pub use error::ExprError;
 pub use failures::Failures;
+pub use kernels::compare::exact_number as json_number;
 
 use check::Checker;
 use kernels::cast::{self, Conversion};
@@ -81,6 +82,21 @@ impl Expr {
             FieldType::Json => Ok(Self::of(cast::to_json(root))),
             _ => cast::cast(root, kind, Conversion::Cast).map(Self::of),
         }
+    }
+
+    /// As [`Expr::cast`], but an int that a float would round fails.
+    pub fn widen(self, kind: FieldType) -> Result<Expr, ExprError> {
+        match (self.kind(), kind) {
+            (FieldType::Int, FieldType::Float) => {
+                Ok(Self::of(cast::to_exact_float(Arc::unwrap_or_clone(self.root))))
+            }
+            _ => self.cast(kind),
+        }
+    }
+
+    /// Whether it repeats or pads text so far that a small batch may give a huge one.
+    pub fn swells(&self) -> bool {
+        self.root.swells_anywhere()
     }
 
     /// The field's index, if the expression is nothing but a field.

@@ -43,13 +43,15 @@ pub(crate) struct Node {
     pub label: String,
     /// Whether this float is an `INTERVAL` in seconds, and so may be added to a timestamp.
     pub is_interval: bool,
+    /// Whether this call can make a long text of short operands.
+    pub swells: bool,
 }
 
 impl Node {
     /// A node whose operands are all constants becomes one itself. If computing it fails it stays as it
     /// is, to fail only the rows that reach it.
     pub(crate) fn new(op: Op, operands: Vec<Node>, kind: FieldType, label: &str) -> Self {
-        let node = Self { op, operands, kind, label: shortened(label), is_interval: false };
+        let node = Self { op, operands, kind, label: shortened(label), is_interval: false, swells: false };
         if node.operands.is_empty() || !node.operands.iter().all(|operand| operand.constant().is_some()) {
             return node;
         }
@@ -59,6 +61,10 @@ impl Node {
             true => Self { op: Op::Constant(column), operands: Vec::new(), ..node },
             false => node,
         }
+    }
+
+    pub(crate) fn swells_anywhere(&self) -> bool {
+        self.swells || self.operands.iter().any(Self::swells_anywhere)
     }
 
     pub(crate) fn field(index: usize, kind: FieldType, name: &str) -> Self {

@@ -110,20 +110,24 @@ impl Rows<'_> {
                 output.builder.push(Value::Null);
                 continue;
             }
+            if output.is_full {
+                output.push(Err(column_is_full()), row, self);
+                continue;
+            }
             for (index, operand) in &varying {
                 arguments[*index] = operand.value(row);
             }
             text.clear();
             output.push(function(Arguments(&arguments), &mut text), row, self);
         }
-        output.builder.finish()
+        output.finish(self)
     }
 
     /// Makes a column of the values that `pick` gives for the rows.
     pub(crate) fn gather<'v>(&mut self, kind: FieldType, pick: impl Fn(usize) -> Value<'v>) -> Column {
         let mut output = Output::new(kind, self.count);
         (0..self.count).for_each(|row| output.push(Ok(pick(row)), row, self));
-        output.builder.finish()
+        output.finish(self)
     }
 }
 
@@ -143,15 +147,28 @@ pub(crate) fn timestamp(micros: i64) -> Outcome<'static> {
     }
 }
 
+#[cold]
+fn column_is_full() -> String {
+    format!("one batch's text is longer than the limit of {MAX_COLUMN_BYTES} bytes")
+}
+
 /// Builds a column, and fails the rows whose values a [`Column`] must not hold.
 struct Output {
     builder: ColumnBuilder,
     text_bytes: usize,
+    is_full: bool,
 }
 
 impl Output {
     fn new(kind: FieldType, capacity: usize) -> Self {
-        Self { builder: ColumnBuilder::new(kind, capacity), text_bytes: 0 }
+        Self { builder: ColumnBuilder::new(kind, capacity), text_bytes: 0, is_full: false }
+    }
+
+    fn finish(mut self, rows: &mut Rows<'_>) -> Column {
+        if self.is_full {
+            rows.failures.set_batch_too_large();
+        }
+        self.builder.finish()
     }
 
     #[inline]
@@ -172,9 +189,8 @@ impl Output {
             Value::Text(text) | Value::Json(text) => {
                 check_length(text.len())?;
                 if self.text_bytes + text.len() > MAX_COLUMN_BYTES {
-                    return Err(format!(
-                        "one batch's text is longer than the limit of {MAX_COLUMN_BYTES} bytes"
-                    ));
+                    self.is_full = true;
+                    return Err(column_is_full());
                 }
                 self.text_bytes += text.len();
                 Ok(value)

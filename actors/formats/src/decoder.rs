@@ -158,7 +158,11 @@ impl Decoder {
         let (columns, row) = (&mut rows.columns, rows.spans.len());
         match self.reader.as_mut().expect("a CSV row is framed only after its header") {
             Reader::Json(reader) => reader.read_record(record, columns),
-            Reader::Csv(reader) => reader.read_record(record, &self.framer.csv.cells, columns, row),
+            Reader::Csv(reader) => {
+                let cells = &self.framer.csv.cells;
+                self.framer.position.shows_commas = reader.watch_for_commas(record, cells, columns);
+                reader.read_record(record, cells, columns, row)
+            }
             Reader::Text(rules) => read_text(rules, record, columns, row)
                 .map_err(|cause| format!("field {}: {cause}", quote(&self.schema.fields()[0].name))),
         }
@@ -177,7 +181,9 @@ impl Reader {
     fn new(options: &ReadOptions, schema: &Schema, position: &DecoderPosition) -> Option<Self> {
         Some(match options.format {
             Format::Json => Self::Json(JsonReader::new(schema, &options.time)),
-            Format::Csv => Self::Csv(CsvReader::new(options, schema, position.header.as_ref()?)),
+            Format::Csv => {
+                Self::Csv(CsvReader::new(options, schema, position.header.as_ref()?, position.shows_commas))
+            }
             Format::Text => Self::Text(CellRules::new(options, b'\n')),
         })
     }

@@ -9,6 +9,8 @@ pub enum FormatError {
     Header { line: i64, problem: String },
     #[error("{0} cannot be a CSV delimiter; set `delimiter` to an ASCII sign such as \";\", or a tab")]
     Delimiter(String),
+    #[error("{0}")]
+    DecimalMark(String),
     #[error(
         "the text format writes exactly one field, but there are {0}; choose one with `keep` in a `map` stage"
     )]

@@ -30,6 +30,8 @@ pub struct DecoderPosition {
     /// From Excel's `sep=` line.
     pub(crate) stated_delimiter: Option<u8>,
     pub(crate) header: Option<Arc<Header>>,
+    /// A CSV number has had a decimal comma, though no setting said so.
+    pub(crate) shows_commas: bool,
 }
 
 /// What is left of a record that is too long.

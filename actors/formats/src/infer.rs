@@ -8,14 +8,19 @@ use garua_record::time::TimeFormat;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 
 use crate::csv::cell::{CellRules, Mark, is_null_marker};
+use crate::csv::framer::DELIMITERS;
 use crate::framer::Framer;
 use crate::json::syntax::{Kind, Token, for_each_member};
 use crate::{DecoderPosition, Format, FormatError, ReadOptions};
 
-/// Words are strays in a numeric field if they are rarer than one in this many values,
+/// JSON strings are strays in a numeric field if they are rarer than one in this many values,
 const VALUES_PER_STRAY: usize = 50;
 /// or if there is only one in at least this many.
 const VALUES_FOR_ONE_STRAY: usize = 10;
+/// In a CSV column, a minority of words are strays if there are no more than this many different ones,
+const MAX_STRAY_WORDS: usize = 3;
+/// or if they are rarer than one in this many cells.
+const CELLS_PER_STRAY: usize = 10;
 /// A plus sign and this many digits is a telephone number.
 const TELEPHONE_DIGITS: usize = 8;
 
@@ -96,6 +101,7 @@ impl Fields {
     ) -> Result<(), FormatError> {
         let (mut at, mut scratch) = (0, String::new());
         let (mut columns, mut first_failure, mut failures) = (None, None, 0);
+        let mut may_be_title = options.csv.header != Some(false);
         while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
             let (record, header) = match (frame.text(bytes), &framer.position.header) {
                 (Ok(record), Some(header)) => (record, header),
@@ -105,6 +111,27 @@ impl Fields {
                     continue;
                 }
             };
+            may_be_title = may_be_title && header.titles.iter().skip(1).all(String::is_empty);
+            if may_be_title {
+                let mut cells: Vec<String> =
+                    framer.csv.cells.iter().map(|cell| cell.text(record, &mut scratch).to_owned()).collect();
+                // A title of one cell hides the delimiter too.
+                if header.titles.len() == 1 && options.csv.delimiter.is_none() && !record.starts_with('"') {
+                    cells = record.split(DELIMITERS.map(char::from)).map(str::to_owned).collect();
+                }
+                cells.retain(|cell| !cell.is_empty());
+                if cells.len() > 1 && cells.iter().all(|cell| is_name(cell)) {
+                    let problem = format!(
+                        "looks like a title, and line {} like the header: {}; set `skip_lines = {}`, or else declare `schema`",
+                        frame.line,
+                        quote(record),
+                        frame.line - 1
+                    );
+                    return Err(FormatError::Header { line: framer.csv.header_line, problem });
+                }
+                // A title may have a second line.
+                may_be_title = cells.len() == 1 && header.titles.len() > 1;
+            }
             let (indices, rules) = columns.get_or_insert_with(|| {
                 let indices: Vec<_> = header.names().iter().map(|name| self.index_of(name)).collect();
                 for (index, title) in indices.iter().zip(&header.titles) {
@@ -134,6 +161,10 @@ impl Fields {
     }
 }
 
+fn is_name(cell: &str) -> bool {
+    cell.chars().find(|sign| sign.is_alphanumeric()).is_some_and(char::is_alphabetic)
+}
+
 /// What was seen in one field.
 #[derive(Default)]
 struct Tally {
@@ -148,6 +179,8 @@ struct Tally {
     near_numbers: usize,
     times: usize,
     strings: usize,
+    /// Different CSV cells that are neither numbers nor times, up to one more than [`MAX_STRAY_WORDS`].
+    words: Vec<String>,
     has_nested: bool,
     has_decimals: bool,
     /// A whole number that a float would round.
@@ -204,7 +237,11 @@ impl Tally {
             }
             (Some(_), _) => self.near_numbers += 1,
             _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => self.bools += 1,
-            _ => self.note_time(text, &rules.time),
+            _ if rules.time.parse_standard(text).is_some() => self.times += 1,
+            _ if self.words.len() <= MAX_STRAY_WORDS && !self.words.iter().any(|word| word == text) => {
+                self.words.push(text.to_owned())
+            }
+            _ => {}
         }
     }
 
@@ -223,16 +260,30 @@ impl Tally {
         self.times += usize::from(self.times + 1 == self.values && time.parse_standard(text).is_some());
     }
 
+    /// Whether all but `fitting` of the values are better rejected than given a wider type. Mixed JSON keeps
+    /// each value's type, while mixed CSV becomes text, in which "9" is above "10".
+    fn has_only_strays(&self, fitting: usize, format: Format) -> bool {
+        let strays = self.values - fitting;
+        match format {
+            Format::Csv => {
+                strays < fitting
+                    && (self.words.len() <= MAX_STRAY_WORDS || strays * CELLS_PER_STRAY < self.values)
+            }
+            _ => {
+                strays * VALUES_PER_STRAY < self.values || strays == 1 && self.values >= VALUES_FOR_ONE_STRAY
+            }
+        }
+    }
+
     fn kind(&self, format: Format) -> FieldType {
-        let strays = self.values - self.numbers - self.near_numbers;
-        let strays_are_rare =
-            strays * VALUES_PER_STRAY < self.values || strays == 1 && self.values >= VALUES_FOR_ONE_STRAY;
+        let strays_are_rare = self.has_only_strays(self.numbers + self.near_numbers, format);
         match self.values {
             0 => FieldType::Json,
             _ if self.has_nested => FieldType::Json,
             _ if self.has_code => FieldType::Text,
             all if all == self.bools => FieldType::Bool,
             all if all == self.times => FieldType::Timestamp,
+            _ if format == Format::Csv && self.has_only_strays(self.times, format) => FieldType::Timestamp,
             _ if self.numbers > 0 && strays_are_rare => match (self.has_decimals, self.has_wide_int) {
                 (false, _) => FieldType::Int,
                 (true, false) => FieldType::Float,

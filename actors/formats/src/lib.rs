@@ -32,6 +32,7 @@ mod plain;
 mod signature;
 mod words;
 
+pub use csv::survey::{CsvColumns, survey_csv};
 pub use decoder::{Decoded, Decoder, Failure};
 pub use encoder::{Encoder, record_json};
 pub use error::FormatError;

@@ -27,9 +27,7 @@ impl ComputedField {
     pub(crate) fn evaluate(&self, columns: &[Column], rows: usize, failures: &mut Failures) -> Column {
         let mut own = Failures::default();
         let column = self.expression.evaluate(columns, rows, &mut own);
-        for (row, reason) in own.iter() {
-            failures.add(row, failure_of(&self.name, reason));
-        }
+        failures.extend(&own, |reason| failure_of(&self.name, reason));
         column
     }
 }

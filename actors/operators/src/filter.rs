@@ -5,6 +5,8 @@ use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Column, FieldType, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
 
+use crate::halves::process_halves;
+
 pub(crate) const TYPE: StageType =
     StageType { name: "filter", keys: &["where"], define: Define::Operator(define), inspect: None };
 
@@ -27,7 +29,11 @@ impl Operator for Filter {
 
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, ()>) {
         let mut failures = Failures::default();
-        let kept = match self.condition.evaluate(&batch.columns, batch.len(), &mut failures) {
+        let passes = self.condition.evaluate(&batch.columns, batch.len(), &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
+        let kept = match passes {
             Column::Bool(passes) if failures.is_empty() => batch.filter(&passes),
             passes => {
                 let mut rows = failures.survivors(batch.len());

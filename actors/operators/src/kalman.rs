@@ -8,6 +8,7 @@ use garua_stage::{Context, Define, Entry, Keys, Operator, OperatorDefinition, Ou
 use serde::{Deserialize, Serialize};
 
 use crate::computed::{ComputedField, extended, failure_of};
+use crate::halves::process_halves;
 use crate::ttl::{Lapsing, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -119,6 +120,9 @@ impl Operator for Kalman {
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, Self::State>) {
         let mut failures = Failures::default();
         let measurements = self.measured.evaluate(&batch.columns, batch.len(), &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let mut estimates = Float64Builder::with_capacity(batch.len());
         for (row, &mark) in batch.marks().iter().enumerate() {

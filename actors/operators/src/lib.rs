@@ -7,6 +7,7 @@
 mod aggregate;
 mod computed;
 mod filter;
+mod halves;
 mod kalman;
 mod map;
 mod running;

@@ -7,6 +7,7 @@ use garua_record::{Batch, Schema};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
 
 use crate::computed::{Arrangement, ComputedField, extended};
+use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "map",
@@ -23,6 +24,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let dropped: Vec<String> = dropped.map(String::from).filter(|name| !overwrites.contains(name)).collect();
     overwrites.extend(dropped);
     let reads_clock = set.iter().any(|field| field.expression.reads_clock());
+    let swells = set.iter().any(|field| field.expression.swells());
 
     let map = Map {
         arrangement: Arrangement::new(input, &set, &schema),
@@ -32,6 +34,9 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let mut definition = OperatorDefinition::new(schema, move || map.clone());
     definition.overwrites = Some(overwrites);
     definition.reads_clock = reads_clock;
+    if swells {
+        definition.batch_records = SWELLING_BATCH_RECORDS;
+    }
     Ok(definition)
 }
 
@@ -94,6 +99,9 @@ impl Operator for Map {
         let mut computed = Vec::with_capacity(self.set.len());
         for (is_new, field) in &self.set {
             let column = field.evaluate(&scope, batch.len(), &mut failures);
+            if failures.is_batch_too_large() {
+                return process_halves(self, batch, context);
+            }
             if *is_new {
                 scope.insert(named, column.clone());
                 named += 1;

@@ -11,6 +11,7 @@ use garua_stage::{
 
 use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Results};
 use crate::computed::{Arrangement, extended};
+use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 use crate::ttl::{Lapsing, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -44,6 +45,9 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     definition.waits_for_time = ttl.sets_timers();
     definition.overwrites = Some(aggregates.fields().iter().map(|field| field.name.clone()).collect());
     definition.reads_clock = aggregates.reads_clock();
+    if aggregates.results_swell() {
+        definition.batch_records = SWELLING_BATCH_RECORDS;
+    }
     Ok(definition)
 }
 
@@ -76,6 +80,9 @@ impl Operator for Running {
         let mut failures = Failures::default();
         let aggregates = self.aggregates.clone();
         let arguments = Arguments::new(&aggregates, batch, Order::Arrival, &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let (mut row, mut stride) = (0, batch.len());
         while row < batch.len() {
@@ -83,7 +90,12 @@ impl Operator for Running {
             let mut attempt = Attempt { next_row: batch.len().min(row + stride), ..Attempt::default() };
             self.add(rows, batch.marks(), &keys, &arguments, context.state, &mut attempt);
             let mut failed = Failures::default();
-            let mut computed = self.results.finish(&mut failed);
+            let mut computed = aggregates.compute(&self.results.finish(), attempt.added.len(), &mut failed);
+            if failed.is_batch_too_large() {
+                stride = attempt.added.len() / 2;
+                attempt.take_back(0, &keys, context.state);
+                continue;
+            }
             // The stride shrinks after a failure and doubles after a success, which bounds the work redone.
             stride = batch.len().min(2 * stride);
             if let Some((position, reason)) = failed.iter().next() {

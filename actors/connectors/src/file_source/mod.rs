@@ -8,9 +8,10 @@ mod sample;
 
 use std::path::Path;
 
-use garua_formats::{Format, ReadOptions};
+use garua_formats::{CsvColumns, Format, ReadOptions};
 use garua_plan::{PlanError, Settings};
-use garua_record::suggest::quote;
+use garua_record::Schema;
+use garua_record::suggest::{fix_for, printable, quote};
 use garua_record::time::TimeFormat;
 use garua_stage::{Define, Facts, Host, SourceDefinition, SourceSetup, StageError, StageType, Timing};
 
@@ -29,12 +30,30 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
     let at_path = |(cause, fix): Problem| settings.error_at("path", cause).with_fix(fix);
     let path = read_path(settings)?;
     let files = listing::list(&path, host).map_err(at_path)?;
-    if settings.has("schema") {
+    let options = options_for(settings, &path, &files, &Timing::from_settings(settings)?.format)?;
+    if let Some(declared) = SourceSetup::declared_schema(settings)? {
+        let headers =
+            sample::headers(&files, &options, &declared).map_err(|cause| settings.error_at("path", cause))?;
+        check_declared(settings, &declared, &headers)?;
         return Ok(Facts { files, sampled: None });
     }
-    let options = options_for(settings, &path, &files, &Timing::from_settings(settings)?.format)?;
     let sampled = sample::schema(&files, &options).map_err(|cause| settings.error_at("path", cause))?;
     Ok(Facts { files, sampled })
+}
+
+/// A field that no header has would be null for ever.
+fn check_declared(settings: &Settings, declared: &Schema, headers: &[CsvColumns]) -> Result<(), PlanError> {
+    let Some(first) = headers.first() else { return Ok(()) };
+    let is_filled = |position: &usize| headers.iter().any(|header| header.filled.contains(position));
+    let Some((_, name)) = declared.names().enumerate().find(|(position, _)| !is_filled(position)) else {
+        return Ok(());
+    };
+    let fix = match first.unused.is_empty() {
+        true => "remove it from `schema`".to_owned(),
+        false => printable(&fix_for(name, first.unused.iter().map(String::as_str))),
+    };
+    let table: Settings = settings.require("schema", "")?;
+    Err(table.error_at(name, format!("the CSV header has no column `{name}`")).with_fix(fix))
 }
 
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {

@@ -1,9 +1,9 @@
-//! Inferring a schema from a bounded sample of the files.
+//! Inferring or checking a schema with a bounded sample of the files.
 
 use std::fs::File;
 use std::io;
 
-use garua_formats::{Format, ReadOptions, infer};
+use garua_formats::{CsvColumns, Format, ReadOptions, infer, survey_csv};
 use garua_record::Schema;
 use garua_record::limits::MAX_RECORD_BYTES;
 
@@ -18,6 +18,9 @@ const MAX_SAMPLED_FILES: usize = 256;
 const MAX_PROBED_FILES: usize = 4;
 const PROBES_A_FILE: u64 = 4;
 const PROBE_BYTES: usize = 8 << 10;
+
+/// A declared schema is checked against this many of the first files, and as many of the last.
+const CHECKED_FILES_AN_END: usize = 4;
 
 /// How many of a head's last lines must each be a JSON object, for any line to be taken for a record.
 const TELLING_LINES: usize = 8;
@@ -40,6 +43,27 @@ pub(super) fn schema(files: &[String], options: &ReadOptions) -> Result<Option<S
     }
 }
 
+/// The CSV headers of the first and last files, since columns come and go over time.
+pub(super) fn headers(
+    files: &[String],
+    options: &ReadOptions,
+    schema: &Schema,
+) -> Result<Vec<CsvColumns>, String> {
+    if options.format != Format::Csv {
+        return Ok(Vec::new());
+    }
+    let (first, rest) = files.split_at(files.len().min(CHECKED_FILES_AN_END));
+    let ends = [first, &rest[rest.len().saturating_sub(CHECKED_FILES_AN_END)..]].concat();
+    survey(&collect(&ends, MIN_HEAD_BYTES, options.format)?, options, schema)
+}
+
+fn survey(samples: &[Sample<'_>], options: &ReadOptions, schema: &Schema) -> Result<Vec<CsvColumns>, String> {
+    let columns = samples.iter().filter_map(|Sample { path, bytes, is_whole }| {
+        survey_csv(options, schema, bytes, *is_whole).map_err(|error| format!("{path}: {error}")).transpose()
+    });
+    columns.collect()
+}
+
 fn infer_from(samples: &[Sample<'_>], options: &ReadOptions) -> Result<Option<Schema>, String> {
     let inputs: Vec<(&[u8], bool)> =
         samples.iter().map(|sample| (&sample.bytes[..], sample.is_whole)).collect();
@@ -47,6 +71,9 @@ fn infer_from(samples: &[Sample<'_>], options: &ReadOptions) -> Result<Option<Sc
         let at_fault = samples.iter().zip(&inputs).find(|(_, input)| infer(options, &[**input]).is_err());
         at_fault.map_or_else(|| error.to_string(), |(sample, _)| format!("{}: {error}", sample.path))
     })?;
+    if options.format == Format::Csv {
+        survey(samples, options, &schema)?;
+    }
     Ok(Some(schema).filter(|schema| !schema.fields().is_empty()))
 }
 

@@ -85,14 +85,20 @@ impl Source for Generator {
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
         let made = self.position.made;
-        let rows = self.share.saturating_sub(made).min(request.max_records.min(self.batch_records) as u64);
+        let mut rows =
+            self.share.saturating_sub(made).min(request.max_records.min(self.batch_records) as u64);
         if rows == 0 && !request.peek {
             let reported = std::mem::replace(&mut self.position.ended, true);
             let event = if reported { SourceEvent::Ended } else { SourceEvent::PartitionEnded(PARTITION) };
             return Poll::Ready(Ok(event));
         }
-        let numbers = (made..made + rows).map(|nth| (self.first + nth * self.step) as i64).collect();
-        let records = self.recipe.make(numbers, request)?;
+        let records = loop {
+            let numbers = (made..made + rows).map(|nth| (self.first + nth * self.step) as i64).collect();
+            match self.recipe.make(numbers, request)? {
+                Some(records) => break records,
+                None => rows /= 2,
+            }
+        };
         let bytes: usize = records.columns.iter().map(Column::size_bytes).sum();
         if let Some(record_bytes) = bytes.checked_div(records.lines.len()) {
             self.batch_records = (BATCH_BYTES / record_bytes.max(1)).clamp(1, BATCH_RECORDS);

@@ -84,7 +84,12 @@ impl Recipe {
         Ok((Self { count, noise_bytes, timeline, set, kept, partition_name: "generator".into() }, output))
     }
 
-    pub(super) fn make(&self, numbers: Vec<i64>, request: &ReadRequest) -> Result<Records, StageError> {
+    /// `None` if the text of so many records does not fit a column.
+    pub(super) fn make(
+        &self,
+        numbers: Vec<i64>,
+        request: &ReadRequest,
+    ) -> Result<Option<Records>, StageError> {
         let rows = numbers.len();
         let times: Vec<i64> = match &self.timeline {
             Some(timeline) => {
@@ -106,6 +111,9 @@ impl Recipe {
         let mut failures = Failures::default();
         for (at, expression) in &self.set {
             let column = expression.evaluate(&columns, rows, &mut failures);
+            if failures.is_batch_too_large() {
+                return Ok(None);
+            }
             match columns.get_mut(*at) {
                 Some(replaced) => *replaced = column,
                 None => columns.push(column),
@@ -122,13 +130,13 @@ impl Recipe {
             lines = survivors.values().iter().map(|row| lines[*row as usize]).collect();
             columns = columns.iter().map(|column| column.take(&survivors)).collect();
         }
-        Ok(Records {
+        Ok(Some(Records {
             partition: PARTITION,
             partition_name: self.partition_name.clone(),
             columns,
             lines,
             rejects,
-        })
+        }))
     }
 }
 

@@ -121,3 +121,27 @@ fn few_files_are_open_however_many_are_interleaved() {
         std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
     assert!((1..=16).contains(&targets.filter(|target| target.starts_with(&folder.path)).count()));
 }
+
+#[test]
+fn a_declared_field_that_no_header_has_is_refused() {
+    let folder = Folder::new();
+    folder.write("a.csv", "ts,value\n1,2\n");
+    let keys = "path = '*.csv'\nschema = { TS = 'int', val = 'float' }";
+    assert_refused(
+        folder.source("file", keys),
+        &["`schema.val`", "no column `val`", "did you mean `value`?"],
+    );
+    folder.write("b.csv", "ts,val\n");
+    assert!(folder.source("file", keys).is_ok());
+}
+
+#[test]
+fn thousands_points_before_the_first_decimal_comma_are_refused() {
+    let folder = Folder::new();
+    folder.write("a.csv", "k;a;b\nx;1.200;21\ny;35;3,25\n");
+    for schema in ["", "schema = { a = 'float' }"] {
+        assert_refused(folder.source("file", &format!("path = 'a.csv'\n{schema}")), &["1.200", "`decimal`"]);
+        assert!(folder.source("file", &format!("path = 'a.csv'\ndecimal = ','\n{schema}")).is_ok());
+    }
+    assert!(folder.source("file", "path = 'a.csv'\nschema = { a = 'text', b = 'float' }").is_ok());
+}

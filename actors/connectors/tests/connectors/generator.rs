@@ -67,3 +67,16 @@ fn wrong_settings_are_refused() {
     let (mut source, _) = folder.open_source("generator", "start = '9998-12-31'\ninterval = '1h'");
     assert_refused(read_now(&mut *source, &request(50)), &["9998", "set `count`"]);
 }
+
+#[test]
+fn no_record_is_rejected_for_the_text_of_its_batch() {
+    let keys = "count = 200\nset = { long = \"repeat('a', 1000000)\" }\nkeep = ['n']";
+    let (mut source, schema) = Folder::new().open_source("generator", keys);
+    let mut made = Vec::new();
+    while made.len() < 200 {
+        let records = records_of(read_now(&mut *source, &request(8192)));
+        assert!(records.rejects.is_empty());
+        made.extend(as_json(&schema, &records));
+    }
+    assert_eq!(made, Vec::from_iter((0..200).map(|n| format!("{{\"n\":{n}}}"))));
+}

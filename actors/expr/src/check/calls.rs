@@ -1,6 +1,6 @@
 //! Calls of functions and of aggregates.
 
-use garua_record::FieldType;
+use garua_record::{FieldType, Value};
 use sqlparser::ast::{Expr as Ast, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::{Checked, Checker, unsupported};
@@ -8,6 +8,9 @@ use crate::kernels::cast;
 use crate::limits::MAX_ARGUMENTS;
 use crate::node::{Node, shortened};
 use crate::{AggregateCall, Expr, ExprError, functions};
+
+/// A full batch of texts padded to this length fits a column.
+const MAX_SHORT_PAD_CHARS: i64 = 1024;
 
 /// The aggregate calls of an expression. It is checked twice: to find them, and again once the types of
 /// their results are known.
@@ -92,7 +95,14 @@ impl Checker<'_, '_> {
             let message = format!("`{}` is not an aggregate function", call.name);
             return Err(ExprError::new(message).with_fix("remove DISTINCT or FILTER from it"));
         }
-        functions::call(&call.name, self.check_all(&call.arguments)?)
+        let arguments = self.check_all(&call.arguments)?;
+        let swells = match (call.name.as_str(), arguments.get(1).and_then(Node::constant)) {
+            ("lpad" | "rpad", Some(Value::Int(length))) => length > MAX_SHORT_PAD_CHARS,
+            (name, _) => matches!(name, "lpad" | "rpad" | "repeat"),
+        };
+        let mut node = functions::call(&call.name, arguments)?;
+        node.swells |= swells;
+        Ok(node)
     }
 
     fn aggregate(&mut self, call: &Call<'_>) -> Checked {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use arrow_array::Array;
 use garua_record::FieldType::{self, Bool, Float, Int, Json, Text, Timestamp};
 use garua_record::suggest::quote;
 use garua_record::time::{self, TimeFormat};
@@ -81,6 +82,23 @@ pub(crate) fn to_text(node: Node) -> Node {
 /// Unlike `CAST`, this makes a JSON string of text.
 pub(crate) fn to_json(node: Node) -> Node {
     converted(node, Json, Conversion::Implicit)
+}
+
+/// Makes a float of an int, and fails the rows that this would round.
+pub(crate) fn to_exact_float(node: Node) -> Node {
+    let label = node.label.clone();
+    Node::kernel(vec![node], Float, &label, |columns, rows| {
+        let Column::Int(ints) = &columns[0] else { unreachable!("the operand was checked to be int") };
+        for (row, &int) in ints.values().iter().enumerate() {
+            if int.unsigned_abs() >> f64::MANTISSA_DIGITS != 0
+                && int as f64 as i128 != i128::from(int)
+                && ints.is_valid(row)
+            {
+                rows.fail(row, &format!("another input makes the field a float, which would round {int}"));
+            }
+        }
+        Column::Float(ints.unary(|int| int as f64))
+    })
 }
 
 fn converted(node: Node, kind: FieldType, conversion: Conversion) -> Node {

@@ -209,7 +209,7 @@ fn order_json(left: &str, right: &str) -> Result<Option<Ordering>, String> {
 
 /// A json number, with a large whole one exact even if it is written like a float.
 #[inline]
-pub(crate) fn exact_number(json: &str) -> Result<Value<'static>, String> {
+pub fn exact_number(json: &str) -> Result<Value<'static>, String> {
     match json::number(json)? {
         Value::Float(float) if float.abs() >= MAX_EXACT_INT as f64 => {
             Ok(number::parse_int(json::text(json)?.trim_ascii()).map_or(Value::Float(float), Value::Int))

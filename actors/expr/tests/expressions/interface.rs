@@ -105,3 +105,15 @@ fn an_expression_describes_itself() {
     assert_eq!(compile("NULL").kind(), FieldType::Text);
     assert!(compile("1 / 0").evaluate(&[], 0, &mut Failures::default()).is_empty());
 }
+
+#[test]
+fn widening_fails_an_int_that_a_float_would_round() {
+    let schema = Schema::new([Field::new("id", FieldType::Int)]);
+    let widened = Expr::field(&schema, 0).widen(FieldType::Float).unwrap();
+    let mut failures = Failures::default();
+    let column =
+        widened.evaluate(&[ints(&[3, (1 << 53) + 1, 1 << 60, i64::MAX, i64::MIN])], 5, &mut failures);
+    assert_eq!(failures.survivors(5), [0, 2, 4]);
+    assert_eq!(column.value(0), Value::Float(3.0));
+    assert!(failures.iter().next().unwrap().1.contains("round 9007199254740993 in `id`"));
+}

@@ -81,6 +81,7 @@ fn rows_beyond_a_full_column_fail() {
     let expr = Expr::compile(&format!("repeat('a', {MAX_RECORD_BYTES})"), &Schema::default()).unwrap();
     let mut failures = Failures::default();
     let column = expr.evaluate(&[], fitting + 2, &mut failures);
+    assert!(failures.is_batch_too_large());
     assert_eq!(failures.survivors(fitting + 2), Vec::from_iter(0..fitting as u32));
     assert!(column.value(fitting - 1) != Value::Null && column.value(fitting) == Value::Null);
 }

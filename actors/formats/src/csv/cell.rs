@@ -14,6 +14,10 @@ const NULL_MARKERS: [&str; 6] = ["NA", "N/A", "#N/A", "null", "NaN", "?"];
 /// Above this, different whole numbers share a float.
 const MAX_EXACT_FLOAT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
+const UNEXPECTED_POINT: &str = "has a point, but `decimal` is \",\"; thousands marks are not read";
+pub(crate) const AMBIGUOUS_POINT: &str = "is ambiguous: the input has decimal commas, so its point may mark thousands; \
+     set `decimal` to \",\" or \".\", and numbers with the other mark are rejected";
+
 /// How the decimal mark of a cell stands to the input's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mark {
@@ -29,6 +33,8 @@ pub(crate) enum Mark {
 pub(crate) struct CellRules {
     pub time: TimeFormat,
     decimal_comma: Option<bool>,
+    /// No mark is set, but the input has had a decimal comma.
+    pub shows_commas: bool,
     missing: Vec<String>,
     /// The markers that are numbers, so that `-200` also stands for `-200,0`.
     missing_numbers: Vec<f64>,
@@ -42,6 +48,7 @@ impl CellRules {
         Self {
             time: options.time.clone(),
             decimal_comma: decimal_comma.or((delimiter == b',').then_some(false)),
+            shows_commas: false,
             missing: missing.iter().map(|marker| marker.trim().to_owned()).collect(),
             missing_numbers: numbers.filter(|number| number.abs() < MAX_EXACT_FLOAT).collect(),
             scratch: String::new(),
@@ -73,6 +80,23 @@ impl CellRules {
         }
     }
 
+    /// Whether `cell`, in a field of type `kind`, is the first sign that the input has decimal commas.
+    #[inline]
+    pub(crate) fn is_first_comma(&self, cell: &str, kind: FieldType) -> bool {
+        self.decimal_comma.is_none()
+            && !self.shows_commas
+            && holds_numbers(kind)
+            && self.mark(cell.trim_ascii()) == Mark::Comma
+            && cell.trim_ascii().ends_with(|last: char| last.is_ascii_digit())
+            && !self.is_missing(cell)
+    }
+
+    /// Whether `cell` is like `1.200` in an input with decimal commas.
+    #[inline]
+    pub(crate) fn has_doubtful_point(&self, cell: &str) -> bool {
+        (self.shows_commas || self.decimal_comma == Some(true)) && may_group_thousands(cell)
+    }
+
     /// Pushes `cell` as a value of the column's type.
     pub(crate) fn push(&mut self, cell: &str, column: &mut ColumnBuffer) -> Result<(), String> {
         let trimmed = cell.trim_ascii();
@@ -80,6 +104,10 @@ impl CellRules {
             _ if self.is_missing(cell) => column.push_null(),
             FieldType::Text => column.push_text(cell),
             _ if is_null_marker(trimmed) => column.push_null(),
+            kind if self.has_doubtful_point(trimmed) && holds_numbers(kind) => {
+                let problem = if self.shows_commas { AMBIGUOUS_POINT } else { UNEXPECTED_POINT };
+                return Err(format!("{} {problem}", quote(trimmed)));
+            }
             FieldType::Json => {
                 write_as_json(cell, &mut column.text);
                 column.end_text();
@@ -108,9 +136,7 @@ impl CellRules {
             Mark::UnexpectedComma => {
                 return refuse("has a comma; set `decimal = \",\"` if it marks decimals");
             }
-            Mark::UnexpectedPoint => {
-                return refuse("has a point, but `decimal` is \",\"; thousands marks are not read");
-            }
+            Mark::UnexpectedPoint => return refuse(UNEXPECTED_POINT),
         };
         if !self.missing_numbers.is_empty()
             && parse_float(number)
@@ -122,6 +148,20 @@ impl CellRules {
         column
             .push_parsed(number, &self.time)
             .map_err(|cause| cause.replacen(&quote(number), &quote(cell), 1))
+    }
+}
+
+pub(crate) fn holds_numbers(kind: FieldType) -> bool {
+    matches!(kind, FieldType::Int | FieldType::Float | FieldType::Json)
+}
+
+/// Whether `cell` is like `1.200` or `-35.000`.
+pub(crate) fn may_group_thousands(cell: &str) -> bool {
+    match cell.strip_prefix(['-', '+']).unwrap_or(cell).as_bytes() {
+        [b'1'..=b'9', whole @ .., b'.', a, b, c] => {
+            whole.len() < 3 && whole.iter().chain([a, b, c]).all(u8::is_ascii_digit)
+        }
+        _ => false,
     }
 }
 

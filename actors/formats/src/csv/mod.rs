@@ -5,3 +5,4 @@ pub(crate) mod framer;
 pub(crate) mod header;
 pub(crate) mod reader;
 mod split;
+pub(crate) mod survey;

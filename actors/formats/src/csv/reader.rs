@@ -33,7 +33,14 @@ pub(crate) struct CsvReader {
 }
 
 impl CsvReader {
-    pub(crate) fn new(options: &ReadOptions, schema: &Schema, header: &Arc<Header>) -> Self {
+    pub(crate) fn new(
+        options: &ReadOptions,
+        schema: &Schema,
+        header: &Arc<Header>,
+        shows_commas: bool,
+    ) -> Self {
+        let mut rules = CellRules::new(options, header.delimiter);
+        rules.shows_commas = shows_commas;
         let targets = header.match_fields(&schema.names().map(str::to_owned).collect::<Vec<_>>());
         Self {
             header: header.clone(),
@@ -41,11 +48,12 @@ impl CsvReader {
             has_absent_fields: targets.iter().flatten().count() < schema.fields().len(),
             targets,
             is_open: schema.is_open(),
-            rules: CellRules::new(options, header.delimiter),
+            rules,
             reads_in_place: options.csv.missing.is_empty() && DELIMITERS.contains(&header.delimiter),
             point: match (options.csv.decimal_comma, header.delimiter) {
                 (Some(true), b',') => NO_POINT,
                 (Some(true), _) => b',',
+                _ if shows_commas => NO_POINT,
                 _ => b'.',
             },
             scratch: String::new(),
@@ -80,6 +88,9 @@ impl CsvReader {
             let (cell, end) = simple_cell(text, text.len() - rest.len(), delimiter)?;
             (rest, is_blank) = (bytes.get(end..)?, is_blank && cell.is_empty());
             if let Some(column) = column {
+                if self.rules.is_first_comma(cell, column.kind) {
+                    return None;
+                }
                 column.truncate(row);
                 self.rules.push(cell, column).ok()?;
             } else if self.is_open && !cell.is_empty() {
@@ -116,6 +127,23 @@ impl CsvReader {
         }
     }
 
+    /// Whether the input has shown a decimal comma, in this record or before it.
+    pub(crate) fn watch_for_commas(
+        &mut self,
+        record: &str,
+        cells: &[Cell],
+        columns: &[ColumnBuffer],
+    ) -> bool {
+        for (cell, target) in cells.iter().zip(&self.targets) {
+            if let Some(field) = target
+                && self.rules.is_first_comma(cell.text(record, &mut self.scratch), columns[*field].kind)
+            {
+                (self.rules.shows_commas, self.point) = (true, NO_POINT);
+            }
+        }
+        self.rules.shows_commas
+    }
+
     /// Reads the `cells` of any record as `row`, or says why they cannot be read.
     pub(crate) fn read_record(
         &mut self,
@@ -136,7 +164,10 @@ impl CsvReader {
                 others.text.push(if has_others { b',' } else { b'{' });
                 write_string(name, &mut others.text);
                 others.text.push(b':');
-                write_as_json(cell, &mut others.text);
+                match self.rules.has_doubtful_point(cell) {
+                    true => write_string(cell, &mut others.text),
+                    false => write_as_json(cell, &mut others.text),
+                }
                 has_others = true;
             }
         }

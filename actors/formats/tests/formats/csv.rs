@@ -143,3 +143,16 @@ fn local_times_follow_a_change_of_offset_within_a_day() {
         read_with(&options, &schema("t:timestamp"), b"t\n2024-03-31 01:00:00\n2024-03-31 04:00:00\n");
     expect(&records.unwrap(), &[r#"{"t":"2024-03-31T00:00:00Z"}"#, r#"{"t":"2024-03-31T02:00:00Z"}"#]);
 }
+
+#[test]
+fn a_point_that_may_mark_thousands_is_rejected_among_decimal_commas() {
+    let input = format!("a;b\n1;2\n1.200;21,5\n35.000;3\n0.125;1.5\n{}", "\n".repeat(64));
+    for fields in ["a:float b:float", "a:json b:float"] {
+        let records = read(Format::Csv, fields, &input);
+        expect(&records[1..], &["!set `decimal`", "!set `decimal`", r#"{"a":0.125,"b":1.5}"#]);
+    }
+    expect(&read(Format::Csv, "a:int b:float", "a;b\n35.000;3,25\n"), &["!set `decimal`"]);
+    expect(&read(Format::Csv, "a:float b:text", "a;b\n1.200;21,5\n"), &[r#"{"a":1.2,"b":"21,5"}"#]);
+    let commas = with(CsvOptions { decimal_comma: Some(true), ..CsvOptions::default() });
+    expect(&read_with(&commas, &schema("a:json"), b"a\n1.200\n").unwrap(), &["!`decimal` is"]);
+}

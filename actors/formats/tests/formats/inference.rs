@@ -47,6 +47,11 @@ fn csv_cells_decide_the_type() {
         ("+390212345678", "text"),
         ("12 A1", "text"),
         ("inf", "text"),
+        ("9 10 ERR", "int"),
+        ("kWh 1.5 2 #DIV/0! 3", "float"),
+        ("1 2 3 4 5 A1 B2 C3 D4", "text"),
+        ("1 on off", "text"),
+        ("2024-03-01 2024-03-02 Total", "timestamp"),
         ("1 2 3 4 5 6 7 8 9 ERR", "int"),
         ("2024-03-01T12:00:00 N/A", "timestamp"),
         ("NA NA", "json"),
@@ -94,4 +99,17 @@ fn the_schema_can_always_be_opened() {
 fn a_title_is_not_taken_for_the_header() {
     let error = infer(&ReadOptions::new(Format::Csv), &[(b"Report\na,b\n1,2\n", true)]).unwrap_err();
     assert!(error.to_string().contains("`skip_lines`"), "{error}");
+}
+
+#[test]
+fn a_title_that_every_row_fits_is_not_taken_for_the_header() {
+    for (input, lines) in [
+        ("Report,,\nts,sensor,v\n1,a,2\n", 1),
+        ("Report;\nMarch;\n\nts;v\n1;2\n", 3),
+        ("Report\nts;v\n1;2\n", 1),
+    ] {
+        let error = infer(&ReadOptions::new(Format::Csv), &[(input.as_bytes(), true)]).unwrap_err();
+        assert!(error.to_string().contains(&format!("`skip_lines = {lines}`")), "{error}");
+    }
+    assert_eq!(inferred(Format::Csv, "name,\na,1\nb,c\nd,2\n"), schema("name:text column_2:int"));
 }

@@ -6,8 +6,11 @@ use garua_expr::Failures;
 use garua_record::{Batch, Column};
 
 use super::functions::{Fold, MAX_WORDS};
+use super::json_numbers::{self, Number};
 use super::{Aggregates, Call, Shape, Totals, TotalsMut};
 use crate::computed::failure_of;
+
+const CAST_TO_ORDER: &str = "; to order texts or times, write `CAST(x AS text)` or `CAST(x AS timestamp)`";
 
 /// What `first` and `last` go by.
 #[derive(Clone, Copy)]
@@ -38,6 +41,8 @@ struct Operand {
 pub(super) struct Values {
     pub(super) bits: ScalarBuffer<u64>,
     texts: Option<StringArray>,
+    /// In place of either, for the folds that take them.
+    json_numbers: Vec<Option<Number>>,
 }
 
 impl<'a> Arguments<'a> {
@@ -103,12 +108,27 @@ impl Operand {
         let mut failed_arguments = Failures::default();
         let column = (call.argument.as_ref())
             .map(|argument| argument.evaluate(&batch.columns, batch.len(), &mut failed_arguments));
-        let present = column.as_ref().and_then(|column| column.array().nulls());
+        let (present, values) = match column {
+            Some(Column::Json(column)) if call.fold.takes_json_numbers() => {
+                let advice = if let Fold::JsonExtreme { .. } = call.fold { CAST_TO_ORDER } else { "" };
+                let json_numbers = json_numbers::read(&column, advice, &mut failed_arguments);
+                (
+                    Some(json_numbers.iter().map(Option::is_some).collect()),
+                    Values { json_numbers, ..Values::default() },
+                )
+            }
+            Some(column) => (column.array().nulls().cloned(), Values::new(column)),
+            None => (None, Values::default()),
+        };
+        if failed_arguments.is_batch_too_large() {
+            failed.set_batch_too_large();
+        }
         let operand = Self {
             fold: call.fold,
             offset: call.offset,
-            counted: NullBuffer::union(passing.as_ref(), present).filter(|rows| rows.null_count() > 0),
-            values: column.map(Values::new).unwrap_or_default(),
+            counted: NullBuffer::union(passing.as_ref(), present.as_ref())
+                .filter(|rows| rows.null_count() > 0),
+            values,
         };
         // As in SQL, an argument that the filter leaves out cannot fail.
         for (row, reason) in failed_arguments.iter() {
@@ -119,7 +139,7 @@ impl Operand {
         for (row, reason) in call.fold.refusals(&operand.values).filter(|(row, _)| operand.counts(*row)) {
             failed.add(row, reason);
         }
-        failed.iter().for_each(|(row, reason)| failures.add(row, failure_of(name, reason)));
+        failures.extend(&failed, |reason| failure_of(name, reason));
         operand
     }
 
@@ -139,7 +159,11 @@ impl Values {
             Column::Float(numbers) => numbers.values().inner().clone().into(),
             Column::Bool(flags) => flags.values().iter().map(u64::from).collect(),
         };
-        Self { bits, texts: None }
+        Self { bits, ..Self::default() }
+    }
+
+    pub(super) fn json_number(&self, row: usize) -> Number {
+        self.json_numbers[row].unwrap_or_default()
     }
 
     pub(super) fn text(&self, row: usize) -> &str {

@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use garua_record::{FieldType, Value};
 
 use super::arguments::Values;
-use super::{Shape, Totals, TotalsMut};
+use super::{Shape, Totals, TotalsMut, json_numbers};
 
 pub(super) struct Function {
     pub(super) name: &'static str,
@@ -20,7 +20,7 @@ const fn function(name: &'static str, takes: Takes, fold: fn(FieldType) -> Fold)
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("count", Takes::AnyOrNothing, |_| Fold::Count),
-    function("sum", Takes::Number, |kind| Fold::sum(kind, false)),
+    function("sum", Takes::ExactNumber, |kind| Fold::sum(kind, false)),
     function("avg", Takes::Number, |kind| Fold::sum(kind, true)),
     function("min", Takes::Ordered, |kind| Fold::extreme(kind, true)),
     function("max", Takes::Ordered, |kind| Fold::extreme(kind, false)),
@@ -39,6 +39,7 @@ pub(super) enum Takes {
     AnyOrNothing,
     Any,
     Ordered,
+    ExactNumber,
     Number,
     Float,
 }
@@ -48,8 +49,9 @@ impl Takes {
     pub(super) fn conversion(self, kind: FieldType) -> Option<FieldType> {
         match (self, kind) {
             (Self::AnyOrNothing | Self::Any, _) => Some(kind),
+            (Self::Ordered | Self::ExactNumber, FieldType::Json) => Some(kind),
             (_, FieldType::Json | FieldType::Float) | (Self::Float, FieldType::Int) => Some(FieldType::Float),
-            (Self::Ordered, _) | (Self::Number, FieldType::Int) => Some(kind),
+            (Self::Ordered, _) | (Self::Number | Self::ExactNumber, FieldType::Int) => Some(kind),
             _ => None,
         }
     }
@@ -78,6 +80,11 @@ pub(super) enum Fold {
     FloatSum {
         mean: bool,
     },
+    /// See [`json_numbers`].
+    JsonSum,
+    JsonExtreme {
+        least: bool,
+    },
     /// The mean and the sum of squared deviations, by Welford's method.
     Spread {
         sample: bool,
@@ -104,12 +111,17 @@ pub(super) enum Fold {
 
 impl Fold {
     fn sum(kind: FieldType, mean: bool) -> Self {
-        if kind == FieldType::Int { Self::IntSum { mean } } else { Self::FloatSum { mean } }
+        match kind {
+            FieldType::Int => Self::IntSum { mean },
+            FieldType::Json => Self::JsonSum,
+            _ => Self::FloatSum { mean },
+        }
     }
 
     fn extreme(kind: FieldType, least: bool) -> Self {
         match kind {
             FieldType::Text => Self::TextExtreme { least },
+            FieldType::Json => Self::JsonExtreme { least },
             _ => Self::Extreme { float: kind == FieldType::Float, least },
         }
     }
@@ -121,11 +133,17 @@ impl Fold {
         }
     }
 
+    #[inline]
+    pub(super) fn takes_json_numbers(self) -> bool {
+        matches!(self, Self::JsonSum | Self::JsonExtreme { .. })
+    }
+
     pub(super) fn shape(self) -> Shape {
         let (words, texts) = match self {
             Self::Count => (1, 0),
             Self::FloatSum { .. } | Self::Extreme { .. } => (2, 0),
             Self::IntSum { .. } | Self::Spread { .. } | Self::Edge { .. } => (3, 0),
+            Self::JsonSum | Self::JsonExtreme { .. } => (3, 0),
             Self::TextExtreme { .. } => (1, 1),
             Self::TextEdge { .. } => (2, 1),
         };
@@ -154,6 +172,7 @@ impl Fold {
         let is_large = |bits: &u64| f64::from_bits(*bits).abs() > HARMLESS_SUMMAND;
         match self {
             Self::IntSum { mean } => !mean,
+            Self::JsonSum => true,
             // Not stopping early lets the loop be vectorised.
             Self::FloatSum { .. } => values.bits.iter().fold(false, |any, bits| any | is_large(bits)),
             _ => false,
@@ -162,7 +181,7 @@ impl Fold {
 
     /// Whether [`Fold::overflow`] can ever find anything. Such a fold has no text.
     pub(super) fn is_bounded(self) -> bool {
-        matches!(self, Self::IntSum { mean: false } | Self::FloatSum { .. })
+        matches!(self, Self::IntSum { mean: false } | Self::FloatSum { .. } | Self::JsonSum)
     }
 
     pub(super) fn overflow(self, words: &[u64]) -> Option<&'static str> {
@@ -173,6 +192,7 @@ impl Fold {
             Self::FloatSum { .. } if !f64::from_bits(words[1]).is_finite() => {
                 Some("the sum would be beyond the range of a float")
             }
+            Self::JsonSum => json_numbers::overflow(words),
             _ => None,
         }
     }
@@ -195,6 +215,10 @@ impl Fold {
             Self::Count => {}
             Self::IntSum { .. } => add_wide(words, i128::from(values.bits[row] as i64)),
             Self::FloatSum { .. } => add_float(&mut words[1], f64::from_bits(values.bits[row])),
+            Self::JsonSum => json_numbers::add(words, values.json_number(row)),
+            Self::JsonExtreme { least } => {
+                json_numbers::keep_extreme(words, values.json_number(row), is_first, least)
+            }
             Self::Spread { .. } => {
                 let (value, old_mean) = (f64::from_bits(values.bits[row]), f64::from_bits(words[1]));
                 let mean = old_mean + (value - old_mean) / words[0] as f64;
@@ -229,6 +253,10 @@ impl Fold {
             Self::Count => {}
             Self::IntSum { .. } => add_wide(words, wide(other.words)),
             Self::FloatSum { .. } => add_float(&mut words[1], f64::from_bits(other.words[1])),
+            Self::JsonSum => json_numbers::add(words, [other.words[1], other.words[2]]),
+            Self::JsonExtreme { least } => {
+                json_numbers::keep_extreme(words, [other.words[1], other.words[2]], count == 0, least)
+            }
             Self::Spread { .. } => {
                 let difference = f64::from_bits(other.words[1]) - f64::from_bits(words[1]);
                 let shift = difference * (other_count as f64 / words[0] as f64);
@@ -247,7 +275,7 @@ impl Fold {
         }
     }
 
-    /// `kind` is the fold's [`Fold::result_kind`].
+    /// `kind` is the fold's [`Fold::result_kind`]. A json number is given as an int or a float.
     #[inline]
     pub(super) fn result(self, Totals { words, texts }: Totals<'_>, kind: FieldType) -> Value<'_> {
         let count = words[0];
@@ -258,6 +286,7 @@ impl Fold {
             Self::IntSum { mean: true } => Value::Float(wide(words) as f64 / count as f64),
             Self::FloatSum { mean: false } => Value::Float(f64::from_bits(words[1])),
             Self::FloatSum { mean: true } => Value::Float(f64::from_bits(words[1]) / count as f64),
+            Self::JsonSum | Self::JsonExtreme { .. } => json_numbers::value(words),
             Self::Spread { sample: true, .. } if count == 1 => Value::Null,
             Self::Spread { sample, root } => {
                 let variance = f64::from_bits(words[2]).max(0.0) / (count - u64::from(sample)) as f64;

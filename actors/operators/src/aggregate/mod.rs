@@ -7,6 +7,7 @@
 
 mod arguments;
 mod functions;
+mod json_numbers;
 mod results;
 mod totals;
 
@@ -99,6 +100,10 @@ impl Aggregates {
     pub(crate) fn reads_clock(&self) -> bool {
         let inner = self.calls.iter().flat_map(|call| call.argument.iter().chain(&call.filter));
         inner.chain(self.fields.iter().map(|field| &field.expression)).any(Expr::reads_clock)
+    }
+
+    pub(crate) fn results_swell(&self) -> bool {
+        self.fields.iter().any(|field| field.expression.swells())
     }
 
     /// Whether some field is more than a bare call.

@@ -6,7 +6,7 @@ use garua_expr::Failures;
 use garua_record::limits::{BATCH_RECORDS, MAX_COLUMN_BYTES};
 use garua_record::{Column, ColumnBuilder};
 
-use super::{Aggregates, Totals};
+use super::{Aggregates, Totals, json_numbers};
 
 /// Results are full at this much text, which leaves room for one more and for expressions that lengthen it.
 const FULL_TEXT_BYTES: usize = MAX_COLUMN_BYTES / 16;
@@ -17,18 +17,24 @@ pub(crate) struct Results {
     builders: Vec<ColumnBuilder>,
     rows: usize,
     text_bytes: usize,
+    scratch: Vec<u8>,
 }
 
 impl Results {
     pub(crate) fn new(aggregates: Arc<Aggregates>) -> Self {
         let builders = aggregates.calls.iter().map(|call| ColumnBuilder::new(call.result, 0)).collect();
-        Self { aggregates, builders, rows: 0, text_bytes: 0 }
+        Self { aggregates, builders, rows: 0, text_bytes: 0, scratch: Vec::new() }
     }
 
     #[inline]
     pub(crate) fn push(&mut self, totals: Totals<'_>) {
         for (call, builder) in self.aggregates.calls.iter().zip(&mut self.builders) {
-            builder.push(call.fold.result(totals.after(call.offset), call.result));
+            match call.fold.result(totals.after(call.offset), call.result) {
+                number if call.fold.takes_json_numbers() => {
+                    json_numbers::push(number, &mut self.scratch, builder)
+                }
+                value => builder.push(value),
+            }
         }
         self.rows += 1;
         self.text_bytes += totals.texts.iter().map(String::len).sum::<usize>();
@@ -45,17 +51,21 @@ impl Results {
         self.rows >= BATCH_RECORDS || self.text_bytes >= FULL_TEXT_BYTES
     }
 
-    /// Takes a column for each field, and starts anew.
-    pub(crate) fn finish(&mut self, failures: &mut Failures) -> Vec<Column> {
-        let rows = std::mem::take(&mut self.rows);
-        self.text_bytes = 0;
-        let mut calls = self.aggregates.calls.iter().zip(&mut self.builders).peekable();
-        let mut columns = Vec::with_capacity(self.aggregates.fields.len());
-        for (position, field) in self.aggregates.fields.iter().enumerate() {
-            let own = std::iter::from_fn(|| calls.next_if(|(call, _)| call.field == position));
-            let results: Vec<Column> = own.map(|(_, builder)| builder.finish()).collect();
-            columns.push(field.evaluate(&results, rows, failures));
-        }
-        columns
+    /// Takes a column for each call, and starts anew.
+    pub(crate) fn finish(&mut self) -> Vec<Column> {
+        (self.rows, self.text_bytes) = (0, 0);
+        self.builders.iter_mut().map(ColumnBuilder::finish).collect()
+    }
+}
+
+impl Aggregates {
+    /// A column for each field, from `results`, which has one for each call.
+    pub(crate) fn compute(&self, results: &[Column], rows: usize, failures: &mut Failures) -> Vec<Column> {
+        let mut start = 0;
+        let columns = self.fields.iter().enumerate().map(|(position, field)| {
+            let end = self.calls.partition_point(|call| call.field <= position);
+            field.evaluate(&results[std::mem::replace(&mut start, end)..end], rows, failures)
+        });
+        columns.collect()
     }
 }

@@ -1,13 +1,15 @@
 //! Windows that have closed, gathered into batches of results.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use garua_expr::Failures;
 use garua_record::{Batch, Column, FieldType, Schema};
 use garua_stage::{KeyColumns, Output};
 
 use super::{Span, Summary};
-use crate::aggregate::{Results, Totals};
+use crate::aggregate::{Aggregates, Results, Totals};
+use crate::halves::{SWELLING_BATCH_RECORDS, halves};
 
 pub(super) struct ClosedWindows {
     schema: Schema,
@@ -16,6 +18,9 @@ pub(super) struct ClosedWindows {
     ends: Vec<i64>,
     times: Vec<i64>,
     results: Results,
+    aggregates: Arc<Aggregates>,
+    /// A batch may be full sooner.
+    max_rows: usize,
 }
 
 impl ClosedWindows {
@@ -28,6 +33,8 @@ impl ClosedWindows {
             ends: Vec::new(),
             times: Vec::new(),
             results: Results::new(summary.aggregates.clone()),
+            aggregates: summary.aggregates.clone(),
+            max_rows: if summary.aggregates.results_swell() { SWELLING_BATCH_RECORDS } else { usize::MAX },
         }
     }
 
@@ -47,7 +54,7 @@ impl ClosedWindows {
         self.times.push(time);
         self.results.push(totals);
         self.results.count_text(key.len());
-        if self.results.is_full() {
+        if self.results.is_full() || self.times.len() >= self.max_rows {
             self.emit(output);
         }
     }
@@ -63,9 +70,22 @@ impl ClosedWindows {
             _ => Column::Timestamp,
         };
         columns.extend([&mut self.starts, &mut self.ends].map(|bounds| bound(take(bounds).into())));
+        let first_call = columns.len();
+        columns.extend(self.results.finish());
+        let gathered = Batch::new(columns, take(&mut self.times));
+        self.compute(&gathered, first_call, output);
+    }
+
+    /// `gathered` has the keys, the bounds, and from `first_call` on the result of each call.
+    fn compute(&self, gathered: &Batch, first_call: usize, output: &mut Output) {
+        let (leading, calls) = gathered.columns.split_at(first_call);
         let mut failures = Failures::default();
-        columns.extend(self.results.finish(&mut failures));
-        let batch = Batch::new(columns, take(&mut self.times));
+        let computed = self.aggregates.compute(calls, gathered.len(), &mut failures);
+        if failures.is_batch_too_large() {
+            drop(computed);
+            return halves(gathered).iter().for_each(|half| self.compute(half, first_call, output));
+        }
+        let batch = gathered.with_columns(leading.iter().cloned().chain(computed).collect());
         for (row, reason) in failures.iter() {
             output.rejects.push(Output::rejection(&self.schema, &batch, row, reason));
         }

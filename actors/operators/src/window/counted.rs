@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::closed::ClosedWindows;
 use super::{Span, Summary};
 use crate::aggregate::{Arguments, Order, OwnedTotals};
+use crate::halves::process_halves;
 
 pub(super) struct CountWindows {
     summary: Summary,
@@ -38,6 +39,9 @@ impl Operator for CountWindows {
         let Summary { key, aggregates, .. } = &self.summary;
         let mut failures = Failures::default();
         let arguments = Arguments::new(aggregates, batch, Order::Arrival, &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
         let keys = Keys::of_fields(&batch.columns, key, batch.len());
         for (row, &mark) in batch.marks().iter().enumerate() {
             if failures.contains(row) {
@@ -67,6 +71,8 @@ impl Operator for CountWindows {
 
     fn on_timer(&mut self, _time: i64, mut entry: Entry<'_, CountWindow>, output: &mut Output) {
         if entry.records > 0 {
+            // The stages that follow have seen this watermark, and would find an older result late.
+            entry.greatest_mark = entry.greatest_mark.max(output.watermark);
             close(&mut entry, self.count, &mut self.closed, output);
         }
         entry.remove();

@@ -57,6 +57,14 @@ impl Grid {
         })
     }
 
+    /// About how many windows hold a record.
+    pub(super) fn windows_per_record(&self) -> usize {
+        let (Self::Epoch { size, slide }
+        | Self::Clock { size, slide, .. }
+        | Self::Calendar(Calendar { size, slide, .. })) = self;
+        size.unsigned_abs().div_ceil(slide.unsigned_abs()) as usize
+    }
+
     /// Offers `visit` the windows that start by `time`, the latest first, until it returns false. Gives the
     /// first start after `time`, or `None` if the calendar does not reach that far.
     fn walk_back(&self, time: i64, mut visit: impl FnMut(Span) -> bool) -> Option<i64> {

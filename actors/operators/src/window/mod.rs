@@ -30,6 +30,9 @@ pub(crate) const TYPE: StageType = StageType {
 
 const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
+/// A batch touches about this many windows at most, so that other stages get their turn.
+const WINDOWS_PER_BATCH: usize = 100_000;
+
 const OUT_OF_RANGE: &str = "its window reaches beyond the years 1 to 9998";
 
 /// A window's bounds. The end is not part of it.
@@ -61,7 +64,11 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let mut definition = match kind {
         "size" => {
             let grid = Grid::from_settings(settings, &setting)?;
-            OperatorDefinition::new(schema, move || TimeWindows::new(&summary, grid.clone()))
+            let batch_records = WINDOWS_PER_BATCH / grid.windows_per_record();
+            let mut definition =
+                OperatorDefinition::new(schema, move || TimeWindows::new(&summary, grid.clone()));
+            definition.batch_records = batch_records.clamp(1, definition.batch_records);
+            definition
         }
         "gap" => {
             let gap = positive_duration(&setting)?;

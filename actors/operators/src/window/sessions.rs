@@ -8,6 +8,7 @@ use garua_stage::{Context, Entry, Keys, Operator, Output};
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Aggregates, Arguments, Order, Totals};
+use crate::halves::process_halves;
 
 pub(super) struct Sessions {
     summary: Summary,
@@ -28,6 +29,9 @@ impl Operator for Sessions {
         let Self { summary: Summary { key, aggregates, .. }, gap, lifecycle } = self;
         let mut failures = Failures::default();
         let arguments = Arguments::new(aggregates, batch, Order::EventTime, &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
         let keys = Keys::of_fields(&batch.columns, key, batch.len());
         context.output.reject_failures(batch, &failures);
 

@@ -8,6 +8,7 @@ use super::grid::{Grid, Locator};
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Arguments, Order};
+use crate::halves::process_halves;
 
 pub(super) struct TimeWindows {
     summary: Summary,
@@ -28,6 +29,9 @@ impl Operator for TimeWindows {
         let Self { summary, locator, lifecycle } = self;
         let mut failures = Failures::default();
         let arguments = Arguments::new(&summary.aggregates, batch, Order::EventTime, &mut failures);
+        if failures.is_batch_too_large() {
+            return process_halves(self, batch, context);
+        }
         let keys = Keys::of_fields(&batch.columns, &summary.key, batch.len());
         let (shape, watermark, any_failed) = (lifecycle.shape, context.watermark, !failures.is_empty());
         context.output.reject_failures(batch, &failures);

@@ -60,3 +60,10 @@ fn a_clock_is_noticed_wherever_it_is_read() {
         assert!(define(kind, settings, "t:timestamp").unwrap().reads_clock, "{settings}");
     }
 }
+
+#[test]
+fn a_map_that_swells_text_takes_small_batches() {
+    let records =
+        |sql| define("map", &format!("set = {{ x = '{sql}' }}"), "s:text n:int").unwrap().batch_records;
+    assert_eq!(["upper(repeat(s, 2500))", "lpad(s, n)", "lpad(s, 8)"].map(records), [128, 128, records("s")]);
+}

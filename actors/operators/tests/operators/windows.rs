@@ -134,3 +134,18 @@ fn it_declares_its_key_order_and_timers() {
         assert_eq!((window.needs_order, window.waits_for_time), (by_count, !by_count));
     }
 }
+
+#[test]
+fn a_partial_count_window_is_no_older_than_the_last_watermark() {
+    let mut window = summing("count = 2").feed(&["5|5"]);
+    window.output.watermark = instant("24");
+    assert_eq!(window.finish().sidecars()[0].0, instant("24"));
+}
+
+#[test]
+fn many_slides_make_batches_small() {
+    let records = |shape| summing(shape).definition.batch_records;
+    assert_eq!(records("size = '1d'\nslide = '1m'"), 69);
+    assert_eq!(records("size = '1d'\nslide = '1m'\nzone = 'Europe/Rome'"), 69);
+    assert_eq!(records("size = '1d'"), garua_record::limits::BATCH_RECORDS);
+}

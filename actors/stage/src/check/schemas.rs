@@ -111,7 +111,7 @@ fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) 
         inputs.iter().zip(&schemas).enumerate().filter(|(_, (_, schema))| **schema != union)
     {
         let convert = |field: &Field| {
-            let cast = schema.index_of(&field.name).map(|at| Expr::field(schema, at).cast(field.kind));
+            let cast = schema.index_of(&field.name).map(|at| Expr::field(schema, at).widen(field.kind));
             cast.transpose().map_err(|error| fields::expression_error(&input.setting, error))
         };
         edges[first_edge + offset].conform =
