@@ -83,7 +83,8 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
 
 /// The main thread serves the network and control; instances get threads of their own.
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome

@@ -11,10 +11,20 @@ use crate::failure::Failure;
 
 /// A plan as it would run in this process.
 pub(crate) struct LocalPlan {
+    pub(crate) text: PlanText,
+    pub(crate) plan: Plan,
+    pub(crate) facts: Vec<Facts>,
+    pub(crate) readers: u32,
     pub(crate) graph: Graph,
     pub(crate) host: Host,
     /// Why stages cannot run here, such as a missing file. They might on another machine.
     pub(crate) obstacles: Vec<PlanError>,
+}
+
+impl LocalPlan {
+    pub(crate) fn refuse_obstacles(&self, path: &Path) -> Result<(), Failure> {
+        self.obstacles.first().map_or(Ok(()), |obstacle| Err(invalid(path, obstacle)))
+    }
 }
 
 /// A plan with no `name` is named after its file.
@@ -30,7 +40,7 @@ pub(crate) fn read(path: impl AsRef<Path>) -> Result<(PlanText, Plan), Failure> 
 
 /// Up to `readers` instances read a source that has several files.
 pub(crate) fn check_here(path: &Path, registry: &Registry, readers: u32) -> Result<LocalPlan, Failure> {
-    let (_, plan) = read(path)?;
+    let (text, plan) = read(path)?;
     let whole = std::path::absolute(path).map_err(Failure::usage)?;
     let host = Host::unrestricted(whole.parent().unwrap_or(&whole));
     let mut obstacles = Vec::new();
@@ -47,7 +57,7 @@ pub(crate) fn check_here(path: &Path, registry: &Registry, readers: u32) -> Resu
     check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)
         .map_err(|error| invalid(path, &error))?;
     obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
-    Ok(LocalPlan { graph, host, obstacles })
+    Ok(LocalPlan { text, plan, facts, readers, graph, host, obstacles })
 }
 
 pub(crate) fn invalid(path: &Path, error: &PlanError) -> Failure {

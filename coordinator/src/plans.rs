@@ -37,8 +37,11 @@ impl Cluster {
         text: PlanText,
     ) -> Result<(bool, api::Plan), Refusal> {
         let _turn = self.turn(&name).await;
-        let earlier =
-            self.state().runs.get(&name).map(|run| !run.state.has_ended() && run.definition.text == text);
+        let earlier = self
+            .state()
+            .runs
+            .get(&name)
+            .map(|run| !run.state.has_ended() && run.definition.text.means_the_same(&text));
         if earlier != Some(true) {
             let (definition, placement) = prepare(&self, &name, text).await?;
             let run = {

@@ -1,6 +1,7 @@
 //! `garua run`.
 
 mod progress;
+mod resume;
 mod summary;
 
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use garua_node::protocol::InstanceReport;
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan};
+use crate::plan_file;
 use crate::serve::Workers;
 use crate::settings::Settings;
 use crate::signals::StopSignals;
@@ -22,7 +23,7 @@ use progress::Progress;
 
 const REFRESH: Duration = Duration::from_millis(100);
 
-/// How long sinks get to write what is left once the sources are ended early.
+/// How long sinks get to write what is left once the sources are halted.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An endless run says this often that records are being rejected.
@@ -35,6 +36,9 @@ pub(crate) struct RunArguments {
     /// Fail if any record is rejected
     #[arg(long)]
     strict: bool,
+    /// Keep checkpoints in this folder, and go on from the latest one there
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
     #[command(flatten)]
     workers: Workers,
 }
@@ -46,14 +50,22 @@ pub(crate) async fn run(
 ) -> Result<(), Failure> {
     let started = Instant::now();
     let workers = arguments.workers.count(settings)?;
-    let LocalPlan { graph, host, obstacles } =
-        plan_file::check_here(&arguments.plan, registry, workers as u32)?;
-    if let Some(obstacle) = obstacles.first() {
-        return Err(plan_file::invalid(&arguments.plan, obstacle));
-    }
-    let graph = Arc::new(graph);
+    let mut local = plan_file::check_here(&arguments.plan, registry, workers as u32)?;
+    // Only the flag counts: `data` in a machine's settings is its node's folder.
+    let store = match &arguments.data {
+        Some(folder) => Some(resume::open_store(folder, &arguments.plan, &mut local, registry)?),
+        None => local.refuse_obstacles(&arguments.plan).map(|()| None)?,
+    };
+    let graph = Arc::new(local.graph);
     let signals = StopSignals::catch()?;
-    let node = EmbeddedNode::start(graph.clone(), &host, workers).await.map_err(Failure::running)?;
+    let node =
+        EmbeddedNode::start(graph.clone(), &local.host, workers, store).await.map_err(Failure::running)?;
+    if let Some(folder) = arguments.data.filter(|_| node.has_resumed) {
+        terminal::note(&format!(
+            "Going on from the checkpoint in {}; the counts include earlier runs.",
+            folder.display()
+        ));
+    }
     let outcome = watch(&node, &graph, signals, arguments.strict).await;
 
     let rejects = node.kept_rejects().await;
@@ -72,7 +84,7 @@ pub(crate) async fn run(
     }
 }
 
-/// Waits for the plan to finish or fail. A signal ends its sources, so that what they have read still comes out.
+/// Waits for the plan to finish or fail. A signal halts its sources, so that what they have read still comes out.
 async fn watch(
     node: &EmbeddedNode,
     graph: &Graph,
@@ -84,10 +96,10 @@ async fn watch(
     };
     let has_end = node.reports().iter().filter(is_source).all(|report| report.status.progress.is_some());
     let progress = Progress::new(graph, has_end);
-    let mut ended_at: Option<Instant> = None;
+    let mut halted_at: Option<Instant> = None;
     let mut warned: Option<(Instant, u64)> = None;
     loop {
-        let mut should_end = tokio::select! {
+        let mut should_halt = tokio::select! {
             () = node.changed() => false,
             () = tokio::time::sleep(REFRESH) => false,
             () = signals.next() => true,
@@ -96,29 +108,33 @@ async fn watch(
         if let Some(failure) = reports.iter().find_map(|report| failure_of(graph, report)) {
             return Err(failure);
         }
-        if reports.iter().all(|report| report.status.phase == Phase::Finished) {
-            let cut_short = has_end && ended_at.is_some();
-            return if cut_short {
-                Err(Failure::running("interrupted before the end of the input"))
-            } else {
-                Ok(())
+        if let Some(cause) = node.checkpoint_failure() {
+            return Err(Failure::running(cause));
+        }
+        let is_finished = reports.iter().all(|report| report.status.phase == Phase::Finished);
+        let is_drained =
+            (is_finished || halted_at.is_some()) && node.checkpoint().await.map_err(Failure::running)?;
+        if is_finished || is_drained {
+            return match has_end && halted_at.is_some() {
+                true => Err(Failure::running("interrupted before the end of the input")),
+                false => Ok(()),
             };
         }
-        if ended_at.is_some_and(|at| should_end || at.elapsed() > DRAIN_TIMEOUT) {
+        if halted_at.is_some_and(|at| should_halt || at.elapsed() > DRAIN_TIMEOUT) {
             return Err(Failure::running("stopped before the sinks had written everything"));
         }
         let count = rejected(&reports);
         progress.show(reports.iter().filter(is_source).map(|report| &report.status), count);
-        if !has_end && count > 0 && ended_at.is_none() {
-            should_end |= strict;
+        if !has_end && count > 0 && halted_at.is_none() {
+            should_halt |= strict;
             if warned.is_none_or(|(at, known)| known < count && at.elapsed() >= REJECT_WARNING_INTERVAL) {
                 warned = Some((Instant::now(), count));
                 progress.note(&summary::latest_reject(graph, &node.kept_rejects().await, count));
             }
         }
-        if should_end {
-            node.end_sources();
-            ended_at = Some(Instant::now());
+        if should_halt {
+            node.halt_sources();
+            halted_at = Some(Instant::now());
         }
     }
 }

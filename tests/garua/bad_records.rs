@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Scratch, field};
+use crate::harness::{Scratch, field, sorted};
 
 const DIVIDE: &str = r#"
     [sources.in]
@@ -97,6 +97,18 @@ fn integers_are_exact_to_64_bits_and_rejected_beyond() {
         let rows = finished.expect(0, &["1 record rejected", "18446744073709551616"]).rows();
         assert_eq!(field(&rows, "sum"), json!([9_007_199_254_740_993_i64, 1, 9_007_199_254_740_995_i64]));
     }
+}
+
+#[test]
+fn an_integer_that_joins_a_float_field_is_rejected_rather_than_rounded() {
+    let scratch = Scratch::new();
+    scratch.write("a.jsonl", "{\"id\": 9007199254740993}\n{\"id\": 2}").write("b.jsonl", "{\"id\": 1.5}");
+    let finished = scratch.run(
+        r#"sources = { a = { type = "file", path = "a.jsonl" }, b = { type = "file", path = "b.jsonl" } }
+           sinks.out = { type = "stdout", inputs = ["a", "b"] }"#,
+    );
+    let rows = sorted(finished.expect(0, &["1 record rejected", "a.jsonl:1", "9007199254740993"]).rows());
+    assert_eq!(field(&rows, "id"), json!([1.5, 2.0]));
 }
 
 #[test]

@@ -38,6 +38,10 @@ fn the_client_commands_operate_several_plans_at_once() {
     garua("migrate one out --to a").expect(2, &["place"]);
     garua("migrate one pass --to nowhere").expect(2, &["nowhere"]);
 
+    let applied_at = json("status one")["applied_at"].clone();
+    cluster.apply("one", &format!("# Only a comment is new.\n{}", numbers("one.jsonl")));
+    assert!(applied_at.is_string() && json("status one")["applied_at"] == applied_at);
+
     garua("delete two").expect(0, &[]);
     garua("status two").expect(2, &["two"]);
     cluster.run_out("one", "in");
@@ -99,7 +103,7 @@ fn only_the_clusters_own_tokens_let_anyone_in() {
 fn a_name_belongs_to_one_node_and_a_folder_to_one_process() {
     let mut cluster = Cluster::start(&["a"]);
     let arguments = cluster.node_arguments("a");
-    cluster.scratch.garua(&arguments).expect(1, &["another node is running"]);
+    cluster.scratch.garua(&arguments).expect(1, &["another garua is running"]);
     cluster.scratch.garua(&arguments.replace("nodes/a", "nodes/impostor")).expect(1, &["`a`"]);
 
     cluster.nodes.remove("a").unwrap().interrupt().expect(0, &[]);

@@ -92,7 +92,7 @@ fn without_a_time_field_windows_close_by_the_clock() {
     let (mut sender, _) = server.accept().unwrap();
     sender.write_all(b"{\"v\": 7}\n").unwrap();
     wait_until("the window, with no later record", || !rows(&running.stdout()).is_empty());
-    assert_eq!(field(&running.interrupt().rows(), "total"), json!([7.0]));
+    assert_eq!(field(&running.interrupt().rows(), "total"), json!([7]));
 }
 
 /// Two sources, of which `quiet` never speaks. Gives the connection to the other.

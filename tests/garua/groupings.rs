@@ -57,6 +57,39 @@ fn parallel_stages_keep_each_keys_records_in_order() {
 }
 
 #[test]
+fn check_says_where_a_keys_records_can_overtake_each_other() {
+    let diamond = r#"{ type = "map", inputs = ["low", "high"] }
+        operators.low = { type = "filter", inputs = ["in"], where = "a < 2" }
+        operators.high = { type = "filter", inputs = ["in"], where = "a >= 2" }"#;
+    for (between, can_overtake) in [
+        (r#"{ type = "map", inputs = ["in"], parallelism = 2 }"#, false),
+        (
+            r#"{ type = "running", inputs = ["in"], key = ["b"], aggregate = { c = "count(*)" }, parallelism = 2 }"#,
+            false,
+        ),
+        (
+            r#"{ type = "running", inputs = ["in"], key = ["a"], aggregate = { c = "count(*)" }, parallelism = 2 }"#,
+            true,
+        ),
+        (r#"{ type = "map", inputs = ["in"], parallelism = 2, grouping = "shuffle" }"#, true),
+        (diamond, true),
+    ] {
+        let plan = format!(
+            r#"sources.in = {{ type = "generator", set = {{ a = "n % 5", b = "n % 3" }} }}
+               operators.between = {between}
+               operators.last = {{ type = "running", inputs = ["between"], key = ["b"], aggregate = {{ d = "count(*)" }} }}
+               sinks.out = {{ type = "stdout", inputs = ["last"] }}"#
+        );
+        let checked = Scratch::new().write("plan.toml", plan).garua("check plan.toml");
+        assert_eq!(
+            checked.expect(0, &[]).stdout.contains("`last` depends on the order"),
+            can_overtake,
+            "{between}"
+        );
+    }
+}
+
+#[test]
 fn several_inputs_are_joined_by_field_name() {
     let scratch = Scratch::new();
     scratch.write("a.csv", "id,temp\n1,20\n").write("b.jsonl", r#"{"temp": 1.5, "id": 2, "room": "hall"}"#);

@@ -2,6 +2,7 @@
 
 mod bad_plans;
 mod bad_records;
+mod checkpoints;
 mod cluster;
 mod event_time;
 mod groupings;

@@ -14,7 +14,7 @@ use garua_stage::StageError;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
-use crate::{Chunk, Clock, Frame, Instance, InstanceId, InstanceStatus, Links, Phase, Step};
+use crate::{Chunk, Clock, Frame, Instance, InstanceId, InstanceStatus, Links, Phase, Snapshot, Step};
 
 /// An actor lets the others on its arbiter run after this long.
 const TURN: Duration = Duration::from_micros(300);
@@ -47,6 +47,9 @@ enum Order {
     Start(oneshot::Sender<()>),
     Thaw,
     EndSource,
+    PauseSource,
+    Checkpoint(u64, oneshot::Sender<Snapshot>),
+    Commit(u64),
     Freeze(oneshot::Sender<Vec<Chunk>>),
     DoubtLinks(Arc<dyn Fn(InstanceId) -> bool + Send + Sync>),
     SetRate(Option<f64>),
@@ -88,6 +91,23 @@ impl InstanceHandle {
     /// See [`Instance::end_source`].
     pub fn end_source(&self) {
         self.address.do_send(Order::EndSource);
+    }
+
+    /// See [`Instance::pause_source`].
+    pub fn pause_source(&self) {
+        self.address.do_send(Order::PauseSource);
+    }
+
+    /// See [`Instance::checkpoint`]. `None` if it has failed.
+    pub fn checkpoint(&self, number: u64) -> impl Future<Output = Option<Snapshot>> + use<> {
+        let (reply, answer) = oneshot::channel();
+        self.address.do_send(Order::Checkpoint(number, reply));
+        async { answer.await.ok() }
+    }
+
+    /// See [`Instance::commit`].
+    pub fn commit(&self, number: u64) {
+        self.address.do_send(Order::Commit(number));
     }
 
     /// Starts it, unless it has started before.
@@ -156,6 +176,13 @@ impl Handler<Order> for InstanceActor {
                 instance.receive(decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?)
             })),
             Order::EndSource => self.instance.iter_mut().for_each(Instance::end_source),
+            Order::PauseSource => self.instance.iter_mut().for_each(Instance::pause_source),
+            Order::Checkpoint(number, reply) => {
+                if let Some(snapshot) = self.guarded(|instance, _| instance.checkpoint(number)) {
+                    let _ = reply.send(snapshot);
+                }
+            }
+            Order::Commit(number) => self.instance.iter_mut().for_each(|instance| instance.commit(number)),
             Order::Start(reply) => {
                 if let Mode::Starting = self.mode {
                     self.enter(Mode::Running);
@@ -214,6 +241,9 @@ impl InstanceActor {
                 break;
             }
             clock = clock_at(now);
+        }
+        if self.instance.as_ref().is_some_and(Instance::wants_checkpoint) {
+            self.links.want_checkpoint();
         }
         self.publish_after(step, clock.steady)
     }

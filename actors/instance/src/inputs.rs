@@ -22,6 +22,8 @@ pub(crate) struct Inputs {
     leads: Vec<Lead>,
     /// The inlet taken from last. They take turns, except that of aligned ones the furthest behind goes first.
     turn: usize,
+    /// The largest batch that the instance takes.
+    most_records: usize,
 }
 
 /// The watermark and size of each message taken that is still ahead of the instance's watermark.
@@ -36,9 +38,16 @@ impl Inputs {
         let inlets: Vec<Inlet> = ChannelId::entering(graph, id)
             .map(|channel| Inlet::new(channel, channel.sender_id(graph)))
             .collect();
-        let aligned = graph.stages[id.stage as usize].aligns_inputs && inlets.len() > 1;
+        let stage = &graph.stages[id.stage as usize];
+        let aligned = stage.aligns_inputs && inlets.len() > 1;
         let leads = vec![Lead::default(); if aligned { inlets.len() } else { 0 }];
-        let mut inputs = Self { inlets, frontier: Frontier::default(), leads, turn: 0 };
+        let mut inputs = Self {
+            inlets,
+            frontier: Frontier::default(),
+            leads,
+            turn: 0,
+            most_records: stage.batch_records(),
+        };
         inputs.advance();
         inputs
     }
@@ -60,7 +69,7 @@ impl Inputs {
             true => ready.next()?,
             false => ready.min_by_key(|at| self.inlets[*at].frontier.watermark)?,
         };
-        let message = self.inlets[self.turn].take(now)?;
+        let message = self.inlets[self.turn].take(now, self.most_records)?;
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));
             lead.records += batch.len();

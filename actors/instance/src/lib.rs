@@ -6,6 +6,7 @@
 //! instance be frozen into [`Chunk`]s between two batches and go on elsewhere.
 
 mod actor;
+mod chain;
 mod channel;
 mod frontier;
 mod inputs;
@@ -14,12 +15,13 @@ mod latency;
 mod outputs;
 mod rejects;
 mod routing;
+mod sink;
 mod source;
 mod status;
 mod work;
 
 pub use actor::{InstanceActor, InstanceHandle};
 pub use channel::{Frame, Links};
-pub use instance::{Chunk, Clock, Instance, InstanceId, Part, Step};
+pub use instance::{Chunk, Clock, Instance, InstanceId, Part, Snapshot, Step};
 pub use latency::Latencies;
 pub use status::{Counts, InstanceStatus, Phase};

@@ -86,9 +86,17 @@ impl Outputs {
             let edge = &graph.edges[fan.edge];
             let outlets = &mut self.outlets[fan.outlets.clone()];
             let input = &graph.stages[edge.to].input;
+            let most = graph.stages[edge.to].batch_records();
             let failures =
                 routing::deal(edge, input, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
-                    outlets[receiver].push(Some(share), due);
+                    for start in (0..share.len()).step_by(most) {
+                        let part = if share.len() <= most {
+                            share.clone()
+                        } else {
+                            share.slice(start, most.min(share.len() - start))
+                        };
+                        outlets[receiver].push(Some(part), due);
+                    }
                 });
             rejects.extend(failures.iter().map(|(row, reason)| {
                 Output::rejection(

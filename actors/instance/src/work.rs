@@ -1,20 +1,29 @@
 //! What an instance does with its turn: read, compute or write.
 
-use std::task::{Context, Poll};
+use std::task::Context;
 
-use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, Opening, Output, Sink, Stage, StageError};
+use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::{Flow, Frontier};
 use crate::inputs::Inputs;
-use crate::latency::{Due, LatencyRecorder};
+use crate::latency::Due;
+use crate::sink::{SavedSink, SinkWork};
 use crate::source::{SavedSource, SourceWork};
 use crate::{Clock, Counts, Step};
 
 pub(crate) enum Work {
     Source(Box<SourceWork>),
     Operator(Box<dyn HostedOperator>),
-    Sink(Box<dyn Sink>, LatencyRecorder),
+    Sink(Box<SinkWork>),
+}
+
+/// An operator's state is saved by key group instead.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SavedWork {
+    Source(SavedSource),
+    Operator,
+    Sink(SavedSink),
 }
 
 /// How far the work has come.
@@ -39,14 +48,19 @@ impl Work {
     pub(crate) fn open(
         stage: &Stage,
         opening: Opening<'_>,
-        saved: Option<SavedSource>,
+        saved: Option<SavedWork>,
     ) -> Result<Self, StageError> {
+        let (saved_source, saved_sink) = match saved {
+            Some(SavedWork::Source(source)) => (Some(source), SavedSink::default()),
+            Some(SavedWork::Sink(sink)) => (None, sink),
+            _ => (None, SavedSink::default()),
+        };
         Ok(match &stage.behaviour {
             Behaviour::Source(source, timing) => {
-                Self::Source(Box::new(SourceWork::open(source, timing, opening, saved)?))
+                Self::Source(Box::new(SourceWork::open(source, timing, opening, saved_source)?))
             }
             Behaviour::Operator(operator) => Self::Operator(operator.instantiate()),
-            Behaviour::Sink(sink) => Self::Sink((sink.open)(&opening)?, LatencyRecorder::new()),
+            Behaviour::Sink(sink) => Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink))),
         })
     }
 
@@ -62,9 +76,7 @@ impl Work {
         match self {
             Self::Source(source) => source.step(task, clock, progress, output),
             Self::Operator(operator) => Ok(compute(operator.as_mut(), clock, inputs, progress, output)),
-            Self::Sink(sink, latencies) => {
-                write(sink.as_mut(), latencies, task, clock, inputs, progress, output)
-            }
+            Self::Sink(sink) => sink.step(task, clock, inputs, progress, output),
         }
     }
 }
@@ -87,6 +99,7 @@ fn compute(
         }
     }
     let Frontier { watermark, flow } = inputs.frontier;
+    output.watermark = watermark;
     progress.frontier =
         match operator.fire_timers(if flow == Flow::Ended { END_OF_TIME } else { watermark }, output) {
             None => inputs.frontier,
@@ -96,31 +109,4 @@ fn compute(
             }
         };
     Step::Again
-}
-
-fn write(
-    sink: &mut dyn Sink,
-    latencies: &mut LatencyRecorder,
-    task: &mut Context<'_>,
-    clock: Clock,
-    inputs: &mut Inputs,
-    progress: &mut Progress,
-    output: &mut Output,
-) -> Result<Step, StageError> {
-    if inputs.frontier.flow == Flow::Ended {
-        let Poll::Ready(()) = sink.poll_close(task)? else { return Ok(Step::Wait(None)) };
-        progress.frontier = inputs.frontier;
-        return Ok(Step::Again);
-    }
-    let Poll::Ready(()) = sink.poll_flush(task)? else { return Ok(Step::Wait(None)) };
-    let Some(message) = inputs.take(clock.steady) else { return Ok(Step::Wait(None)) };
-    progress.frontier.watermark = inputs.frontier.watermark;
-    if let Some(batch) = &message.batch {
-        progress.count_in(batch.len(), clock);
-        let refused = sink.write(batch)?;
-        progress.counts.records_out += (batch.len() - refused.len()) as u64;
-        refused.into_iter().for_each(|(row, reason)| output.reject(batch, row, reason));
-        latencies.record(message.due, batch.len(), clock.wall);
-    }
-    Ok(Step::Again)
 }

@@ -16,7 +16,14 @@ pub(crate) struct Item {
     pub(crate) value: Value,
 }
 
-#[derive(Clone, Debug)]
+/// Where it stands makes no difference.
+impl PartialEq for Item {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Value {
     Bool(bool),
     Int(i64),
@@ -62,6 +69,10 @@ impl<'a> Reader<'a> {
         let invalid = PlanError::new(format!("invalid TOML: {}", error.message().trim())).at_line(line);
         if source.contains(['“', '”', '‘', '’']) {
             invalid.with_fix("use straight quotes")
+        } else if source.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
+            invalid.with_fix("the line has a no-break or zero-width space; type it anew")
+        } else if source.starts_with("```") {
+            invalid.with_fix("remove the Markdown fence")
         } else if source.contains('\\') {
             invalid.with_fix("put text that has backslashes in 'single quotes'")
         } else {

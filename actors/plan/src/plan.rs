@@ -3,8 +3,9 @@
 use std::fmt;
 
 use garua_record::suggest::quote;
+use garua_record::time::{DAY, MILLISECOND, SECOND};
 
-use crate::{PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
+use crate::{Micros, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
 
 /// The most stages in a plan.
 pub const MAX_STAGES: usize = 256;
@@ -17,6 +18,8 @@ pub struct Plan {
     pub guarantee: Guarantee,
     /// Whether nodes may move and scale the plan's instances by themselves.
     pub adapt: bool,
+    /// The time from one checkpoint to the next, in microseconds.
+    pub checkpoint_every: i64,
     /// Every stage comes after its inputs. The order depends only on the text.
     pub stages: Vec<StagePlan>,
 }
@@ -42,7 +45,7 @@ impl Plan {
     /// `default_name` names a plan whose text does not.
     pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
         let top: Settings = Setting::root(document::parse(text)?).read()?;
-        top.allow_only(&["name", "guarantee", "adapt", "sources", "operators", "sinks"])?;
+        top.allow_only(&["name", "guarantee", "adapt", "checkpoint_every", "sources", "operators", "sinks"])?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
             None => top.require("name", "\"my-plan\"")?,
@@ -57,8 +60,13 @@ impl Plan {
                     .with_fix(format!("add a [{section}.NAME] table")));
             }
         }
+        let Micros(checkpoint_every) = top.get("checkpoint_every")?.unwrap_or(Micros(SECOND));
+        if !(MILLISECOND..=DAY).contains(&checkpoint_every) {
+            return Err(top.error_at("checkpoint_every", "it is not from \"1ms\" to \"1d\""));
+        }
         Ok(Self {
             name,
+            checkpoint_every,
             guarantee: top.choose("guarantee", &GUARANTEES)?.unwrap_or_default(),
             adapt: top.get("adapt")?.unwrap_or(true),
             stages,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::PlanError;
+use crate::{PlanError, document};
 
 /// The longest plan.
 pub const MAX_PLAN_BYTES: usize = 1 << 20;
@@ -23,6 +23,11 @@ pub struct PlanText {
 impl PlanText {
     pub fn toml(text: impl Into<String>) -> Self {
         Self { syntax: Syntax::Toml, text: text.into() }
+    }
+
+    /// Whether both are valid, and differ at most in layout, comments and syntax.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        matches!((document::parse(self), document::parse(other)), (Ok(ours), Ok(theirs)) if ours == theirs)
     }
 
     /// Reads UTF-8, or the UTF-16 that some Windows programs save, with any line ends.

@@ -6,6 +6,7 @@ use arrow_array::{Array, BooleanArray, Int64Array, UInt32Array};
 use arrow_buffer::ScalarBuffer;
 
 use crate::Column;
+use crate::column::gather;
 
 /// Records in order: a column for each field of the stage's schema, and what the runtime knows of each
 /// record. Cloning shares the buffers.
@@ -92,19 +93,43 @@ impl Batch {
     /// The records at `rows`, in that order.
     pub fn take(&self, rows: Vec<u32>) -> Self {
         let rows = UInt32Array::from(rows);
-        let gather = |values: &ScalarBuffer<i64>| {
-            let values: &[i64] = values;
-            rows.values().iter().map(|row| values[*row as usize]).collect::<Vec<_>>().into()
-        };
         // The time field usually shares its buffer with `times`, and should go on doing so.
-        let times: ScalarBuffer<i64> = gather(&self.times);
+        let times: ScalarBuffer<i64> = gather(&self.times, rows.values());
         self.reshape(
             |column| match self.is_times(column) {
                 true => Column::Timestamp(Int64Array::new(times.clone(), None)),
                 false => column.take(&rows),
             },
-            |values| if values.ptr_eq(&self.times) { times.clone() } else { gather(values) },
+            |values| if values.ptr_eq(&self.times) { times.clone() } else { gather(values, rows.values()) },
         )
+    }
+
+    /// Whether they come from one partition, and so can be joined.
+    pub fn shares_origin(&self, other: &Self) -> bool {
+        self.origin.as_ref().map(|origin| &origin.partition)
+            == other.origin.as_ref().map(|origin| &origin.partition)
+    }
+
+    /// Small batches of one schema and origin, as one. It copies value by value.
+    pub fn join(mut parts: Vec<Self>) -> Option<Self> {
+        let [first, _, ..] = &parts[..] else { return parts.pop() };
+        let chained = |values: fn(&Self) -> &[i64]| {
+            parts.iter().flat_map(values).copied().collect::<ScalarBuffer<i64>>()
+        };
+        let columns = first.columns.iter().enumerate().map(|(at, column)| {
+            let values =
+                parts.iter().flat_map(|part| (0..part.len()).map(move |row| part.columns[at].value(row)));
+            Column::from_values(column.kind(), values)
+        });
+        Some(Self {
+            columns: columns.collect(),
+            times: chained(|part| &part.times),
+            read_marks: parts.iter().any(|part| part.read_marks.is_some()).then(|| chained(Self::marks)),
+            origin: first.origin.as_ref().map(|origin| Origin {
+                partition: origin.partition.clone(),
+                lines: chained(|part| part.origin.as_ref().map_or(&[], |origin| &origin.lines)),
+            }),
+        })
     }
 
     /// Whether `column` is the very buffer of the event times.

@@ -2,6 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, StringArray, UInt32Array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 
 use crate::FieldType;
 
@@ -64,7 +65,7 @@ impl Column {
     }
 
     /// A column of this one's type, around the result of an Arrow kernel on its array.
-    pub fn with_array(&self, array: &dyn Array) -> Self {
+    fn with_array(&self, array: &dyn Array) -> Self {
         match self {
             Self::Bool(_) => Self::Bool(array.as_boolean().clone()),
             Self::Int(_) => Self::Int(array.as_primitive().clone()),
@@ -112,7 +113,54 @@ impl Column {
         self.with_array(&self.array().slice(offset, length))
     }
 
+    /// The values at `rows`, in that order, and null for a null row. Arrow's own kernel is built for every
+    /// type that Arrow has, which costs minutes of build time.
     pub fn take(&self, rows: &UInt32Array) -> Self {
-        self.with_array(&arrow_select::take::take(self.array(), rows, None).expect("rows lie in the column"))
+        if rows.null_count() > 0 {
+            let value = |row: Option<u32>| row.map_or(Value::Null, |row| self.value(row as usize));
+            return Self::from_values(self.kind(), rows.iter().map(value));
+        }
+        let rows: &[u32] = rows.values();
+        let bits = |bits: &BooleanBuffer| {
+            BooleanBuffer::collect_bool(rows.len(), |at| bits.value(rows[at] as usize))
+        };
+        let nulls = self
+            .array()
+            .nulls()
+            .map(|nulls| NullBuffer::new(bits(nulls.inner())))
+            .filter(|nulls| nulls.null_count() > 0);
+        match self {
+            Self::Bool(array) => Self::Bool(BooleanArray::new(bits(array.values()), nulls)),
+            Self::Int(array) => Self::Int(Int64Array::new(gather(array.values(), rows), nulls)),
+            Self::Float(array) => Self::Float(Float64Array::new(gather(array.values(), rows), nulls)),
+            Self::Text(array) => Self::Text(gather_texts(array, rows, nulls)),
+            Self::Timestamp(array) => Self::Timestamp(Int64Array::new(gather(array.values(), rows), nulls)),
+            Self::Json(array) => Self::Json(gather_texts(array, rows, nulls)),
+        }
     }
+}
+
+pub(crate) fn gather<T: ArrowNativeType>(values: &[T], rows: &[u32]) -> ScalarBuffer<T> {
+    rows.iter().map(|row| values[*row as usize]).collect::<Vec<_>>().into()
+}
+
+fn gather_texts(texts: &StringArray, rows: &[u32], nulls: Option<NullBuffer>) -> StringArray {
+    /// A short text is copied as one block of this size, which is faster than a call to `memcpy`.
+    const BLOCK: usize = 16;
+    let (starts, source) = (texts.value_offsets(), texts.value_data());
+    let offsets = OffsetBuffer::<i32>::from_lengths(
+        rows.iter().map(|row| (starts[*row as usize + 1] - starts[*row as usize]) as usize),
+    );
+    let total = offsets[rows.len()] as usize;
+    let mut bytes = vec![0; total + BLOCK];
+    for (row, ends) in rows.iter().zip(offsets.windows(2)) {
+        let (from, to, length) =
+            (starts[*row as usize] as usize, ends[0] as usize, (ends[1] - ends[0]) as usize);
+        match source.get(from..from + BLOCK) {
+            Some(block) if length <= BLOCK => bytes[to..to + BLOCK].copy_from_slice(block),
+            _ => bytes[to..to + length].copy_from_slice(&source[from..from + length]),
+        }
+    }
+    bytes.truncate(total);
+    StringArray::new(offsets, bytes.into(), nulls)
 }

@@ -206,6 +206,14 @@ mod tests {
         }
 
         #[test]
+        fn taken_records_join_up_to_the_same_values(batch in batches(), picks: Vec<prop::sample::Index>) {
+            prop_assume!(!batch.is_empty() && !picks.is_empty());
+            let rows: Vec<u32> = picks.iter().map(|pick| pick.index(batch.len()) as u32).collect();
+            let one_by_one = rows.iter().map(|row| batch.slice(*row as usize, 1)).collect();
+            prop_assert_eq!(Some(batch.take(rows)), Batch::join(one_by_one));
+        }
+
+        #[test]
         fn damaged_bytes_give_an_error_or_a_whole_batch(batch in batches(), at: prop::sample::Index, byte: u8) {
             let mut bytes = encode(&batch);
             *at.get_mut(&mut bytes) = byte;

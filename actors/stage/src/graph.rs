@@ -3,6 +3,7 @@
 use garua_expr::Expr;
 use garua_plan::{Guarantee, Place, Port};
 use garua_record::Schema;
+use garua_record::limits::BATCH_RECORDS;
 
 use crate::{OperatorDefinition, SinkDefinition, SourceDefinition, Timing};
 
@@ -10,6 +11,8 @@ use crate::{OperatorDefinition, SinkDefinition, SourceDefinition, Timing};
 pub struct Graph {
     pub name: String,
     pub guarantee: Guarantee,
+    /// In microseconds.
+    pub checkpoint_every: i64,
     /// In the order of the plan's stages: each after its inputs.
     pub stages: Vec<Stage>,
     pub edges: Vec<Edge>,
@@ -92,6 +95,11 @@ impl Stage {
             Behaviour::Operator(operator) => Some(operator),
             _ => None,
         }
+    }
+
+    /// The largest batch that it takes.
+    pub fn batch_records(&self) -> usize {
+        self.operator().map_or(BATCH_RECORDS, |operator| operator.batch_records.max(1))
     }
 
     /// Why its instances cannot move, if so.

@@ -22,7 +22,7 @@ pub use host::{Facts, Host, Opening, StageError};
 pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
 pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefinition, Output};
 pub use registry::{Define, Inspect, Registry, StageType};
-pub use sink::{Sink, SinkDefinition};
+pub use sink::{Fence, Sink, SinkDefinition};
 pub use source::{PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup};
 pub use state::{Entry, KeyedState};
 pub use timing::{EventTime, Timing};

@@ -41,12 +41,14 @@ pub struct Output {
     pub rejects: Vec<Reject>,
     /// How many of all the records rejected were late.
     pub late: u64,
+    /// The inputs' watermark while timers fire. At [`END_OF_TIME`] it is their last.
+    pub watermark: i64,
 }
 
 impl Output {
     /// `input` is the schema of the batches whose rows may be rejected.
     pub fn new(input: Schema) -> Self {
-        Self { input, batches: Vec::new(), rejects: Vec::new(), late: 0 }
+        Self { input, batches: Vec::new(), rejects: Vec::new(), late: 0, watermark: i64::MIN }
     }
 
     pub fn emit(&mut self, batch: Batch) {
@@ -98,6 +100,8 @@ pub struct OperatorDefinition {
     pub overwrites: Option<Vec<String>>,
     /// One of its expressions reads the clock.
     pub reads_clock: bool,
+    /// It is given no larger batch. Lower it where a record is much work, so that others get their turn.
+    pub batch_records: usize,
     make: Box<dyn Fn() -> Box<dyn HostedOperator> + Send + Sync>,
 }
 
@@ -111,6 +115,7 @@ impl OperatorDefinition {
             waits_for_time: false,
             overwrites: Some(Vec::new()),
             reads_clock: false,
+            batch_records: BATCH_RECORDS,
             make: Box::new(move || Box::new(Hosted { operator: make(), state: KeyedState::default() })),
         }
     }
@@ -132,6 +137,14 @@ pub trait HostedOperator: Send {
 
     /// The state of one key group, timers included, in chunks that can be imported in any order.
     fn export(&self, key_group: usize) -> Vec<Vec<u8>>;
+
+    /// What has changed in a key group since it was last marked as saved. Import these chunks in order.
+    fn export_changes(&self, key_group: usize) -> Vec<Vec<u8>>;
+
+    /// How many of a key group's keys have changed since then, and how many it has.
+    fn changes(&self, key_group: usize) -> (usize, usize);
+
+    fn mark_saved(&mut self, key_group: usize);
 
     fn import(&mut self, chunk: &[u8]) -> Result<(), StageError>;
 }
@@ -167,6 +180,18 @@ impl<O: Operator> HostedOperator for Hosted<O> {
 
     fn export(&self, key_group: usize) -> Vec<Vec<u8>> {
         self.state.export(key_group)
+    }
+
+    fn export_changes(&self, key_group: usize) -> Vec<Vec<u8>> {
+        self.state.export_changes(key_group)
+    }
+
+    fn changes(&self, key_group: usize) -> (usize, usize) {
+        self.state.changes(key_group)
+    }
+
+    fn mark_saved(&mut self, key_group: usize) {
+        self.state.mark_saved(key_group);
     }
 
     fn import(&mut self, chunk: &[u8]) -> Result<(), StageError> {

@@ -60,6 +60,11 @@ impl Registry {
             let cause = format!("unknown {} type `{}`", stage.role, stage.type_name);
             return Err(stage.settings.error_at("type", cause).with_fix(fix));
         };
+        if let Some(each) = stage.settings.setting("each") {
+            return Err(each
+                .error("this version cannot run a stage at every site")
+                .with_fix("write a stage for each site, with `place`"));
+        }
         let source_keys: &[&str] = if stage.role == Role::Source { &["time", "rate"] } else { &[] };
         stage.settings.allow_only(&[found.keys, source_keys, &STAGE_KEYS].concat())?;
         Ok(found)

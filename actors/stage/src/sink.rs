@@ -20,10 +20,27 @@ pub trait Sink: Send {
         self.poll_flush(task)
     }
 
+    /// For a sink that commits: where all that it has written so far ends.
+    fn fence(&mut self) -> Result<Option<Fence>, StageError> {
+        Ok(None)
+    }
+
+    /// After a crash, before any write: `position` is the fence of the last checkpoint. If `replays`, what was
+    /// written beyond it will be written again, in the same order, and must not come out twice.
+    fn resume(&mut self, _position: &[u8], _replays: bool) -> Result<(), StageError> {
+        Ok(())
+    }
+
     /// Its connection and last error, in a few words.
     fn status(&self) -> Option<String> {
         None
     }
+}
+
+pub struct Fence {
+    pub position: Vec<u8>,
+    /// Makes the output up to the position outlive a power cut. It runs on a thread that may wait.
+    pub settle: Box<dyn FnOnce() -> Result<(), StageError> + Send>,
 }
 
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Sink>, StageError> + Send + Sync;

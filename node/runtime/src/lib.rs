@@ -6,7 +6,9 @@
 
 mod embedded;
 mod envelope;
+mod leader;
 mod member;
+mod memory;
 mod moves;
 mod node;
 pub mod protocol;
@@ -19,6 +21,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use embedded::EmbeddedNode;
 pub use node::{Node, NodeError, NodeOptions};
+pub use store::{CheckpointStore, SavedPlan, StoreError};
 
 /// Our locks guard plain data that stays whole, so a panic elsewhere must not spread through them.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

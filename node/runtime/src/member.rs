@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use garua_instance::{Instance, InstanceId};
 use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
@@ -18,9 +20,13 @@ use crate::envelope::Envelope;
 use crate::moves::{self, Arrival};
 use crate::protocol::{Command, Deployment, MoveReport, NodeInfo, Reply, Request, RunId};
 use crate::run::Run;
-use crate::store::{Store, StoreError};
+use crate::store::{ArrivalStore, StoreError};
 use crate::workers::Workers;
-use crate::{lock, reporter};
+use crate::{lock, memory, reporter};
+
+/// Instances wait this long at most for their connections before they start, so that their first records
+/// do not wait for a handshake.
+const START_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Member {
     pub(crate) name: PeerName,
@@ -29,7 +35,7 @@ pub(crate) struct Member {
     pub(crate) reports_made: AtomicU64,
     pub(crate) registry: Registry,
     pub(crate) host: Host,
-    pub(crate) store: Store,
+    pub(crate) store: ArrivalStore,
     pub(crate) workers: Workers,
     /// Set as soon as it has started, which takes this member's inbox.
     pub(crate) transport: OnceLock<Transport>,
@@ -81,19 +87,34 @@ impl Member {
             Command::Open(deployment) => {
                 let share = self.update(deployment).await?;
                 let run = share.run.clone();
-                let open =
-                    || async { self.blocking(move |member| run.open(&member.host, &member.workers)).await? };
+                let open = || async {
+                    self.blocking(move |member| {
+                        run.open(&member.host, |_| Ok(()))
+                            .map(|instances| run.adopt_all(instances, &member.workers))
+                    })
+                    .await?
+                };
                 share.opened.get_or_init(open).await.clone()?;
             }
             Command::Update(deployment) => drop(self.update(deployment).await?),
             Command::Start(run) => {
-                self.share(run)?.run.start().await;
+                let share = self.share(run)?;
+                let peers = share.peers_of(&self.name);
+                join_all(peers.iter().map(|(peer, _)| self.transport().connected(peer, START_WAIT))).await;
+                share.run.start().await;
                 self.changed.notify_one();
             }
             Command::Stop(run) => self.stop(run).await,
             Command::Move(run, order) => moves::host::begin(self, self.share(run)?, order)?,
             Command::SetRate { run, stage, rate } => {
-                let instances = self.share(run)?.run.instances();
+                let share = self.share(run)?;
+                if lock(&share.last_move)
+                    .as_ref()
+                    .is_some_and(|last| last.order.instance.stage == stage && last.is_under_way())
+                {
+                    return Err("the source is moving; try again when it has arrived".to_owned());
+                }
+                let instances = share.run.instances();
                 instances
                     .iter()
                     .filter(|(id, _)| id.stage == stage)
@@ -157,7 +178,7 @@ impl Member {
         share.run.stop().await;
         lock(&share.arrivals).clear();
         self.want_peers();
-        self.clean_store(move |store| store.remove_run(run)).await;
+        self.clean_up(move |store| store.remove_run(run)).await;
     }
 
     /// Keeps connections to just the nodes that its instances talk to, or soon will.
@@ -181,14 +202,16 @@ impl Member {
         tokio::task::spawn_blocking(move || work(&member)).await.map_err(|error| error.to_string())
     }
 
-    /// What cannot be removed now goes when the node next starts.
-    pub(crate) async fn clean_store(
+    /// Follows the end of some state: removes it from the store, and returns its memory. What cannot be
+    /// removed now goes when the node next starts.
+    pub(crate) async fn clean_up(
         self: &Arc<Self>,
-        remove: impl FnOnce(&Store) -> Result<(), StoreError> + Send + 'static,
+        remove: impl FnOnce(&ArrivalStore) -> Result<(), StoreError> + Send + 'static,
     ) {
         if let Ok(Err(error)) = self.blocking(|member| remove(&member.store)).await {
             tracing::warn!("cannot remove old state: {error}");
         }
+        let _ = self.blocking(|_| memory::release_freed()).await;
     }
 }
 

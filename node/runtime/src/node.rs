@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use crate::member::{Member, MemberInbox};
 use crate::protocol::NodeInfo;
 use crate::reporter;
-use crate::store::Store;
+use crate::store::ArrivalStore;
 use crate::workers::Workers;
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
@@ -70,7 +70,7 @@ impl Node {
     pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
         validate(&options).map_err(NodeError::Options)?;
         let host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
-        let store = Store::open(&options.data.join("store"))
+        let store = ArrivalStore::open(&options.data.join("store"))
             .map_err(|error| NodeError::Data { folder: options.data.clone(), cause: error.to_string() })?;
         let identity = identity(&options).await?;
         let workers = Workers::start(options.workers).map_err(NodeError::Workers)?;

@@ -168,3 +168,9 @@ pub struct Directions {
     /// Reported runs whose deployment has changed.
     pub updates: Vec<Deployment>,
 }
+
+impl MoveReport {
+    pub(crate) fn is_under_way(&self) -> bool {
+        matches!(self.outcome, MoveOutcome::Copying | MoveOutcome::HandingOver)
+    }
+}

@@ -28,6 +28,8 @@ pub(crate) struct Run {
     transport: Option<Transport>,
     /// Rung when an instance finishes or fails.
     changed: Arc<Notify>,
+    /// Rung when an instance waits for the next checkpoint.
+    pub(crate) checkpoint_wanted: Notify,
     routes: Mutex<Routes>,
 }
 
@@ -53,22 +55,32 @@ impl Run {
         changed: Arc<Notify>,
     ) -> Arc<Self> {
         let routes = Mutex::new(Routes { placement, local: BTreeMap::new(), stopped: false });
-        Arc::new(Self { id, graph, node, transport, changed, routes })
+        Arc::new(Self { id, graph, node, transport, changed, checkpoint_wanted: Notify::new(), routes })
     }
 
-    /// Opens all the instances placed here, or none. It may wait for the disk.
-    pub(crate) fn open(self: &Arc<Self>, host: &Host, workers: &Workers) -> Result<(), String> {
-        let mut here: Vec<InstanceId> = InstanceId::all(&self.graph).collect();
-        here.retain(|id| self.location(*id).is_some_and(|location| location.node == self.node));
-        let open = |id: &InstanceId| {
-            contain_panic(|| Instance::open(self.graph.clone(), *id, host))
-                .map_err(|cause| format!("stage `{}`: {cause}", self.graph.stages[id.stage as usize].name))
+    /// Opens and prepares all the instances placed here, or none. It may wait for the disk.
+    pub(crate) fn open(
+        &self,
+        host: &Host,
+        prepare: impl Fn(&mut Instance) -> Result<(), StageError>,
+    ) -> Result<Vec<Instance>, String> {
+        let open = |id: InstanceId| {
+            let opened = contain_panic(|| {
+                let mut instance = Instance::open(self.graph.clone(), id, host)?;
+                prepare(&mut instance).map(|()| instance)
+            });
+            opened.map_err(|cause| format!("stage `{}`: {cause}", self.graph.stages[id.stage as usize].name))
         };
-        let instances: Vec<Instance> = here.iter().map(open).collect::<Result<_, _>>()?;
-        for ((id, instance), arbiter) in here.iter().zip(instances).zip(workers.assign(&self.graph, &here)) {
-            self.adopt(*id, 0, instance, arbiter);
+        let is_here = |id: &InstanceId| self.location(*id).is_some_and(|location| location.node == self.node);
+        InstanceId::all(&self.graph).filter(is_here).map(open).collect()
+    }
+
+    /// Adopts the instances that begin here.
+    pub(crate) fn adopt_all(self: &Arc<Self>, instances: Vec<Instance>, workers: &Workers) {
+        let ids: Vec<InstanceId> = instances.iter().map(Instance::id).collect();
+        for (instance, arbiter) in instances.into_iter().zip(workers.assign(&self.graph, &ids)) {
+            self.adopt(instance.id(), 0, instance, arbiter);
         }
-        Ok(())
     }
 
     /// Makes `instance` this node's from `step` on. It is yet to be told to run.
@@ -217,6 +229,10 @@ impl Links for InstanceLinks {
 
     fn is_remote(&self, instance: InstanceId) -> bool {
         !lock(&self.run.routes).local.contains_key(&instance)
+    }
+
+    fn want_checkpoint(&self) {
+        self.run.checkpoint_wanted.notify_one();
     }
 
     fn phase_changed(&self) {

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use garua_record::Batch;
 use garua_record::time::MILLISECOND;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, ChannelId, Frame, Links, Message, REMOTE_WINDOW_BYTES};
+use super::{Body, ChannelId, Message, Post, REMOTE_WINDOW_BYTES};
 use crate::InstanceId;
 use crate::frontier::{Flow, Frontier};
 
 /// An acknowledgement waits for this much credit to return, or for this long.
 const ACK_BYTES: usize = 128 << 10;
 const ACK_DELAY: i64 = 100 * MILLISECOND;
+
+const MAX_JOINED_MESSAGES: usize = 256;
 
 /// Only a sender that ignores its credit gets this far.
 const MAX_WAITING_BYTES: usize = 4 * REMOTE_WINDOW_BYTES;
@@ -82,8 +85,33 @@ impl Inlet {
         self.waiting.keys().next() == Some(&self.handled)
     }
 
-    /// Takes the next message, which counts as handled from here on.
-    pub(crate) fn take(&mut self, now: i64) -> Option<Message> {
+    /// Takes the next message, which counts as handled from here on. Small ones that have queued up are taken
+    /// as one, of at most `most_records`, so that a backlog from a light load is worked off quickly.
+    pub(crate) fn take(&mut self, now: i64, most_records: usize) -> Option<Message> {
+        let mut joined = self.take_one(now)?;
+        if !joined.is_small() {
+            return Some(joined);
+        }
+        let mut batches = Vec::from_iter(joined.batch.take());
+        let mut records: usize = batches.iter().map(Batch::len).sum();
+        for _ in 1..MAX_JOINED_MESSAGES {
+            let fits = |batch: &Batch| {
+                records + batch.len() <= most_records
+                    && batches.first().is_none_or(|first| first.shares_origin(batch))
+            };
+            let next = self
+                .waiting
+                .get(&self.handled)
+                .filter(|next| next.is_small() && next.batch.as_ref().is_none_or(fits));
+            let Some(next) = next.is_some().then(|| self.take_one(now)).flatten() else { break };
+            (joined.frontier, joined.due.last) = (next.frontier, next.due.last);
+            records += next.batch.as_ref().map_or(0, Batch::len);
+            batches.extend(next.batch);
+        }
+        Some(Message { batch: Batch::join(batches), ..joined })
+    }
+
+    fn take_one(&mut self, now: i64) -> Option<Message> {
         let message = self.waiting.remove(&self.handled)?;
         let cost = message.cost_bytes();
         self.handled += 1;
@@ -97,13 +125,13 @@ impl Inlet {
         Some(message)
     }
 
-    pub(crate) fn transmit(&mut self, now: i64, links: &dyn Links) {
-        let ack = self.ack_at.take_if(|at| *at <= now).map(|_| Body::Ack { handled: self.handled });
+    pub(crate) fn transmit(&mut self, post: &Post<'_>) {
+        let ack = self.ack_at.take_if(|at| *at <= post.now).map(|_| Body::Ack { handled: self.handled });
         if ack.is_some() {
             self.owed_bytes = 0;
         }
         for body in ack.into_iter().chain(self.resend.take()) {
-            links.send(self.sender, Frame { channel: self.channel, body });
+            post.send(self.sender, self.channel, body);
         }
     }
 

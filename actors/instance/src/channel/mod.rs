@@ -37,12 +37,25 @@ pub trait Links: Send + Sync {
 
     /// The instance has finished or failed.
     fn phase_changed(&self) {}
+
+    /// The instance cannot go on until the next checkpoint commits.
+    fn want_checkpoint(&self) {}
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub(crate) channel: ChannelId,
+    /// The latest checkpoint that its sender had taken part in.
+    pub(crate) checkpoint: u64,
     pub(crate) body: Body,
+}
+
+/// What the ends of an instance's channels send with.
+pub(crate) struct Post<'a> {
+    pub(crate) links: &'a dyn Links,
+    pub(crate) checkpoint: u64,
+    /// On the steady clock.
+    pub(crate) now: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,6 +91,12 @@ pub(crate) struct Message {
     /// The sender's frontier after this batch.
     pub(crate) frontier: Frontier,
     pub(crate) due: Due,
+}
+
+impl Post<'_> {
+    fn send(&self, to: InstanceId, channel: ChannelId, body: Body) {
+        self.links.send(to, Frame { channel, checkpoint: self.checkpoint, body });
+    }
 }
 
 impl Frame {
@@ -124,6 +143,11 @@ impl ChannelId {
 }
 
 impl Message {
+    /// Copying it costs less than handling it by itself.
+    fn is_small(&self) -> bool {
+        self.batch.as_ref().is_none_or(|batch| batch.len() <= 32 && batch.size_bytes() <= 4096)
+    }
+
     fn cost_bytes(&self) -> usize {
         MESSAGE_OVERHEAD_BYTES + self.batch.as_ref().map_or(0, Batch::size_bytes)
     }

@@ -6,7 +6,7 @@ use garua_record::Batch;
 use garua_record::time::SECOND;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, ChannelId, Frame, LOCAL_WINDOW_BYTES, Links, Message, REMOTE_WINDOW_BYTES};
+use super::{Body, ChannelId, LOCAL_WINDOW_BYTES, Message, Post, REMOTE_WINDOW_BYTES};
 use crate::InstanceId;
 use crate::frontier::{Flow, Frontier};
 use crate::latency::Due;
@@ -69,13 +69,14 @@ impl Outlet {
     }
 
     /// Sends what the credit allows, and a probe if it is time.
-    pub(crate) fn transmit(&mut self, now: i64, links: &dyn Links) {
+    pub(crate) fn transmit(&mut self, post: &Post<'_>) {
+        let now = post.now;
         if self.is_blocked() {
             let window =
-                if links.is_remote(self.receiver) { REMOTE_WINDOW_BYTES } else { LOCAL_WINDOW_BYTES };
+                if post.links.is_remote(self.receiver) { REMOTE_WINDOW_BYTES } else { LOCAL_WINDOW_BYTES };
             while let Some(message) = self.queue.get(self.in_flight.0).filter(|_| self.in_flight.1 < window) {
                 self.in_flight = (self.in_flight.0 + 1, self.in_flight.1 + message.cost_bytes());
-                self.send(Body::Data(message.clone()), links);
+                post.send(self.receiver, self.channel, Body::Data(message.clone()));
             }
             self.fresh = self.fresh.min(self.queue.len() - self.in_flight.0);
         }
@@ -83,9 +84,10 @@ impl Outlet {
             (None, _) => None,
             (Some(_), None) => Some((now + FIRST_PATIENCE, FIRST_PATIENCE)),
             (Some(oldest), Some((at, patience))) if at <= now => {
-                self.send(
+                post.send(
+                    self.receiver,
+                    self.channel,
                     Body::Probe { sent: oldest.number + self.in_flight.0 as u64, round: self.round },
-                    links,
                 );
                 let patience = (2 * patience).min(MAX_PATIENCE);
                 Some((now + patience, patience))
@@ -133,7 +135,7 @@ impl Outlet {
         self.told.flow == Flow::Ended && self.queue.is_empty()
     }
 
-    fn send(&self, body: Body, links: &dyn Links) {
-        links.send(self.receiver, Frame { channel: self.channel, body });
+    pub(crate) fn has_no_records(&self) -> bool {
+        self.queue.iter().all(|message| message.batch.is_none())
     }
 }

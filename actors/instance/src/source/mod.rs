@@ -75,6 +75,15 @@ impl SourceWork {
         self.saved.pace = rate.map(Pace::new);
     }
 
+    /// It goes on after a crash: it need not make up for the time lost, and its connections are gone.
+    pub(crate) fn forget_the_past(&mut self) {
+        self.saved.pace.iter_mut().for_each(Pace::restart);
+        if !self.replayable {
+            self.saved.partitions = Partitions::new(Vec::new());
+            self.saved.listened = 0;
+        }
+    }
+
     /// It cannot read for now.
     pub(crate) fn hold(&mut self) {
         self.listening_since = None;

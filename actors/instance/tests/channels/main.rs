@@ -75,6 +75,63 @@ fn lost_frames_and_moves_of_any_instance_change_no_output() {
 }
 
 #[test]
+fn crashes_at_any_point_of_a_checkpoint_change_no_output() {
+    let expected = sorted(World::new(PLAN, 0).finish(0.0));
+    let mut crashes = 0;
+    for seed in 1..=4 {
+        let mut world = World::new(PLAN, seed);
+        world.start_checkpoints();
+        crashes += world.finish_through_crashes(0.02 * seed as f64);
+        assert!(sorted(world.finish(0.0)) == expected, "seed {seed}");
+    }
+    assert!(crashes > 20, "only {crashes} crashes");
+}
+
+#[test]
+fn checkpoints_save_the_changes_and_keep_about_twice_the_live_state() {
+    let plan = r#"
+        sources.in = { type = "generator", rate = 100000, noise = 400, set = { key = "n % 10000" } }
+        operators.latest = { type = "running", inputs = ["in"], key = ["key"], aggregate = { noise = "last(noise)" } }
+        operators.none = { type = "filter", inputs = ["latest"], where = "false" }
+        sinks.out = { type = "stdout", inputs = ["none"] }"#;
+    let mut world = World::new(plan, 0);
+    let latest = world.id("latest");
+    world.start_checkpoints();
+    while world.instances[&latest].status().keys < 10_000 {
+        world.round(0.0, |_| true);
+    }
+    world.checkpoint(1.0);
+    let bytes = |world: &World, since| -> usize {
+        world.disk.states[&latest]
+            .iter()
+            .filter(|(number, _)| *number >= since)
+            .map(|(_, chunk)| chunk.bytes.len())
+            .sum()
+    };
+    let live = bytes(&world, 0);
+    for number in 3..150 {
+        world.round(0.0, |_| true);
+        world.checkpoint(1.0);
+        assert!(bytes(&world, number) < live / 10 && bytes(&world, 0) < 2 * live, "checkpoint {number}");
+    }
+    world.crash();
+    assert_eq!(world.instances[&latest].status().keys, 10_000);
+}
+
+#[test]
+fn a_backlog_of_single_records_is_worked_off_in_a_few_steps() {
+    let plan = r#"
+        sources.numbers = { type = "generator", count = 600, rate = 1000, keep = ["n"] }
+        sinks.out = { type = "stdout", inputs = ["numbers"] }"#;
+    let mut world = World::new(plan, 0);
+    let sink = world.id("out");
+    (0..700).for_each(|_| world.round(0.0, |id| id != sink));
+    (0..3).for_each(|_| world.round(0.0, |_| true));
+    assert_eq!(world.instances[&sink].status().counts.records_out, 600);
+    assert_eq!(world.finish(0.0)["out"], (0..600).map(|n| format!("[Int({n})]")).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_stalled_sink_stops_its_source_and_loses_nothing() {
     let plan = r#"
         [sources.numbers]
@@ -122,7 +179,7 @@ fn a_source_far_ahead_in_event_time_waits_for_the_other() {
 
     let status = world.instances[&daily].status();
     assert_eq!(status.watermark_held_by.as_deref(), Some("slow[0]"));
-    assert!(status.counts.records_in < 100_000, "{status:?}");
+    assert!(status.counts.records_in < 30_000, "{status:?}");
     let days = &world.finish(0.0)["out"];
     assert_eq!(days.iter().filter(|day| day.ends_with("Int(172800)]")).count(), 3, "{days:?}");
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use garua_instance::{Clock, Frame, Instance, InstanceId, Links, Step};
+use garua_instance::{Chunk, Clock, Frame, Instance, InstanceId, Links, Part, Snapshot, Step};
 use garua_plan::{Plan, PlanText};
 use garua_record::Batch;
 use garua_record::encoding::{decode, encode};
 use garua_record::time::{DAY, MILLISECOND};
-use garua_stage::{Behaviour, Graph, Host, Registry, Sink, StageError, check};
+use garua_stage::{Behaviour, Fence, Graph, Host, Registry, Sink, StageError, check};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -22,9 +22,21 @@ pub(crate) struct World {
     pub(crate) instances: BTreeMap<InstanceId, Instance>,
     pub(crate) written: Arc<Mutex<Written>>,
     pub(crate) moves: u32,
+    pub(crate) disk: Disk,
     wire: Wire,
     now: i64,
     random: Xoshiro256PlusPlus,
+}
+
+#[derive(Default)]
+pub(crate) struct Disk {
+    /// The latest checkpoint begun, and the parts of it so far.
+    number: u64,
+    parts: BTreeMap<InstanceId, Snapshot>,
+    /// The latest committed, with each instance's flow and the state chunks that it needs.
+    committed: u64,
+    flows: BTreeMap<InstanceId, Vec<Chunk>>,
+    pub(crate) states: BTreeMap<InstanceId, Vec<(u64, Chunk)>>,
 }
 
 #[derive(Default)]
@@ -40,7 +52,12 @@ impl Links for Wire {
     }
 }
 
-struct Collect(String, Arc<Mutex<Written>>);
+/// A sink that commits, with the number of its records as its fence.
+struct Collect {
+    name: String,
+    written: Arc<Mutex<Written>>,
+    replaying_at: Option<usize>,
+}
 
 impl Sink for Collect {
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), StageError>> {
@@ -48,10 +65,32 @@ impl Sink for Collect {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
-        let record =
-            |row| format!("{:?}", batch.columns.iter().map(|column| column.value(row)).collect::<Vec<_>>());
-        self.1.lock().unwrap().entry(self.0.clone()).or_default().extend((0..batch.len()).map(record));
+        let mut written = self.written.lock().unwrap();
+        let written = written.entry(self.name.clone()).or_default();
+        for row in 0..batch.len() {
+            let record =
+                format!("{:?}", batch.columns.iter().map(|column| column.value(row)).collect::<Vec<_>>());
+            match self.replaying_at.take().filter(|at| *at < written.len()) {
+                Some(at) => {
+                    assert_eq!(written[at], record, "the replay differs");
+                    self.replaying_at = Some(at + 1);
+                }
+                None => written.push(record),
+            }
+        }
         Ok(Vec::new())
+    }
+
+    fn fence(&mut self) -> Result<Option<Fence>, StageError> {
+        let end = self
+            .replaying_at
+            .unwrap_or_else(|| self.written.lock().unwrap().get(&self.name).map_or(0, Vec::len));
+        Ok(Some(Fence { position: encode(&end), settle: Box::new(|| Ok(())) }))
+    }
+
+    fn resume(&mut self, position: &[u8], _: bool) -> Result<(), StageError> {
+        self.replaying_at = Some(decode(position)?);
+        Ok(())
     }
 }
 
@@ -68,7 +107,9 @@ impl World {
         for stage in &mut graph.stages {
             if let Behaviour::Sink(sink) = &mut stage.behaviour {
                 let (name, written) = (stage.name.clone(), written.clone());
-                sink.open = Box::new(move |_| Ok(Box::new(Collect(name.clone(), written.clone()))));
+                sink.open = Box::new(move |_| {
+                    Ok(Box::new(Collect { name: name.clone(), written: written.clone(), replaying_at: None }))
+                });
             }
         }
         let graph = Arc::new(graph);
@@ -76,7 +117,16 @@ impl World {
             .map(|id| (id, Instance::open(graph.clone(), id, &host()).unwrap()))
             .collect();
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Self { graph, instances, written, moves: 0, wire: Wire::default(), now: 21_000 * DAY, random }
+        Self {
+            graph,
+            instances,
+            written,
+            moves: 0,
+            disk: Disk::default(),
+            wire: Wire::default(),
+            now: 21_000 * DAY,
+            random,
+        }
     }
 
     pub(crate) fn id(&self, stage: &str) -> InstanceId {
@@ -84,11 +134,12 @@ impl World {
     }
 
     /// Gives each instance that is `awake` a step, and delivers the frames. Each fault has the chance `faults`.
+    /// Instances move only in a world without checkpoints.
     pub(crate) fn round(&mut self, faults: f64, awake: impl Fn(InstanceId) -> bool) {
         let mut task = Context::from_waker(Waker::noop());
         let mut busy = false;
         for (id, instance) in self.instances.iter_mut().filter(|(id, _)| awake(**id)) {
-            if self.random.random_bool(faults / 8.0) {
+            if self.disk.number == 0 && self.random.random_bool(faults / 8.0) {
                 let Poll::Ready(Ok(chunks)) = instance.freeze(&mut task) else {
                     panic!("{id:?} did not freeze")
                 };
@@ -115,6 +166,68 @@ impl World {
                 self.instances.get_mut(&to).unwrap().receive(decode(&encode(&frame)).unwrap()).unwrap();
             }
         }
+    }
+
+    pub(crate) fn start_checkpoints(&mut self) {
+        self.instances.values_mut().for_each(|instance| instance.expect_checkpoints().unwrap());
+        self.checkpoint(1.0);
+    }
+
+    /// Begins a checkpoint if there is none, and asks each instance for its part with this `chance`.
+    pub(crate) fn checkpoint(&mut self, chance: f64) {
+        let disk = &mut self.disk;
+        disk.number = disk.committed + 1;
+        for (id, instance) in &mut self.instances {
+            if !disk.parts.contains_key(id) && self.random.random_bool(chance) {
+                disk.parts.insert(*id, instance.checkpoint(disk.number).unwrap());
+            }
+        }
+        if disk.parts.len() < self.instances.len() {
+            return;
+        }
+        disk.committed = disk.number;
+        for (id, Snapshot { flow, state, bases, .. }) in std::mem::take(&mut disk.parts) {
+            disk.flows.insert(id, flow);
+            let chunks = disk.states.entry(id).or_default();
+            chunks.extend(state.into_iter().map(|chunk| (disk.number, chunk)));
+            chunks.retain(|(number, chunk)| matches!(chunk.part, Part::KeyGroup(group) if bases[usize::from(group)] <= *number));
+        }
+        self.instances.values_mut().for_each(|instance| instance.commit(disk.committed));
+    }
+
+    /// All goes back to the latest checkpoint committed, but for what the sinks have written.
+    pub(crate) fn crash(&mut self) {
+        self.wire = Wire::default();
+        self.disk.parts.clear();
+        for (id, instance) in &mut self.instances {
+            let chunks =
+                self.disk.flows[id].iter().chain(self.disk.states[id].iter().map(|(_, chunk)| chunk));
+            *instance = Instance::recover(
+                self.graph.clone(),
+                *id,
+                &host(),
+                self.disk.committed,
+                chunks.cloned().map(Ok),
+            )
+            .unwrap();
+        }
+    }
+
+    /// Gives how often it crashed on the way.
+    pub(crate) fn finish_through_crashes(&mut self, faults: f64) -> u32 {
+        let mut crashes = 0;
+        for _ in 0..100_000 {
+            if self.instances.values().all(Instance::is_finished) {
+                return crashes;
+            }
+            self.round(faults, |_| true);
+            self.checkpoint(0.15);
+            if self.random.random_bool(0.015) {
+                self.crash();
+                crashes += 1;
+            }
+        }
+        panic!("the plan is stuck");
     }
 
     pub(crate) fn finish(&mut self, faults: f64) -> Written {

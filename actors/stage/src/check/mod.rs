@@ -1,6 +1,7 @@
 //! Checking a plan, which yields its [`Graph`].
 
 mod notes;
+mod order;
 mod parallelism;
 mod routes;
 mod schemas;
@@ -17,13 +18,19 @@ pub fn check(plan: &Plan, registry: &Registry, facts: &[Facts], readers: u32) ->
         registry.type_of(stage)?;
     }
     let (stages, edges) = schemas::define_all(plan, registry, facts)?;
-    let mut graph =
-        Graph { name: plan.name.clone(), guarantee: plan.guarantee, stages, edges, notes: Vec::new() };
+    let mut graph = Graph {
+        name: plan.name.clone(),
+        guarantee: plan.guarantee,
+        stages,
+        edges,
+        checkpoint_every: plan.checkpoint_every,
+        notes: Vec::new(),
+    };
     parallelism::decide(&mut graph, plan, facts, readers)?;
     routes::decide(&mut graph, plan)?;
     parallelism::check_limits(&graph, plan)?;
     decide_alignment(&mut graph);
-    notes::add(&mut graph, plan, facts);
+    graph.notes = [notes::of_stages(&graph, plan, facts), order::notes(&graph)].concat();
     Ok(graph)
 }
 

@@ -6,7 +6,7 @@ use garua_record::time::format_duration;
 use super::key_of;
 use crate::{Behaviour, Facts, Graph, Route};
 
-pub(super) fn add(graph: &mut Graph, plan: &Plan, facts: &[Facts]) {
+pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<String> {
     let mut notes = Vec::new();
     for (position, (stage, planned)) in graph.stages.iter().zip(&plan.stages).enumerate() {
         let name = &stage.name;
@@ -45,5 +45,5 @@ pub(super) fn add(graph: &mut Graph, plan: &Plan, facts: &[Facts]) {
             notes.push(format!("to keep records in order, not all instances of `{name}` get work; set its `grouping` to spread them"));
         }
     }
-    graph.notes.extend(notes);
+    notes
 }

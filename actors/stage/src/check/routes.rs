@@ -27,12 +27,6 @@ pub(super) fn decide(graph: &mut Graph, plan: &Plan) -> Result<(), PlanError> {
             _ if order_ahead[to] || order_behind[to] => ordered_route(graph, from, to, order_ahead[to]),
             _ => Route::Shuffle,
         };
-        if order_ahead[to] && stage.instances > 1 && matches!(route, Route::Shuffle) {
-            let name = &stage.name;
-            graph.notes.push(format!(
-                "shuffling into `{name}` reorders records, and a later stage depends on their order"
-            ));
-        }
         graph.edges[position].route = route;
     }
     Ok(())

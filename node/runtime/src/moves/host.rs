@@ -14,7 +14,7 @@ use super::{Ask, MoveRequest};
 use crate::lock;
 use crate::member::{Member, Share};
 use crate::protocol::{Location, MoveOrder, MoveOutcome, MoveReport, Reply, Request};
-use crate::store::CheckpointId;
+use crate::store::CopyId;
 
 /// How long a sink may take to write what it holds.
 const FREEZE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -90,12 +90,13 @@ impl Move {
                         state_bytes,
                         pause_micros: frozen_at.elapsed().as_micros() as u64,
                     });
-                    let old = CheckpointId {
+                    self.instance.stop().await;
+                    let old = CopyId {
                         run: self.share.run.id,
                         instance: self.order.instance,
                         step: self.from_step,
                     };
-                    return self.member.clean_store(move |store| store.remove_checkpoint(old)).await;
+                    return self.member.clean_up(move |store| store.remove_copy(old)).await;
                 }
                 Action::Cancel(cause) => {
                     self.instance.thaw();

@@ -12,7 +12,7 @@ use super::{Arrival, Ask, MoveRequest};
 use crate::lock;
 use crate::member::{Member, Share};
 use crate::run::contain_panic;
-use crate::store::CheckpointId;
+use crate::store::CopyId;
 
 /// How long a connection that the move needs may take to open.
 pub(super) const WARM_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ pub(crate) async fn answer(member: &Arc<Member>, request: MoveRequest) -> Result
     if share.run.location(id).is_none() || order.to != member.name {
         return Err("the move is not one of this plan to this node".to_owned());
     }
-    let checkpoint = CheckpointId { run, instance: id, step };
+    let copy = CopyId { run, instance: id, step };
     match ask {
         Ask::Prepare => {
             with_arrival(&share, id, |arrival| arrival.prepare(step))?;
@@ -32,7 +32,7 @@ pub(crate) async fn answer(member: &Arc<Member>, request: MoveRequest) -> Result
         }
         Ask::Store { first, chunks } => {
             with_arrival(&share, id, |arrival| arrival.expect_chunks(step))?;
-            let stored = member.blocking(move |member| member.store.put(checkpoint, first, chunks)).await?;
+            let stored = member.blocking(move |member| member.store.put(copy, first, chunks)).await?;
             stored.map_err(|error| format!("cannot store the state: {error}"))
         }
         Ask::Load { count } => {
@@ -40,8 +40,7 @@ pub(crate) async fn answer(member: &Arc<Member>, request: MoveRequest) -> Result
             let graph = share.run.graph.clone();
             let restore = move |member: &Member| {
                 let unreadable = |error| StageError(format!("cannot read the state back: {error}"));
-                let chunks =
-                    (0..count).map(|number| member.store.get(checkpoint, number).map_err(unreadable));
+                let chunks = (0..count).map(|number| member.store.get(copy, number).map_err(unreadable));
                 contain_panic(|| {
                     member.store.seal().map_err(unreadable)?;
                     Instance::restore(graph, id, &member.host, chunks)
@@ -60,7 +59,7 @@ pub(crate) async fn answer(member: &Arc<Member>, request: MoveRequest) -> Result
         }
         Ask::Cancel => {
             lock(&share.arrivals).entry(id).or_default().cancel(step);
-            member.clean_store(move |store| store.remove_checkpoint(checkpoint)).await;
+            member.clean_up(move |store| store.remove_copy(copy)).await;
             Ok(())
         }
     }

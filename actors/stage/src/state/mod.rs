@@ -1,17 +1,16 @@
 //! What an operator remembers: for each key a value and at most one timer, kept by key group.
 
+mod chunks;
+
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
-use garua_record::encoding::{DecodeError, decode_next, encode_into};
 use hashbrown::HashTable;
-use serde::{Serialize, de::DeserializeOwned};
 use smallvec::SmallVec;
 
 use crate::{KEY_GROUPS, Key};
 
-/// A chunk ends with the first entry that takes it past this size.
-const CHUNK_BYTES: usize = 1 << 20;
+type KeyBytes = SmallVec<[u8; 16]>;
 
 pub struct KeyedState<V> {
     /// Empty until the first key, so that a stateless operator pays nothing.
@@ -24,13 +23,22 @@ struct Group<V> {
     index: HashTable<u32>,
     stored: Vec<Stored<V>>,
     vacant: Vec<u32>,
+    /// The positions touched since the group was last saved, each once.
+    changed: Vec<u32>,
+    /// The keys that it had then, and that were removed since.
+    removed: Vec<KeyBytes>,
 }
 
 #[derive(Default)]
 struct Stored<V> {
-    key: SmallVec<[u8; 16]>,
+    key: KeyBytes,
     timer: Option<i64>,
     value: V,
+    is_live: bool,
+    /// In [`Group::changed`].
+    is_listed: bool,
+    /// A checkpoint has this key, and so must hear of its removal.
+    was_saved: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +79,7 @@ impl<V: Default> KeyedState<V> {
         let group = &mut self.groups[key.group()];
         let found = group.index.find(key.hash, |at| same_bytes(&group.stored[*at as usize].key, key.bytes));
         let position = found.copied().unwrap_or_else(|| group.insert(key));
+        group.touch(position);
         Entry { group, timers: &mut self.timers, slot: Slot { group: key.group() as u32, position } }
     }
 
@@ -98,6 +107,7 @@ impl<V: Default> KeyedState<V> {
             let timer = &mut self.groups[slot.group as usize].stored[slot.position as usize].timer;
             if timer.take_if(|timer| *timer == time).is_some() {
                 let group = &mut self.groups[slot.group as usize];
+                group.touch(slot.position);
                 return Some((time, Entry { group, timers: &mut self.timers, slot }));
             }
         }
@@ -117,39 +127,24 @@ impl<V: Default> KeyedState<V> {
     }
 }
 
-impl<V: Default + Serialize + DeserializeOwned> KeyedState<V> {
-    /// A chunk is entries one after another, each `(key, timer, value)`.
-    pub(crate) fn export(&self, key_group: usize) -> Vec<Vec<u8>> {
-        let mut chunks: Vec<Vec<u8>> = Vec::new();
-        let Some(group) = self.groups.get(key_group) else { return chunks };
-        let mut chunk = Vec::new();
-        for position in &group.index {
-            let stored = &group.stored[*position as usize];
-            encode_into(&(&stored.key, stored.timer, &stored.value), &mut chunk);
-            if chunk.len() >= CHUNK_BYTES {
-                chunks.push(std::mem::take(&mut chunk));
-            }
-        }
-        chunks.extend((!chunk.is_empty()).then_some(chunk));
-        chunks
-    }
-
-    pub(crate) fn import(&mut self, mut chunk: &[u8]) -> Result<(), DecodeError> {
-        while !chunk.is_empty() {
-            let (key, timer, value): (SmallVec<[u8; 16]>, Option<i64>, V) = decode_next(&mut chunk)?;
-            let mut entry = self.entry(Key::new(&key));
-            *entry = value;
-            if let Some(time) = timer {
-                entry.wake_at(time);
-            }
-        }
-        Ok(())
-    }
-}
-
 impl<V: Default> Group<V> {
     fn new() -> Self {
-        Self { index: HashTable::new(), stored: Vec::new(), vacant: Vec::new() }
+        Self {
+            index: HashTable::new(),
+            stored: Vec::new(),
+            vacant: Vec::new(),
+            changed: Vec::new(),
+            removed: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, position: u32) {
+        let stored = &mut self.stored[position as usize];
+        if !stored.is_listed {
+            stored.is_listed = true;
+            self.changed.push(position);
+        }
     }
 
     #[inline(never)]
@@ -158,7 +153,8 @@ impl<V: Default> Group<V> {
             self.stored.push(Stored::default());
             self.stored.len() as u32 - 1
         });
-        self.stored[position as usize].key = SmallVec::from_slice(key.bytes);
+        let stored = &mut self.stored[position as usize];
+        (stored.key, stored.is_live) = (SmallVec::from_slice(key.bytes), true);
         self.index.insert_unique(key.hash, position, |at| Key::new(&self.stored[*at as usize].key).hash);
         position
     }
@@ -182,15 +178,25 @@ impl<V: Default> Entry<'_, V> {
         }
     }
 
+    fn replace_timer(&mut self, timer: Option<i64>) {
+        let set = &mut self.group.stored[self.slot.position as usize].timer;
+        if *set != timer {
+            *set = None;
+            timer.into_iter().for_each(|time| self.wake_at(time));
+        }
+    }
+
     /// Forgets the key, its value and its timer.
     pub fn remove(self) {
-        let stored = std::mem::take(&mut self.group.stored[self.slot.position as usize]);
+        let vacant = Stored { is_listed: true, ..Stored::default() };
+        let stored = std::mem::replace(&mut self.group.stored[self.slot.position as usize], vacant);
         if let Ok(found) =
             self.group.index.find_entry(Key::new(&stored.key).hash, |at| *at == self.slot.position)
         {
             found.remove();
             self.group.vacant.push(self.slot.position);
         }
+        self.group.removed.extend(stored.was_saved.then_some(stored.key));
     }
 }
 
@@ -235,12 +241,14 @@ mod tests {
 
     use super::*;
 
-    fn moved(state: &KeyedState<u32>) -> KeyedState<u32> {
-        let mut arrived = KeyedState::default();
-        (0..KEY_GROUPS)
-            .flat_map(|group| state.export(group))
-            .for_each(|chunk| arrived.import(&chunk).unwrap());
-        arrived
+    fn exported(state: &KeyedState<u32>) -> Vec<Vec<u8>> {
+        (0..KEY_GROUPS).flat_map(|group| state.export(group)).collect()
+    }
+
+    fn imported(chunks: &[Vec<u8>]) -> KeyedState<u32> {
+        let mut state = KeyedState::default();
+        chunks.iter().for_each(|chunk| state.import(chunk).unwrap());
+        state
     }
 
     proptest! {
@@ -249,14 +257,24 @@ mod tests {
         })]
 
         #[test]
-        fn behaves_like_a_sorted_map_across_moves(steps in prop::collection::vec((0..8_u8, 0..24_usize, 1..20_i64), 0..200)) {
+        fn behaves_like_a_sorted_map_across_moves_and_restores(steps in prop::collection::vec((0..10_u8, 0..24_usize, 1..20_i64), 0..200)) {
             let mut state = KeyedState::<u32>::default();
             let mut model: BTreeMap<Vec<u8>, (u32, Option<i64>)> = BTreeMap::new();
-            let mut watermark = 0;
+            let (mut watermark, mut saved) = (0, Vec::new());
             for (action, number, delay) in steps {
                 let key = format!("{}{}", "k".repeat(number / 2 * 2), number % 2).into_bytes();
                 match action {
-                    0 => state = moved(&state),
+                    0 => (state, saved) = (imported(&exported(&state)), Vec::new()),
+                    8 | 9 => {
+                        for group in 0..KEY_GROUPS {
+                            saved.extend(state.export_changes(group));
+                            state.mark_saved(group);
+                        }
+                        if action == 9 {
+                            state = imported(&saved);
+                            (0..KEY_GROUPS).for_each(|group| state.mark_saved(group));
+                        }
+                    }
                     1 => {
                         state.entry(Key::new(&key)).remove();
                         model.remove(&key);

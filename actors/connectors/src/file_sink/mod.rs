@@ -1,5 +1,7 @@
 //! The `file` sink.
 
+mod resume;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
@@ -7,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 
 use garua_plan::{PlanError, Settings};
+use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
 use garua_record::{Batch, Schema};
-use garua_stage::{Define, Facts, Host, Sink, SinkDefinition, StageError, StageType};
+use garua_stage::{Define, Facts, Fence, Host, Sink, SinkDefinition, StageError, StageType};
 
 use crate::lines::{LineEncoder, LineFormat};
 use crate::threaded_sink::{ThreadedSink, WriterThread};
+use resume::Overlap;
 
 /// How much more of an existing header is read than is expected there, to show how it differs.
 const HEADER_EXCESS_BYTES: usize = 256;
@@ -31,6 +35,8 @@ struct FileSink {
     lines: Vec<u8>,
     /// Whether the file is known to have its header, and to end at the end of a line.
     prepared: bool,
+    /// After a crash: where the next lines belong, for as long as the file may have them already.
+    replaying_at: Option<u64>,
 }
 
 fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
@@ -81,7 +87,7 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
         .map_err(|error| write_error(&path, &error))?;
-    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false };
+    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false, replaying_at: None };
     sink.check_header()?;
     Ok(Box::new(sink))
 }
@@ -114,7 +120,7 @@ impl FileSink {
         self.lines.clear();
         if !self.prepared {
             let mut last = [b'\n'];
-            match self.file.metadata()?.len().checked_sub(1) {
+            match self.end()?.checked_sub(1) {
                 None => self.lines = self.encoder.header(),
                 Some(end) => self.file.read_exact_at(&mut last, end)?,
             }
@@ -124,8 +130,37 @@ impl FileSink {
         Ok(())
     }
 
+    /// Where the lines written so far end.
+    fn end(&self) -> io::Result<u64> {
+        self.replaying_at.map_or_else(|| Ok(self.file.metadata()?.len()), Ok)
+    }
+
+    /// Drops those of the lines that were written before a crash.
+    fn skip_replayed(&mut self) -> io::Result<()> {
+        let Some(offset) = self.replaying_at.take() else { return Ok(()) };
+        match resume::overlap(&self.file, offset, &self.lines)? {
+            Overlap::Whole => {
+                self.replaying_at = Some(offset + self.lines.len() as u64);
+                self.lines.clear();
+            }
+            Overlap::Part(bytes) => drop(self.lines.drain(..bytes)),
+            Overlap::Differs(bytes) => {
+                let (path, at) = (self.path.display(), offset + bytes as u64);
+                tracing::warn!(
+                    "the guarantee is broken: from byte {at} on, {path} holds what the checkpoint lacks, so records may repeat"
+                );
+                let rest = self.lines.split_off(bytes);
+                self.prepared = false;
+                self.start_lines()?;
+                self.lines.extend(rest);
+            }
+        }
+        Ok(())
+    }
+
     /// Appends all the lines or none, so that a full disk leaves no half line.
     fn append_lines(&mut self) -> io::Result<()> {
+        self.skip_replayed()?;
         let mut written = 0;
         while written < self.lines.len() {
             let error = match self.file.write(&self.lines[written..]) {
@@ -156,6 +191,33 @@ impl Sink for FileSink {
         let unwritten = self.encoder.encode(batch, &mut self.lines);
         self.append_lines().map_err(|error| write_error(&self.path, &error))?;
         Ok(unwritten)
+    }
+
+    fn fence(&mut self) -> Result<Option<Fence>, StageError> {
+        let error = |error| write_error(&self.path, &error);
+        let (file, path) = (self.file.try_clone().map_err(error)?, self.path.clone());
+        let settle = move || {
+            // The folder too, since the file may be new.
+            let folder = || path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all());
+            file.sync_data().and_then(|()| folder()).map_err(|error| write_error(&path, &error))
+        };
+        Ok(Some(Fence { position: encode(&self.end().map_err(error)?), settle: Box::new(settle) }))
+    }
+
+    fn resume(&mut self, position: &[u8], replays: bool) -> Result<(), StageError> {
+        let error = |error| write_error(&self.path, &error);
+        let fence: u64 = decode(position)?;
+        if self.end().map_err(error)? < fence {
+            tracing::warn!(
+                "{} is shorter than it was at the checkpoint; what it has lost is not written again",
+                self.path.display()
+            );
+        } else if replays {
+            self.replaying_at = Some(fence);
+        } else {
+            resume::cut_torn_line(&self.file, fence).map_err(error)?;
+        }
+        Ok(())
     }
 
     /// A CSV file has its header even if there was no record.

@@ -1,7 +1,4 @@
-//! Checkpoints on a node's disk.
-//!
-//! sled has an entry for each chunk. It holds small chunks itself. Large values pile up in its log, so
-//! those go into fsynced files beside it. Every chunk has a checksum.
+//! The state of instances that have moved here: an entry in the index for each chunk, with its checksum.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,30 +10,14 @@ use garua_instance::{Chunk, InstanceId, Part};
 use garua_record::encoding::{decode, encode};
 use serde::{Deserialize, Serialize};
 
+use super::{Folder, StoreError};
 use crate::protocol::RunId;
 
-const FORMAT_VERSION: u32 = 1;
-const FORMAT_KEY: &[u8] = b"format";
 const MAX_INLINE_BYTES: usize = 4 << 10;
-const CACHE_BYTES: u64 = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum StoreError {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Index(#[from] sled::Error),
-    #[error("another node is running on it")]
-    InUse,
-    #[error("its format is version {0}, and this Garua reads only up to {FORMAT_VERSION}")]
-    Newer(u32),
-    #[error("chunk {0} of the checkpoint is missing or damaged")]
-    Damaged(u32),
-}
 
 /// One instance's state as of one move.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct CheckpointId {
+pub(crate) struct CopyId {
     pub(crate) run: RunId,
     pub(crate) instance: InstanceId,
     pub(crate) step: u64,
@@ -60,37 +41,20 @@ enum Content {
     },
 }
 
-/// All its methods wait for the disk.
-pub(crate) struct Store {
-    index: sled::Db,
-    files: PathBuf,
-    _lock: File,
+pub(crate) struct ArrivalStore {
+    folder: Folder,
 }
 
-impl Store {
-    /// Opens the store in `folder`. It starts empty, since the runs that it served ended with the process.
-    pub(crate) fn open(folder: &Path) -> Result<Self, StoreError> {
-        fs::create_dir_all(folder)?;
-        let lock = File::create(folder.join("lock"))?;
-        lock.try_lock().map_err(|_| StoreError::InUse)?;
-        let index = sled::Config::new()
-            .path(folder.join("index"))
-            .cache_capacity(CACHE_BYTES)
-            .flush_every_ms(None)
-            .open()?;
-        let version = index.get(FORMAT_KEY)?.and_then(|bytes| decode::<u32>(&bytes).ok());
-        if let Some(newer) = version.filter(|version| *version > FORMAT_VERSION) {
-            return Err(StoreError::Newer(newer));
-        }
-        let store = Self { index, files: folder.join("chunks"), _lock: lock };
+impl ArrivalStore {
+    /// It starts empty, since the runs that it served ended with the process.
+    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+        let store = Self { folder: Folder::open(path)? };
         store.remove(&[])?;
-        store.index.insert(FORMAT_KEY, encode(&FORMAT_VERSION))?;
-        store.index.flush()?;
         Ok(store)
     }
 
     /// Stores `chunks` as the numbers from `first` on.
-    pub(crate) fn put(&self, id: CheckpointId, first: u32, chunks: Vec<Chunk>) -> Result<(), StoreError> {
+    pub(crate) fn put(&self, id: CopyId, first: u32, chunks: Vec<Chunk>) -> Result<(), StoreError> {
         let mut bulk = Vec::new();
         let mut entries = sled::Batch::default();
         for (Chunk { part, bytes }, number) in chunks.into_iter().zip(first..=u32::MAX) {
@@ -110,18 +74,20 @@ impl Store {
             file.write_all(&bulk)?;
             file.sync_data()?;
         }
-        Ok(self.index.apply_batch(entries)?)
+        Ok(self.folder.index.apply_batch(entries)?)
     }
 
-    /// Writes the index out, once a checkpoint is whole.
+    /// Writes the index out, once a copy is whole.
     pub(crate) fn seal(&self) -> Result<(), StoreError> {
-        self.index.flush()?;
+        self.folder.index.flush()?;
         Ok(())
     }
 
-    pub(crate) fn get(&self, id: CheckpointId, number: u32) -> Result<Chunk, StoreError> {
-        let entry = self.index.get(key(&id.path(number)))?.and_then(|bytes| decode::<Entry>(&bytes).ok());
-        let Entry { part, checksum, content } = entry.ok_or(StoreError::Damaged(number))?;
+    pub(crate) fn get(&self, id: CopyId, number: u32) -> Result<Chunk, StoreError> {
+        let damaged = || StoreError::Damaged(format!("chunk {number}"));
+        let entry =
+            self.folder.index.get(key(&id.path(number)))?.and_then(|bytes| decode::<Entry>(&bytes).ok());
+        let Entry { part, checksum, content } = entry.ok_or_else(damaged)?;
         let bytes = match content {
             Content::Inline(bytes) => bytes,
             Content::InFile { first, offset, length } => {
@@ -130,14 +96,10 @@ impl Store {
                 bytes.into()
             }
         };
-        if crc32fast::hash(&bytes) == checksum {
-            Ok(Chunk { part, bytes })
-        } else {
-            Err(StoreError::Damaged(number))
-        }
+        if crc32fast::hash(&bytes) == checksum { Ok(Chunk { part, bytes }) } else { Err(damaged()) }
     }
 
-    pub(crate) fn remove_checkpoint(&self, id: CheckpointId) -> Result<(), StoreError> {
+    pub(crate) fn remove_copy(&self, id: CopyId) -> Result<(), StoreError> {
         self.remove(&id.path(0)[..4])
     }
 
@@ -146,8 +108,8 @@ impl Store {
     }
 
     fn remove(&self, path: &[u64]) -> Result<(), StoreError> {
-        for key in self.index.scan_prefix(key(path)).keys() {
-            self.index.remove(key?)?;
+        for key in self.folder.index.scan_prefix(key(path)).keys() {
+            self.folder.index.remove(key?)?;
         }
         match fs::remove_dir_all(self.file(path)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
@@ -156,11 +118,11 @@ impl Store {
     }
 
     fn file(&self, path: &[u64]) -> PathBuf {
-        path.iter().fold(self.files.clone(), |folder, part| folder.join(part.to_string()))
+        path.iter().fold(self.folder.path.join("chunks"), |folder, part| folder.join(part.to_string()))
     }
 }
 
-impl CheckpointId {
+impl CopyId {
     /// Keys and files are both named by this, so that a prefix of it removes both.
     fn path(self, chunk: u32) -> [u64; 5] {
         [self.run, self.instance.stage.into(), self.instance.index.into(), self.step, chunk.into()]
@@ -175,7 +137,7 @@ fn key(path: &[u64]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    const ID: CheckpointId = CheckpointId { run: 7, instance: InstanceId { stage: 1, index: 0 }, step: 3 };
+    const ID: CopyId = CopyId { run: 7, instance: InstanceId { stage: 1, index: 0 }, step: 3 };
 
     fn chunks() -> Vec<Chunk> {
         let chunk =
@@ -186,28 +148,21 @@ mod tests {
     #[test]
     fn chunks_come_back_until_their_run_is_removed() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let store = ArrivalStore::open(folder.path()).unwrap();
         store.put(ID, 5, chunks()).unwrap();
         assert_eq!((5..9).map(|number| store.get(ID, number).unwrap()).collect::<Vec<_>>(), chunks());
 
         store.remove_run(7).unwrap();
-        assert!(matches!(store.get(ID, 5), Err(StoreError::Damaged(5))));
-        assert_eq!(fs::read_dir(&store.files).unwrap().count(), 0);
+        assert!(matches!(store.get(ID, 5), Err(StoreError::Damaged(_))));
+        assert_eq!(fs::read_dir(store.file(&[])).unwrap().count(), 0);
     }
 
     #[test]
     fn a_damaged_file_is_noticed() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let store = ArrivalStore::open(folder.path()).unwrap();
         store.put(ID, 0, chunks()).unwrap();
         File::options().write(true).open(store.file(&ID.path(0))).unwrap().write_all_at(b"x", 9).unwrap();
-        assert!(matches!(store.get(ID, 1), Err(StoreError::Damaged(1))));
-    }
-
-    #[test]
-    fn a_folder_serves_one_node_at_a_time() {
-        let folder = tempfile::tempdir().unwrap();
-        let _first = Store::open(folder.path()).unwrap();
-        assert!(matches!(Store::open(folder.path()), Err(StoreError::InUse)));
+        assert!(matches!(store.get(ID, 1), Err(StoreError::Damaged(_))));
     }
 }

@@ -1,0 +1,184 @@
+//! Driving a sink, and holding its records back until a checkpoint has them.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use garua_plan::Guarantee;
+use garua_record::Batch;
+use garua_stage::{Fence, Output, Sink, StageError};
+use serde::{Deserialize, Serialize};
+
+use crate::frontier::Flow;
+use crate::inputs::Inputs;
+use crate::latency::{Due, LatencyRecorder};
+use crate::work::Progress;
+use crate::{Clock, Latencies, Step};
+
+/// With this much held back it takes no more input, and at half of it asks for a checkpoint.
+const MAX_JOURNAL_BYTES: usize = 8 << 20;
+
+/// What a batch in the journal costs beyond its records.
+const BATCH_OVERHEAD_BYTES: usize = 512;
+
+pub(crate) struct SinkWork {
+    pub(crate) sink: Box<dyn Sink>,
+    pub(crate) latencies: LatencyRecorder,
+    release: Release,
+    /// Taken from the inputs, and not yet written.
+    journal: VecDeque<Held>,
+    journal_bytes: usize,
+    /// Written, but perhaps still inside the process.
+    unflushed: Option<Held>,
+    /// The latest checkpoints that it has taken part in, and that it knows to be committed.
+    taken: u64,
+    committed: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Release {
+    /// After a crash, what followed the last checkpoint is written again.
+    AtOnce,
+    /// Once a checkpoint has it. After a crash the sink's fence tells what is written already.
+    Exactly,
+    /// Once a checkpoint is past it. After a crash what was not written is lost.
+    AtMostOnce,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Held {
+    batch: Batch,
+    due: Due,
+    /// The first checkpoint that has it.
+    checkpoint: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedSink {
+    latencies: Latencies,
+    journal: Vec<Held>,
+    fence: Option<Vec<u8>>,
+}
+
+impl SinkWork {
+    pub(crate) fn new(sink: Box<dyn Sink>, saved: SavedSink) -> Self {
+        let mut latencies = LatencyRecorder::new();
+        latencies.add(&saved.latencies);
+        Self {
+            sink,
+            latencies,
+            release: Release::AtOnce,
+            journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
+            journal: saved.journal.into(),
+            unflushed: None,
+            taken: 0,
+            committed: 0,
+        }
+    }
+
+    /// From now on there are checkpoints, and `number` is committed.
+    pub(crate) fn follow_checkpoints(
+        &mut self,
+        guarantee: Guarantee,
+        number: u64,
+        fence: Option<&[u8]>,
+    ) -> Result<(), StageError> {
+        (self.taken, self.committed) = (number, number);
+        self.release = match (guarantee, self.sink.fence()?.is_some()) {
+            (Guarantee::ExactlyOnce | Guarantee::AtMostOnce, true) => Release::Exactly,
+            (Guarantee::AtMostOnce, false) => Release::AtMostOnce,
+            _ => Release::AtOnce,
+        };
+        fence.map_or(Ok(()), |fence| self.sink.resume(fence, self.release == Release::Exactly))
+    }
+
+    /// For a move, once the sink is closed.
+    pub(crate) fn save(&self) -> SavedSink {
+        SavedSink {
+            latencies: self.latencies.latencies(),
+            journal: self.journal.iter().cloned().collect(),
+            fence: None,
+        }
+    }
+
+    /// For checkpoint `number`, which may commit only once the fence is settled.
+    pub(crate) fn checkpoint(&mut self, number: u64) -> Result<(SavedSink, Option<Fence>), StageError> {
+        self.taken = number;
+        let fence = self.sink.fence()?;
+        let mut saved =
+            SavedSink { fence: fence.as_ref().map(|fence| fence.position.clone()), ..self.save() };
+        match self.release {
+            Release::AtOnce => saved.journal.splice(..0, self.unflushed.clone()).for_each(drop),
+            Release::Exactly => {}
+            Release::AtMostOnce => saved.journal.clear(),
+        }
+        Ok((saved, fence))
+    }
+
+    pub(crate) fn commit(&mut self, number: u64) {
+        self.committed = self.committed.max(number);
+    }
+
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.journal.is_empty() && self.unflushed.is_none()
+    }
+
+    /// Whether it should not have to wait for the next regular checkpoint.
+    pub(crate) fn wants_checkpoint(&self, inputs: &Inputs) -> bool {
+        self.journal.back().is_some_and(|last| last.checkpoint > self.taken)
+            && (self.journal_bytes >= MAX_JOURNAL_BYTES / 2 || inputs.frontier.flow == Flow::Ended)
+    }
+
+    pub(crate) fn step(
+        &mut self,
+        task: &mut Context<'_>,
+        clock: Clock,
+        inputs: &mut Inputs,
+        progress: &mut Progress,
+        output: &mut Output,
+    ) -> Result<Step, StageError> {
+        if inputs.frontier.flow == Flow::Ended && self.journal.is_empty() {
+            let Poll::Ready(()) = self.sink.poll_close(task)? else { return Ok(Step::Wait(None)) };
+            (self.unflushed, progress.frontier) = (None, inputs.frontier);
+            return Ok(Step::Again);
+        }
+        let Poll::Ready(()) = self.sink.poll_flush(task)? else { return Ok(Step::Wait(None)) };
+        self.unflushed = None;
+        let took = self.journal_bytes < MAX_JOURNAL_BYTES && self.take(clock, inputs, progress);
+        let is_released =
+            |held: &mut Held| self.release == Release::AtOnce || held.checkpoint <= self.committed;
+        let Some(held) = self.journal.pop_front_if(is_released) else {
+            return Ok(if took { Step::Again } else { Step::Wait(None) });
+        };
+        self.journal_bytes -= held.cost_bytes();
+        let refused = self.sink.write(&held.batch)?;
+        progress.counts.records_out += (held.batch.len() - refused.len()) as u64;
+        refused.into_iter().for_each(|(row, reason)| output.reject(&held.batch, row, reason));
+        self.latencies.record(held.due, held.batch.len(), clock.wall);
+        self.unflushed = Some(held);
+        Ok(Step::Again)
+    }
+
+    fn take(&mut self, clock: Clock, inputs: &mut Inputs, progress: &mut Progress) -> bool {
+        let Some(message) = inputs.take(clock.steady) else { return false };
+        progress.frontier.watermark = inputs.frontier.watermark;
+        if let Some(batch) = message.batch {
+            progress.count_in(batch.len(), clock);
+            let held = Held { batch, due: message.due, checkpoint: self.taken + 1 };
+            self.journal_bytes += held.cost_bytes();
+            self.journal.push_back(held);
+        }
+        true
+    }
+}
+
+impl SavedSink {
+    pub(crate) fn take_fence(&mut self) -> Option<Vec<u8>> {
+        self.fence.take()
+    }
+}
+
+impl Held {
+    fn cost_bytes(&self) -> usize {
+        BATCH_OVERHEAD_BYTES + self.batch.size_bytes()
+    }
+}
