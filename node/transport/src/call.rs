@@ -26,7 +26,7 @@ impl Drop for ResetOnDrop {
 }
 
 pub(crate) async fn ask(link: &Link, request: Bytes, priority: Priority) -> io::Result<Bytes> {
-    let bulk = priority == Priority::Bulk;
+    let bulk = priority == Priority::Data;
     let _turn = if bulk { link.bulk_turns.acquire().await.ok() } else { None };
     let (send, mut receive) = link.connection.open_bi().await?;
     let mut send = ResetOnDrop(send);
@@ -51,7 +51,7 @@ pub(crate) async fn answer(
     mut send: SendStream,
     mut receive: RecvStream,
 ) -> io::Result<()> {
-    let priority = if receive.read_u8().await? == 0 { Priority::Call } else { Priority::Bulk };
+    let priority = if receive.read_u8().await? == 0 { Priority::Call } else { Priority::Data };
     let request = read_message(&link, &mut receive).await?;
     let Some(response) = link.while_current(|| inbox.request(&link.peer, request)) else { return Ok(()) };
     let response = response.await;

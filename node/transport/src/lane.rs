@@ -32,7 +32,7 @@ pub enum Lane {
 /// Which stream QUIC serves first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Priority {
-    Bulk = 0,
+    /// Data lanes and bulk calls take turns, so that neither starves the other.
     Data = 1,
     Call = 2,
     Control = 3,

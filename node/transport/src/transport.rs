@@ -154,14 +154,14 @@ impl Transport {
         self.call_at(Priority::Call, peer, bytes, timeout).await
     }
 
-    /// [`Self::call`] with what the link has to spare, in both directions.
+    /// [`Self::call`] for much data: it shares the link with the data lanes, in both directions.
     pub async fn call_bulk(
         &self,
         peer: &str,
         bytes: Bytes,
         timeout: Duration,
     ) -> Result<Bytes, TransportError> {
-        self.call_at(Priority::Bulk, peer, bytes, timeout).await
+        self.call_at(Priority::Data, peer, bytes, timeout).await
     }
 
     async fn call_at(
