@@ -37,7 +37,7 @@ pub mod units;
 
 pub use change::Change;
 pub use counters::{ANY_SITE, Tally, Traffic};
-pub use description::{Item, read_node, read_settings};
+pub use description::{Item, apply_written, read_node, read_settings};
 pub use emulation::{Backend, Emulation, Host, Shaping};
 pub use emulator::Tunnel;
 pub use error::Error;

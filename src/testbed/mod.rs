@@ -28,6 +28,9 @@ pub(crate) enum TestbedCommand {
         /// A folder whose files plans may touch, beside DIR, the current folder and the network's
         #[arg(long, value_name = "DIR")]
         allow_path: Vec<PathBuf>,
+        /// Forget the nodes, plans and logs of an earlier cluster in DIR; DIR/work stays
+        #[arg(long)]
+        fresh: bool,
     },
     /// Run plans through a timeline of faults, and check the outcome
     Run {
@@ -92,8 +95,8 @@ enum BackendName {
 
 pub(crate) fn run(command: TestbedCommand, settings: &Settings, registry: &Registry) -> Result<(), Failure> {
     match command {
-        TestbedCommand::Up { network, dir, allow_path } => {
-            up(&network, settings.require(dir, "dir")?, settings.pick_all(allow_path, "allow_path")?)
+        TestbedCommand::Up { network, dir, allow_path, fresh } => {
+            up(&network, settings.require(dir, "dir")?, settings.pick_all(allow_path, "allow_path")?, fresh)
         }
         TestbedCommand::Run { scenario, out, check, backend } => {
             let read_plan = |plan: &Path| read_plan(plan, registry).map_err(Failure::into_message);
@@ -113,24 +116,39 @@ pub(crate) fn run(command: TestbedCommand, settings: &Settings, registry: &Regis
     }
 }
 
-fn up(arguments: &NetworkArguments, folder: PathBuf, mut allowed_paths: Vec<PathBuf>) -> Result<(), Failure> {
+fn up(
+    arguments: &NetworkArguments,
+    folder: PathBuf,
+    mut allowed_paths: Vec<PathBuf>,
+    afresh: bool,
+) -> Result<(), Failure> {
     let (network, stop) = (arguments.load()?, stop_on_signals()?);
     let here = Path::new(".");
     allowed_paths.extend([
         folder.clone(),
         here.to_owned(),
         here.join(arguments.network.parent().unwrap_or(here)),
+        "/dev/null".into(),
     ]);
-    let size = format!("{} nodes at {} sites", network.nodes().len(), network.sites().len());
-    terminal::note(&format!("starting {size}"));
-    let options =
-        ClusterOptions { network, backend: arguments.backend.get(), folder, afresh: false, allowed_paths };
+    let described = network.nodes().len();
+    terminal::note(&format!("starting {described} nodes at {} sites", network.sites().len()));
+    let options = ClusterOptions { network, backend: arguments.backend.get(), folder, afresh, allowed_paths };
     let mut cluster = match Cluster::start(options, &stop) {
         Err(Error::Interrupted) => return Ok(()),
         started => started?,
     };
+    let up: Vec<String> = cluster.nodes_up().iter().map(|node| node.name.clone()).collect();
+    let emulation = cluster.emulation();
+    let mut banner = format!("{} of {described} nodes are up, on {}.", up.len(), emulation.shaping());
+    if arguments.backend.get() == Backend::Namespaces {
+        banner += "\nEach node has its own loopback ports. To reach those of its tcp stages:\n\n";
+        for name in &up {
+            let prefix = emulation.host(name).map_err(Error::from)?.command_prefix.join(" ");
+            banner += &format!("  {prefix} COMMAND    # on {name}\n");
+        }
+    }
     // Nobody need be reading.
-    let _ = terminal::print(&format!("{size} are up, on {}.", cluster.emulation().shaping()));
+    let _ = terminal::print(&banner);
     serve(&mut cluster, &stop)
 }
 

@@ -13,6 +13,7 @@ mod recording;
 mod rehearsal;
 pub mod report;
 mod scenario;
+mod stall;
 mod stop;
 
 pub use cluster::{Cluster, ClusterOptions};

@@ -9,6 +9,8 @@ use garua_instance::Latencies;
 use garua_netem::{Network, Traffic};
 use serde::Serialize;
 
+use crate::stall::Flows;
+
 /// A plan and one of its stages; or the sites at the ends of a link.
 pub(crate) type Pair = (String, String);
 
@@ -21,6 +23,8 @@ pub struct Recording {
     pub(crate) seen_s: f64,
     /// The records that each stage has taken in.
     pub(crate) records: BTreeMap<Pair, Counter>,
+    /// For each plan, one a snapshot.
+    pub(crate) flows: BTreeMap<String, Vec<Flows>>,
     pub(crate) latencies: BTreeMap<Pair, SinkLatencies>,
     pub(crate) stays: BTreeMap<(Pair, u32), Vec<Stay>>,
     pub(crate) links: BTreeMap<Pair, LinkBytes>,
@@ -74,6 +78,7 @@ impl Recording {
         if self.plans.get(&plan.name).is_some_and(|known| known.state.has_ended()) {
             return;
         }
+        self.flows.entry(plan.name.clone()).or_default().push(Flows::of(at_s, &plan.instances));
         let mut records: BTreeMap<Pair, u64> = BTreeMap::new();
         let mut buckets: BTreeMap<Pair, BTreeMap<u64, u64>> = BTreeMap::new();
         for instance in &mut plan.instances {

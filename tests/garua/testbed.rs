@@ -112,12 +112,20 @@ fn up_serves_the_client_commands_and_starts_again_in_the_same_folder() {
     assert!(!scratch.path("cluster/api.url").exists());
     assert_eq!(processes(&scratch), []);
 
-    let testbed = up(&scratch, "rtt.csv --sites b,c");
-    let up_again = nodes(&scratch).into_iter().filter(|node| node["status"] == "up");
-    assert_eq!(field(&Vec::from_iter(up_again), "name"), json!(["b", "c"]));
+    scratch.garua("testbed up rtt.csv --sites b,c --dir cluster").expect(2, &["lacks (a)", "--fresh"]);
+    let testbed = up(&scratch, "rtt.csv");
+    assert!(testbed.stdout().contains("3 of 3 nodes are up"));
     assert!(scratch.garua("status --dir cluster").stdout.contains("finished"));
     testbed.signal(Signal::TERM);
     testbed.wait().expect(0, &[]);
+
+    let testbed = up(&scratch, "rtt.csv --sites b,c --fresh");
+    assert_eq!(field(&nodes(&scratch), "name"), json!(["b", "c"]));
+    assert!(!scratch.garua("status --dir cluster").stdout.contains("finished"));
+    assert_eq!(scratch.rows("cluster/work/out.jsonl"), [json!({"n": 1})]);
+    scratch.write("discard.toml", scratch.read("copy.toml").replace("out.jsonl", "/dev/null"));
+    scratch.garua("apply discard.toml --wait --dir cluster").expect(0, &[]);
+    testbed.interrupt().expect(0, &[]);
 }
 
 #[test]
@@ -248,6 +256,28 @@ fn a_scenario_ends_at_its_duration_or_timeout_or_when_interrupted() {
 }
 
 #[test]
+fn a_plan_that_waits_for_a_dead_node_ends_the_run_and_its_stall_is_a_miss() {
+    let scratch = with_scenario(
+        "timeline = [{ when = { stage = 'out', records = 5 }, kill = 'b' }]\n\
+         expect = { latency = { max = '1ms' }, output = { equals = 'plans/readings.jsonl' } }",
+    );
+    let finished = scratch.garua("testbed run s.toml");
+    finished.expect(1, &["plan p is degraded", "node b is dead", "3 of 3 expectations missed"]);
+    for words in ["nor degraded: degraded", "records are still under way", "yet to produce count as lost"] {
+        assert!(finished.stdout.contains(words), "no {words:?} in: {}", finished.stdout);
+    }
+}
+
+#[test]
+fn a_start_that_fails_leaves_no_earlier_report() {
+    let scratch = with_scenario("");
+    scratch.write("reports/s/report.json", "{\"passed\": true}").write("reports/s/cluster/testbed.lock", "");
+    scratch.write("reports/s/cluster/api.url/obstacle", "");
+    scratch.garua("testbed run s.toml").expect(1, &["cannot remove"]);
+    assert!(!scratch.path("reports/s/report.json").exists());
+}
+
+#[test]
 fn a_bad_scenario_is_refused_with_its_place_and_a_fix() {
     for (text, words) in [
         ("duraton = '1s'", "did you mean \"duration\""),
@@ -260,6 +290,7 @@ fn a_bad_scenario_is_refused_with_its_place_and_a_fix() {
         ("timeline = [{ at = '2s', kill = 'a' }, { at = '1s', kill = 'b' }]", "in order"),
         ("timeline = [{ at = '1h', kill = 'a' }]", "raise duration or timeout"),
         ("timeline = [{ link = { between = ['a', 'b'], delay = '-1ms' } }]", "negative"),
+        ("timeline = [{ access = { site = 'a', jitter = '1ms' } }]", "add a delay"),
         ("timeline = [{ change_address = 'a' }]", "nat = true"),
         ("timeline = [{ move = { stage = 'total', to = 'a' } }]", "did you mean \"totals\""),
         ("timeline = [{ rate = { stage = 'out', to = 1 } }]", "unknown source"),
@@ -285,7 +316,9 @@ fn a_bad_network_is_refused_with_its_place() {
     let scratch = Scratch::new();
     scratch.write("rtt.csv", MATRIX).write("ragged.csv", "site,a,b\na,0,1\nb,1,0,7\n");
     scratch.write("net.toml", "[sites.a]\n[[links]]\nbetween = ['a', 'z']");
+    scratch.write("jitter.toml", "sites = { a = {}, b = {} }\ndefault_link = { jitter = '5ms' }");
     for (arguments, words) in [
+        ("jitter.toml", "jitter.toml:2:27: jitter varies"),
         ("ragged.csv", "ragged.csv:3"),
         ("net.toml", "net.toml:3"),
         ("missing.toml", "cannot read"),

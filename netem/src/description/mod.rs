@@ -8,5 +8,5 @@ mod source;
 pub(crate) use csv::parse_matrix;
 pub use item::Item;
 pub(crate) use network_file::parse_network;
-pub use network_file::{read_node, read_settings};
+pub use network_file::{apply_written, read_node, read_settings};
 pub(crate) use source::{Source, read_text};

@@ -4,11 +4,12 @@ use std::{path::Path, time::Duration};
 
 use super::{item::Item, source::Source};
 use crate::{
+    change::Change,
     error::{Error, Result, quoted},
     link::{Direction, Link, LinkSettings},
     matrix::RttMatrix,
     name,
-    network::{MAX_SITES, Nat, Network, Node, Site},
+    network::{Hop, MAX_SITES, Nat, Network, Node, Site},
     units::{parse_duration, parse_size},
 };
 
@@ -27,15 +28,15 @@ fn read_network(root: Item, path: &Path) -> Result<Network> {
         &[],
     )?;
 
-    let inside = read_link(inside, Link::default())?;
+    let default_inside = read_link(inside, Link::default())?;
     let matrix = matrix.map(|item| read_matrix(item, path)).transpose()?;
-    let mut network = Network::without_nodes(matrix, inside);
+    let mut network = Network::without_nodes(matrix, default_inside);
     network.default_link = read_link(default_link, Link::default())?;
     if let Some(seed) = seed {
         network.seed = seed.parse(|text| text.parse().map_err(|_| "write a whole number, zero or more"))?;
     }
     for site in sites.map(|sites| sites.entries()).transpose()?.unwrap_or_default() {
-        read_site(site, inside, &mut network)?;
+        read_site(site, default_inside, &mut network)?;
     }
     if network.sites.is_empty() {
         return Err(root.error("the network has no site; add one, such as [sites.milan], or a matrix"));
@@ -46,6 +47,11 @@ fn read_network(root: Item, path: &Path) -> Result<Network> {
     }
     for link in links.map(|links| links.elements()).transpose()?.unwrap_or_default() {
         read_pair(link, &mut network)?;
+    }
+    // A default's jitter may be meant for delays that are given elsewhere.
+    check_jitter(inside, network.sites.iter().map(|site| site.inside).chain([default_inside]))?;
+    if network.matrix().is_none() {
+        check_jitter(default_link, network.links.values().copied().chain([network.default_link]))?;
     }
 
     network = network.with_default_coordinator();
@@ -99,6 +105,25 @@ pub fn read_settings(item: Item, other_keys: &[&str]) -> Result<LinkSettings> {
     Ok(settings)
 }
 
+/// Makes the change that `item` describes, and refuses jitter that would do nothing.
+pub fn apply_written(item: Item, change: &Change, network: &mut Network) -> Result<()> {
+    let hops = network.apply_to_hops(change).map_err(|error| item.error(error))?;
+    check_jitter(Some(item), hops.into_iter().map(|hop| network.link(hop)))
+}
+
+/// `links` are those that the table's keys apply to.
+fn check_jitter(table: Option<Item>, links: impl IntoIterator<Item = Link>) -> Result<()> {
+    let entries = table.and_then(|table| table.entries().ok()).unwrap_or_default();
+    let Some(jitter) = entries.iter().find(|entry| entry.key == "jitter") else { return Ok(()) };
+    if jitter.parse(parse_duration)?.is_zero() || links.into_iter().any(|link| !link.delay.is_zero()) {
+        return Ok(());
+    }
+    Err(jitter.error(format!(
+        "jitter varies a link's delay, and this link has none; add a delay of at least {}",
+        quoted(&jitter.text()?)
+    )))
+}
+
 fn read_link(item: Option<Item>, base: Link) -> Result<Link> {
     item.map_or(Ok(base), |item| Ok(read_settings(item, &[])?.applied_to(base, Direction::Up)))
 }
@@ -117,6 +142,7 @@ fn read_site(item: Item, default_inside: Link, network: &mut Network) -> Result<
         }
     };
     network.sites[index].inside = read_link(inside, default_inside)?;
+    check_jitter(inside, [network.sites[index].inside])?;
     network.sites[index].nat = nat.map(read_nat).transpose()?.flatten();
     let Some(access) = access else { return Ok(()) };
     network.change_access(index, None, &read_settings(access, &["up", "down"])?);
@@ -124,11 +150,12 @@ fn read_site(item: Item, default_inside: Link, network: &mut Network) -> Result<
         let directions = access.fields(["up", "down"], &LinkSettings::KEYS)?;
         for (item, direction) in directions.into_iter().zip([Direction::Up, Direction::Down]) {
             if let Some(item) = item {
-                network.change_access(index, Some(direction), &read_settings(item, &[])?);
+                let hops = network.change_access(index, Some(direction), &read_settings(item, &[])?);
+                check_jitter(Some(item), hops.into_iter().map(|hop| network.link(hop)))?;
             }
         }
     }
-    Ok(())
+    check_jitter(Some(access), [network.sites[index].up, network.sites[index].down])
 }
 
 fn read_nat(item: Item) -> Result<Option<Nat>> {
@@ -206,5 +233,6 @@ fn read_pair(item: Item, network: &mut Network) -> Result<()> {
     if both_ways {
         network.change_link(to, from, &settings);
     }
-    Ok(())
+    let hops = [Hop::Between(from, to)].into_iter().chain(both_ways.then_some(Hop::Between(to, from)));
+    check_jitter(Some(item), hops.map(|hop| network.link(hop)))
 }

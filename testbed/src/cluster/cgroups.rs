@@ -131,6 +131,13 @@ impl Drop for Cgroups {
     }
 }
 
+/// Whether one of these cgroups has the memory controller.
+pub(super) fn limit_memory(folders: &[PathBuf]) -> bool {
+    folders
+        .iter()
+        .any(|folder| ["memory.max", "memory.limit_in_bytes"].iter().any(|file| folder.join(file).exists()))
+}
+
 fn set(file: &Path, value: &str) -> io::Result<()> {
     fs::OpenOptions::new()
         .write(true)

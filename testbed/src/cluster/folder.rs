@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use garua_netem::Network;
 use garua_transport::write_private;
 
 use crate::error::{Error, Result};
@@ -15,6 +16,9 @@ const COORDINATOR: &str = "coordinator";
 const NODES: &str = "nodes";
 const LOGS: &str = "logs";
 const WORK: &str = "work";
+/// What a cluster keeps of itself.
+pub(super) const OWN_PARTS: &[&str] = &[COORDINATOR, NODES, LOGS];
+pub(super) const ALL_PARTS: &[&str] = &[COORDINATOR, NODES, LOGS, WORK];
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
@@ -22,14 +26,12 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    /// With `afresh`, what an earlier cluster left there is removed.
-    pub(super) fn claim(path: &Path, afresh: bool) -> Result<Self> {
+    /// Once it is locked, `on_lock` is called, and what an earlier cluster left in the `unwanted` parts is removed.
+    pub(super) fn claim(path: &Path, unwanted: &[&str], on_lock: impl FnOnce()) -> Result<Self> {
         fs::create_dir_all(path).map_err(Error::file("create", path))?;
         let path = path.canonicalize().map_err(Error::file("find", path))?;
-        let parts = [COORDINATOR, NODES, LOGS, WORK].map(|name| path.join(name));
-        if afresh
-            && !path.join(LOCK).exists()
-            && let Some(foreign) = parts.iter().find(|part| part.exists())
+        if !path.join(LOCK).exists()
+            && let Some(foreign) = unwanted.iter().map(|name| path.join(name)).find(|part| part.exists())
         {
             let foreign = foreign.display();
             return Err(Error::Invalid(format!(
@@ -45,11 +47,13 @@ impl Folder {
             )),
             TryLockError::Error(cause) => Error::file("lock", &path)(cause),
         })?;
+        on_lock();
         for stale in [path.join(API_URL), path.join(COORDINATOR).join(API_URL)] {
             unless_missing(fs::remove_file(&stale)).map_err(Error::file("remove", &stale))?;
         }
-        for part in &parts {
-            if afresh {
+        for name in ALL_PARTS {
+            let part = &path.join(name);
+            if unwanted.contains(name) {
                 unless_missing(fs::remove_dir_all(part)).map_err(Error::file("remove", part))?;
             }
             // The coordinator makes its own, for its eyes only.
@@ -58,6 +62,27 @@ impl Folder {
             }
         }
         Ok(Self { path, lock })
+    }
+
+    /// The coordinator would list for ever the nodes of an earlier cluster that `network` lacks.
+    pub(super) fn check_fits(&self, network: &Network) -> Result<()> {
+        let nodes = self.path.join(NODES);
+        let entries = fs::read_dir(&nodes).map_err(Error::file("read", &nodes))?.flatten();
+        let mut lacking: Vec<String> = entries
+            .filter(|entry| entry.path().is_dir())
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .filter(|name| !network.nodes().iter().any(|node| node.name == *name))
+            .collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        lacking.sort_unstable();
+        Err(Error::Invalid(format!(
+            "the cluster in {} has nodes that this network lacks ({}); choose another --dir, or add --fresh \
+             to forget that cluster and its plans",
+            self.path.display(),
+            lacking.join(", ")
+        )))
     }
 
     pub(super) fn coordinator(&self) -> PathBuf {

@@ -17,7 +17,7 @@ use rustix::process::Signal;
 use crate::error::{Error, Result};
 use crate::stop::{POLL, Stop};
 use cgroups::Cgroups;
-use folder::Folder;
+use folder::{ALL_PARTS, Folder, OWN_PARTS};
 use process::{Arguments, Process};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,7 +31,7 @@ pub struct ClusterOptions {
     pub network: Network,
     pub backend: Backend,
     pub folder: PathBuf,
-    /// Forget the identities, plans and files of an earlier cluster in the folder.
+    /// Forget the identities, plans and logs of an earlier cluster in the folder.
     pub afresh: bool,
     /// What plans may touch, beside the work folder.
     pub allowed_paths: Vec<PathBuf>,
@@ -66,14 +66,29 @@ struct Member {
 impl Cluster {
     /// Returns once the nodes are up, and `admin.token` and `api.url` are in the folder.
     pub fn start(options: ClusterOptions, stop: &Stop) -> Result<Self> {
-        let ClusterOptions { network, backend, folder, afresh, allowed_paths } = options;
+        options.backend.check(&options.network)?;
+        let folder = Folder::claim(&options.folder, if options.afresh { OWN_PARTS } else { &[] }, || ())?;
+        Self::start_in(folder, options, stop)
+    }
+
+    /// Starts afresh, and with an empty work folder too. `on_lock` is called as soon as the folder is this cluster's.
+    pub(crate) fn start_without_files(
+        options: ClusterOptions,
+        on_lock: impl FnOnce(),
+        stop: &Stop,
+    ) -> Result<Self> {
+        options.backend.check(&options.network)?;
+        Self::start_in(Folder::claim(&options.folder, ALL_PARTS, on_lock)?, options, stop)
+    }
+
+    fn start_in(folder: Folder, options: ClusterOptions, stop: &Stop) -> Result<Self> {
+        let ClusterOptions { network, backend, allowed_paths, .. } = options;
         let real = |path: &PathBuf| {
             let invalid =
                 |cause| Error::Invalid(format!("cannot allow the folder {}: {cause}", path.display()));
             path.canonicalize().map_err(invalid)
         };
-        backend.check(&network)?;
-        let folder = Folder::claim(&folder, afresh)?;
+        folder.check_fits(&network)?;
         let allowed_paths = [folder.work()].iter().chain(&allowed_paths).map(real).collect::<Result<_>>()?;
         // Before any other process starts, which might keep this one from sharing out its cgroup.
         let mut cgroups = Cgroups::default();
@@ -129,6 +144,16 @@ impl Cluster {
 
     pub fn folder(&self) -> &Path {
         &self.folder.path
+    }
+
+    /// The nodes that have started and reached the coordinator.
+    pub fn nodes_up(&self) -> Vec<&Node> {
+        let up = self.members.values().filter(|each| each.process.is_some() && each.awaited_since.is_none());
+        up.map(|member| &member.node).collect()
+    }
+
+    pub(crate) fn is_dead(&self, name: &str) -> bool {
+        self.members.get(name).is_some_and(|member| member.process.is_none())
     }
 
     /// Says once of each process that has ended by itself what became of it. The coordinator's end is an error.
@@ -244,8 +269,10 @@ impl Cluster {
             .with("tunnel", host.tunnel.iter().map(ToString::to_string));
         member.held_port = None;
         member.awaited_since = Some(Instant::now() + stale_reports_for);
-        member.process =
-            Some(Process::start(Some(host), &member.cgroups, arguments, &self.folder.log(name))?);
+        let mut process = Process::start(Some(host), &member.cgroups, arguments, &self.folder.log(name))?;
+        process.memory_limit_bytes =
+            member.node.memory_bytes.filter(|_| cgroups::limit_memory(&member.cgroups));
+        member.process = Some(process);
         Ok(())
     }
 

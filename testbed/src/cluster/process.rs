@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::marker::PhantomData;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -12,6 +12,7 @@ use garua_netem::Host;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::error::{Error, Result};
+use crate::quantities;
 
 const LOG_END_BYTES: u64 = 4096;
 const LOG_END_LINES: usize = 10;
@@ -25,6 +26,8 @@ pub(crate) struct Process {
     log: PathBuf,
     /// What earlier processes wrote to the log.
     log_start: u64,
+    /// Beyond it the kernel sends SIGKILL.
+    pub(super) memory_limit_bytes: Option<u64>,
     /// The kernel kills the child when the thread that started it ends, so it must stay with that thread.
     on_its_thread: PhantomData<*const ()>,
 }
@@ -72,6 +75,7 @@ impl Process {
                 child: command.spawn()?,
                 log: log.to_owned(),
                 log_start,
+                memory_limit_bytes: None,
                 on_its_thread: PhantomData,
             })
         };
@@ -91,7 +95,15 @@ impl Process {
 
     /// If it has ended: how, and its last words.
     pub(crate) fn ending(&mut self) -> Option<String> {
-        self.exit_status().map(|status| format!("ended with {status}; {}", self.log_end()))
+        let status = self.exit_status()?;
+        let limit = self.memory_limit_bytes.filter(|_| status.signal() == Some(Signal::KILL.as_raw()));
+        let cause = limit.map(|limit| {
+            format!(
+                ", probably at its memory limit of {}; raise its `memory` in the network",
+                quantities::bytes(limit as f64)
+            )
+        });
+        Some(format!("ended with {status}{}; {}", cause.unwrap_or_default(), self.log_end()))
     }
 
     pub(crate) fn log_end(&self) -> String {

@@ -1,7 +1,7 @@
 //! What a step of the timeline can do. A new action is one function here and one line in [`ACTIONS`].
 
 use garua_coordinator::api::OperationState;
-use garua_netem::{Change, Direction, Item, LinkSettings, read_node, read_settings};
+use garua_netem::{Change, Direction, Item, LinkSettings, apply_written, read_node, read_settings};
 use garua_plan::Role;
 use garua_stage::Timing;
 
@@ -75,7 +75,9 @@ fn link(item: Item, names: &mut Names) -> Read<Action> {
     let (settings, words) = link_settings(item, &END_KEYS)?;
     let ends = names.ends(item)?;
     let title = format!("link {ends}: {words}");
-    Action::change(title, Change::Link { from: ends.from, to: ends.to, both_ways: ends.both_ways, settings })
+    let change = Change::Link { from: ends.from, to: ends.to, both_ways: ends.both_ways, settings };
+    apply_written(item, &change, &mut names.network)?;
+    Action::change(title, change)
 }
 
 fn access(item: Item, names: &mut Names) -> Read<Action> {
@@ -88,7 +90,10 @@ fn access(item: Item, names: &mut Names) -> Read<Action> {
             Some(_) => (Some(Direction::Down), "downlink"),
             None => (None, "access link"),
         };
-    Action::change(format!("{name} of {site}: {words}"), Change::Access { site, direction, settings })
+    let title = format!("{name} of {site}: {words}");
+    let change = Change::Access { site, direction, settings };
+    apply_written(item, &change, &mut names.network)?;
+    Action::change(title, change)
 }
 
 fn partition(item: Item, names: &mut Names) -> Read<Action> {

@@ -19,6 +19,7 @@ use crate::quantities::{bandwidth, bytes, milliseconds, percent};
 use crate::recording::{Counter, Pair, Recording};
 use crate::rehearsal::Rehearsal;
 use crate::report::Verdict;
+use crate::stall::Stall;
 
 type Reader = fn(Item, &Names) -> Read<Vec<Expectation>>;
 
@@ -63,7 +64,9 @@ impl Expectation {
 
     /// What is asked of a plan whose state the scenario does not mention.
     pub(super) fn no_failure(plan: &str) -> Self {
-        Self::of_state(plan, format!("plan {plan} does not fail"), |state| state != PlanState::Failed)
+        Self::of_state(plan, format!("plan {plan} ends up neither failed nor degraded"), |state| {
+            !matches!(state, PlanState::Failed | PlanState::Degraded)
+        })
     }
 
     fn of_state(plan: &str, title: String, accepts: impl Fn(PlanState) -> bool + 'static) -> Self {
@@ -83,6 +86,11 @@ impl Expectation {
 }
 
 impl Evidence<'_> {
+    fn stall(&self, sink: &Pair, until_s: f64, limit_s: f64) -> Option<Stall> {
+        let plan = self.plans.iter().find(|each| each.plan.name == sink.0)?;
+        Stall::find(&plan.plan, &sink.1, self.recording.flows.get(&sink.0)?, until_s, limit_s)
+    }
+
     fn records(&self, stage: &Pair) -> Result<&Counter> {
         self.recording.records.get(stage).ok_or_else(unobserved)
     }
@@ -181,10 +189,15 @@ fn output(item: Item, names: &Names) -> Read<Vec<Expectation>> {
             let (expected, found) =
                 expected.zip(plan.output(&evidence.work, &sink.1)).ok_or_else(unobserved)?;
             let comparison = Comparison::of(&expected, &found, &order)?;
-            Ok((
-                comparison.is_exact(),
-                [vec![comparison.summary()], comparison.examples()].concat().join("\n"),
-            ))
+            let mut lines = vec![comparison.summary()];
+            let state = evidence.recording.plans.get(&sink.0).map(|plan| plan.state);
+            if let Some(state) = state.filter(|state| !state.has_ended() && !comparison.is_exact()) {
+                lines.push(format!(
+                    "the plan was still {state}, so records that it had yet to produce count as lost"
+                ));
+            }
+            lines.extend(comparison.examples());
+            Ok((comparison.is_exact(), lines.join("\n")))
         }));
     }
     Ok(expectations)
@@ -210,6 +223,10 @@ fn latency(item: Item, names: &Names) -> Read<Vec<Expectation>> {
                 milliseconds(limit_s * 1e3)
             );
             expectations.push(Expectation::new(title, move |evidence| {
+                let stall = evidence.stall(&sink, span.until_s, limit_s);
+                if let Some(stall) = stall.filter(|stall| stall.is_total || quantile == 1.0) {
+                    return Ok((false, stall.words));
+                }
                 let latencies = evidence.recording.latencies_of(&sink.0, &sink.1, span);
                 let micros = latencies.quantile(quantile).ok_or_else(unobserved)? as f64;
                 Ok((

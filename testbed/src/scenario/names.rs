@@ -12,7 +12,7 @@ use crate::rehearsal::Rehearsal;
 pub(super) type Read<T> = Result<T, Error>;
 
 pub(super) struct Names<'a> {
-    /// With the nodes that the timeline has added so far.
+    /// With the nodes and link settings of the timeline so far.
     pub(super) network: Network,
     pub(super) plans: &'a [Rehearsal],
     /// Where the scenario's relative paths start.

@@ -1,9 +1,9 @@
 //! One run of a scenario, from starting its cluster to its report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use garua_coordinator::api::EventQuery;
+use garua_coordinator::api::{self, EventQuery, InstanceState, PlanState};
 use garua_coordinator::client::Client;
 use garua_netem::Backend;
 use garua_plan::Role;
@@ -103,8 +103,7 @@ impl<'a> Run<'a> {
         let allowed_paths = folders.chain(["/dev/null".into()]).collect();
         let options =
             ClusterOptions { network, backend, folder: out.join("cluster"), afresh: true, allowed_paths };
-        let mut cluster = Cluster::start(options, stop)?;
-        Report::remove(out);
+        let mut cluster = Cluster::start_without_files(options, || Report::remove(out), stop)?;
 
         let mut recording = Recording::new(cluster.emulation().traffic()?);
         recording.networks.push((0.0, scenario.network.clone()));
@@ -126,18 +125,19 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Until the plans end or the duration is over.
+    /// Until the plans end, or never can, or the duration is over.
     fn watch(&mut self, stop: &Stop, tell: &mut dyn FnMut(&str)) -> Result<()> {
         let Self { scenario, cluster, clock, recording, timeline, casualties } = self;
         let plans: Vec<String> = scenario.plans.iter().map(|each| each.plan.name.clone()).collect();
         let snapshots =
             sampler::start(cluster.client().clone(), plans.clone(), *clock, scenario.sample_every)?;
-        let mut counted_s = 0.0;
+        let (mut counted_s, mut told) = (0.0, BTreeMap::new());
         let ending = stop.wait_for(|| {
             casualties.extend(cluster.casualties()?.into_iter().inspect(|casualty| tell(casualty)));
-            snapshots
-                .try_iter()
-                .try_for_each(|snapshot| snapshot.map(|snapshot| snapshot.add_to(recording)))?;
+            for snapshot in snapshots.try_iter() {
+                snapshot?.add_to(recording);
+                tell_states(recording, &mut told, tell);
+            }
             timeline.advance(cluster, recording, || clock.now_s(), tell);
             let (now_s, emulation) = (clock.now_s(), cluster.emulation());
             if recording.networks.last().is_some_and(|(_, network)| network != emulation.network()) {
@@ -154,6 +154,13 @@ impl<'a> Run<'a> {
             {
                 return Ok(Some(()));
             }
+            if scenario.duration.is_none()
+                && timeline.is_over()
+                && let Some(node) = awaited_in_vain(&plans, recording, cluster)
+            {
+                tell(&format!("{now_s:7.1} s  the run ends: node {node} is dead, and no step restarts it"));
+                return Ok(Some(()));
+            }
             match now_s >= scenario.timeout.as_secs_f64() {
                 true => Err(Error::Failed(format!("the timeout of {:?} was reached", scenario.timeout))),
                 false => Ok(None),
@@ -162,8 +169,36 @@ impl<'a> Run<'a> {
         recording.add_traffic(clock.now_s(), &cluster.emulation().traffic()?);
         let last =
             Snapshot::take(cluster.client(), &plans, *clock).map(|snapshot| snapshot.add_to(recording));
+        tell_states(recording, &mut told, tell);
         ending.and(last)
     }
+}
+
+/// Of the plans whose state is no longer the one in `told`.
+fn tell_states(recording: &Recording, told: &mut BTreeMap<String, PlanState>, tell: &mut dyn FnMut(&str)) {
+    for (name, plan) in &recording.plans {
+        if told.insert(name.clone(), plan.state).unwrap_or(PlanState::Running) != plan.state {
+            let reason = plan.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            tell(&format!("{:7.1} s  plan {name} is {}{reason}", recording.seen_s, plan.state));
+        }
+    }
+}
+
+/// A dead node that a plan waits for, if every plan that has not ended waits for one.
+fn awaited_in_vain<'a>(plans: &[String], recording: &'a Recording, cluster: &Cluster) -> Option<&'a str> {
+    let is_lost =
+        |each: &&api::Instance| each.state == InstanceState::Unreachable && cluster.is_dead(&each.node);
+    let mut node = None;
+    for name in plans {
+        match recording.plans.get(name)? {
+            plan if plan.state.has_ended() => {}
+            plan if plan.state == PlanState::Degraded => {
+                node = Some(plan.instances.iter().find(is_lost)?.node.as_str())
+            }
+            _ => return None,
+        }
+    }
+    node
 }
 
 /// What every scenario expects. These appear only as misses.

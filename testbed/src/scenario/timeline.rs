@@ -177,6 +177,10 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    pub(super) fn is_over(&self) -> bool {
+        self.waiting.is_empty() && self.under_way.is_empty()
+    }
+
     /// Whether anything can still happen once the plans have ended.
     pub(super) fn outlasts_plans(&self, recording: &Recording) -> bool {
         let condition = self.waiting.front().and_then(|step| step.when.as_ref());
