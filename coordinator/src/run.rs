@@ -54,6 +54,9 @@ pub(crate) struct Run {
     pub(crate) loss: Option<String>,
     /// Fetched from the nodes when it ends.
     pub(crate) rejected: Vec<Rejected>,
+    /// For each node, the others that it last said it has no connection to.
+    #[serde(skip)]
+    unreachable: BTreeMap<PeerName, BTreeSet<PeerName>>,
     /// Tells its driver that something has changed.
     #[serde(skip)]
     pub(crate) wake: Arc<Notify>,
@@ -122,6 +125,7 @@ impl Run {
             queue: VecDeque::new(),
             loss: None,
             rejected: Vec::new(),
+            unreachable: BTreeMap::new(),
             wake: Arc::default(),
         };
         run.revise(nodes);
@@ -184,7 +188,10 @@ impl Run {
 
     /// Takes in what `node` says of this run. Gives whether it brought more than new figures.
     pub(crate) fn absorb(&mut self, node: &PeerName, boot: u64, report: RunReport, nodes: &Nodes) -> bool {
-        let (mut relocated, mut changed) = (false, false);
+        let mut relocated = false;
+        let mut changed =
+            self.unreachable.insert(node.clone(), report.unreachable.clone()).unwrap_or_default()
+                != report.unreachable;
         for reported in report.instances {
             let location = Location { node: node.clone(), step: reported.step };
             let Some(instance) = self.instance_mut(reported.id) else { continue };
@@ -227,6 +234,11 @@ impl Run {
         if !troubles.is_empty() {
             return (PlanState::Degraded, Some(troubles.join(", ")));
         }
+        let mut cuts =
+            self.unreachable.iter().flat_map(|(from, peers)| peers.iter().map(move |to| (from, to)));
+        if let Some((from, to)) = cuts.find(|(from, to)| needed.contains(*from) && needed.contains(*to)) {
+            return (PlanState::Degraded, Some(format!("node `{from}` cannot reach node `{to}`")));
+        }
         let is_starting = |instance: &Instance| instance.status.phase == Phase::Starting;
         match self.started_at.is_none() && self.instances.iter().any(is_starting) {
             true => (PlanState::Starting, None),
@@ -256,6 +268,28 @@ mod tests {
     use super::*;
     use crate::api::NodeStatus;
     use crate::samples::{self, begin_move, id, nodes, report, restart, set_status};
+
+    #[test]
+    fn a_broken_link_between_healthy_nodes_degrades_a_run_until_the_next_report() {
+        let (nodes, mut run) = (nodes(), samples::unreported_run("ab"));
+        report(&mut run, "a", 0, 0, Phase::Running);
+        report(&mut run, "b", 1, 0, Phase::Running);
+        let cut = RunReport {
+            run: run.id,
+            revision: 0,
+            instances: Vec::new(),
+            unreachable: ["b".into()].into(),
+            last_move: None,
+        };
+        assert!(run.absorb(&"a".into(), samples::BOOT, cut, &nodes));
+        assert_eq!(
+            run.assess(&nodes),
+            (PlanState::Degraded, Some("node `a` cannot reach node `b`".to_owned()))
+        );
+
+        assert!(report(&mut run, "a", 0, 0, Phase::Running));
+        assert_eq!(run.assess(&nodes), (PlanState::Running, None));
+    }
 
     #[test]
     fn a_run_starts_runs_and_finishes_with_its_last_instance() {

@@ -13,7 +13,7 @@ use crate::outline::{EdgeOutline, Outline, StageOutline};
 use crate::run::{Definition, Run};
 
 const RUN: u64 = 1;
-const BOOT: u64 = 1;
+pub(crate) const BOOT: u64 = 1;
 
 pub(crate) fn id(stage: u32) -> InstanceId {
     InstanceId { stage, index: 0 }
@@ -74,7 +74,13 @@ pub(crate) fn run(letters: &str) -> Run {
 pub(crate) fn report(run: &mut Run, node: &str, stage: u32, step: u64, phase: Phase) -> bool {
     let instance =
         InstanceReport { id: id(stage), step, status: InstanceStatus { phase, ..Default::default() } };
-    let report = RunReport { run: RUN, revision: 0, instances: vec![instance], last_move: None };
+    let report = RunReport {
+        run: RUN,
+        revision: 0,
+        instances: vec![instance],
+        unreachable: Default::default(),
+        last_move: None,
+    };
     run.absorb(&node.into(), BOOT, report, &nodes())
 }
 

@@ -4,7 +4,7 @@ mod progress;
 mod resume;
 mod summary;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -60,10 +60,14 @@ pub(crate) async fn run(
     let signals = StopSignals::catch()?;
     let node =
         EmbeddedNode::start(graph.clone(), &local.host, workers, store).await.map_err(Failure::running)?;
-    if let Some(folder) = arguments.data.filter(|_| node.has_resumed) {
+    if let Some(folder) = arguments.data.as_deref().filter(|_| node.has_resumed).map(Path::display) {
+        if node.reports().iter().all(|report| report.status.phase == Phase::Finished) {
+            terminal::note(&format!("The plan had already finished. Remove {folder} to run it anew."));
+            node.stop().await;
+            return Ok(());
+        }
         terminal::note(&format!(
-            "Going on from the checkpoint in {}; the counts include earlier runs.",
-            folder.display()
+            "Going on from the checkpoint in {folder}; the counts include earlier runs."
         ));
     }
     let outcome = watch(&node, &graph, signals, arguments.strict).await;
@@ -141,8 +145,12 @@ async fn watch(
 
 fn failure_of(graph: &Graph, report: &InstanceReport) -> Option<Failure> {
     let Phase::Failed(cause) = &report.status.phase else { return None };
+    // A reader that has seen enough is no fault, unless another sink's output is cut short by it.
+    let mut sinks = graph.stages.iter().filter(|stage| stage.output().is_none());
     Some(match cause.as_str() {
-        garua_connectors::STDOUT_CLOSED => Failure::output_closed(),
+        garua_connectors::STDOUT_CLOSED if sinks.all(|sink| sink.type_name == "stdout") => {
+            Failure::output_closed()
+        }
         _ => Failure::running(format!(
             "stage `{}` failed: {cause}",
             graph.stages[report.id.stage as usize].name

@@ -79,11 +79,15 @@ fn assert_as_without_crashes(scratch: &Scratch) {
     }
 }
 
+fn has_ended(running: &Process) -> bool {
+    ["STAGE", "already finished"].iter().any(|words| running.stderr().contains(words))
+}
+
 /// Starts the plan, and waits until it has written more or has ended.
 fn run_a_little(scratch: &Scratch, name: &str) -> Process {
     let before = scratch.read(name).len();
     let running = Process::start(scratch.command(RUN));
-    wait_until("more output", || scratch.read(name).len() > before || running.stderr().contains("STAGE"));
+    wait_until("more output", || scratch.read(name).len() > before || has_ended(&running));
     running
 }
 
@@ -104,10 +108,10 @@ fn whenever_it_is_killed_each_record_shows_once_and_none_is_taken_back() {
         shown = scratch.read("totals.csv");
     }
     let finished = scratch.garua(RUN);
-    assert!(!finished.expect(0, &["Going on", "read 6,000 records"]).stderr.contains("broken"));
+    assert!(!finished.expect(0, &[]).stderr.contains("broken"));
     assert_as_without_crashes(&scratch);
 
-    scratch.garua(RUN).expect(0, &["Going on"]);
+    scratch.garua(RUN).expect(0, &["already finished"]);
     assert_as_without_crashes(&scratch);
 }
 
@@ -150,7 +154,7 @@ fn the_weaker_guarantees_hold_on_a_sink_that_cannot_commit() {
         let mut printed = Vec::new();
         for _ in 0..5 {
             let running = Process::start(scratch.command(RUN));
-            wait_until("records", || running.stdout().len() > 500 || running.stderr().contains("STAGE"));
+            wait_until("records", || running.stdout().len() > 500 || has_ended(&running));
             running.signal(Signal::KILL);
             printed.extend(rows(&running.wait().stdout));
         }

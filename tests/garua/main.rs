@@ -12,3 +12,4 @@ mod moves;
 mod public_suites;
 mod running;
 mod testbed;
+mod wan;

@@ -69,16 +69,17 @@ fn an_interrupted_input_is_a_failure() {
 }
 
 #[test]
-fn a_closed_pipe_ends_the_run_quietly() {
-    let scratch = Scratch::new();
-    let mut command = scratch.write("plan.toml", ENDLESS).command("run plan.toml");
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let first = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let finished = child.wait_with_output().unwrap();
-    assert_eq!(
-        (first.as_str(), finished.status.code(), &finished.stderr[..]),
-        (r#"{"n":0}"#, Some(0), &b""[..])
-    );
+fn a_closed_pipe_ends_the_run_quietly_unless_it_cuts_another_sink_short() {
+    let file_too = r#"sinks.file = { type = "file", inputs = ["in"], path = "out.jsonl" }"#;
+    for (other_sink, status) in [("", 0), (file_too, 1)] {
+        let scratch = Scratch::new();
+        let mut command = scratch.write("plan.toml", [ENDLESS, other_sink].concat()).command("run plan.toml");
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let first = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let finished = child.wait_with_output().unwrap();
+        assert_eq!(first, r#"{"n":0}"#);
+        assert_eq!((finished.status.code(), finished.stderr.is_empty()), (Some(status), status == 0));
+    }
 }
 
 #[test]

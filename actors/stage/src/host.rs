@@ -71,7 +71,12 @@ impl Host {
         // What lies outside gets one answer, whether it exists or not.
         let real = follow_links(&whole).filter(|real| allowed.iter().any(|folder| real.starts_with(folder)));
         real.ok_or_else(|| {
-            format!("{} is not under a folder that the node allows with --allow-path", path.display())
+            let folders: Vec<String> = allowed.iter().map(|folder| folder.display().to_string()).collect();
+            let folders = if folders.is_empty() { "none".to_owned() } else { folders.join(", ") };
+            format!(
+                "{} is not under a folder that the node allows with --allow-path ({folders})",
+                path.display()
+            )
         })
     }
 }

@@ -107,14 +107,7 @@ impl Member {
             Command::Stop(run) => self.stop(run).await,
             Command::Move(run, order) => moves::host::begin(self, self.share(run)?, order)?,
             Command::SetRate { run, stage, rate } => {
-                let share = self.share(run)?;
-                if lock(&share.last_move)
-                    .as_ref()
-                    .is_some_and(|last| last.order.instance.stage == stage && last.is_under_way())
-                {
-                    return Err("the source is moving; try again when it has arrived".to_owned());
-                }
-                let instances = share.run.instances();
+                let instances = self.share(run)?.run.instances();
                 instances
                     .iter()
                     .filter(|(id, _)| id.stage == stage)
@@ -275,7 +268,7 @@ impl Inbox for MemberInbox {
             }
             (true, false) => tracing::warn!("lost the coordinator; plans go on"),
             (false, true) => member.all_shares().iter().for_each(|share| share.run.doubt_link(peer)),
-            (false, false) => tracing::debug!(%peer, "connection closed"),
+            (false, false) => {}
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Reports carry whole states and requests can be repeated, so nothing depends on one message arriving.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use garua_instance::{InstanceId, InstanceStatus};
@@ -127,6 +127,8 @@ pub struct RunReport {
     /// Of the latest deployment that it has seen.
     pub revision: u64,
     pub instances: Vec<InstanceReport>,
+    /// The nodes of its running instances' neighbours to which it has no connection.
+    pub unreachable: BTreeSet<PeerName>,
     /// The latest move away from this node.
     pub last_move: Option<MoveReport>,
 }
@@ -167,10 +169,4 @@ pub struct Directions {
     pub stop: Vec<RunId>,
     /// Reported runs whose deployment has changed.
     pub updates: Vec<Deployment>,
-}
-
-impl MoveReport {
-    pub(crate) fn is_under_way(&self) -> bool {
-        matches!(self.outcome, MoveOutcome::Copying | MoveOutcome::HandingOver)
-    }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use garua_instance::Phase;
 use garua_record::encoding::{decode, encode};
 use garua_transport::COORDINATOR;
 
@@ -36,7 +37,11 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         // Read first: an instance is released before the move says so, and must not seem both moved and here.
         let last_move = lock(&share.last_move).clone();
         let revision = lock(&share.deployment).revision;
-        RunReport { run: share.run.id, revision, instances: share.run.reports(), last_move }
+        let instances = share.run.reports();
+        let running = instances.iter().filter(|instance| instance.status.phase == Phase::Running);
+        let mut unreachable = share.run.nodes_next_to(running.map(|instance| instance.id));
+        unreachable.retain(|peer| !member.transport().is_connected(peer));
+        RunReport { run: share.run.id, revision, instances, unreachable, last_move }
     };
     // With port 0 only the transport knows the port.
     let listen = member.info.listen.map(|_| member.transport().local_addr());

@@ -165,6 +165,17 @@ impl Run {
         lock(&self.routes).placement.get(&id).cloned()
     }
 
+    /// The other nodes that have a neighbour of any of `instances`.
+    pub(crate) fn nodes_next_to(
+        &self,
+        instances: impl IntoIterator<Item = InstanceId>,
+    ) -> BTreeSet<PeerName> {
+        let placement = self.placement();
+        let neighbours = instances.into_iter().flat_map(|id| id.neighbours(&self.graph));
+        let nodes = neighbours.filter_map(|neighbour| Some(&placement.get(&neighbour)?.node));
+        nodes.filter(|node| **node != self.node).cloned().collect()
+    }
+
     pub(crate) fn instance(&self, id: InstanceId) -> Option<InstanceHandle> {
         lock(&self.routes).local.get(&id).cloned()
     }

@@ -1,6 +1,5 @@
 //! Answering a host's requests at the target of a move.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,10 +75,7 @@ fn with_arrival<T>(
 
 /// Waits for connections to the nodes of the instance's neighbours.
 async fn warm_up(member: &Member, share: &Share, id: InstanceId) -> Result<(), String> {
-    let locations = id.neighbours(&share.run.graph).filter_map(|neighbour| share.run.location(neighbour));
-    let nodes: BTreeSet<_> =
-        locations.map(|location| location.node).filter(|node| *node != member.name).collect();
-    for node in nodes {
+    for node in share.run.nodes_next_to([id]) {
         member.transport().connected(&node, WARM_UP_TIMEOUT).await.map_err(|error| error.to_string())?;
     }
     Ok(())
