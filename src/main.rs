@@ -6,6 +6,7 @@ mod demo;
 mod failure;
 mod logging;
 mod plan_file;
+mod restore;
 mod run;
 mod serve;
 mod settings;
@@ -53,6 +54,8 @@ enum Command {
     Node(serve::NodeArguments),
     #[command(flatten)]
     Client(client::ClientCommand),
+    /// Fill a coordinator's folder from a backup
+    Restore(restore::RestoreArguments),
     /// Rehearse a deployment on an emulated network
     #[command(subcommand)]
     Testbed(testbed::TestbedCommand),
@@ -76,6 +79,7 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
         Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
         Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
         Command::Client(command) => client::run(command, &settings),
+        Command::Restore(arguments) => restore::restore(arguments, &settings),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Testbed(command) => testbed::run(command, &settings, &registry),
     }

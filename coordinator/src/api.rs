@@ -222,7 +222,7 @@ pub struct Operation {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Event {
-    /// Rises from 1.
+    /// Rises from 1, and leaps at a restore.
     pub id: u64,
     pub time: String,
     /// Such as `node-joined`, `plan-applied` or `move-done`.

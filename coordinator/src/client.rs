@@ -11,6 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use ureq::http::{HeaderValue, Method, Request, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
+use crate::MAX_BACKUP_BYTES;
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +20,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Well under the time after which the coordinator closes an idle connection.
 const MAX_IDLE: Duration = Duration::from_secs(5);
 const MAX_RESPONSE_BYTES: u64 = 256 << 20;
+const BACKUP_PATH: &str = "/v1/backup";
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
@@ -186,6 +188,11 @@ impl Client {
         self.get(&format!("/v1/events?{}", pairs.into_iter().flatten().collect::<Vec<_>>().join("&")))
     }
 
+    /// The file that [`Backup::parse`](crate::Backup::parse) reads. It holds the cluster's secrets.
+    pub fn backup(&self) -> Result<Vec<u8>, ClientError> {
+        self.send(Method::GET, BACKUP_PATH, None)
+    }
+
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
         self.parse(&self.send(Method::GET, path, None)?)
     }
@@ -209,7 +216,8 @@ impl Client {
             None => self.agent.run(request.body(()).map_err(unsendable)?),
         };
         let mut response = sent.map_err(|error| self.unreachable(error))?;
-        let bytes = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
+        let limit = if path == BACKUP_PATH { MAX_BACKUP_BYTES } else { MAX_RESPONSE_BYTES };
+        let bytes = response.body_mut().with_config().limit(limit).read_to_vec();
         let bytes = bytes.map_err(|error| self.unreachable(error))?;
         if response.status().is_success() {
             return Ok(bytes);

@@ -14,6 +14,7 @@ use garua_transport::{Inbox, PeerName, Transport};
 use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 
+use crate::credentials::Credentials;
 use crate::refusal::Refusal;
 use crate::state::State;
 use crate::store::Store;
@@ -30,6 +31,7 @@ const MAX_PENDING_CHANGES: usize = 128;
 pub(crate) struct Cluster {
     state: Mutex<State>,
     pub(crate) store: Store,
+    pub(crate) credentials: Credentials,
     pub(crate) registry: Registry,
     pub(crate) transport: Transport,
     /// `None` once it is shutting down.
@@ -48,10 +50,17 @@ pub(crate) enum CallError {
 }
 
 impl Cluster {
-    pub(crate) fn new(state: State, store: Store, registry: Registry, transport: Transport) -> Self {
+    pub(crate) fn new(
+        state: State,
+        store: Store,
+        credentials: Credentials,
+        registry: Registry,
+        transport: Transport,
+    ) -> Self {
         Self {
             state: Mutex::new(state),
             store,
+            credentials,
             registry,
             transport,
             tasks: Mutex::new(Some(JoinSet::new())),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use garua_stage::Registry;
-use garua_transport::{Admission, Authority, Transport, TransportError, TransportOptions, WrapSocket};
+use garua_transport::{Admission, Transport, TransportError, TransportOptions, WrapSocket};
 use tokio::net::TcpListener;
 
 use crate::cluster::{Cluster, Reception};
+use crate::credentials::Credentials;
 use crate::driver::Driver;
 use crate::folder::{Folder, unusable};
 use crate::http;
@@ -54,8 +55,7 @@ struct Loaded {
     folder: Folder,
     store: Store,
     state: State,
-    authority: Authority,
-    admin_token: String,
+    credentials: Credentials,
 }
 
 impl Coordinator {
@@ -63,9 +63,9 @@ impl Coordinator {
     pub async fn start(options: CoordinatorOptions) -> Result<Self, CoordinatorError> {
         let CoordinatorOptions { data, listen, api, registry, wrap_socket } = options;
         let path = data.clone();
-        let Loaded { folder, store, state, authority, admin_token } =
-            on_disk(&data, move || load(&path)).await?;
-        let (folder, authority) = (Arc::new(folder), Arc::new(authority));
+        let Loaded { folder, store, state, credentials } = on_disk(&data, move || load(&path)).await?;
+        let folder = Arc::new(folder);
+        let Credentials { authority, admin_token } = credentials.clone();
 
         let unbound =
             |error: std::io::Error| CoordinatorError::Api { address: api, cause: error.to_string() };
@@ -82,8 +82,8 @@ impl Coordinator {
         let identity = authority.coordinator_identity()?;
         let options =
             TransportOptions { identity, listen: Some(listen), admission: Some(admission), wrap_socket };
-        let cluster =
-            Arc::new(Cluster::new(state, store, registry, Transport::start(options, reception.clone())?));
+        let transport = Transport::start(options, reception.clone())?;
+        let cluster = Arc::new(Cluster::new(state, store, credentials, registry, transport));
         let _ = reception.0.set(Arc::downgrade(&cluster));
 
         let drivers: Vec<Driver> =
@@ -143,10 +143,10 @@ fn load(path: &Path) -> Result<Loaded, CoordinatorError> {
     let folder = Folder::claim(path)?;
     let store = folder.open_store()?;
     folder.withdraw_addresses()?;
-    let (authority, admin_token) = folder.credentials()?;
+    let credentials = folder.credentials()?;
     let state = State::load(&store, Instant::now()).and_then(|state| store.flush_blocking().map(|()| state));
     let state = state.map_err(|error| unusable(&folder.store_path(), error))?;
-    Ok(Loaded { folder, store, state, authority, admin_token })
+    Ok(Loaded { folder, store, state, credentials })
 }
 
 /// Where this machine reaches a socket that is bound to `address`.

@@ -16,6 +16,7 @@ const MAX_MESSAGE_CHARS: usize = 2000;
 pub(crate) struct Events {
     store: Store,
     kept: VecDeque<Event>,
+    first_id: u64,
 }
 
 /// What an event is about.
@@ -36,15 +37,15 @@ impl<'a> About<'a> {
 }
 
 impl Events {
-    pub(crate) fn load(store: &Store) -> Result<Self, StoreError> {
+    pub(crate) fn load(store: &Store, first_id: u64) -> Result<Self, StoreError> {
         let mut kept: Vec<Event> = store.load(Shelf::Events)?.into_iter().map(|(_, event)| event).collect();
         kept.sort_by_key(|event| event.id);
-        Ok(Self { store: store.clone(), kept: kept.into() })
+        Ok(Self { store: store.clone(), kept: kept.into(), first_id })
     }
 
     pub(crate) fn record(&mut self, kind: &str, about: About<'_>, message: &str, details: Value) {
         let event = Event {
-            id: self.kept.back().map_or(1, |last| last.id + 1),
+            id: self.kept.back().map_or(1, |last| last.id + 1).max(self.first_id),
             time: format_rfc3339(now()),
             kind: kind.to_owned(),
             plan: about.plan.map(String::from),
@@ -83,11 +84,11 @@ mod tests {
     fn the_log_keeps_the_latest_events_in_order_on_disk_too() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        let mut events = Events::load(&store).unwrap();
+        let mut events = Events::load(&store, 0).unwrap();
         for _ in 0..MAX_EVENTS + 2 {
             events.record("test", About::default(), "", Value::Null);
         }
-        let events = Events::load(&store).unwrap();
+        let events = Events::load(&store, 0).unwrap();
         let ids = |after| -> Vec<u64> {
             events
                 .list(&EventQuery { after, limit: Some(2), plan: None })

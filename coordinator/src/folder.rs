@@ -4,13 +4,17 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use garua_transport::{Authority, random_secret, write_private};
 
 use crate::CoordinatorError;
+use crate::credentials::Credentials;
 use crate::store::Store;
 
 const LOCK: &str = "coordinator.lock";
+/// There while a restore is under way, so that no coordinator starts on half of one.
+const RESTORING: &str = "restoring";
 const STORE: &str = "state";
 const ADMIN_TOKEN: &str = "admin.token";
 const JOIN_TOKEN: &str = "join.token";
@@ -26,6 +30,39 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) fn claim(path: &Path) -> Result<Self, CoordinatorError> {
+        let folder = Self::lock(path)?;
+        match path.join(RESTORING).exists() {
+            true => Err(unusable(path, "a restore into it was broken off; empty it, and restore again")),
+            false => Ok(folder),
+        }
+    }
+
+    /// [`Self::finish_restore`] must follow before a coordinator can claim it.
+    pub(crate) fn claim_for_restore(path: &Path) -> Result<Self, CoordinatorError> {
+        let is_empty = match fs::read_dir(path) {
+            // The root of a new file system has this.
+            Ok(mut names) => names.all(|name| name.is_ok_and(|name| name.file_name() == "lost+found")),
+            Err(error) if error.kind() == ErrorKind::NotFound => true,
+            Err(error) => return Err(unusable(path, error)),
+        };
+        if !is_empty {
+            return Err(unusable(path, "it is not empty; restore into a new folder"));
+        }
+        let folder = Self::lock(path)?;
+        folder.write(RESTORING, "")?;
+        Ok(folder)
+    }
+
+    pub(crate) fn finish_restore(self) -> Result<(), CoordinatorError> {
+        let finish = || {
+            sync_tree(&self.store_path())?;
+            fs::remove_file(self.path.join(RESTORING))?;
+            File::open(&self.path)?.sync_all()
+        };
+        finish().map_err(|error| unusable(&self.path, error))
+    }
+
+    fn lock(path: &Path) -> Result<Self, CoordinatorError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| unusable(path, error))?;
         let lock = File::options().append(true).create(true).open(path.join(LOCK));
         let lock = lock.map_err(|error| unusable(path, error))?;
@@ -45,10 +82,9 @@ impl Folder {
     }
 
     /// The cluster's authority and the admin token, which are made at the first start.
-    pub(crate) fn credentials(&self) -> Result<(Authority, String), CoordinatorError> {
+    pub(crate) fn credentials(&self) -> Result<Credentials, CoordinatorError> {
         let authority = Authority::load_or_create(&self.path)?;
-        self.write(JOIN_TOKEN, &format!("{}\n", authority.join_token()))?;
-        self.write(CA, &authority.ca_pem())?;
+        self.publish_authority(&authority)?;
         let path = self.path.join(ADMIN_TOKEN);
         let token = match fs::read_to_string(&path) {
             Ok(text) => text.trim_start_matches('\u{feff}').trim().to_owned(),
@@ -62,15 +98,30 @@ impl Folder {
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(unusable(&path, "it does not hold a token; remove it to get a new one"));
         }
-        Ok((authority, token))
+        Ok(Credentials { authority: Arc::new(authority), admin_token: token })
+    }
+
+    fn publish_authority(&self, authority: &Authority) -> Result<(), CoordinatorError> {
+        self.write(JOIN_TOKEN, &format!("{}\n", authority.join_token()))?;
+        self.write(CA, &authority.ca_pem())
+    }
+
+    /// Writes the files that people copy to nodes and clients.
+    fn publish_credentials(&self, credentials: &Credentials) -> Result<(), CoordinatorError> {
+        self.publish_authority(&credentials.authority)?;
+        self.write(ADMIN_TOKEN, &format!("{}\n", credentials.admin_token))
+    }
+
+    /// Makes these the folder's [`Self::credentials`].
+    pub(crate) fn keep_credentials(&self, credentials: &Credentials) -> Result<(), CoordinatorError> {
+        credentials.authority.save(&self.path)?;
+        self.publish_credentials(credentials)
     }
 
     /// Whoever waits for the addresses must not find those of an earlier start.
     pub(crate) fn withdraw_addresses(&self) -> Result<(), CoordinatorError> {
         [API_URL, LISTEN_ADDRESS].map(|name| self.path.join(name)).iter().try_for_each(|path| {
-            let missing =
-                |error: io::Error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) };
-            fs::remove_file(path).or_else(missing).map_err(|error| unusable(path, error))
+            fs::remove_file(path).or_else(unless_missing).map_err(|error| unusable(path, error))
         })
     }
 
@@ -94,6 +145,18 @@ impl Drop for Folder {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
+}
+
+/// sled's flush is no fsync. It may be removing files meanwhile.
+fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    File::open(path).and_then(|file| file.sync_all()).or_else(unless_missing)
+}
+
+fn unless_missing(error: io::Error) -> io::Result<()> {
+    if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
 pub(crate) fn unusable(path: &Path, cause: impl ToString) -> CoordinatorError {

@@ -6,9 +6,11 @@
 //! talking that they call for.
 
 pub mod api;
+mod backup;
 pub mod client;
 mod cluster;
 mod coordinator;
+mod credentials;
 mod driver;
 mod events;
 mod folder;
@@ -21,6 +23,7 @@ mod placement;
 mod plans;
 mod prepare;
 mod refusal;
+mod restored;
 mod run;
 #[cfg(test)]
 mod samples;
@@ -29,4 +32,5 @@ mod steps;
 mod store;
 mod view;
 
+pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};

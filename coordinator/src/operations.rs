@@ -11,13 +11,14 @@ const MAX_OPERATIONS: usize = 10_000;
 pub(crate) struct Operations {
     store: Store,
     kept: BTreeMap<u64, Operation>,
+    first_id: u64,
 }
 
 impl Operations {
-    pub(crate) fn load(store: &Store) -> Result<Self, StoreError> {
+    pub(crate) fn load(store: &Store, first_id: u64) -> Result<Self, StoreError> {
         let stored = store.load::<Operation>(Shelf::Operations)?;
         let kept = stored.into_iter().map(|(_, operation)| (operation.id, operation)).collect();
-        Ok(Self { store: store.clone(), kept })
+        Ok(Self { store: store.clone(), kept, first_id })
     }
 
     pub(crate) fn get(&self, id: u64) -> Option<&Operation> {
@@ -25,7 +26,7 @@ impl Operations {
     }
 
     pub(crate) fn next_id(&self) -> u64 {
-        self.kept.last_key_value().map_or(1, |(id, _)| id + 1)
+        self.kept.last_key_value().map_or(1, |(id, _)| id + 1).max(self.first_id)
     }
 
     pub(crate) fn unended(&self) -> impl Iterator<Item = &Operation> {

@@ -52,6 +52,9 @@ pub(crate) struct Run {
     pub(crate) queue: VecDeque<u64>,
     /// An instance is known to be gone, for this reason.
     pub(crate) loss: Option<String>,
+    /// It comes from a backup, and its instances may be elsewhere by now. None counts as lost yet.
+    #[serde(default)]
+    pub(crate) unconfirmed: bool,
     /// Fetched from the nodes when it ends.
     pub(crate) rejected: Vec<Rejected>,
     /// Tells its driver that something has changed.
@@ -121,6 +124,7 @@ impl Run {
             moving: None,
             queue: VecDeque::new(),
             loss: None,
+            unconfirmed: false,
             rejected: Vec::new(),
             wake: Arc::default(),
         };
@@ -241,6 +245,7 @@ impl Run {
             match &instance.status.phase {
                 Phase::Failed(cause) => Some(format!("{} failed on node `{node}`: {cause}", what())),
                 Phase::Finished => None,
+                _ if self.unconfirmed => None,
                 _ if moving != Some(instance.id) && instance.is_gone(self.id, nodes) => {
                     Some(format!("node `{node}` restarted, and lost {}", what()))
                 }

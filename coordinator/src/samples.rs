@@ -74,7 +74,8 @@ pub(crate) fn run(letters: &str) -> Run {
 pub(crate) fn report(run: &mut Run, node: &str, stage: u32, step: u64, phase: Phase) -> bool {
     let instance =
         InstanceReport { id: id(stage), step, status: InstanceStatus { phase, ..Default::default() } };
-    let report = RunReport { run: RUN, revision: 0, instances: vec![instance], last_move: None };
+    let report =
+        RunReport { run: RUN, plan: "p".into(), revision: 0, instances: vec![instance], last_move: None };
     run.absorb(&node.into(), BOOT, report, &nodes())
 }
 

@@ -16,6 +16,7 @@ use crate::nodes::{Heard, MAX_NODES, Node, NodeRecord, Nodes, address_of};
 use crate::operations::Operations;
 use crate::placement::Loads;
 use crate::refusal::Refusal;
+use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::run::{Definition, Run};
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
@@ -38,6 +39,9 @@ pub(crate) struct State {
     /// The runs being opened, with their plans' names. A crash forgets them, and so their nodes stop them.
     opening: BTreeMap<RunId, String>,
     last_run: RunId,
+    /// Runs below this were applied before the latest restore.
+    first_id: u64,
+    loaded_at: Instant,
     pub(crate) operations: Operations,
     pub(crate) events: Events,
 }
@@ -49,16 +53,21 @@ impl State {
             Some((name.as_str().into(), Node::remembered(record.info.clone()?, record.address, now)))
         });
         let counters: BTreeMap<String, u64> = store.load(Shelf::Counters)?.into_iter().collect();
+        let restore = Restore::of(&counters);
+        let first_id = restore.first_id;
         let mut state = Self {
             store: store.clone(),
             nodes: nodes.collect(),
             records,
             runs: load_runs(store)?,
             opening: BTreeMap::new(),
-            last_run: counters.get(LAST_RUN).copied().unwrap_or(0),
-            operations: Operations::load(store)?,
-            events: Events::load(store)?,
+            last_run: counters.get(LAST_RUN).copied().unwrap_or(0).max(first_id),
+            first_id,
+            loaded_at: now,
+            operations: Operations::load(store, first_id)?,
+            events: Events::load(store, first_id)?,
         };
+        restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
         Ok(state)
     }
@@ -204,6 +213,12 @@ impl State {
             let details = json!({ "site": report.info.site, "address": address });
             self.events.record(kind, About::node(name), &format!("node `{name}` {what}"), details);
         }
+        for reported in report.runs.iter().filter(|reported| reported.run < self.first_id) {
+            let is_news = heard.is_none_or(|heard| !heard.runs.contains(&reported.run));
+            if is_news && self.runs.get(&reported.plan).is_none_or(|run| run.id != reported.run) {
+                restored::record_unknown(&mut self.events, name, reported);
+            }
+        }
         let record = self.records.entry(name.to_string()).or_default();
         if record.info.as_ref() != Some(&report.info) || record.address != address {
             (record.info, record.address) = (Some(report.info.clone()), address);
@@ -239,7 +254,7 @@ impl State {
         }
     }
 
-    /// Marks the nodes that have been silent for too long.
+    /// Marks the nodes that have been silent for too long, and stops waiting for news of restored runs.
     pub(crate) fn age_nodes(&mut self, now: Instant) {
         for (name, node) in &mut self.nodes {
             let Some(status) = node.age(now) else { continue };
@@ -252,6 +267,13 @@ impl State {
                 json!({ "silent_s": silent_s }),
             );
             self.runs.values().for_each(|run| run.wake.notify_one());
+        }
+        if now.saturating_duration_since(self.loaded_at) >= CONFIRM_WITHIN {
+            for run in self.runs.values_mut().filter(|run| run.unconfirmed) {
+                restored::confirm(run, &self.nodes);
+                self.store.put(Shelf::Runs, run.name(), run);
+                run.wake.notify_one();
+            }
         }
     }
 }

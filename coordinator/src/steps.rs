@@ -53,7 +53,7 @@ impl RunMut<'_> {
             |instance: &Instance| instance.boot.is_none() || instance.status.phase == Phase::Starting;
         let mut unsure = self.run.nodes_where(is_unsure);
         unsure.retain(|name| self.nodes.get(name).is_some_and(Node::is_up));
-        if self.run.moving.is_none() && !unsure.is_empty() {
+        if self.run.moving.is_none() && !self.run.unconfirmed && !unsure.is_empty() {
             return Step::Prompt(unsure);
         }
         // Just after the coordinator's start, a move would fail for a node that is about to reconnect.

@@ -1,10 +1,13 @@
 //! The coordinator's state on disk: JSON values in sled, each under its shelf and name.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use garua_record::suggest::printable;
 use serde::{Serialize, de::DeserializeOwned};
 
 const FORMAT: u32 = 1;
@@ -14,6 +17,9 @@ const CACHE_BYTES: u64 = 8 << 20;
 /// sled's threads hold its lock for a moment after the last handle is gone.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 const LOCK_POLL: Duration = Duration::from_millis(5);
+
+/// All that a store holds, by key.
+pub(crate) type Entries = BTreeMap<String, Bytes>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -63,16 +69,9 @@ impl Store {
                 opened => break opened?,
             }
         };
-        let format = FORMAT.to_string();
         match db.get(FORMAT_KEY)? {
-            None => drop(db.insert(FORMAT_KEY, format.as_bytes())?),
-            Some(found) if found == format.as_bytes() => {}
-            Some(found) => {
-                let found = String::from_utf8_lossy(&found);
-                return Err(StoreError(format!(
-                    "it has format {found}, and this Garua reads format {FORMAT}; upgrade Garua"
-                )));
-            }
+            None => drop(db.insert(FORMAT_KEY, FORMAT.to_string().as_bytes())?),
+            Some(found) => expect_format(&found)?,
         }
         Ok(Self { db, failure: Arc::default() })
     }
@@ -92,6 +91,21 @@ impl Store {
     pub(crate) fn put(&self, shelf: Shelf, name: impl Display, value: &impl Serialize) {
         let bytes = serde_json::to_vec(value).map_err(|error| StoreError(error.to_string()));
         self.note(bytes.and_then(|bytes| Ok(self.db.insert(shelf.key(name), bytes)?)));
+    }
+
+    /// Blocks. Once a write has failed, they would not be the whole truth.
+    pub(crate) fn entries(&self) -> Result<Entries, StoreError> {
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
+        let entries = self.db.iter().map(|entry| {
+            let (key, value) = entry?;
+            Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::copy_from_slice(&value)))
+        });
+        entries.collect()
+    }
+
+    /// Takes what [`Self::entries`] gave.
+    pub(crate) fn put_entry(&self, key: String, value: Bytes) {
+        self.note(self.db.insert(key, &*value).map_err(StoreError::from));
     }
 
     pub(crate) fn remove(&self, shelf: Shelf, name: impl Display) {
@@ -116,6 +130,20 @@ impl Store {
         {
             tracing::error!("cannot save the coordinator's state: {error}; mend the disk and restart it");
         }
+    }
+}
+
+pub(crate) fn check_format(entries: &Entries) -> Result<(), StoreError> {
+    expect_format(entries.get(FORMAT_KEY).ok_or_else(|| damaged(FORMAT_KEY, "it is missing"))?)
+}
+
+fn expect_format(found: &[u8]) -> Result<(), StoreError> {
+    match String::from_utf8_lossy(found) {
+        found if found == FORMAT.to_string() => Ok(()),
+        found => Err(StoreError(format!(
+            "it has format {}, and this Garua reads format {FORMAT}; upgrade Garua",
+            printable(&found)
+        ))),
     }
 }
 

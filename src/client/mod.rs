@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use garua_coordinator::Backup;
 use garua_coordinator::api::{EventQuery, OperationState, Plan, PlanState};
 use garua_coordinator::client::{Client, ClientError};
+use garua_transport::write_private;
 use serde::Serialize;
 
 use crate::failure::Failure;
@@ -90,6 +92,12 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    /// Save all that the coordinator keeps, its secrets included, for `garua restore`
+    Backup {
+        file: PathBuf,
+        #[command(flatten)]
+        options: Options,
+    },
 }
 
 #[derive(clap::Args)]
@@ -125,6 +133,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
+        ClientCommand::Backup { file, options } => open(options)?.backup(&file),
     }
 }
 
@@ -212,6 +221,24 @@ impl Session {
     fn delete(&self, plan: &str) -> Result<(), Failure> {
         self.client.delete(plan).map_err(failure)?;
         self.show(&serde_json::json!({ "deleted": plan }), |_| format!("plan `{plan}` was deleted"))
+    }
+
+    fn backup(&self, file: &Path) -> Result<(), Failure> {
+        let name = file.display();
+        // It is put in place by renaming, which would replace a device or a link.
+        if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(Failure::usage(format!(
+                "{name} is not a plain file; name one to write the backup to"
+            )));
+        }
+        let bytes = self.client.backup().map_err(failure)?;
+        let made_at = Backup::parse(&bytes)
+            .map_err(|error| Failure::running(format!("the coordinator's answer was not saved: {error}")))?
+            .made_at();
+        write_private(file, &bytes)
+            .map_err(|error| Failure::running(format!("cannot write {name}: {error}")))?;
+        let saved = serde_json::json!({ "file": name.to_string(), "bytes": bytes.len(), "made_at": made_at });
+        self.show(&saved, |_| format!("{name} holds the coordinator's state of {made_at}; keep it secret"))
     }
 
     fn show<T: Serialize + ?Sized>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Failure> {

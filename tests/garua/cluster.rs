@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Process, Scratch, field, wait_until};
 
 /// Numbers from node `a` to a file on node `b`.
-fn numbers(file: &str) -> String {
+pub(crate) fn numbers(file: &str) -> String {
     format!(
         r#"sources.in = {{ type = "generator", count = 50000, rate = 200, keep = ["n"], place = {{ site = "a" }} }}
            operators.pass = {{ type = "filter", inputs = ["in"], where = "n >= 0" }}
@@ -16,7 +16,7 @@ fn numbers(file: &str) -> String {
     )
 }
 
-fn assert_all_numbers(cluster: &Cluster, file: &str) {
+pub(crate) fn assert_all_numbers(cluster: &Cluster, file: &str) {
     assert!(field(&cluster.scratch.rows(file), "n") == json!((0..50_000).collect::<Vec<_>>()));
 }
 

@@ -1,5 +1,6 @@
 //! Tests that start the `garua` binary.
 
+mod backups;
 mod bad_plans;
 mod bad_records;
 mod checkpoints;

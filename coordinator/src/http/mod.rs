@@ -43,6 +43,7 @@ pub(crate) fn router(cluster: Arc<Cluster>, admin_token: String, is_exposed: boo
         .route("/v1/plans/{plan}/stages/{stage}/rate", post(routes::set_rate))
         .route("/v1/operations/{id}", get(routes::get_operation))
         .route("/v1/events", get(routes::list_events))
+        .route("/v1/backup", get(routes::backup))
         .with_state(cluster);
     // Around the whole of the routing, so that a caller without the token learns nothing from it.
     Router::new()

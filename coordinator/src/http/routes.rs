@@ -40,7 +40,8 @@ type Shared = State<Arc<Cluster>>;
         migrate,
         set_rate,
         get_operation,
-        list_events
+        list_events,
+        backup
     ),
     components(schemas(Problem))
 )]
@@ -229,4 +230,14 @@ pub(super) async fn get_operation(
 )]
 pub(super) async fn list_events(State(cluster): Shared, Query(query): Query<EventQuery>) -> Json<Vec<Event>> {
     Json(cluster.state().events.list(&query))
+}
+
+/// All that the coordinator keeps, the CA's key and the tokens included, as a file for `garua restore`.
+#[utoipa::path(
+    get, path = "/v1/backup",
+    responses((status = 200, description = "The backup", content_type = "application/octet-stream"))
+)]
+pub(super) async fn backup(State(cluster): Shared) -> Result<impl IntoResponse, Refusal> {
+    let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CACHE_CONTROL, "no-store")];
+    Ok((headers, cluster.backup().await?))
 }

@@ -28,7 +28,7 @@ fn send(cluster: &Cluster, route: &str, headers: &[(&str, &str)], body: &[u8]) -
         [] => agent.run(request.body(()).unwrap()),
         _ => agent.run(request.body(body).unwrap()),
     };
-    response.unwrap().map(|mut body| body.read_to_string().unwrap())
+    response.unwrap().map(|mut body| String::from_utf8_lossy(&body.read_to_vec().unwrap()).into_owned())
 }
 
 fn send_as_admin(cluster: &Cluster, route: &str, media_type: &str, body: &[u8]) -> Response<String> {
@@ -70,7 +70,7 @@ fn every_described_route_under_v1_needs_the_token_and_exists() {
             }
         }
     }
-    assert_eq!(routes.len(), 3 + 10);
+    assert_eq!(routes.len(), 3 + 11);
     for route in routes {
         for headers in [&[][..], &[("authorization", "Bearer wrong")], &[("authorization", "Bearer")]] {
             let response = send(&cluster, &route, headers, b"");

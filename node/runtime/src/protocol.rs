@@ -124,6 +124,8 @@ pub struct NodeInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunReport {
     pub run: RunId,
+    /// The plan's name, for a coordinator that does not know the run.
+    pub plan: String,
     /// Of the latest deployment that it has seen.
     pub revision: u64,
     pub instances: Vec<InstanceReport>,

@@ -35,8 +35,11 @@ pub(crate) fn report(member: &Member) -> NodeReport {
     let of_run = |share: &Arc<Share>| {
         // Read first: an instance is released before the move says so, and must not seem both moved and here.
         let last_move = lock(&share.last_move).clone();
-        let revision = lock(&share.deployment).revision;
-        RunReport { run: share.run.id, revision, instances: share.run.reports(), last_move }
+        let (plan, revision) = {
+            let deployment = lock(&share.deployment);
+            (deployment.name.clone(), deployment.revision)
+        };
+        RunReport { run: share.run.id, plan, revision, instances: share.run.reports(), last_move }
     };
     // With port 0 only the transport knows the port.
     let listen = member.info.listen.map(|_| member.transport().local_addr());

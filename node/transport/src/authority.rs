@@ -3,6 +3,7 @@
 use std::{fmt, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use garua_record::encoding;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm,
@@ -35,21 +36,40 @@ pub struct Authority {
 impl Authority {
     /// Opens the authority kept in `dir`, or founds a new cluster there.
     pub fn load_or_create(dir: impl AsRef<Path>) -> Result<Self, TransportError> {
-        let path = dir.as_ref().join(FILE_NAME);
-        let stored = match secret::load(&path)? {
-            Some(stored) => stored,
-            None => {
-                let key = new_key()?;
-                let stored = Stored {
-                    ca: ca_params(&key).self_signed(&key).map_err(TransportError::tls)?.der().to_vec(),
-                    ca_key: key.serialize_der(),
-                    coordinator_key: new_key()?.serialize_der(),
-                    join_secret: secret::random_secret(),
-                };
-                secret::save(&path, &stored)?;
-                stored
-            }
-        };
+        if let Some(stored) = secret::load(&dir.as_ref().join(FILE_NAME))? {
+            return Self::from_stored(stored);
+        }
+        let authority = Self::create()?;
+        authority.save(dir)?;
+        Ok(authority)
+    }
+
+    /// Founds a new cluster, and keeps it nowhere.
+    pub fn create() -> Result<Self, TransportError> {
+        let key = new_key()?;
+        Self::from_stored(Stored {
+            ca: ca_params(&key).self_signed(&key).map_err(TransportError::tls)?.der().to_vec(),
+            ca_key: key.serialize_der(),
+            coordinator_key: new_key()?.serialize_der(),
+            join_secret: secret::random_secret(),
+        })
+    }
+
+    /// Keeps it where [`Self::load_or_create`] looks.
+    pub fn save(&self, dir: impl AsRef<Path>) -> Result<(), TransportError> {
+        secret::save(&dir.as_ref().join(FILE_NAME), &self.stored)
+    }
+
+    /// All its secrets, in the clear. Whoever stores them adds a version.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        encoding::encode(&self.stored)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, TransportError> {
+        Self::from_stored(encoding::decode(bytes).map_err(TransportError::tls)?)
+    }
+
+    fn from_stored(stored: Stored) -> Result<Self, TransportError> {
         let key = parse_key(&stored.ca_key)?;
         Ok(Self { issuer: Issuer::new(ca_params(&key), key), stored })
     }

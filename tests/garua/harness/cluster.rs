@@ -104,6 +104,15 @@ impl Cluster {
             .unwrap_or_default()
     }
 
+    pub(crate) fn wait_for_nodes(&self) {
+        wait_until("the nodes", || self.nodes.keys().all(|name| self.node(name)["status"] == "up"));
+    }
+
+    pub(crate) fn events(&self, kind: &str) -> Vec<Value> {
+        let all = self.get("/v1/events");
+        all.as_array().unwrap().iter().filter(|event| event["kind"] == kind).cloned().collect()
+    }
+
     #[track_caller]
     pub(crate) fn instance(&self, plan: &str, stage: &str, index: u64) -> Value {
         let status = self.get(&format!("/v1/plans/{plan}"));
