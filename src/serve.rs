@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use garua_coordinator::{Coordinator, CoordinatorOptions};
+use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdOptions};
 use garua_netem::Tunnel;
 use garua_node::{Node, NodeError, NodeOptions};
 use garua_stage::Registry;
@@ -16,6 +16,8 @@ use crate::failure::Failure;
 use crate::plan_file;
 use crate::settings::Settings;
 use crate::signals::StopSignals;
+
+const DEFAULT_ETCD_PREFIX: &str = "/garua";
 
 #[derive(clap::Args)]
 pub(crate) struct CoordinatorArguments {
@@ -30,6 +32,28 @@ pub(crate) struct CoordinatorArguments {
     api: Option<Address>,
     #[command(flatten)]
     emulation: Emulation,
+    #[command(flatten)]
+    sharing: Sharing,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "High availability")]
+struct Sharing {
+    /// Keep the state in this etcd, and take turns with the other coordinators that do
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    etcd: Vec<String>,
+    /// What the cluster's keys in etcd begin with [default: /garua]
+    #[arg(long, value_name = "PREFIX")]
+    etcd_prefix: Option<String>,
+    /// The certificate of etcd's CA, for an https URL
+    #[arg(long, value_name = "FILE")]
+    etcd_ca_file: Option<PathBuf>,
+    /// A client certificate to show to etcd
+    #[arg(long, value_name = "FILE")]
+    etcd_cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE")]
+    etcd_key_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -46,9 +70,9 @@ pub(crate) struct NodeArguments {
     /// The UDP address that other nodes reach it at. Without one it only dials out
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Address>,
-    /// The coordinator's --listen address
-    #[arg(long, value_name = "HOST:PORT")]
-    join: Option<Address>,
+    /// The coordinator's --listen address, or those of several
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    join: Vec<Address>,
     /// A copy of the coordinator's join.token; needed at the first start
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -97,11 +121,18 @@ pub(crate) async fn coordinator(
         data: settings.require(arguments.data, "data")?,
         listen: settings.require(arguments.listen, "listen")?.0,
         api: settings.require(arguments.api, "api")?.0,
+        etcd: arguments.sharing.options(settings)?,
         registry,
         wrap_socket: arguments.emulation.wrap_socket(),
     };
     let mut signals = StopSignals::catch()?;
-    let coordinator = Coordinator::start(options).await.map_err(Failure::running)?;
+    let coordinator = tokio::select! {
+        started = Coordinator::start(options) => started.map_err(|error| match error {
+            CoordinatorError::Options(_) => Failure::usage(error),
+            _ => Failure::running(error),
+        })?,
+        () = signals.next() => return Ok(()),
+    };
     tracing::info!("nodes join at {}; the API is at {}", coordinator.listen_addr(), coordinator.api_url());
     signals.next().await;
     coordinator.shutdown().await;
@@ -118,7 +149,7 @@ pub(crate) async fn node(
         name: settings.require(arguments.name, "name")?,
         site: settings.require(arguments.site, "site")?,
         listen: settings.pick(arguments.listen, "listen")?.map(|address| address.0),
-        coordinator: settings.require(arguments.join, "join")?.0,
+        coordinators: settings.require_all(arguments.join, "join")?.iter().map(|address| address.0).collect(),
         token: settings.pick(arguments.token_file, "token_file")?.as_deref().map(read_token).transpose()?,
         allowed_paths: settings.pick_all(arguments.allow_path, "allow_path")?,
         labels: settings.pick_all(arguments.label, "label")?,
@@ -150,8 +181,37 @@ pub(crate) async fn node(
 }
 
 fn read_token(path: &Path) -> Result<JoinToken, Failure> {
-    let text = String::from_utf8_lossy(&plan_file::read_bounded(path)?).into_owned();
-    text.parse().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+    read_text(path)?.parse().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
+}
+
+fn read_text(path: &Path) -> Result<String, Failure> {
+    Ok(String::from_utf8_lossy(&plan_file::read_bounded(path)?).into_owned())
+}
+
+impl Sharing {
+    fn options(self, settings: &Settings) -> Result<Option<EtcdOptions>, Failure> {
+        let read =
+            |flag: Option<PathBuf>, key| settings.pick(flag, key)?.as_deref().map(read_text).transpose();
+        let urls = settings.pick_all(self.etcd, "etcd")?;
+        let prefix = settings.pick(self.etcd_prefix, "etcd_prefix")?;
+        let ca_pem = read(self.etcd_ca_file, "etcd_ca_file")?;
+        let client_pem = match (
+            read(self.etcd_cert_file, "etcd_cert_file")?,
+            read(self.etcd_key_file, "etcd_key_file")?,
+        ) {
+            (Some(certificate), Some(key)) => Some(format!("{certificate}\n{key}")),
+            (None, None) => None,
+            _ => return Err(Failure::usage("--etcd-cert-file and --etcd-key-file go together; give both")),
+        };
+        if urls.is_empty() {
+            return match prefix.or(ca_pem).or(client_pem) {
+                Some(_) => Err(Failure::usage("the other --etcd-* settings need --etcd, with etcd's URL")),
+                None => Ok(None),
+            };
+        }
+        let prefix = prefix.unwrap_or_else(|| DEFAULT_ETCD_PREFIX.to_owned());
+        Ok(Some(EtcdOptions { urls, prefix, ca_pem, client_pem }))
+    }
 }
 
 impl Emulation {

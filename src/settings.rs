@@ -12,12 +12,17 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 20] = [
     "allow_path",
     "api",
     "ca_file",
     "data",
     "dir",
+    "etcd",
+    "etcd_ca_file",
+    "etcd_cert_file",
+    "etcd_key_file",
+    "etcd_prefix",
     "join",
     "label",
     "listen",
@@ -63,13 +68,16 @@ impl Settings {
     }
 
     pub(crate) fn require<T: FromStr<Err: Display>>(&self, flag: Option<T>, key: &str) -> Result<T, Failure> {
-        let (name, variable) = (key.replace('_', "-"), key.to_uppercase());
-        let missing = || {
-            format!(
-                "--{name} is missing; give it as a flag, as GARUA_{variable}, or as `{key}` in a --config file"
-            )
-        };
-        self.pick(flag, key)?.ok_or_else(|| Failure::usage(missing()))
+        self.pick(flag, key)?.ok_or_else(|| missing(key))
+    }
+
+    /// [`Self::pick_all`] for a flag that is needed at least once.
+    pub(crate) fn require_all<T: FromStr<Err: Display>>(
+        &self,
+        flags: Vec<T>,
+        key: &str,
+    ) -> Result<Vec<T>, Failure> {
+        Some(self.pick_all(flags, key)?).filter(|all| !all.is_empty()).ok_or_else(|| missing(key))
     }
 
     /// For a flag that can be repeated. A variable holds its values separated by commas; a file holds a list,
@@ -89,6 +97,13 @@ impl Settings {
         };
         items.iter().map(|item| parse(key, item)).collect()
     }
+}
+
+fn missing(key: &str) -> Failure {
+    let (name, variable) = (key.replace('_', "-"), key.to_uppercase());
+    Failure::usage(format!(
+        "--{name} is missing; give it as a flag, as GARUA_{variable}, or as `{key}` in a --config file"
+    ))
 }
 
 fn read_file(path: &Path) -> Result<Map<String, Value>, Failure> {

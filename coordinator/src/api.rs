@@ -78,6 +78,14 @@ words! {
     }
 }
 
+words! {
+    Role {
+        Active = "active",
+        /// It accepts no nodes, and answers the API with 503.
+        Standby = "standby",
+    }
+}
+
 impl PlanState {
     /// Nothing runs, and nothing will until the plan is applied again.
     pub fn has_ended(self) -> bool {
@@ -94,6 +102,7 @@ impl OperationState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Health {
     pub status: String,
+    pub role: Role,
     pub version: String,
 }
 

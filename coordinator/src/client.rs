@@ -3,16 +3,17 @@
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use garua_plan::{PlanText, Syntax};
 use garua_record::suggest::{printable, quote};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::http::{HeaderValue, Method, Request, Uri, header};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 
 use crate::MAX_BACKUP_BYTES;
-use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
+use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Applying a plan waits for its nodes several times over.
@@ -21,6 +22,11 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_IDLE: Duration = Duration::from_secs(5);
 const MAX_RESPONSE_BYTES: u64 = 256 << 20;
 const BACKUP_PATH: &str = "/v1/backup";
+/// A frozen coordinator accepts connections and never answers, so each of several is asked for its role first.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a request waits for a standby to become active.
+const TAKEOVER_WAIT: Duration = Duration::from_secs(30);
+const TAKEOVER_POLL: Duration = Duration::from_millis(250);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
@@ -54,44 +60,54 @@ impl ClientError {
 #[derive(Clone)]
 pub struct Client {
     agent: ureq::Agent,
-    url: String,
+    prober: ureq::Agent,
+    urls: Vec<String>,
+    /// The one that was last found active.
+    current: Arc<AtomicUsize>,
     authorization: HeaderValue,
 }
 
 impl Client {
-    /// `ca_pem` is the coordinator's `ca.pem`, which an `https` address needs. This opens no connection.
-    pub fn new(url: &str, token: &str, ca_pem: Option<&str>) -> Result<Self, ClientError> {
-        let url = url.trim().trim_end_matches('/');
-        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        let uri = uri.filter(|uri| uri.query().is_none()).ok_or_else(|| {
-            ClientError::Setup(format!("{} is not an address such as http://127.0.0.1:7701", quote(url)))
-        })?;
+    /// `urls` is one address, or those of several coordinators with commas between them. `ca_pem` is the
+    /// cluster's `ca.pem`, which an `https` address needs. This opens no connection.
+    pub fn new(urls: &str, token: &str, ca_pem: Option<&str>) -> Result<Self, ClientError> {
+        let urls: Vec<String> = urls.split(',').map(|url| url.trim().trim_end_matches('/').into()).collect();
+        let parse = |url: &String| {
+            let uri =
+                url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+            uri.filter(|uri| uri.query().is_none()).ok_or_else(|| {
+                ClientError::Setup(format!("{} is not an address such as http://127.0.0.1:7701", quote(url)))
+            })
+        };
+        let uris = urls.iter().map(parse).collect::<Result<Vec<Uri>, _>>()?;
         let token = token.trim_start_matches('\u{feff}').trim();
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
             ClientError::Setup("the token is not one line of text; use the coordinator's admin.token".into())
         })?;
         authorization.set_sensitive(true);
 
-        #[allow(deprecated, reason = "for lacking post-quantum key exchange; ring builds everywhere we run")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
-            .root_certs(roots(ca_pem, uri.scheme_str() == Some("https"))?);
-        let mut config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .max_idle_age(MAX_IDLE)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(CALL_TIMEOUT));
-        if uri.host().is_some_and(is_loopback) {
-            config = config.proxy(None);
-        }
-        Ok(Self { agent: config.build().new_agent(), url: url.to_owned(), authorization })
+        let roots = roots(ca_pem, uris.iter().any(|uri| uri.scheme_str() == Some("https")))?;
+        let tls = tls_config().root_certs(roots).build();
+        let agent = |timeout| {
+            let mut config = ureq::Agent::config_builder()
+                .tls_config(tls.clone())
+                .http_status_as_error(false)
+                .max_redirects(0)
+                .max_idle_age(MAX_IDLE)
+                .timeout_connect(Some(CONNECT_TIMEOUT))
+                .timeout_global(Some(timeout));
+            if uris.iter().any(|uri| uri.host().is_some_and(is_loopback)) {
+                config = config.proxy(None);
+            }
+            config.build().new_agent()
+        };
+        let (agent, prober) = (agent(CALL_TIMEOUT), agent(PROBE_TIMEOUT));
+        Ok(Self { agent, prober, urls, current: Arc::default(), authorization })
     }
 
+    /// Of several, the one that was last found active.
     pub fn url(&self) -> &str {
-        &self.url
+        &self.urls[self.current.load(Ordering::Relaxed)]
     }
 
     pub fn health(&self) -> Result<Health, ClientError> {
@@ -202,64 +218,133 @@ impl Client {
         self.parse(&self.send(Method::POST, path, Some(("application/json", &body)))?)
     }
 
-    /// The body of a successful response.
+    /// The body of a successful response. A change is repeated only if it is known not to have been made.
     fn send(&self, method: Method, path: &str, body: Option<(&str, &[u8])>) -> Result<Vec<u8>, ClientError> {
+        if let [url] = &self.urls[..] {
+            return self.send_to(&self.agent, url, &method, path, body);
+        }
+        let mut first_failure = None;
+        loop {
+            let error = match self.find_active()? {
+                None => ClientError::Unreachable {
+                    url: self.urls.join(","),
+                    cause: "those that answer stand by; check that they reach etcd".into(),
+                },
+                Some(url) => match self.send_to(&self.agent, url, &method, path, body) {
+                    Err(error) if error.status() == Some(503) => error,
+                    Err(error @ ClientError::Unreachable { .. }) if method == Method::GET => error,
+                    outcome => return outcome,
+                },
+            };
+            if first_failure.get_or_insert_with(Instant::now).elapsed() >= TAKEOVER_WAIT {
+                return Err(error);
+            }
+            std::thread::sleep(TAKEOVER_POLL);
+        }
+    }
+
+    /// `None` if those that answer stand by, and an error if none answers.
+    fn find_active(&self) -> Result<Option<&str>, ClientError> {
+        let mut causes = Vec::new();
+        let urls = self.urls.iter().enumerate().cycle().skip(self.current.load(Ordering::Relaxed));
+        for (position, url) in urls.take(self.urls.len()) {
+            let answer = self.send_to(&self.prober, url, &Method::GET, "/healthz", None);
+            match answer.and_then(|bytes| parse::<Health>(url, &bytes)) {
+                Ok(Health { role: Role::Active, .. }) => {
+                    self.current.store(position, Ordering::Relaxed);
+                    return Ok(Some(url));
+                }
+                Ok(_) => {}
+                Err(ClientError::Unreachable { url, cause }) => causes.push(format!("{url}: {cause}")),
+                Err(error) => causes.push(error.to_string()),
+            }
+        }
+        match causes.len() == self.urls.len() {
+            true => Err(ClientError::Unreachable { url: "any address".into(), cause: causes.join("; ") }),
+            false => Ok(None),
+        }
+    }
+
+    fn send_to(
+        &self,
+        agent: &ureq::Agent,
+        url: &str,
+        method: &Method,
+        path: &str,
+        body: Option<(&str, &[u8])>,
+    ) -> Result<Vec<u8>, ClientError> {
         let request = Request::builder()
             .method(method)
-            .uri(format!("{}{path}", self.url))
+            .uri(format!("{url}{path}"))
             .header(header::AUTHORIZATION, self.authorization.clone());
         let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
         let sent = match body {
-            Some((media_type, bytes)) => self
-                .agent
-                .run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?),
-            None => self.agent.run(request.body(()).map_err(unsendable)?),
+            Some((media_type, bytes)) => {
+                agent.run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?)
+            }
+            None => agent.run(request.body(()).map_err(unsendable)?),
         };
-        let mut response = sent.map_err(|error| self.unreachable(error))?;
+        let mut response = sent.map_err(|error| unreachable(url, error))?;
         let limit = if path == BACKUP_PATH { MAX_BACKUP_BYTES } else { MAX_RESPONSE_BYTES };
         let bytes = response.body_mut().with_config().limit(limit).read_to_vec();
-        let bytes = bytes.map_err(|error| self.unreachable(error))?;
+        let bytes = bytes.map_err(|error| unreachable(url, error))?;
         if response.status().is_success() {
             return Ok(bytes);
         }
         Err(match serde_json::from_slice(&bytes) {
             Ok(problem) => ClientError::Problem(problem),
-            Err(_) => self.unexpected(format!("{}, with {}", response.status(), quote(&bytes))),
+            Err(_) => unexpected(url, format!("{}, with {}", response.status(), quote(&bytes))),
         })
     }
 
     fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, ClientError> {
-        serde_json::from_slice(bytes).map_err(|error| self.unexpected(printable(&error.to_string())))
+        parse(self.url(), bytes)
     }
+}
 
-    fn unreachable(&self, error: ureq::Error) -> ClientError {
-        let cause = match error {
-            ureq::Error::Io(error) => error.to_string(),
-            ureq::Error::Protocol(error) => format!("{error}; if it serves TLS, use https://"),
-            other => other.to_string(),
-        };
-        ClientError::Unreachable { url: self.url.clone(), cause }
-    }
+fn parse<T: DeserializeOwned>(url: &str, bytes: &[u8]) -> Result<T, ClientError> {
+    serde_json::from_slice(bytes).map_err(|error| unexpected(url, printable(&error.to_string())))
+}
 
-    fn unexpected(&self, cause: String) -> ClientError {
-        ClientError::Unexpected { url: self.url.clone(), cause }
-    }
+fn unreachable(url: &str, error: ureq::Error) -> ClientError {
+    let cause = match error {
+        ureq::Error::Io(error) => error.to_string(),
+        ureq::Error::Protocol(error) => format!("{error}; if it serves TLS, use https://"),
+        other => other.to_string(),
+    };
+    ClientError::Unreachable { url: url.to_owned(), cause }
+}
+
+fn unexpected(url: &str, cause: String) -> ClientError {
+    ClientError::Unexpected { url: url.to_owned(), cause }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Client").field("url", &self.url).finish_non_exhaustive()
+        formatter.debug_struct("Client").field("urls", &self.urls).finish_non_exhaustive()
     }
 }
 
+#[allow(deprecated, reason = "for lacking post-quantum key exchange; ring builds everywhere we run")]
+pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+pub(crate) fn tls_config() -> TlsConfigBuilder {
+    TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(provider()))
+}
+
+pub(crate) fn certificates(pem: &str) -> Vec<Certificate<'static>> {
+    let items = ureq::tls::parse_pem(pem.as_bytes()).map_while(Result::ok);
+    let certificates = items.filter_map(|item| match item {
+        PemItem::Certificate(certificate) => Some(certificate),
+        _ => None,
+    });
+    certificates.collect()
+}
+
 fn roots(ca_pem: Option<&str>, needed: bool) -> Result<RootCerts, ClientError> {
-    let items = ureq::tls::parse_pem(ca_pem.unwrap_or_default().as_bytes()).map_while(Result::ok);
-    let certificates: Vec<_> = items
-        .filter_map(|item| match item {
-            PemItem::Certificate(certificate) => Some(certificate),
-            _ => None,
-        })
-        .collect();
+    let certificates = certificates(ca_pem.unwrap_or_default());
     if needed && certificates.is_empty() {
         let cause = "an https address needs the cluster's CA certificate; give the coordinator's ca.pem";
         return Err(ClientError::Setup(cause.into()));

@@ -1,23 +1,21 @@
 //! What the coordinator's tasks share: its state, and its connections to the nodes.
 
 use std::collections::HashMap;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::future::join_all;
-use garua_node::protocol::{Command, Directions, NodeReport, Reply, Request};
+use garua_node::protocol::{Command, NodeReport, Reply, Request};
 use garua_record::encoding::{decode, encode};
 use garua_stage::Registry;
-use garua_transport::{Inbox, PeerName, Transport};
+use garua_transport::{PeerName, Transport};
 use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::credentials::Credentials;
 use crate::refusal::Refusal;
 use crate::state::State;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
 /// For what a node answers at once.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,7 +32,7 @@ pub(crate) struct Cluster {
     pub(crate) credentials: Credentials,
     pub(crate) registry: Registry,
     pub(crate) transport: Transport,
-    /// `None` once it is shutting down.
+    /// `None` once it is shutting down or standing by.
     tasks: Mutex<Option<JoinSet<()>>>,
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     changes: Arc<Semaphore>,
@@ -72,6 +70,11 @@ impl Cluster {
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    /// Fails once another coordinator may be the active one.
+    pub(crate) fn check_term(&self) -> Result<(), StoreError> {
+        self.store.term().map_or(Ok(()), |term| term.check())
     }
 
     /// Runs `task` until it ends or the coordinator shuts down.
@@ -137,6 +140,7 @@ impl Cluster {
         command: Command,
         timeout: Duration,
     ) -> Result<Reply, CallError> {
+        self.check_term().map_err(|error| CallError::Unanswered(error.to_string()))?;
         let answer = self.transport.call(node, encode(&Request::Command(command)).into(), timeout).await;
         match decode(&answer.map_err(|error| CallError::Unanswered(error.to_string()))?) {
             Ok(Reply::Refused(reason)) => Err(CallError::Refused(reason)),
@@ -170,46 +174,10 @@ impl Cluster {
         join_all(nodes.into_iter().map(|node| self.refresh(node, timeout))).await;
     }
 
-    fn hear(&self, node: &PeerName, report: NodeReport) {
+    pub(crate) fn hear(&self, node: &PeerName, report: NodeReport) {
         let seen = self.transport.link(node).map(|link| link.remote.ip());
         self.state().hear(node, report, seen, Instant::now());
     }
-}
-
-/// The transport's way to the cluster, which holds the transport and so comes after it.
-#[derive(Default)]
-pub(crate) struct Reception(pub(crate) OnceLock<Weak<Cluster>>);
-
-impl Reception {
-    fn cluster(&self) -> Option<Arc<Cluster>> {
-        self.0.get()?.upgrade()
-    }
-
-    /// Blocks.
-    pub(crate) fn admit(&self, name: &str, public_key: &[u8]) -> Result<(), String> {
-        let cluster =
-            self.cluster().ok_or("the coordinator is starting or stopping; start the node again")?;
-        cluster.state().admit(name, public_key)?;
-        cluster
-            .store
-            .flush_blocking()
-            .map_err(|error| format!("the coordinator cannot save its state: {error}"))
-    }
-}
-
-impl Inbox for Reception {
-    fn message(&self, _from: &PeerName, _bytes: Bytes) {}
-
-    fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>> {
-        let mut directions = Directions::default();
-        if let (Some(cluster), Ok(report)) = (self.cluster(), decode::<NodeReport>(&bytes)) {
-            directions = cluster.state().directions(&report);
-            cluster.hear(from, report);
-        }
-        Box::pin(std::future::ready(encode(&directions)))
-    }
-
-    fn link_changed(&self, _peer: &PeerName, _up: bool) {}
 }
 
 /// A panic while serving one request must not take all later ones with it.

@@ -8,12 +8,14 @@ use std::time::Instant;
 use garua_stage::Registry;
 use garua_transport::{Admission, Transport, TransportError, TransportOptions, WrapSocket};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
-use crate::cluster::{Cluster, Reception};
 use crate::credentials::Credentials;
-use crate::driver::Driver;
+use crate::election::{self, Candidate};
+use crate::etcd::{Etcd, EtcdOptions};
 use crate::folder::{Folder, unusable};
 use crate::http;
+use crate::seat::{Reception, Seat};
 use crate::state::State;
 use crate::store::Store;
 
@@ -24,6 +26,8 @@ pub struct CoordinatorOptions {
     pub listen: SocketAddr,
     /// For the REST API: plain HTTP on a loopback address, TLS on any other. Port 0 takes any.
     pub api: SocketAddr,
+    /// Keeps the state there instead of in `data`, and takes turns with the other coordinators that do.
+    pub etcd: Option<EtcdOptions>,
     /// The types of stage that the nodes know.
     pub registry: Registry,
     pub wrap_socket: Option<WrapSocket>,
@@ -38,33 +42,45 @@ pub enum CoordinatorError {
     File { path: PathBuf, cause: String },
     #[error("cannot serve the API on {address}: {cause}")]
     Api { address: SocketAddr, cause: String },
+    /// The options are wrong in themselves.
+    #[error("{0}")]
+    Options(String),
+    #[error("cannot use {0}")]
+    Etcd(String),
     #[error(transparent)]
     Transport(#[from] TransportError),
 }
 
 /// Serves until it is shut down or dropped. Plans go on without it.
 pub struct Coordinator {
-    cluster: Arc<Cluster>,
+    /// The API's server, and the election if there is one.
+    tasks: JoinSet<()>,
+    seat: Arc<Seat>,
     api_url: String,
-    admin_token: String,
     _folder: Arc<Folder>,
 }
 
-/// What a start finds on disk.
-struct Loaded {
-    folder: Folder,
-    store: Store,
-    state: State,
-    credentials: Credentials,
+/// Where its state comes from.
+enum Source {
+    Disk(Box<State>, Store),
+    Etcd(Arc<Etcd>),
 }
 
 impl Coordinator {
-    /// Its tasks run on the caller's tokio runtime.
+    /// Its tasks run on the caller's tokio runtime. With etcd, this waits until etcd answers, and the
+    /// coordinator may be standing by afterwards.
     pub async fn start(options: CoordinatorOptions) -> Result<Self, CoordinatorError> {
-        let CoordinatorOptions { data, listen, api, registry, wrap_socket } = options;
+        let CoordinatorOptions { data, listen, api, etcd, registry, wrap_socket } = options;
+        let etcd = etcd.as_ref().map(Etcd::new).transpose().map_err(CoordinatorError::Options)?;
         let path = data.clone();
-        let Loaded { folder, store, state, credentials } = on_disk(&data, move || load(&path)).await?;
-        let folder = Arc::new(folder);
+        let folder = Arc::new(on_disk(&data, move || Folder::claim(&path)).await?);
+        let (credentials, source) = match (etcd.map(Arc::new), folder.clone(), data.clone()) {
+            (None, folder, path) => on_disk(&data, move || load(&folder, &path)).await?,
+            (Some(etcd), claimed, _) => {
+                on_disk(&data, move || claimed.withdraw_addresses()).await?;
+                (election::enrol(&etcd, &folder).await?, Source::Etcd(etcd))
+            }
+        };
         let Credentials { authority, admin_token } = credentials.clone();
 
         let unbound =
@@ -72,6 +88,7 @@ impl Coordinator {
         let listener = TcpListener::bind(api).await.map_err(unbound)?;
         let api = listener.local_addr().map_err(unbound)?;
         let is_exposed = !api.ip().to_canonical().is_loopback();
+        let api_url = format!("{}://{}", if is_exposed { "https" } else { "http" }, reachable(api));
 
         let reception = Arc::new(Reception::default());
         let admitting = reception.clone();
@@ -83,18 +100,23 @@ impl Coordinator {
         let options =
             TransportOptions { identity, listen: Some(listen), admission: Some(admission), wrap_socket };
         let transport = Transport::start(options, reception.clone())?;
-        let cluster = Arc::new(Cluster::new(state, store, credentials, registry, transport));
-        let _ = reception.0.set(Arc::downgrade(&cluster));
+        let router = http::router(reception.clone(), admin_token, is_exposed);
+        let seat =
+            Arc::new(Seat { transport, credentials, registry, reception, cluster: Default::default() });
 
-        let drivers: Vec<Driver> =
-            cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();
-        drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
-        cluster.spawn(cluster.clone().watch_nodes());
-        let router = http::router(cluster.clone(), admin_token.clone(), is_exposed);
-        cluster.spawn(http::serve(cluster.clone(), listener, router, is_exposed.then_some(authority)));
+        let mut tasks = JoinSet::new();
+        match source {
+            Source::Disk(state, store) => seat.take(*state, store),
+            Source::Etcd(etcd) => {
+                let mut candidate = Candidate::new(seat.clone(), etcd, api_url.clone());
+                // The first of a cluster is active by the time that its addresses are published.
+                candidate.step().await;
+                tasks.spawn(candidate.run());
+            }
+        }
+        tasks.spawn(http::serve(listener, router, is_exposed.then_some(authority)));
 
-        let api_url = format!("{}://{}", if is_exposed { "https" } else { "http" }, reachable(api));
-        let coordinator = Self { cluster, api_url: api_url.clone(), admin_token, _folder: folder.clone() };
+        let coordinator = Self { tasks, seat, api_url: api_url.clone(), _folder: folder.clone() };
         let listen = reachable(coordinator.listen_addr()).to_string();
         on_disk(&data, move || folder.publish_addresses(&listen, &api_url)).await?;
         Ok(coordinator)
@@ -102,7 +124,7 @@ impl Coordinator {
 
     /// The address that its QUIC socket is bound to.
     pub fn listen_addr(&self) -> SocketAddr {
-        self.cluster.transport.local_addr()
+        self.seat.transport.local_addr()
     }
 
     /// Where this machine reaches the API, with no slash at the end.
@@ -112,23 +134,20 @@ impl Coordinator {
 
     /// As in `admin.token`.
     pub fn admin_token(&self) -> &str {
-        &self.admin_token
+        &self.seat.credentials.admin_token
     }
 
     /// Saves its state, and frees its folder and ports. The QUIC port may drain for a few seconds more.
-    pub async fn shutdown(self) {
-        if let Some(mut tasks) = self.cluster.take_tasks() {
-            tasks.shutdown().await;
-        }
-        self.cluster.transport.close().await;
+    pub async fn shutdown(mut self) {
+        self.tasks.shutdown().await;
+        let store = self.seat.leave().await;
+        self.seat.transport.close().await;
+        let Some(store) = store else { return };
         // The store has logged its failure.
-        let _ = self.cluster.store.flush().await;
-    }
-}
-
-impl Drop for Coordinator {
-    fn drop(&mut self) {
-        drop(self.cluster.take_tasks());
+        let _ = store.flush().await;
+        if let Some(term) = store.term().cloned() {
+            let _ = tokio::task::spawn_blocking(move || term.resign()).await;
+        }
     }
 }
 
@@ -139,14 +158,19 @@ async fn on_disk<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|error| unusable(path, error))?
 }
 
-fn load(path: &Path) -> Result<Loaded, CoordinatorError> {
-    let folder = Folder::claim(path)?;
+fn load(folder: &Folder, path: &Path) -> Result<(Credentials, Source), CoordinatorError> {
+    if folder.has_shared() {
+        return Err(unusable(
+            path,
+            "its cluster is kept in etcd; give --etcd, or restore a backup into a new folder",
+        ));
+    }
     let store = folder.open_store()?;
     folder.withdraw_addresses()?;
     let credentials = folder.credentials()?;
     let state = State::load(&store, Instant::now()).and_then(|state| store.flush_blocking().map(|()| state));
     let state = state.map_err(|error| unusable(&folder.store_path(), error))?;
-    Ok(Loaded { folder, store, state, credentials })
+    Ok((credentials, Source::Disk(Box::new(state), store)))
 }
 
 /// Where this machine reaches a socket that is bound to `address`.

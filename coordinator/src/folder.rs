@@ -10,11 +10,13 @@ use garua_transport::{Authority, random_secret, write_private};
 
 use crate::CoordinatorError;
 use crate::credentials::Credentials;
-use crate::store::Store;
+use crate::store::{Entries, Store};
 
 const LOCK: &str = "coordinator.lock";
 /// There while a restore is under way, so that no coordinator starts on half of one.
 const RESTORING: &str = "restoring";
+/// There once the cluster's state is in etcd, so that what the folder holds is out of date.
+const SHARED: &str = "etcd.location";
 const STORE: &str = "state";
 const ADMIN_TOKEN: &str = "admin.token";
 const JOIN_TOKEN: &str = "join.token";
@@ -115,6 +117,31 @@ impl Folder {
     /// Makes these the folder's [`Self::credentials`].
     pub(crate) fn keep_credentials(&self, credentials: &Credentials) -> Result<(), CoordinatorError> {
         credentials.authority.save(&self.path)?;
+        self.publish_credentials(credentials)
+    }
+
+    pub(crate) fn has_shared(&self) -> bool {
+        self.path.join(SHARED).exists()
+    }
+
+    /// The cluster that the folder holds, or else a new one that is kept nowhere yet.
+    pub(crate) fn own_cluster(&self) -> Result<(Credentials, Entries), CoordinatorError> {
+        if !self.store_path().exists() {
+            let authority = Arc::new(Authority::create()?);
+            return Ok((Credentials { authority, admin_token: random_secret() }, Entries::new()));
+        }
+        let entries = self.open_store()?.entries().map_err(|error| unusable(&self.store_path(), error))?;
+        Ok((self.credentials()?, entries))
+    }
+
+    /// Makes it a folder of the cluster that is kept at `location`.
+    pub(crate) fn share(&self, credentials: &Credentials, location: &str) -> Result<(), CoordinatorError> {
+        if fs::read_to_string(self.path.join(CA)).is_ok_and(|ca| ca != credentials.authority.ca_pem()) {
+            let cause =
+                format!("it belongs to another cluster than {location}; check --etcd-prefix and --data");
+            return Err(unusable(&self.path, cause));
+        }
+        self.write(SHARED, &format!("{location}\n"))?;
         self.publish_credentials(credentials)
     }
 

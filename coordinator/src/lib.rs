@@ -4,6 +4,8 @@
 //! at any time while data flows. What the reports mean is decided in `placement`, `run` and `moves`, which do
 //! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
 //! talking that they call for.
+//!
+//! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
 pub mod api;
 mod backup;
@@ -12,6 +14,8 @@ mod cluster;
 mod coordinator;
 mod credentials;
 mod driver;
+mod election;
+mod etcd;
 mod events;
 mod folder;
 mod http;
@@ -27,6 +31,7 @@ mod restored;
 mod run;
 #[cfg(test)]
 mod samples;
+mod seat;
 mod state;
 mod steps;
 mod store;
@@ -34,3 +39,4 @@ mod view;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
+pub use etcd::EtcdOptions;

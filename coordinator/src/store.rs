@@ -1,4 +1,4 @@
-//! The coordinator's state on disk: JSON values in sled, each under its shelf and name.
+//! The coordinator's stored state: JSON values in sled or etcd, each under its shelf and name.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use garua_record::suggest::printable;
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::etcd::{Mirror, Term};
 
 const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
@@ -39,8 +41,21 @@ pub(crate) enum Shelf {
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
 #[derive(Clone)]
 pub(crate) struct Store {
-    db: sled::Db,
+    medium: Medium,
     failure: Arc<OnceLock<StoreError>>,
+}
+
+#[derive(Clone)]
+enum Medium {
+    Disk(sled::Db),
+    /// Good for one term.
+    Etcd(Arc<Mirror>),
+}
+
+impl StoreError {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
 }
 
 impl Shelf {
@@ -73,48 +88,92 @@ impl Store {
             None => drop(db.insert(FORMAT_KEY, FORMAT.to_string().as_bytes())?),
             Some(found) => expect_format(&found)?,
         }
-        Ok(Self { db, failure: Arc::default() })
+        Ok(Self::on(Medium::Disk(db)))
+    }
+
+    /// What earlier terms have left in etcd. Blocks.
+    pub(crate) fn in_etcd(term: Arc<Term>) -> Result<Self, StoreError> {
+        let mirror = Mirror::load(term)?;
+        check_format(&mirror.entries())?;
+        Ok(Self::on(Medium::Etcd(Arc::new(mirror))))
+    }
+
+    /// Makes `entries`, which may be none, all that etcd holds. Blocks.
+    pub(crate) fn found_in_etcd(term: Arc<Term>, entries: Entries) -> Result<(), StoreError> {
+        let store = Self::on(Medium::Etcd(Arc::new(Mirror::empty(term)?)));
+        store.put_entry(FORMAT_KEY.into(), FORMAT.to_string().into());
+        entries.into_iter().for_each(|(key, value)| store.put_entry(key, value));
+        store.flush_blocking()
+    }
+
+    fn on(medium: Medium) -> Self {
+        Self { medium, failure: Arc::default() }
+    }
+
+    /// `None` on a disk, which no other coordinator can take over.
+    pub(crate) fn term(&self) -> Option<&Arc<Term>> {
+        match &self.medium {
+            Medium::Disk(_) => None,
+            Medium::Etcd(mirror) => Some(&mirror.term),
+        }
     }
 
     /// All that is on the shelf, with the names.
     pub(crate) fn load<T: DeserializeOwned>(&self, shelf: Shelf) -> Result<Vec<(String, T)>, StoreError> {
         let prefix = shelf.key("");
-        let entries = self.db.scan_prefix(&prefix).map(|entry| {
-            let (key, value) = entry?;
-            let key = String::from_utf8_lossy(&key);
+        let entries = self.scan(&prefix)?.into_iter().map(|(key, value)| {
             let value = serde_json::from_slice(&value).map_err(|error| damaged(&key, error))?;
             Ok((key.strip_prefix(&prefix).unwrap_or(&key).to_owned(), value))
         });
         entries.collect()
     }
 
-    pub(crate) fn put(&self, shelf: Shelf, name: impl Display, value: &impl Serialize) {
-        let bytes = serde_json::to_vec(value).map_err(|error| StoreError(error.to_string()));
-        self.note(bytes.and_then(|bytes| Ok(self.db.insert(shelf.key(name), bytes)?)));
-    }
-
     /// Blocks. Once a write has failed, they would not be the whole truth.
     pub(crate) fn entries(&self) -> Result<Entries, StoreError> {
-        self.failure.get().cloned().map_or(Ok(()), Err)?;
-        let entries = self.db.iter().map(|entry| {
-            let (key, value) = entry?;
-            Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::copy_from_slice(&value)))
-        });
-        entries.collect()
+        self.failure.get().cloned().map_or_else(|| self.scan(""), Err)
+    }
+
+    fn scan(&self, prefix: &str) -> Result<Entries, StoreError> {
+        match &self.medium {
+            Medium::Disk(db) => (db.scan_prefix(prefix))
+                .map(|entry| {
+                    let (key, value) = entry?;
+                    Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::from_owner(value)))
+                })
+                .collect(),
+            Medium::Etcd(mirror) => Ok((mirror.entries().iter())
+                .filter(|(key, _)| key.starts_with(prefix))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect()),
+        }
+    }
+
+    pub(crate) fn put(&self, shelf: Shelf, name: impl Display, value: &impl Serialize) {
+        let bytes = serde_json::to_vec(value).map_err(StoreError::new);
+        self.note(bytes.map(|bytes| self.put_entry(shelf.key(name), bytes.into())));
     }
 
     /// Takes what [`Self::entries`] gave.
     pub(crate) fn put_entry(&self, key: String, value: Bytes) {
-        self.note(self.db.insert(key, &*value).map_err(StoreError::from));
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.insert(key, Vec::from(value)).map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.set(key, Some(value)),
+        }
     }
 
     pub(crate) fn remove(&self, shelf: Shelf, name: impl Display) {
-        self.note(self.db.remove(shelf.key(name)).map_err(StoreError::from));
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.remove(shelf.key(name)).map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.set(shelf.key(name), None),
+        }
     }
 
     /// Makes all earlier writes outlive the process. Blocks.
     pub(crate) fn flush_blocking(&self) -> Result<(), StoreError> {
-        self.note(self.db.flush().map_err(StoreError::from));
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.flush().map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.flush()?,
+        }
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -165,7 +224,7 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        store.db.insert(FORMAT_KEY, "7").unwrap();
+        store.put_entry(FORMAT_KEY.into(), "7".into());
         store.flush_blocking().unwrap();
         drop(store);
         let error = Store::open(folder.path()).err().unwrap().to_string();

@@ -16,9 +16,9 @@ pub(super) struct Connection {
     /// A coordinator's or testbed's folder, which holds api.url, admin.token and ca.pem
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// The address of the REST API
+    /// The address of the REST API, or those of several coordinators
     #[arg(long, value_name = "URL")]
-    api: Option<String>,
+    api: Vec<String>,
     /// A copy of the coordinator's admin.token; or put the token itself in GARUA_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -45,35 +45,36 @@ impl Connection {
     pub(super) fn client(self, settings: &Settings) -> Result<Client, Failure> {
         let dir = pick(settings, self.dir, "dir")?;
         let in_dir = |name: &str| dir.as_ref().map(|(origin, dir)| (*origin, Given::File(dir.join(name))));
-        let text =
-            |flag, key| pick(settings, flag, key).map(|it| it.map(|(at, text)| (at, Given::Text(text))));
+        let token = pick(settings, None, "token")?.map(|(at, text)| (at, Given::Text(text)));
+        let api_origin = origin(!self.api.is_empty(), "api");
+        let apis = Some(settings.pick_all(self.api, "api")?).filter(|all| !all.is_empty());
+        let apis = apis.map(|all| (api_origin, Given::Text(all.join(","))));
         let file =
             |flag, key| pick(settings, flag, key).map(|it| it.map(|(at, path)| (at, Given::File(path))));
 
-        let api = read_first([text(self.api, "api")?, in_dir("api.url")])?.ok_or_else(|| {
+        let api = read_first([apis, in_dir("api.url")])?.ok_or_else(|| {
             Failure::usage(
                 "no coordinator is named; give --dir with its data folder, or --api and --token-file",
             )
         })?;
-        let token =
-            read_first([text(None, "token")?, file(self.token_file, "token_file")?, in_dir("admin.token")])?
-                .ok_or_else(|| {
-                    Failure::usage("the admin token is missing; give --token-file, or set GARUA_TOKEN")
-                })?;
+        let token = read_first([token, file(self.token_file, "token_file")?, in_dir("admin.token")])?
+            .ok_or_else(|| {
+                Failure::usage("the admin token is missing; give --token-file, or set GARUA_TOKEN")
+            })?;
         if token.parse::<JoinToken>().is_ok() {
             return Err(Failure::usage(
                 "that is the join token, which admits nodes; the API takes admin.token",
             ));
         }
-        let url = url_of(&api);
+        let urls: Vec<String> = api.split(',').map(|api| url_of(api.trim())).collect();
         let ca =
-            match url.starts_with("https:") {
+            match urls.iter().any(|url| url.starts_with("https:")) {
                 true => Some(read_first([file(self.ca_file, "ca_file")?, in_dir("ca.pem")])?.ok_or_else(
                     || Failure::usage("an https address needs --ca-file, a copy of the coordinator's ca.pem"),
                 )?),
                 false => None,
             };
-        Client::new(&url, &token, ca.as_deref()).map_err(Failure::usage)
+        Client::new(&urls.join(","), &token, ca.as_deref()).map_err(Failure::usage)
     }
 }
 
@@ -82,14 +83,16 @@ fn pick<T: std::str::FromStr<Err: std::fmt::Display>>(
     flag: Option<T>,
     key: &str,
 ) -> Result<Option<(Origin, T)>, Failure> {
-    let variable =
-        std::env::var_os(format!("GARUA_{}", key.to_uppercase())).filter(|value| !value.is_empty());
-    let origin = match (&flag, variable) {
-        (Some(_), _) => Origin::Flag,
-        (None, Some(_)) => Origin::Variable,
-        (None, None) => Origin::ConfigFile,
-    };
+    let origin = origin(flag.is_some(), key);
     Ok(settings.pick(flag, key)?.map(|value| (origin, value)))
+}
+
+fn origin(has_flag: bool, key: &str) -> Origin {
+    match std::env::var_os(format!("GARUA_{}", key.to_uppercase())) {
+        _ if has_flag => Origin::Flag,
+        Some(value) if !value.is_empty() => Origin::Variable,
+        _ => Origin::ConfigFile,
+    }
 }
 
 /// Of those with the earliest origin, the first.

@@ -6,6 +6,7 @@ mod bad_records;
 mod checkpoints;
 mod cluster;
 mod event_time;
+mod failover;
 mod groupings;
 mod harness;
 mod manual;

@@ -73,7 +73,7 @@ fn hourly_windows_of_a_temperature_series_are_moved_twenty_times() {
     );
 }
 
-const CHAIN: &str = r#"
+pub(crate) const CHAIN: &str = r#"
     [sources.in]
     type = "generator"
     count = 30000
@@ -102,7 +102,7 @@ const CHAIN: &str = r#"
     path = "out.jsonl"
 "#;
 
-fn assert_same_rows(cluster: &Cluster, plan: &str) {
+pub(crate) fn assert_same_rows(cluster: &Cluster, plan: &str) {
     assert!(sorted(cluster.scratch.rows("out.jsonl")) == sorted(in_one_process(plan).rows("out.jsonl")));
 }
 

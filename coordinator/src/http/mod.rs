@@ -18,8 +18,8 @@ use garua_transport::secrets_match;
 
 pub(crate) use server::serve;
 
-use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
+use crate::seat::Reception;
 
 /// How much is kept of the text with which axum rejects a request.
 const MAX_REJECTION_BYTES: usize = 4096;
@@ -30,7 +30,7 @@ struct Guard {
     is_exposed: bool,
 }
 
-pub(crate) fn router(cluster: Arc<Cluster>, admin_token: String, is_exposed: bool) -> Router {
+pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed: bool) -> Router {
     let routes = Router::new()
         .route("/healthz", get(routes::health))
         .route("/openapi.json", get(routes::openapi))
@@ -44,12 +44,25 @@ pub(crate) fn router(cluster: Arc<Cluster>, admin_token: String, is_exposed: boo
         .route("/v1/operations/{id}", get(routes::get_operation))
         .route("/v1/events", get(routes::list_events))
         .route("/v1/backup", get(routes::backup))
-        .with_state(cluster);
+        .layer(from_fn_with_state(reception, find_cluster));
     // Around the whole of the routing, so that a caller without the token learns nothing from it.
     Router::new()
         .fallback_service(routes)
         .layer(from_fn(errors_as_problems))
         .layer(from_fn_with_state(Arc::new(Guard { admin_token, is_exposed }), authenticate))
+}
+
+/// Hands the cluster to the routes, if this coordinator is the active one.
+async fn find_cluster(State(reception): State<Arc<Reception>>, mut request: Request, next: Next) -> Response {
+    match reception.cluster() {
+        Some(cluster) => drop(request.extensions_mut().insert(cluster)),
+        None if matches!(request.uri().path(), "/healthz" | "/openapi.json") => {}
+        None => {
+            let detail = "this coordinator stands by; call the active one, or give the addresses of all";
+            return Refusal::unavailable(detail).into_response();
+        }
+    }
+    next.run(request).await
 }
 
 async fn authenticate(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {

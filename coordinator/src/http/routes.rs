@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, Query, Request, State};
+use axum::extract::{Path, Query, Request};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use garua_record::time::now;
 use serde::Deserialize;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
@@ -15,14 +15,14 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
 use super::body;
-use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
+use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
 use crate::view;
 
 const SECURITY_SCHEME: &str = "token";
 
-type Shared = State<Arc<Cluster>>;
+type Shared = Extension<Arc<Cluster>>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -54,10 +54,11 @@ pub(super) struct PlanQuery {
     histograms: Option<bool>,
 }
 
-/// Whether the coordinator is serving.
+/// Whether the coordinator is serving, and whether it is the active one.
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It is", body = Health)))]
-pub(super) async fn health() -> Json<Health> {
-    Json(Health { status: "ok".into(), version: env!("CARGO_PKG_VERSION").into() })
+pub(super) async fn health(cluster: Option<Shared>) -> Json<Health> {
+    let role = if cluster.is_some() { Role::Active } else { Role::Standby };
+    Json(Health { status: "ok".into(), role, version: env!("CARGO_PKG_VERSION").into() })
 }
 
 /// This description.
@@ -87,7 +88,7 @@ pub(super) async fn openapi() -> Json<openapi::OpenApi> {
 
 /// Nodes, plans and instances in Prometheus's text format. Needs the token if the API is off loopback.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", body = String)))]
-pub(super) async fn metrics(State(cluster): Shared) -> impl IntoResponse {
+pub(super) async fn metrics(Extension(cluster): Shared) -> impl IntoResponse {
     let (nodes, plans) = {
         let state = cluster.state();
         (view::nodes(&state, Instant::now()), view::plans(&state, now()))
@@ -100,13 +101,13 @@ pub(super) async fn metrics(State(cluster): Shared) -> impl IntoResponse {
 
 /// The nodes that have joined.
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, description = "By name", body = [Node])))]
-pub(super) async fn list_nodes(State(cluster): Shared) -> Json<Vec<Node>> {
+pub(super) async fn list_nodes(Extension(cluster): Shared) -> Json<Vec<Node>> {
     Json(view::nodes(&cluster.state(), Instant::now()))
 }
 
 /// All plans, as last reported.
 #[utoipa::path(get, path = "/v1/plans", responses((status = 200, description = "By name", body = [Plan])))]
-pub(super) async fn list_plans(State(cluster): Shared) -> Json<Vec<Plan>> {
+pub(super) async fn list_plans(Extension(cluster): Shared) -> Json<Vec<Plan>> {
     Json(view::plans(&cluster.state(), now()))
 }
 
@@ -116,7 +117,7 @@ pub(super) async fn list_plans(State(cluster): Shared) -> Json<Vec<Plan>> {
     responses((status = 200, description = "Its status", body = Plan))
 )]
 pub(super) async fn get_plan(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path(plan): Path<String>,
     Query(query): Query<PlanQuery>,
 ) -> Result<Json<Plan>, Refusal> {
@@ -135,7 +136,7 @@ pub(super) async fn get_plan(
     )
 )]
 pub(super) async fn apply_plan(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path(plan): Path<String>,
     request: Request,
 ) -> Result<(StatusCode, Json<Plan>), Refusal> {
@@ -151,7 +152,7 @@ pub(super) async fn apply_plan(
     responses((status = 204, description = "It is gone"))
 )]
 pub(super) async fn delete_plan(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path(plan): Path<String>,
 ) -> Result<StatusCode, Refusal> {
     cluster.see_through(cluster.clone().delete(plan)).await.map(|()| StatusCode::NO_CONTENT)
@@ -163,7 +164,7 @@ pub(super) async fn delete_plan(
     responses((status = 200, description = "By instance, oldest first", body = [Rejected]))
 )]
 pub(super) async fn list_rejected(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path(plan): Path<String>,
 ) -> Result<Json<Vec<Rejected>>, Refusal> {
     cluster.rejected(&plan).await.map(Json)
@@ -179,7 +180,7 @@ pub(super) async fn list_rejected(
     ))
 )]
 pub(super) async fn migrate(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path((plan, stage)): Path<(String, String)>,
     body: Body,
 ) -> Result<impl IntoResponse, Refusal> {
@@ -199,7 +200,7 @@ pub(super) async fn migrate(
     responses((status = 200, description = "The rate is set", body = Rate))
 )]
 pub(super) async fn set_rate(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path((plan, stage)): Path<(String, String)>,
     body: Body,
 ) -> Result<Json<Rate>, Refusal> {
@@ -214,7 +215,7 @@ pub(super) async fn set_rate(
     responses((status = 200, description = "Its state", body = Operation))
 )]
 pub(super) async fn get_operation(
-    State(cluster): Shared,
+    Extension(cluster): Shared,
     Path(id): Path<u64>,
 ) -> Result<Json<Operation>, Refusal> {
     let operation = cluster.state().operations.get(id).cloned();
@@ -228,7 +229,10 @@ pub(super) async fn get_operation(
     get, path = "/v1/events", params(EventQuery),
     responses((status = 200, description = "Oldest first", body = [Event]))
 )]
-pub(super) async fn list_events(State(cluster): Shared, Query(query): Query<EventQuery>) -> Json<Vec<Event>> {
+pub(super) async fn list_events(
+    Extension(cluster): Shared,
+    Query(query): Query<EventQuery>,
+) -> Json<Vec<Event>> {
     Json(cluster.state().events.list(&query))
 }
 
@@ -237,7 +241,7 @@ pub(super) async fn list_events(State(cluster): Shared, Query(query): Query<Even
     get, path = "/v1/backup",
     responses((status = 200, description = "The backup", content_type = "application/octet-stream"))
 )]
-pub(super) async fn backup(State(cluster): Shared) -> Result<impl IntoResponse, Refusal> {
+pub(super) async fn backup(Extension(cluster): Shared) -> Result<impl IntoResponse, Refusal> {
     let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CACHE_CONTROL, "no-store")];
     Ok((headers, cluster.backup().await?))
 }

@@ -14,10 +14,9 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-
-use crate::cluster::Cluster;
 
 /// Further ones wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 512;
@@ -34,15 +33,11 @@ const MAX_LINGER_BYTES: u64 = 256 << 20;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const MAX_CERTIFICATES: usize = 64;
 
-/// With an `authority`, connections speak TLS.
-pub(crate) async fn serve(
-    cluster: Arc<Cluster>,
-    listener: TcpListener,
-    router: Router,
-    authority: Option<Arc<Authority>>,
-) {
+/// With an `authority`, connections speak TLS. They all end when this is dropped.
+pub(crate) async fn serve(listener: TcpListener, router: Router, authority: Option<Arc<Authority>>) {
     let mut certificates = authority.map(Certificates::new);
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut conversations = JoinSet::new();
     while let Ok(permit) = connections.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
@@ -59,7 +54,8 @@ pub(crate) async fn serve(
             }
         };
         let router = router.clone();
-        cluster.spawn(async move {
+        while conversations.try_join_next().is_some() {}
+        conversations.spawn(async move {
             match acceptor {
                 None => converse(stream, router).await,
                 Some(acceptor) => {

@@ -52,6 +52,7 @@ impl Cluster {
             data: root.path().join("coordinator"),
             listen: any_port(),
             api: api.parse().unwrap(),
+            etcd: None,
             registry: registry(),
             wrap_socket: None,
         };
@@ -98,7 +99,7 @@ impl Cluster {
             name: name.into(),
             site: format!("site-{name}"),
             listen: (name < "x").then(any_port),
-            coordinator: self.coordinator_file("listen.address").trim().parse().unwrap(),
+            coordinators: vec![self.coordinator_file("listen.address").trim().parse().unwrap()],
             token: Some(self.coordinator_file("join.token").parse().unwrap()),
             allowed_paths: vec![self.folder(name), self.folder("shared")],
             labels: vec![format!("label-{name}")],

@@ -21,6 +21,7 @@ use crate::store::ArrivalStore;
 use crate::workers::Workers;
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
+const MAX_COORDINATORS: usize = 16;
 
 /// The most labels, and the most variables, of a node; and the longest of each.
 const MAX_TAGS: usize = 256;
@@ -33,7 +34,8 @@ pub struct NodeOptions {
     pub site: String,
     /// `None` for a node that only dials out.
     pub listen: Option<SocketAddr>,
-    pub coordinator: SocketAddr,
+    /// Where coordinators of the cluster listen. It follows whichever is active.
+    pub coordinators: Vec<SocketAddr>,
     /// Needed only at the first start.
     pub token: Option<JoinToken>,
     pub allowed_paths: Vec<PathBuf>,
@@ -93,7 +95,7 @@ impl Node {
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
         let transport =
             Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
-        member.transport.get_or_init(|| transport).want(COORDINATOR, Some(options.coordinator));
+        member.transport.get_or_init(|| transport).want_any(COORDINATOR, &options.coordinators);
         Ok(Self { reporter: tokio::spawn(reporter::keep_reporting(member.clone())), member })
     }
 
@@ -114,6 +116,12 @@ impl Node {
 
 fn validate(options: &NodeOptions) -> Result<(), String> {
     validate_name(&options.name).map_err(|cause| format!("--name: {cause}"))?;
+    if !(1..=MAX_COORDINATORS).contains(&options.coordinators.len()) {
+        return Err(format!(
+            "--join takes 1 to {MAX_COORDINATORS} addresses, not {}",
+            options.coordinators.len()
+        ));
+    }
     let variables = options.variables.iter().flat_map(|(key, value)| [key, value]);
     if options.site.is_empty() || options.labels.iter().any(String::is_empty) {
         return Err("--site and --label must not be empty".to_owned());
@@ -130,7 +138,7 @@ fn validate(options: &NodeOptions) -> Result<(), String> {
 
 /// The identity in the data folder, or else a new one from the coordinator.
 async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
-    let NodeOptions { data, name, coordinator, wrap_socket, .. } = options;
+    let NodeOptions { data, name, coordinators, wrap_socket, .. } = options;
     if let Some(identity) = Identity::load(data)? {
         if options.token.as_ref().is_some_and(|token| !identity.belongs_to(token)) {
             let cause = "it belongs to another cluster than the token; use another --data".to_owned();
@@ -151,16 +159,18 @@ async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
         )
     };
     let token = options.token.as_ref().ok_or_else(no_token)?;
-    let mut last_cause = String::new();
+    let mut last_causes = BTreeMap::new();
     loop {
-        match join_through(data, *coordinator, token, name, wrap_socket.clone()).await {
-            Err(error) if !error.is_permanent() => {
-                if std::mem::replace(&mut last_cause, error.to_string()) != last_cause {
-                    tracing::warn!("cannot join yet, and will keep trying: {error}");
+        for &coordinator in coordinators {
+            match join_through(data, coordinator, token, name, wrap_socket.clone()).await {
+                Err(error) if !error.is_permanent() => {
+                    if last_causes.insert(coordinator, error.to_string()) != Some(error.to_string()) {
+                        tracing::warn!("cannot join yet, and will keep trying: {error}");
+                    }
                 }
-                tokio::time::sleep(JOIN_RETRY).await;
+                joined => return Ok(joined?),
             }
-            joined => return Ok(joined?),
         }
+        tokio::time::sleep(JOIN_RETRY).await;
     }
 }

@@ -15,6 +15,10 @@ pub(crate) async fn accept_all(peers: Arc<Peers>, endpoint: Endpoint, admission:
     // Apart from the peers' limit, so that strangers cannot crowd out news of real links.
     let log_limit = Arc::new(LogLimit::default());
     while let Some(incoming) = endpoint.accept().await {
+        if !peers.is_open() {
+            incoming.refuse();
+            continue;
+        }
         // Forged source addresses can take only half of the places.
         if places.available_permits() < MAX_GREETINGS / 2 && !incoming.remote_address_validated() {
             let _ = incoming.retry();
@@ -46,7 +50,7 @@ async fn accept(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let connection = incoming.await?;
     let Some(certificate) = tls::peer_certificate(&connection) else {
-        return Ok(admission.ok_or("it has no certificate")?.serve(&connection).await?);
+        return Ok(admission.ok_or("it has no certificate")?.serve(&connection, peers).await?);
     };
     let Some(peer) = name_in(&certificate).filter(|peer| *peer != peers.name) else {
         let reason = "the certificate does not name another peer";

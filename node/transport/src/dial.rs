@@ -17,13 +17,17 @@ pub(crate) async fn keep_connected(
     address: SocketAddr,
 ) {
     let mut backoff = FIRST_BACKOFF;
+    // The peer's latest error may be that of another of its addresses.
+    let mut logged = None;
     loop {
         peers.until(|| peers.link(&peer).is_none()).await;
         let started = Instant::now();
         let attempt =
             async { hello::greet(&peers, &peer, &quic::connect(&endpoint, &peer, address).await?).await };
         if let Err(error) = attempt.await
+            && peers.link(&peer).is_none()
             && peers.note_error(&peer, error.to_string())
+            && logged.replace(error.to_string()) != logged
             && peers.log_limit.allows()
         {
             tracing::warn!("{error}; dialling again");
@@ -32,7 +36,7 @@ pub(crate) async fn keep_connected(
         let attempted = Instant::now();
         peers.until(|| peers.link(&peer).is_none()).await;
         if attempted.elapsed() > MAX_BACKOFF {
-            backoff = FIRST_BACKOFF;
+            (backoff, logged) = (FIRST_BACKOFF, None);
         }
         sleep_until(started + backoff).await;
         backoff = MAX_BACKOFF.min(backoff * 2);

@@ -14,6 +14,7 @@ use crate::{
     authority::{new_key, parse_key},
     error::Close,
     name::name_in,
+    peers::Peers,
     quic,
     secret::{self, SECRET_CHARS},
     validate_name,
@@ -100,7 +101,7 @@ pub(crate) async fn ask(connection: &Connection, request: &[u8]) -> io::Result<V
 
 impl Admission {
     /// Answers the one request that a connection without a certificate may make.
-    pub(crate) async fn serve(&self, connection: &Connection) -> io::Result<()> {
+    pub(crate) async fn serve(&self, connection: &Connection, peers: &Peers) -> io::Result<()> {
         let (mut send, mut receive) = connection.accept_bi().await?;
         let request = receive.read_to_end(MAX_REQUEST_BYTES).await.map_err(io::Error::other)?;
         let admission = self.clone();
@@ -113,7 +114,9 @@ impl Admission {
                 Ok(())
             }
             Err(reason) => {
-                Close::Refused.apply(connection, &reason);
+                // A refusal is final, and that of a coordinator which has just stood down must not be.
+                let close = if peers.is_open() { Close::Refused } else { Close::Done };
+                close.apply(connection, &reason);
                 Err(io::Error::other(reason))
             }
         }

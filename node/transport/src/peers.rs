@@ -38,7 +38,7 @@ struct Table {
 struct Peer {
     link: Option<Arc<Link>>,
     last_link_id: Option<u64>,
-    dialler: Option<Dialler>,
+    diallers: Vec<Dialler>,
     last_error: Option<String>,
 }
 
@@ -88,28 +88,33 @@ impl Peers {
         lock(&self.table).running.is_none()
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        let inbox = lock(&self.table).running.as_ref().map(|(_, inbox)| inbox.clone());
+        inbox.is_some_and(|inbox| inbox.is_open())
+    }
+
     /// Waits until `condition` holds, checking it whenever a link comes or goes.
     pub(crate) async fn until(&self, condition: impl Fn() -> bool) {
         let mut changes = self.changes.subscribe();
         while !condition() && changes.changed().await.is_ok() {}
     }
 
-    /// Keeps dialling `peer` at `address`, or with `None` stops.
-    pub(crate) fn dial(self: &Arc<Self>, peer: &str, address: Option<SocketAddr>) {
+    /// Keeps dialling `peer` at each of `addresses`, or with none stops.
+    pub(crate) fn dial(self: &Arc<Self>, peer: &str, addresses: &[SocketAddr]) {
         let mut table = lock(&self.table);
         let Table { running: Some((endpoint, _)), peers, .. } = &mut *table else { return };
-        let known = peers.get(peer).and_then(|entry| entry.dialler.as_ref()).map(|dialler| dialler.address);
-        if known == address || peer == &*self.name {
+        let known = peers.get(peer).into_iter().flat_map(|entry| &entry.diallers);
+        if known.map(|dialler| &dialler.address).eq(addresses) || peer == &*self.name {
             return;
         }
         let peer = PeerName::from(peer);
         let entry = peers.entry(peer.clone()).or_default();
         entry.last_error = None;
-        entry.dialler = address.map(|address| {
-            let task =
-                self.runtime.spawn(dial::keep_connected(self.clone(), endpoint.clone(), peer, address));
-            Dialler { address, task: task.abort_handle() }
+        let diallers = addresses.iter().map(|&address| {
+            let dialling = dial::keep_connected(self.clone(), endpoint.clone(), peer.clone(), address);
+            Dialler { address, task: self.runtime.spawn(dialling).abort_handle() }
         });
+        entry.diallers = diallers.collect();
     }
 
     /// Returns whether the error differs from the one before.
@@ -126,8 +131,9 @@ impl Peers {
         }
         let cause = match table.peers.get(peer) {
             Some(Peer { last_error: Some(error), .. }) => error.clone(),
-            Some(Peer { dialler: Some(Dialler { address, .. }), .. }) => {
-                format!("no answer yet from {address}")
+            Some(Peer { diallers, .. }) if !diallers.is_empty() => {
+                let addresses: Vec<String> = diallers.iter().map(|it| it.address.to_string()).collect();
+                format!("no answer yet from {}", addresses.join(" or "))
             }
             _ => "it has not dialled in, and there is no address to dial it at".into(),
         };
@@ -210,7 +216,7 @@ impl Peers {
     pub(crate) fn close(&self) {
         let running = {
             let mut table = lock(&self.table);
-            table.peers.values_mut().for_each(|peer| peer.dialler = None);
+            table.peers.values_mut().for_each(|peer| peer.diallers.clear());
             table.running.take()
         };
         if let Some((endpoint, _)) = running {

@@ -14,7 +14,7 @@ use quinn::AsyncUdpSocket;
 
 use crate::{
     Admission, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, TransportError, WrapSocket, accept,
-    call, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
+    call, error::Close, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
 };
 
 /// Unacknowledged messages on all the data lanes to one peer.
@@ -35,6 +35,11 @@ pub trait Inbox: Send + Sync + 'static {
     /// `up` comes before the connection's first message, and again when a connection replaces another,
     /// since messages may have been lost with the old one.
     fn link_changed(&self, peer: &PeerName, up: bool);
+
+    /// While it is not, new connections are refused in a way that makes their peers try again.
+    fn is_open(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone)]
@@ -116,12 +121,22 @@ impl Transport {
     /// Keeps a connection to `peer`, dialling `address` whenever there is none. With `None` the peer has to
     /// dial us. A change of address leaves a working connection alone.
     pub fn want(&self, peer: &str, address: Option<SocketAddr>) {
-        self.0.peers.dial(peer, address);
+        self.want_any(peer, address.as_slice());
+    }
+
+    /// [`Self::want`] for a peer that may be at any of these addresses. They are all dialled at once.
+    pub fn want_any(&self, peer: &str, addresses: &[SocketAddr]) {
+        self.0.peers.dial(peer, addresses);
     }
 
     /// Stops dialling `peer`. A connection stays, since the peer may want it.
     pub fn unwant(&self, peer: &str) {
-        self.0.peers.dial(peer, None);
+        self.0.peers.dial(peer, &[]);
+    }
+
+    /// Ends every connection, and tells the peers why. They may dial again.
+    pub fn hang_up(&self, reason: &str) {
+        self.0.peers.links().iter().for_each(|link| Close::Done.apply(&link.connection, reason));
     }
 
     pub fn is_connected(&self, peer: &str) -> bool {

@@ -9,13 +9,19 @@ use super::{PATIENCE, Process, Scratch, wait_for, wait_until};
 pub(crate) struct Cluster {
     pub(crate) nodes: BTreeMap<String, Process>,
     pub(crate) coordinator: Option<Process>,
+    /// The folder of the coordinator that requests go to.
+    pub(crate) asked: &'static str,
     pub(crate) scratch: Scratch,
 }
 
 impl Cluster {
+    pub(crate) fn unstarted() -> Self {
+        Self { nodes: BTreeMap::new(), coordinator: None, asked: "coordinator", scratch: Scratch::new() }
+    }
+
     /// Each node is at a site of its own name, and may touch the scratch folder.
     pub(crate) fn start(nodes: &[&str]) -> Self {
-        let mut cluster = Self { nodes: BTreeMap::new(), coordinator: None, scratch: Scratch::new() };
+        let mut cluster = Self::unstarted();
         cluster.start_coordinator("127.0.0.1:0");
         nodes.iter().for_each(|name| cluster.start_node(name, "--listen 127.0.0.1:0 --allow-path ."));
         cluster
@@ -26,6 +32,10 @@ impl Cluster {
         let arguments = format!("coordinator --data coordinator --listen {listen} --api 127.0.0.1:0");
         self.coordinator = Some(Process::start(self.scratch.command(&arguments)));
         wait_until("the coordinator", || self.scratch.path("coordinator/api.url").exists());
+    }
+
+    pub(crate) fn file(&self, folder: &str, name: &str) -> String {
+        self.scratch.read(&format!("{folder}/{name}")).trim().to_owned()
     }
 
     pub(crate) fn join_address(&self) -> String {
@@ -54,11 +64,8 @@ impl Cluster {
             .timeout_global(Some(PATIENCE));
         let request = ureq::http::Request::builder()
             .method(method)
-            .uri(format!("{}{path}", self.scratch.read("coordinator/api.url").trim()))
-            .header(
-                "Authorization",
-                format!("Bearer {}", self.scratch.read("coordinator/admin.token").trim()),
-            )
+            .uri(format!("{}{path}", self.file(self.asked, "api.url")))
+            .header("Authorization", format!("Bearer {}", self.file(self.asked, "admin.token")))
             .header("Content-Type", content_type);
         let agent = config.build().new_agent();
         let answer = if body.is_empty() {

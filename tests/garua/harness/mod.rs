@@ -1,6 +1,7 @@
 //! What the tests share: a scratch folder to run `garua` in, a cluster, and waiting.
 
 mod cluster;
+mod etcd;
 mod process;
 
 use std::fs;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub(crate) use cluster::Cluster;
+pub(crate) use etcd::Etcd;
 pub(crate) use process::Process;
 
 /// Only a broken test waits this long.
@@ -128,13 +130,13 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub(crate) fn public_data() -> Option<PathBuf> {
     let folder = std::env::var_os("GARUA_TEST_DATA").filter(|folder| !folder.is_empty());
     if folder.is_none() {
-        // Past the test runner's capture, so that it shows for a test that passes.
-        let name = std::thread::current().name().unwrap_or_default().to_owned();
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped {name}: GARUA_TEST_DATA is not set\n").as_bytes(),
-        )
-        .unwrap();
+        say_skipped("GARUA_TEST_DATA is not set");
     }
     folder.map(|folder| Path::new(&folder).canonicalize().unwrap())
+}
+
+/// Past the test runner's capture, so that it shows for a test that passes.
+fn say_skipped(reason: &str) {
+    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or_default());
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }

@@ -34,6 +34,10 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub(crate) fn wait(mut self) -> Finished {
         let status = wait_for("garua to end", || self.child.try_wait().unwrap()).code();
         Finished { status, stdout: self.stdout(), stderr: self.stderr() }

@@ -1,0 +1,94 @@
+//! The place of the active coordinator, which this process may take and leave any number of times.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::Bytes;
+use garua_node::protocol::{Directions, NodeReport};
+use garua_record::encoding::{decode, encode};
+use garua_stage::Registry;
+use garua_transport::{Inbox, PeerName, Transport};
+
+use crate::cluster::{Cluster, lock};
+use crate::credentials::Credentials;
+use crate::driver::Driver;
+use crate::state::State;
+use crate::store::Store;
+
+pub(crate) struct Seat {
+    pub(crate) transport: Transport,
+    pub(crate) credentials: Credentials,
+    pub(crate) registry: Registry,
+    pub(crate) reception: Arc<Reception>,
+    /// `None` while it stands by.
+    pub(crate) cluster: Mutex<Option<Arc<Cluster>>>,
+}
+
+/// The way from the transport and the API to the cluster. Weak, because the cluster holds the transport.
+#[derive(Default)]
+pub(crate) struct Reception(Mutex<Weak<Cluster>>);
+
+impl Seat {
+    pub(crate) fn take(&self, state: State, store: Store) {
+        let (credentials, registry) = (self.credentials.clone(), self.registry.clone());
+        let cluster = Arc::new(Cluster::new(state, store, credentials, registry, self.transport.clone()));
+        *lock(&self.reception.0) = Arc::downgrade(&cluster);
+        let drivers: Vec<Driver> =
+            cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();
+        drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
+        cluster.spawn(cluster.clone().watch_nodes());
+        *lock(&self.cluster) = Some(cluster);
+    }
+
+    /// Ends all that it was doing, and gives the store that it had.
+    pub(crate) async fn leave(&self) -> Option<Store> {
+        let cluster = lock(&self.cluster).take()?;
+        *lock(&self.reception.0) = Weak::new();
+        if let Some(mut tasks) = cluster.take_tasks() {
+            tasks.shutdown().await;
+        }
+        Some(cluster.store.clone())
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        drop(lock(&self.cluster).take().map(|cluster| cluster.take_tasks()));
+    }
+}
+
+impl Reception {
+    /// `None` unless this coordinator is the active one at this very moment.
+    pub(crate) fn cluster(&self) -> Option<Arc<Cluster>> {
+        lock(&self.0).upgrade().filter(|cluster| cluster.check_term().is_ok())
+    }
+
+    /// Blocks.
+    pub(crate) fn admit(&self, name: &str, public_key: &[u8]) -> Result<(), String> {
+        let cluster = self.cluster().ok_or("the coordinator is not active")?;
+        cluster.state().admit(name, public_key)?;
+        cluster
+            .store
+            .flush_blocking()
+            .map_err(|error| format!("the coordinator cannot save its state: {error}"))
+    }
+}
+
+impl Inbox for Reception {
+    fn message(&self, _from: &PeerName, _bytes: Bytes) {}
+
+    fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>> {
+        let mut directions = Directions::default();
+        if let (Some(cluster), Ok(report)) = (self.cluster(), decode::<NodeReport>(&bytes)) {
+            directions = cluster.state().directions(&report);
+            cluster.hear(from, report);
+        }
+        Box::pin(std::future::ready(encode(&directions)))
+    }
+
+    fn link_changed(&self, _peer: &PeerName, _up: bool) {}
+
+    fn is_open(&self) -> bool {
+        self.cluster().is_some()
+    }
+}
