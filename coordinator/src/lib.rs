@@ -4,12 +4,18 @@
 //! at any time while data flows. What the reports mean is decided in `placement`, `run` and `moves`, which do
 //! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
 //! talking that they call for.
+//!
+//! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
 pub mod api;
+mod backup;
 pub mod client;
 mod cluster;
 mod coordinator;
+mod credentials;
 mod driver;
+mod election;
+mod etcd;
 mod events;
 mod folder;
 mod http;
@@ -21,12 +27,16 @@ mod placement;
 mod plans;
 mod prepare;
 mod refusal;
+mod restored;
 mod run;
 #[cfg(test)]
 mod samples;
+mod seat;
 mod state;
 mod steps;
 mod store;
 mod view;
 
+pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
+pub use etcd::EtcdOptions;

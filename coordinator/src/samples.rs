@@ -76,6 +76,7 @@ pub(crate) fn report(run: &mut Run, node: &str, stage: u32, step: u64, phase: Ph
         InstanceReport { id: id(stage), step, status: InstanceStatus { phase, ..Default::default() } };
     let report = RunReport {
         run: RUN,
+        plan: "p".into(),
         revision: 0,
         instances: vec![instance],
         unreachable: Default::default(),

@@ -1,11 +1,16 @@
-//! The coordinator's state on disk: JSON values in sled, each under its shelf and name.
+//! The coordinator's stored state: JSON values in sled or etcd, each under its shelf and name.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use garua_record::suggest::printable;
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::etcd::{Mirror, Term};
 
 const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
@@ -14,6 +19,9 @@ const CACHE_BYTES: u64 = 8 << 20;
 /// sled's threads hold its lock for a moment after the last handle is gone.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 const LOCK_POLL: Duration = Duration::from_millis(5);
+
+/// All that a store holds, by key.
+pub(crate) type Entries = BTreeMap<String, Bytes>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -33,8 +41,21 @@ pub(crate) enum Shelf {
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
 #[derive(Clone)]
 pub(crate) struct Store {
-    db: sled::Db,
+    medium: Medium,
     failure: Arc<OnceLock<StoreError>>,
+}
+
+#[derive(Clone)]
+enum Medium {
+    Disk(sled::Db),
+    /// Good for one term.
+    Etcd(Arc<Mirror>),
+}
+
+impl StoreError {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
 }
 
 impl Shelf {
@@ -63,44 +84,96 @@ impl Store {
                 opened => break opened?,
             }
         };
-        let format = FORMAT.to_string();
         match db.get(FORMAT_KEY)? {
-            None => drop(db.insert(FORMAT_KEY, format.as_bytes())?),
-            Some(found) if found == format.as_bytes() => {}
-            Some(found) => {
-                let found = String::from_utf8_lossy(&found);
-                return Err(StoreError(format!(
-                    "it has format {found}, and this Garua reads format {FORMAT}; upgrade Garua"
-                )));
-            }
+            None => drop(db.insert(FORMAT_KEY, FORMAT.to_string().as_bytes())?),
+            Some(found) => expect_format(&found)?,
         }
-        Ok(Self { db, failure: Arc::default() })
+        Ok(Self::on(Medium::Disk(db)))
+    }
+
+    /// What earlier terms have left in etcd. Blocks.
+    pub(crate) fn in_etcd(term: Arc<Term>) -> Result<Self, StoreError> {
+        let mirror = Mirror::load(term)?;
+        check_format(&mirror.entries())?;
+        Ok(Self::on(Medium::Etcd(Arc::new(mirror))))
+    }
+
+    /// Makes `entries`, which may be none, all that etcd holds. Blocks.
+    pub(crate) fn found_in_etcd(term: Arc<Term>, entries: Entries) -> Result<(), StoreError> {
+        let store = Self::on(Medium::Etcd(Arc::new(Mirror::empty(term)?)));
+        store.put_entry(FORMAT_KEY.into(), FORMAT.to_string().into());
+        entries.into_iter().for_each(|(key, value)| store.put_entry(key, value));
+        store.flush_blocking()
+    }
+
+    fn on(medium: Medium) -> Self {
+        Self { medium, failure: Arc::default() }
+    }
+
+    /// `None` on a disk, which no other coordinator can take over.
+    pub(crate) fn term(&self) -> Option<&Arc<Term>> {
+        match &self.medium {
+            Medium::Disk(_) => None,
+            Medium::Etcd(mirror) => Some(&mirror.term),
+        }
     }
 
     /// All that is on the shelf, with the names.
     pub(crate) fn load<T: DeserializeOwned>(&self, shelf: Shelf) -> Result<Vec<(String, T)>, StoreError> {
         let prefix = shelf.key("");
-        let entries = self.db.scan_prefix(&prefix).map(|entry| {
-            let (key, value) = entry?;
-            let key = String::from_utf8_lossy(&key);
+        let entries = self.scan(&prefix)?.into_iter().map(|(key, value)| {
             let value = serde_json::from_slice(&value).map_err(|error| damaged(&key, error))?;
             Ok((key.strip_prefix(&prefix).unwrap_or(&key).to_owned(), value))
         });
         entries.collect()
     }
 
+    /// Blocks. Once a write has failed, they would not be the whole truth.
+    pub(crate) fn entries(&self) -> Result<Entries, StoreError> {
+        self.failure.get().cloned().map_or_else(|| self.scan(""), Err)
+    }
+
+    fn scan(&self, prefix: &str) -> Result<Entries, StoreError> {
+        match &self.medium {
+            Medium::Disk(db) => (db.scan_prefix(prefix))
+                .map(|entry| {
+                    let (key, value) = entry?;
+                    Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::from_owner(value)))
+                })
+                .collect(),
+            Medium::Etcd(mirror) => Ok((mirror.entries().iter())
+                .filter(|(key, _)| key.starts_with(prefix))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect()),
+        }
+    }
+
     pub(crate) fn put(&self, shelf: Shelf, name: impl Display, value: &impl Serialize) {
-        let bytes = serde_json::to_vec(value).map_err(|error| StoreError(error.to_string()));
-        self.note(bytes.and_then(|bytes| Ok(self.db.insert(shelf.key(name), bytes)?)));
+        let bytes = serde_json::to_vec(value).map_err(StoreError::new);
+        self.note(bytes.map(|bytes| self.put_entry(shelf.key(name), bytes.into())));
+    }
+
+    /// Takes what [`Self::entries`] gave.
+    pub(crate) fn put_entry(&self, key: String, value: Bytes) {
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.insert(key, Vec::from(value)).map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.set(key, Some(value)),
+        }
     }
 
     pub(crate) fn remove(&self, shelf: Shelf, name: impl Display) {
-        self.note(self.db.remove(shelf.key(name)).map_err(StoreError::from));
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.remove(shelf.key(name)).map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.set(shelf.key(name), None),
+        }
     }
 
     /// Makes all earlier writes outlive the process. Blocks.
     pub(crate) fn flush_blocking(&self) -> Result<(), StoreError> {
-        self.note(self.db.flush().map_err(StoreError::from));
+        match &self.medium {
+            Medium::Disk(db) => self.note(db.flush().map_err(StoreError::from)),
+            Medium::Etcd(mirror) => mirror.flush()?,
+        }
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -116,6 +189,20 @@ impl Store {
         {
             tracing::error!("cannot save the coordinator's state: {error}; mend the disk and restart it");
         }
+    }
+}
+
+pub(crate) fn check_format(entries: &Entries) -> Result<(), StoreError> {
+    expect_format(entries.get(FORMAT_KEY).ok_or_else(|| damaged(FORMAT_KEY, "it is missing"))?)
+}
+
+fn expect_format(found: &[u8]) -> Result<(), StoreError> {
+    match String::from_utf8_lossy(found) {
+        found if found == FORMAT.to_string() => Ok(()),
+        found => Err(StoreError(format!(
+            "it has format {}, and this Garua reads format {FORMAT}; upgrade Garua",
+            printable(&found)
+        ))),
     }
 }
 
@@ -137,7 +224,7 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        store.db.insert(FORMAT_KEY, "7").unwrap();
+        store.put_entry(FORMAT_KEY.into(), "7".into());
         store.flush_blocking().unwrap();
         drop(store);
         let error = Store::open(folder.path()).err().unwrap().to_string();

@@ -1,10 +1,12 @@
 //! Tests that start the `garua` binary.
 
+mod backups;
 mod bad_plans;
 mod bad_records;
 mod checkpoints;
 mod cluster;
 mod event_time;
+mod failover;
 mod groupings;
 mod harness;
 mod manual;

@@ -41,7 +41,14 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         let running = instances.iter().filter(|instance| instance.status.phase == Phase::Running);
         let mut unreachable = share.run.nodes_next_to(running.map(|instance| instance.id));
         unreachable.retain(|peer| !member.transport().is_connected(peer));
-        RunReport { run: share.run.id, revision, instances, unreachable, last_move }
+        RunReport {
+            run: share.run.id,
+            plan: share.run.graph.name.clone(),
+            revision,
+            instances,
+            unreachable,
+            last_move,
+        }
     };
     // With port 0 only the transport knows the port.
     let listen = member.info.listen.map(|_| member.transport().local_addr());
