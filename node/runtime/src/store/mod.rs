@@ -7,7 +7,7 @@ mod arrivals;
 mod checkpoints;
 mod frames;
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -56,7 +56,10 @@ impl Folder {
         }
         fs::create_dir_all(path)?;
         let lock = File::create(path.join("lock"))?;
-        lock.try_lock().map_err(|_| StoreError::InUse)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse,
+            TryLockError::Error(error) => StoreError::Io(error),
+        })?;
         if version.is_none() {
             garua_transport::write_private(&format, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())?;
         }
