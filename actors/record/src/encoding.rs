@@ -1,7 +1,7 @@
 //! The binary encoding of everything that Garua sends or stores. No other module names bincode.
 
 use bincode::config;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The most that decoding one value may read or allocate.
 pub const MAX_ENCODED_BYTES: usize = 256 << 20;
@@ -18,6 +18,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 }
 
 /// Appends the encoded value to `bytes`.
+#[inline]
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
     bincode::serde::encode_into_std_write(value, bytes, config::standard())
         .expect("a vector takes any write, and our types have known lengths");
@@ -32,11 +33,12 @@ pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, DecodeError> {
     }
 }
 
-/// Decodes the value at the front of `bytes`, and leaves `bytes` at what follows it.
-pub fn decode_next<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, DecodeError> {
+/// Decodes the value at the front of `bytes`, and leaves `bytes` at what follows it. The value may borrow.
+#[inline]
+pub fn decode_next<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, DecodeError> {
     let limited = config::standard().with_limit::<MAX_ENCODED_BYTES>();
-    let (value, length) =
-        bincode::serde::decode_from_slice(bytes, limited).map_err(|error| DecodeError(error.to_string()))?;
+    let (value, length) = bincode::serde::borrow_decode_from_slice(bytes, limited)
+        .map_err(|error| DecodeError(error.to_string()))?;
     *bytes = &bytes[length..];
     Ok(value)
 }

@@ -24,5 +24,5 @@ pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefin
 pub use registry::{Define, Inspect, Registry, StageType};
 pub use sink::{Fence, Sink, SinkDefinition};
 pub use source::{PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup};
-pub use state::{Entry, KeyedState};
+pub use state::{Entry, Export, KeyedState};
 pub use timing::{EventTime, Timing};

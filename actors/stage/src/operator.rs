@@ -7,7 +7,7 @@ use garua_record::time::format_rfc3339;
 use garua_record::{Batch, Origin, Reject, Schema};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Entry, KeyedState, StageError};
+use crate::{Entry, Export, KeyedState, StageError};
 
 /// The watermark once all inputs have ended. Every timer fires by then.
 pub const END_OF_TIME: i64 = i64::MAX;
@@ -135,18 +135,30 @@ pub trait HostedOperator: Send {
     /// How many keys have state.
     fn keys(&self) -> usize;
 
-    /// The state of one key group, timers included, in chunks that can be imported in any order.
-    fn export(&self, key_group: usize) -> Vec<Vec<u8>>;
-
-    /// What has changed in a key group since it was last marked as saved. Import these chunks in order.
-    fn export_changes(&self, key_group: usize) -> Vec<Vec<u8>>;
-
-    /// How many of a key group's keys have changed since then, and how many it has.
+    /// How many of a key group's keys have changed since the last cut, and how many it has.
     fn changes(&self, key_group: usize) -> (usize, usize);
 
-    fn mark_saved(&mut self, key_group: usize);
+    /// Fixes a cut of the state as it is now: all of each group where `whole[group]`, and of the others what
+    /// changed since the last cut. Its cost does not depend on the number of keys. The export of the last cut
+    /// must be done.
+    fn begin_export(&mut self, whole: &[bool]);
 
-    fn import(&mut self, chunk: &[u8]) -> Result<(), StageError>;
+    /// A fraction of a millisecond's work on the cut. Chunks come in rising order of key group, and a group with
+    /// nothing to say gives none. They show the state as of the cut, whatever is processed between the calls.
+    fn export_more(&mut self) -> Export;
+
+    /// What has changed since the last cut, whose export must be done, as chunks with their key groups. It
+    /// makes no new cut.
+    fn export_changes(&self) -> Vec<(usize, Vec<u8>)>;
+
+    /// Imports chunks that a checkpoint has, so they do not count as changes. One group's chunks are in order.
+    fn import_saved(&mut self, chunks: &[(usize, &[u8])]) -> Result<(), StageError>;
+
+    /// Imports what [`Self::export_changes`] gave, on top of that cut. These count as changes, removals included.
+    fn import_changes(&mut self, key_group: usize, chunk: &[u8]) -> Result<(), StageError>;
+
+    /// Forgets a group's keys and timers, before all of it is imported anew. This is not a change.
+    fn clear(&mut self, key_group: usize);
 }
 
 struct Hosted<O: Operator> {
@@ -178,23 +190,31 @@ impl<O: Operator> HostedOperator for Hosted<O> {
         self.state.len()
     }
 
-    fn export(&self, key_group: usize) -> Vec<Vec<u8>> {
-        self.state.export(key_group)
-    }
-
-    fn export_changes(&self, key_group: usize) -> Vec<Vec<u8>> {
-        self.state.export_changes(key_group)
-    }
-
     fn changes(&self, key_group: usize) -> (usize, usize) {
         self.state.changes(key_group)
     }
 
-    fn mark_saved(&mut self, key_group: usize) {
-        self.state.mark_saved(key_group);
+    fn begin_export(&mut self, whole: &[bool]) {
+        self.state.begin_export(whole);
     }
 
-    fn import(&mut self, chunk: &[u8]) -> Result<(), StageError> {
-        Ok(self.state.import(chunk)?)
+    fn export_more(&mut self) -> Export {
+        self.state.export_more()
+    }
+
+    fn export_changes(&self) -> Vec<(usize, Vec<u8>)> {
+        self.state.export_changes()
+    }
+
+    fn import_saved(&mut self, chunks: &[(usize, &[u8])]) -> Result<(), StageError> {
+        self.state.import_saved(chunks)
+    }
+
+    fn import_changes(&mut self, key_group: usize, chunk: &[u8]) -> Result<(), StageError> {
+        self.state.import_changes(key_group, chunk)
+    }
+
+    fn clear(&mut self, key_group: usize) {
+        self.state.clear(key_group);
     }
 }

@@ -96,14 +96,19 @@ pub(crate) fn in_steps(mut instance: Instance, records: &[Record], steps: &[Step
     let mut done = 0;
     for step in steps.iter().cycle() {
         let length = step.records.min(whole.len() - done);
-        instance.process(&whole.slice(done, length));
+        let records = whole.slice(done, length);
         done += length;
         let least_mark = whole.marks()[done..].iter().min();
-        if let (Some(lag), Some(least_mark)) = (step.lag, least_mark) {
-            instance.advance(least_mark - lag * 1_000_000);
-        }
+        let deliver = |instance: &mut Instance| {
+            instance.process(&records);
+            if let (Some(lag), Some(least_mark)) = (step.lag, least_mark) {
+                instance.advance(least_mark - lag * 1_000_000);
+            }
+        };
         if step.moves {
-            instance.relocate();
+            instance.relocate(deliver)
+        } else {
+            deliver(&mut instance)
         }
         if least_mark.is_none() {
             break;

@@ -1,76 +1,83 @@
-//! Keyed state as bytes: whole key groups, or what has changed in them.
+//! Keyed state as bytes.
 //!
 //! A chunk is entries one after another, each `(key, Some((timer, value)))`, or `(key, None)` for a key that
 //! was removed. Importing a group's chunks in the order of their export gives its latest state.
 
-use garua_record::encoding::{DecodeError, decode_next, encode_into};
-use serde::{Serialize, de::DeserializeOwned};
+use std::collections::VecDeque;
+use std::mem::take;
 
-use super::{Group, KeyBytes, KeyedState, Stored};
-use crate::Key;
+use garua_record::encoding::{DecodeError, decode_next, encode_into};
+use serde::{Serialize, Serializer, de::DeserializeOwned};
+
+use super::group::Stored;
 
 /// A chunk ends with the first entry that takes it past this size.
-const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
-impl<V: Default + Serialize + DeserializeOwned> KeyedState<V> {
-    pub(crate) fn export(&self, key_group: usize) -> Vec<Vec<u8>> {
-        let stored = self.groups.get(key_group).into_iter().flat_map(|group| &group.stored);
-        chunks(stored.filter_map(Stored::entry))
-    }
+/// A key's timer and value, or `None` if it was removed.
+pub(super) type Content<V> = Option<(Option<i64>, V)>;
 
-    pub(crate) fn export_changes(&self, key_group: usize) -> Vec<Vec<u8>> {
-        let Some(group) = self.groups.get(key_group) else { return Vec::new() };
-        // Removals go first, since a key may have come back.
-        let removed = group.removed.iter().map(|key| (key, None));
-        chunks(removed.chain(group.changed.iter().filter_map(|at| group.stored[*at as usize].entry())))
-    }
+/// Entries of one key group, in the order that they were pushed.
+#[derive(Clone, Default)]
+pub(super) struct Chunks {
+    full: VecDeque<Vec<u8>>,
+    open: Vec<u8>,
+}
 
-    /// How many of the group's keys have changed since it was last saved, and how many it has.
-    pub(crate) fn changes(&self, key_group: usize) -> (usize, usize) {
-        let count = |group: &Group<V>| (group.changed.len() + group.removed.len(), group.index.len());
-        self.groups.get(key_group).map_or((0, 0), count)
-    }
+/// Serde would write a slice one byte at a time.
+struct KeyBytes<'a>(&'a [u8]);
 
-    pub(crate) fn mark_saved(&mut self, key_group: usize) {
-        let Some(group) = self.groups.get_mut(key_group) else { return };
-        group.removed.clear();
-        for position in group.changed.drain(..) {
-            let stored = &mut group.stored[position as usize];
-            (stored.is_listed, stored.was_saved) = (false, stored.is_live);
-        }
-    }
-
-    pub(crate) fn import(&mut self, mut chunk: &[u8]) -> Result<(), DecodeError> {
-        while !chunk.is_empty() {
-            let (key, content): (KeyBytes, Option<(Option<i64>, V)>) = decode_next(&mut chunk)?;
-            let mut entry = self.entry(Key::new(&key));
-            let Some((timer, value)) = content else {
-                entry.remove();
-                continue;
-            };
-            *entry = value;
-            entry.replace_timer(timer);
-        }
-        Ok(())
+impl Serialize for KeyBytes<'_> {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
     }
 }
 
-type Exported<'a, V> = (&'a KeyBytes, Option<(Option<i64>, &'a V)>);
+impl Chunks {
+    /// Gives the entry's size. A vacant position adds nothing.
+    #[inline]
+    pub(super) fn push<V: Serialize>(&mut self, stored: &Stored<V>) -> usize {
+        if stored.is_live { self.push_entry(&stored.key, Some((stored.timer, &stored.value))) } else { 0 }
+    }
 
-impl<V> Stored<V> {
-    fn entry(&self) -> Option<Exported<'_, V>> {
-        self.is_live.then_some((&self.key, Some((self.timer, &self.value))))
+    pub(super) fn push_removal(&mut self, key: &[u8]) {
+        self.push_entry::<()>(key, None);
+    }
+
+    #[inline]
+    fn push_entry<V: Serialize>(&mut self, key: &[u8], content: Content<&V>) -> usize {
+        let start = self.open.len();
+        encode_into(&(KeyBytes(key), content), &mut self.open);
+        let end = self.open.len();
+        if end >= CHUNK_BYTES {
+            self.full.push_back(take(&mut self.open));
+        }
+        end - start
+    }
+
+    /// Makes room in the open chunk for as many of these as it will take, so that it is not copied as it grows.
+    pub(super) fn reserve(&mut self, entries: usize, entry_bytes: usize) {
+        let expected = entries.saturating_mul(entry_bytes).min(CHUNK_BYTES - self.open.len());
+        if self.open.capacity() - self.open.len() < expected {
+            self.open.reserve_exact(expected + expected / 8);
+        }
+    }
+
+    pub(super) fn has_full(&self) -> bool {
+        !self.full.is_empty()
+    }
+
+    /// The first chunk, full or not.
+    pub(super) fn pop(&mut self) -> Option<Vec<u8>> {
+        self.full.pop_front().or_else(|| (!self.open.is_empty()).then(|| take(&mut self.open)))
     }
 }
 
-fn chunks<'a, V: Serialize + 'a>(entries: impl Iterator<Item = Exported<'a, V>>) -> Vec<Vec<u8>> {
-    let (mut chunks, mut chunk) = (Vec::new(), Vec::new());
-    for entry in entries {
-        encode_into(&entry, &mut chunk);
-        if chunk.len() >= CHUNK_BYTES {
-            chunks.push(std::mem::take(&mut chunk));
-        }
-    }
-    chunks.extend((!chunk.is_empty()).then_some(chunk));
-    chunks
+/// Reads the entry at the front of `chunk`.
+#[inline]
+pub(super) fn next_entry<'a, V: DeserializeOwned>(
+    chunk: &mut &'a [u8],
+) -> Result<(&'a [u8], Content<V>), DecodeError> {
+    decode_next(chunk)
 }

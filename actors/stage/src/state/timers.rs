@@ -1,0 +1,115 @@
+//! The keys' timers, by time.
+
+use std::collections::{BTreeMap, btree_map};
+
+use smallvec::SmallVec;
+
+use super::group::{Group, Stored};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot {
+    pub(super) group: u32,
+    pub(super) position: u32,
+}
+
+/// A slot stays listed when its timer is changed or its key removed, and is passed over when its time comes.
+#[derive(Default)]
+pub(super) struct Timers {
+    waiting: BTreeMap<i64, Listed>,
+    /// The slots of `firing_time` that have yet to fire, the first key last.
+    firing: Vec<Slot>,
+    firing_time: i64,
+}
+
+/// The slots of one time.
+#[derive(Default)]
+struct Listed {
+    /// With sessions or a `ttl`, most times have one key.
+    slots: SmallVec<[Slot; 2]>,
+    /// How many of them [`Timers::withdraw`] was told of.
+    stale: usize,
+}
+
+impl Slot {
+    /// Its key's state, if that has a timer for `time`.
+    #[inline]
+    fn waiting_for<V>(self, time: i64, groups: &[Group<V>]) -> Option<&Stored<V>> {
+        let stored = groups[self.group as usize].stored.get(self.position as usize)?;
+        (stored.timer == Some(time)).then_some(stored)
+    }
+}
+
+impl Timers {
+    #[inline]
+    pub(super) fn list(&mut self, time: i64, slot: Slot) {
+        self.waiting.entry(time).or_default().slots.push(slot);
+    }
+
+    /// Takes note that a timer for each of `times` is gone, and sweeps a time once half of its slots are stale.
+    /// A standby copy fires no timer, so nothing else would rid it of them.
+    pub(super) fn withdraw<V>(&mut self, mut times: Vec<i64>, groups: &[Group<V>]) {
+        times.sort_unstable();
+        for same in times.chunk_by(i64::eq) {
+            let btree_map::Entry::Occupied(mut entry) = self.waiting.entry(same[0]) else { continue };
+            let Listed { slots, stale } = entry.get_mut();
+            *stale += same.len();
+            if 2 * *stale < slots.len() {
+                continue;
+            }
+            slots.retain(|slot| slot.waiting_for(same[0], groups).is_some());
+            // A position that lost this timer and got it again is listed twice.
+            slots.sort();
+            slots.dedup();
+            *stale = 0;
+            if slots.is_empty() {
+                entry.remove();
+            }
+        }
+    }
+
+    pub(super) fn next(&self) -> Option<i64> {
+        match self.firing.is_empty() {
+            true => self.waiting.keys().next().copied(),
+            false => Some(self.firing_time),
+        }
+    }
+
+    /// The first timer due by `watermark`, which the caller clears.
+    #[inline]
+    pub(super) fn pop<V>(&mut self, watermark: i64, groups: &[Group<V>]) -> Option<(i64, Slot)> {
+        loop {
+            match self.firing.pop() {
+                Some(slot) if slot.waiting_for(self.firing_time, groups).is_some() => {
+                    return Some((self.firing_time, slot));
+                }
+                Some(_) => {}
+                None => self.begin_firing(watermark, groups)?,
+            }
+        }
+    }
+
+    /// Sorting by key makes the order of output the same wherever and whenever the state has moved.
+    fn begin_firing<V>(&mut self, watermark: i64, groups: &[Group<V>]) -> Option<()> {
+        let (time, listed) = self.waiting.first_entry().filter(|due| *due.key() <= watermark)?.remove_entry();
+        let key = |slot: &Slot| &groups[slot.group as usize].stored[slot.position as usize].key[..];
+        let prefixed = |slot: &Slot| Some((prefix(&slot.waiting_for(time, groups)?.key), *slot));
+        let mut sorted = Vec::with_capacity(listed.slots.len());
+        sorted.extend(listed.slots.iter().filter_map(prefixed));
+        sorted.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(&a.1).cmp(key(&b.1))));
+        self.firing.extend(sorted.into_iter().rev().map(|(_, slot)| slot));
+        self.firing_time = time;
+        Some(())
+    }
+
+    #[cfg(test)]
+    pub(super) fn slots(&self) -> usize {
+        self.waiting.values().map(|listed| listed.slots.len()).sum()
+    }
+}
+
+/// A number that sorts as the key's first bytes do.
+fn prefix(key: &[u8]) -> u128 {
+    let mut bytes = [0; 16];
+    bytes.iter_mut().zip(key).for_each(|(to, from)| *to = *from);
+    u128::from_be_bytes(bytes)
+}
