@@ -1,5 +1,7 @@
 //! What a stage's aggregates remember of one group of records. Zeros and empty texts mean no record.
 
+use std::iter::repeat_n;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -24,7 +26,7 @@ pub(crate) struct TotalsMut<'a> {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OwnedTotals {
     words: SmallVec<[u64; 5]>,
-    texts: Vec<String>,
+    texts: Box<[String]>,
 }
 
 impl Totals<'_> {
@@ -34,7 +36,7 @@ impl Totals<'_> {
     }
 
     pub(crate) fn to_owned(self) -> OwnedTotals {
-        OwnedTotals { words: SmallVec::from_slice(self.words), texts: self.texts.to_vec() }
+        OwnedTotals { words: SmallVec::from_slice(self.words), texts: self.texts.into() }
     }
 }
 
@@ -47,7 +49,10 @@ impl TotalsMut<'_> {
 
 impl OwnedTotals {
     pub(crate) fn empty(shape: Shape) -> Self {
-        Self { words: SmallVec::from_elem(0, shape.words), texts: vec![String::new(); shape.texts] }
+        Self {
+            words: SmallVec::from_elem(0, shape.words),
+            texts: repeat_n(String::new(), shape.texts).collect(),
+        }
     }
 
     pub(crate) fn clear(&mut self) {

@@ -1,5 +1,6 @@
 //! Fixing a cut, and exporting it a step at a time.
 
+use std::hint::black_box;
 use std::iter::from_fn;
 use std::mem::{replace, take};
 use std::ops::Range;
@@ -10,8 +11,12 @@ use super::KeyedState;
 use super::chunks::{CHUNK_BYTES, Chunks};
 use super::group::{Era, Group, Stored};
 
-/// A step looks at no more positions than this, and ends sooner when a chunk is full.
-const STEP_POSITIONS: usize = if cfg!(test) { 2 } else { 1024 };
+/// A step ends after this many positions or bytes, or when a chunk is full.
+const STEP_POSITIONS: usize = if cfg!(test) { 2 } else { 512 };
+const STEP_BYTES: usize = 128 << 10;
+
+/// How many scattered positions are fetched from memory together.
+const FETCHED_POSITIONS: usize = 32;
 
 /// What one step of an export gave.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,6 +59,15 @@ impl Owed {
         }
     }
 
+    /// Reads the next positions in a loop so short that their cache misses overlap.
+    fn fetch<V>(&self, all: &[Stored<V>]) {
+        let Self::Changed(positions) = self else { return };
+        for position in positions.as_slice().iter().take(FETCHED_POSITIONS) {
+            let stored = &all[*position as usize];
+            black_box((stored.changed_in, stored.timer, stored.key.len()));
+        }
+    }
+
     #[inline]
     fn next(&mut self) -> Option<u32> {
         match self {
@@ -80,7 +94,11 @@ impl Cut {
     fn step<V: Serialize>(&mut self, all: &mut [Stored<V>], era: Era, entry_bytes: &mut usize) {
         self.chunks.reserve(self.owed.len(), *entry_bytes);
         let (mut entries, mut bytes) = (0, 0);
-        for position in from_fn(|| self.owed.next()).take(STEP_POSITIONS) {
+        for seen in 0..STEP_POSITIONS {
+            if seen % FETCHED_POSITIONS == 0 {
+                self.owed.fetch(all);
+            }
+            let Some(position) = self.owed.next() else { break };
             let stored = &mut all[position as usize];
             if stored.changed_in == Some(era) {
                 continue;
@@ -91,7 +109,7 @@ impl Cut {
             }
             entries += usize::from(stored.is_live);
             bytes += self.chunks.push(stored);
-            if self.chunks.has_full() {
+            if bytes >= STEP_BYTES || self.chunks.has_full() {
                 break;
             }
         }

@@ -1,5 +1,10 @@
 //! Loading chunks into keyed state.
 
+use std::iter::from_fn;
+use std::panic::resume_unwind;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::KeyedState;
@@ -7,6 +12,10 @@ use super::chunks::next_entry;
 use super::group::Group;
 use super::timers::Slot;
 use crate::{KEY_GROUPS, Key, StageError};
+
+/// An import takes a thread for each so many bytes, up to the limit. Each key group is left to one of them.
+const THREAD_BYTES: usize = if cfg!(test) { 32 } else { 1 << 20 };
+const MAX_THREADS: usize = 4;
 
 /// Whether what is imported counts as changed since the last cut.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +31,7 @@ struct TimerChanges {
     withdrawn: Vec<i64>,
 }
 
-impl<V: Default + Serialize + DeserializeOwned> KeyedState<V> {
+impl<V: Default + Serialize + DeserializeOwned + Send> KeyedState<V> {
     pub(crate) fn import_saved(&mut self, chunks: &[(usize, &[u8])]) -> Result<(), StageError> {
         self.import(chunks, Counts::AsSaved)
     }
@@ -40,31 +49,65 @@ impl<V: Default + Serialize + DeserializeOwned> KeyedState<V> {
     }
 
     fn import(&mut self, chunks: &[(usize, &[u8])], counts: Counts) -> Result<(), StageError> {
+        let mut by_group = vec![Vec::new(); KEY_GROUPS];
+        for &(key_group, chunk) in chunks {
+            let unknown =
+                || unreadable(format!("it names key group {key_group}, and there are {KEY_GROUPS}"));
+            by_group.get_mut(key_group).ok_or_else(unknown)?.push(chunk);
+        }
+        if self.groups.is_empty() {
+            self.make_groups();
+        }
+        // Keys hash evenly, so the groups that came before tell how large a new one will be.
+        let group_keys = self.groups.iter().map(Group::len).max().unwrap_or(0);
+        let jobs = self.groups.iter_mut().zip(by_group).enumerate();
+        let jobs: Vec<_> = jobs.filter(|(_, (_, chunks))| !chunks.is_empty()).collect();
+        let threads = threads_for(chunks).min(jobs.len());
+
         let mut timers = TimerChanges::default();
-        let outcome = chunks.iter().try_for_each(|&(key_group, chunk)| {
-            self.prepare_group(key_group)?.import(key_group, chunk, counts, &mut timers)
-        });
+        let mut outcome = Ok(());
+        for (changes, result) in map_on_threads(jobs, threads, |(key_group, (group, chunks))| {
+            group.preserve_all();
+            if group.stored.is_empty() {
+                group.reserve(group_keys + group_keys / 16);
+            }
+            let mut changes = TimerChanges::default();
+            let result =
+                chunks.iter().try_for_each(|chunk| group.import(key_group, chunk, counts, &mut changes));
+            (changes, result)
+        }) {
+            timers.set.extend(changes.set);
+            timers.withdrawn.extend(changes.withdrawn);
+            outcome = outcome.and(result);
+        }
         timers.set.sort_by_key(|(time, _)| *time);
         timers.set.into_iter().for_each(|(time, slot)| self.timers.list(time, slot));
         self.timers.withdraw(timers.withdrawn, &self.groups);
         outcome
     }
+}
 
-    fn prepare_group(&mut self, key_group: usize) -> Result<&mut Group<V>, StageError> {
-        if key_group >= KEY_GROUPS {
-            return Err(unreadable(format!("it names key group {key_group}, and there are {KEY_GROUPS}")));
-        }
-        if self.groups.is_empty() {
-            self.make_groups();
-        }
-        if self.groups[key_group].stored.is_empty() {
-            // Keys hash evenly, so the groups that came before tell how large this one will be.
-            let keys = self.groups.iter().map(Group::len).max().unwrap_or(0);
-            self.groups[key_group].reserve(keys + keys / 16);
-        }
-        self.groups[key_group].preserve_all();
-        Ok(&mut self.groups[key_group])
+fn threads_for(chunks: &[(usize, &[u8])]) -> usize {
+    match chunks.iter().map(|(_, chunk)| chunk.len()).sum::<usize>() / THREAD_BYTES {
+        0 | 1 => 1,
+        worthwhile => worthwhile.min(MAX_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
     }
+}
+
+/// The results come in any order. This thread works too, and does it all if no other can be started.
+fn map_on_threads<J: Send, R: Send>(jobs: Vec<J>, threads: usize, run: impl Fn(J) -> R + Sync) -> Vec<R> {
+    let jobs = Mutex::new(jobs.into_iter());
+    let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let work = || from_fn(next).map(&run).collect::<Vec<R>>();
+    thread::scope(|scope| {
+        let others: Vec<_> =
+            (1..threads).map_while(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+        let mut results = work();
+        results.extend(
+            others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))),
+        );
+        results
+    })
 }
 
 impl<V: Default + Serialize + DeserializeOwned> Group<V> {

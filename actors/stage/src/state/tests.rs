@@ -37,7 +37,10 @@ fn rest_of_export<V: Serialize>(state: &mut KeyedState<V>) -> Vec<(usize, Vec<u8
     }
 }
 
-fn import<V: Default + Serialize + DeserializeOwned>(state: &mut KeyedState<V>, chunks: &[(usize, Vec<u8>)]) {
+fn import<V: Default + Serialize + DeserializeOwned + Send>(
+    state: &mut KeyedState<V>,
+    chunks: &[(usize, Vec<u8>)],
+) {
     state
         .import_saved(&chunks.iter().map(|(group, bytes)| (*group, &bytes[..])).collect::<Vec<_>>())
         .unwrap();

@@ -40,7 +40,7 @@ impl Slot {
 }
 
 impl Timers {
-    #[inline]
+    #[inline(never)]
     pub(super) fn list(&mut self, time: i64, slot: Slot) {
         self.waiting.entry(time).or_default().slots.push(slot);
     }
