@@ -175,9 +175,12 @@ pub(crate) async fn node(
         true => tracing::info!("node {name} has started, and only dials out"),
         false => tracing::info!("node {name} listens at {}", node.local_addr()),
     }
-    signals.next().await;
+    let ending = tokio::select! {
+        () = signals.next() => Ok(()),
+        error = node.expelled() => Err(Failure::running(error)),
+    };
     node.shutdown().await;
-    Ok(())
+    ending
 }
 
 fn read_token(path: &Path) -> Result<JoinToken, Failure> {

@@ -20,6 +20,7 @@ mod events;
 mod folder;
 mod http;
 mod moves;
+mod names;
 mod nodes;
 mod operations;
 mod outline;

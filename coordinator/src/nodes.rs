@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use garua_node::protocol::{NodeInfo, RunId};
 use garua_plan::Place;
-use garua_transport::PeerName;
+use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::NodeStatus;
@@ -22,8 +22,22 @@ pub(crate) type Nodes = BTreeMap<PeerName, Node>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeRecord {
     pub(crate) public_key: Vec<u8>,
+    /// Of the nodes that it has replaced, the latest last.
+    #[serde(default)]
+    pub(crate) retired_keys: Vec<Vec<u8>>,
+    /// The latest start with which it has connected.
+    pub(crate) boot: Option<Boot>,
+    /// When the key got the name, if that was from this process.
+    #[serde(skip)]
+    pub(crate) given_at: Option<Instant>,
     pub(crate) info: Option<NodeInfo>,
     pub(crate) address: Option<SocketAddr>,
+}
+
+impl NodeRecord {
+    pub(crate) fn has_retired(&self, public_key: &[u8]) -> bool {
+        self.retired_keys.iter().any(|retired| retired == public_key)
+    }
 }
 
 #[derive(Clone, Debug)]

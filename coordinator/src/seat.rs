@@ -2,18 +2,24 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use garua_node::protocol::{Directions, NodeReport};
 use garua_record::encoding::{decode, encode};
 use garua_stage::Registry;
-use garua_transport::{Inbox, PeerName, Transport};
+use garua_transport::{Claim, Denial, Inbox, PeerName, Transport};
+use tokio::runtime::Handle;
 
 use crate::cluster::{Cluster, lock};
 use crate::credentials::Credentials;
 use crate::driver::Driver;
+use crate::names::{self, Admitted};
 use crate::state::State;
 use crate::store::Store;
+
+/// How long a node has to show that it is alive, when another asks for its name.
+const HOLDER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Seat {
     pub(crate) transport: Transport,
@@ -64,14 +70,24 @@ impl Reception {
     }
 
     /// Blocks.
-    pub(crate) fn admit(&self, name: &str, public_key: &[u8]) -> Result<(), String> {
-        let cluster = self.cluster().ok_or("the coordinator is not active")?;
-        cluster.state().admit(name, public_key)?;
-        cluster
-            .store
-            .flush_blocking()
-            .map_err(|error| format!("the coordinator cannot save its state: {error}"))
+    pub(crate) fn admit(&self, name: &str, public_key: &[u8]) -> Result<(), Denial> {
+        let cluster = self.cluster().ok_or_else(not_active)?;
+        let is_taken = cluster.state().names().belongs_to_another(name, public_key);
+        // A node that died a moment ago still counts as up, so it is asked.
+        if is_taken && Handle::current().block_on(cluster.transport.answers_within(name, HOLDER_PATIENCE)) {
+            return Err(names::taken(name).into());
+        }
+        let admitted = cluster.state().names().admit(name, public_key, Instant::now())?;
+        if admitted == Admitted::AsReplacement {
+            cluster.transport.expel(name, &names::replaced(name));
+        }
+        let saved = cluster.store.flush_blocking();
+        saved.map_err(|error| format!("the coordinator cannot save its state: {error}").into())
     }
+}
+
+fn not_active() -> Denial {
+    Denial::ForNow("the coordinator is not active".into())
 }
 
 impl Inbox for Reception {
@@ -90,5 +106,9 @@ impl Inbox for Reception {
 
     fn is_open(&self) -> bool {
         self.cluster().is_some()
+    }
+
+    fn vet(&self, peer: &PeerName, claim: &Claim) -> Result<(), Denial> {
+        self.cluster().ok_or_else(not_active)?.state().names().vet(peer, claim, Instant::now())
     }
 }

@@ -12,7 +12,8 @@ use serde_json::json;
 
 use crate::api::NodeStatus;
 use crate::events::{About, Events};
-use crate::nodes::{Heard, MAX_NODES, Node, NodeRecord, Nodes, address_of};
+use crate::names::Names;
+use crate::nodes::{Heard, Node, NodeRecord, Nodes, address_of};
 use crate::operations::Operations;
 use crate::placement::Loads;
 use crate::refusal::Refusal;
@@ -154,23 +155,9 @@ impl State {
         }
     }
 
-    /// A name belongs to the first key that asks for it.
-    pub(crate) fn admit(&mut self, name: &str, public_key: &[u8]) -> Result<(), String> {
-        match self.records.get(name) {
-            Some(record) if record.public_key == public_key => Ok(()),
-            Some(_) => Err(format!(
-                "the name `{name}` belongs to another node; choose another name, or use that node's data folder"
-            )),
-            None if self.records.len() >= MAX_NODES => {
-                Err(format!("the cluster has its limit of {MAX_NODES} nodes"))
-            }
-            None => {
-                let record = NodeRecord { public_key: public_key.to_vec(), ..NodeRecord::default() };
-                self.store.put(Shelf::Nodes, name, &record);
-                self.records.insert(name.to_owned(), record);
-                Ok(())
-            }
-        }
+    pub(crate) fn names(&mut self) -> Names<'_> {
+        let Self { records, nodes, events, store, loaded_at, .. } = self;
+        Names { records, nodes, events, store, loaded_at: *loaded_at }
     }
 
     /// What a node that sent this report has to catch up on.

@@ -9,6 +9,7 @@ mod event_time;
 mod failover;
 mod groupings;
 mod harness;
+mod identities;
 mod manual;
 mod moves;
 mod public_suites;

@@ -72,9 +72,10 @@ impl Node {
     pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
         validate(&options).map_err(NodeError::Options)?;
         let host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
+        Identity::check(&options.data)?;
         let store = ArrivalStore::open(&options.data.join("store"))
             .map_err(|error| NodeError::Data { folder: options.data.clone(), cause: error.to_string() })?;
-        let identity = identity(&options).await?;
+        let identity = identity(&options).await?.started_in(&options.data)?;
         let workers = Workers::start(options.workers).map_err(NodeError::Workers)?;
         let NodeOptions { name, site, listen, labels, variables, registry, wrap_socket, .. } = options;
         let version = env!("CARGO_PKG_VERSION").to_owned();
@@ -101,6 +102,11 @@ impl Node {
 
     pub fn local_addr(&self) -> SocketAddr {
         self.member.transport().local_addr()
+    }
+
+    /// Waits until the cluster refuses it for good, as a copy or as replaced. It must then be shut down.
+    pub async fn expelled(&self) -> NodeError {
+        self.member.transport().expelled().await.into()
     }
 
     /// Ends its instances, each between two batches, and closes its connections.

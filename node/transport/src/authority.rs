@@ -108,6 +108,7 @@ impl Authority {
             ca: self.stored.ca.clone(),
             certificate: self.certify(name, key.public_key_raw())?,
             key: key.serialize_der(),
+            start: Default::default(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
+use garua_record::suggest::printable;
 use quinn::{ConnectionError, TransportErrorCode, VarInt};
 
 use crate::{MAX_MESSAGE_BYTES, PeerName};
@@ -25,6 +26,11 @@ pub enum TransportError {
     OtherPeer { address: SocketAddr, expected: PeerName },
     #[error("{peer} refused: {reason}")]
     Refused { peer: PeerName, reason: String },
+    #[error("{peer} refuses for now: {reason}")]
+    Postponed { peer: PeerName, reason: String },
+    /// This node has been replaced, or runs on a copy of another's data folder.
+    #[error("{peer} refused this node: {reason}")]
+    Expelled { peer: PeerName, reason: String },
     #[error("{0}")]
     Versions(String),
     #[error("cannot reach {peer} at {address}: {cause}")]
@@ -46,7 +52,11 @@ impl TransportError {
     pub fn is_permanent(&self) -> bool {
         !matches!(
             self,
-            Self::Unreachable { .. } | Self::NotConnected { .. } | Self::Call { .. } | Self::Timeout { .. }
+            Self::Postponed { .. }
+                | Self::Unreachable { .. }
+                | Self::NotConnected { .. }
+                | Self::Call { .. }
+                | Self::Timeout { .. }
         )
     }
 
@@ -75,8 +85,15 @@ impl TransportError {
             {
                 Self::OtherPeer { address, expected: peer.clone() }
             }
-            ConnectionError::ApplicationClosed(close) if close.error_code == Close::Refused.code() => {
-                Self::Refused { peer: peer.clone(), reason: String::from_utf8_lossy(&close.reason).into() }
+            ConnectionError::ApplicationClosed(ref close) => {
+                let (peer, reason) =
+                    (peer.clone(), printable(&String::from_utf8_lossy(&close.reason)).to_string());
+                match close.error_code {
+                    code if code == Close::Refused.code() => Self::Refused { peer, reason },
+                    code if code == Close::Later.code() => Self::Postponed { peer, reason },
+                    code if code == Close::Expelled.code() => Self::Expelled { peer, reason },
+                    _ => Self::unreachable(&peer, address, error),
+                }
             }
             other => Self::unreachable(peer, address, other),
         }
@@ -99,6 +116,10 @@ pub(crate) enum Close {
     /// The pair has a better connection.
     Superseded = 2,
     Broken = 3,
+    /// A refusal that may not last.
+    Later = 4,
+    /// The peer has no right to its name, and must stop.
+    Expelled = 5,
 }
 
 impl Close {

@@ -2,7 +2,8 @@
 //!
 //! Both ends send a [`Hello`]. The one whose name sorts first then decides alone, so the two cannot disagree:
 //! it answers with the new link's id, or closes the connection. A working link is kept, so simultaneous dials
-//! lose no message. It gives way only if the hello shows that the peer has restarted or has lost it.
+//! lose no message. It gives way only if the hello shows that the peer has lost it, or is a new process and the
+//! old one no longer answers.
 
 use std::{io, ops::RangeInclusive, sync::Arc};
 
@@ -11,11 +12,12 @@ use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{PeerName, TransportError, error::Close, peers::Peers, quic};
+use crate::{Boots, PeerName, TransportError, error::Close, peers::Peers, quic, rival, tls};
 
-pub(crate) const WIRE_VERSIONS: RangeInclusive<u16> = 1..=1;
+/// A link uses the highest that both ends speak. It covers all that they say, in the layers above too.
+pub(crate) const WIRE_VERSIONS: RangeInclusive<u16> = 2..=2;
 
-/// Sent behind a length byte. Later versions may add fields at the end.
+/// Sent behind a length byte. In every version it begins with `versions`, and later ones may add fields at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub(crate) versions: RangeInclusive<u16>,
@@ -23,6 +25,25 @@ pub(crate) struct Hello {
     pub(crate) incarnation: u64,
     /// The sender's last link with the receiver, if that has ended.
     pub(crate) lost_link: Option<u64>,
+    pub(crate) boots: Boots,
+    /// As in [`crate::boots::Start`].
+    pub(crate) place: u64,
+}
+
+/// On what grounds a peer uses its name.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub public_key: Vec<u8>,
+    pub boots: Boots,
+}
+
+/// What the handshake and the hello have shown of a peer.
+pub(crate) struct Greeted {
+    pub(crate) wire_version: u16,
+    pub(crate) incarnation: u64,
+    pub(crate) lost_link: Option<u64>,
+    pub(crate) place: u64,
+    pub(crate) claim: Claim,
 }
 
 /// Succeeds if the pair has a link afterwards, on this connection or a better one.
@@ -39,8 +60,12 @@ pub(crate) async fn greet(
             Close::Refused.apply(connection, &error.to_string());
             return Err(TransportError::Versions(error.to_string()));
         }
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(TransportError::NotConnected { peer: peer.clone(), cause: error.to_string() });
+        }
         Err(error) => TransportError::exchange(peer, connection, error),
     };
+    peers.heed_expulsion(peer, connection);
     match connection.close_reason() {
         Some(quinn::ConnectionError::ApplicationClosed(close))
             if close.error_code == Close::Superseded.code() =>
@@ -60,22 +85,34 @@ async fn exchange(peers: &Arc<Peers>, peer: &PeerName, connection: &Connection) 
         if dialled { connection.open_bi().await? } else { connection.accept_bi().await? };
     let ours = peers.hello_for(peer);
     write_hello(&mut send, &ours).await?;
-    let theirs = read_hello(&mut receive).await?;
-    if theirs.versions.start() > ours.versions.end() || ours.versions.start() > theirs.versions.end() {
-        let speaks = |name, hello: &Hello| {
-            format!("{name} speaks wire versions {} to {}", hello.versions.start(), hello.versions.end())
+    let body = read_hello(&mut receive).await?;
+    let versions: RangeInclusive<u16> =
+        encoding::decode_next(&mut body.as_slice()).map_err(io::Error::other)?;
+    let wire_version = *versions.end().min(ours.versions.end());
+    if !(versions.contains(&wire_version) && ours.versions.contains(&wire_version)) {
+        let speaks = |name, versions: &RangeInclusive<u16>| {
+            format!("{name} speaks wire versions {} to {}", versions.start(), versions.end())
         };
-        let cause =
-            format!("{}, but {}; upgrade the older", speaks(&peers.name, &ours), speaks(peer, &theirs));
+        let cause = format!(
+            "{}, but {}; upgrade the older",
+            speaks(&peers.name, &ours.versions),
+            speaks(peer, &versions)
+        );
         return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
     }
-    if peers.name < *peer {
-        if let Some(id) = peers.offer(peer, connection, &theirs, None) {
-            send.write_u64(id).await?;
-        }
-    } else {
-        let id = receive.read_u64().await?;
-        peers.offer(peer, connection, &theirs, Some(id));
+    let Hello { incarnation, lost_link, boots, place, .. } =
+        encoding::decode_next(&mut body.as_slice()).map_err(io::Error::other)?;
+    let public_key =
+        tls::peer_key(connection).ok_or_else(|| io::Error::other("its certificate has no key"))?;
+    let greeted = Greeted { wire_version, incarnation, lost_link, place, claim: Claim { public_key, boots } };
+
+    let denied = |reason| io::Error::new(io::ErrorKind::PermissionDenied, reason);
+    let replaceable = rival::settle(peers, peer, connection, &greeted).await.map_err(denied)?;
+    let decided = if peers.name < *peer { None } else { Some(receive.read_u64().await?) };
+    if let Some(id) = peers.offer(peer, connection, greeted, replaceable, decided).map_err(denied)?
+        && decided.is_none()
+    {
+        send.write_u64(id).await?;
     }
     Ok(())
 }
@@ -85,8 +122,8 @@ async fn write_hello(stream: &mut SendStream, hello: &Hello) -> io::Result<()> {
     Ok(stream.write_all(&[&[body.len() as u8], body.as_slice()].concat()).await?)
 }
 
-async fn read_hello(stream: &mut RecvStream) -> io::Result<Hello> {
+async fn read_hello(stream: &mut RecvStream) -> io::Result<Vec<u8>> {
     let mut body = vec![0; stream.read_u8().await?.into()];
     stream.read_exact(&mut body).await.map_err(io::Error::other)?;
-    encoding::decode_next(&mut body.as_slice()).map_err(io::Error::other)
+    Ok(body)
 }

@@ -5,7 +5,7 @@ use std::{fmt, path::Path};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 
-use crate::{PeerName, TransportError, secret};
+use crate::{Boots, PeerName, TransportError, boots::Start, join, secret};
 
 const FILE_NAME: &str = "identity.keys";
 
@@ -16,12 +16,31 @@ pub struct Identity {
     pub(crate) ca: Vec<u8>,
     pub(crate) certificate: Vec<u8>,
     pub(crate) key: Vec<u8>,
+    #[serde(skip)]
+    pub(crate) start: Start,
 }
 
 impl Identity {
     /// The identity that [`join`](crate::join) saved in `dir`, if any.
     pub fn load(dir: impl AsRef<Path>) -> Result<Option<Self>, TransportError> {
         secret::load(&dir.as_ref().join(FILE_NAME))
+    }
+
+    /// Fails if a file of the identity in `dir` is damaged or of a newer format. Writes nothing.
+    pub fn check(dir: impl AsRef<Path>) -> Result<(), TransportError> {
+        let dir = dir.as_ref();
+        if dir.is_dir() {
+            Self::load(dir)?;
+            join::load_key(dir)?;
+            Boots::load(dir)?;
+        }
+        Ok(())
+    }
+
+    /// Records in `dir` that its node starts, so that peers can tell it from a copy. The caller must hold the
+    /// folder's lock from before this until the transport is closed.
+    pub fn started_in(self, dir: impl AsRef<Path>) -> Result<Self, TransportError> {
+        Ok(Self { start: Start::record(dir.as_ref())?, ..self })
     }
 
     pub fn name(&self) -> &PeerName {

@@ -23,18 +23,32 @@ use crate::{
 const KEY_FILE_NAME: &str = "node.keys";
 const JOIN_VERSION: u8 = 1;
 /// An uncompressed point of P-256.
-const PUBLIC_KEY_BYTES: usize = 65;
+pub(crate) const PUBLIC_KEY_BYTES: usize = 65;
 const MAX_REQUEST_BYTES: usize = 1 << 10;
 const MAX_CERTIFICATE_BYTES: usize = 4 << 10;
 
 /// Decides whether the node with this name and public key may join. It may block.
-pub type Admit = Arc<dyn Fn(&str, &[u8]) -> Result<(), String> + Send + Sync>;
+pub type Admit = Arc<dyn Fn(&str, &[u8]) -> Result<(), Denial> + Send + Sync>;
+
+/// Why a node may not join.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Final(String),
+    /// The node keeps trying.
+    ForNow(String),
+}
+
+impl<T: Into<String>> From<T> for Denial {
+    fn from(reason: T) -> Self {
+        Self::Final(reason.into())
+    }
+}
 
 /// Lets a transport admit new nodes.
 #[derive(Clone)]
 pub struct Admission {
     pub authority: Arc<Authority>,
-    /// Called once the secret and the name have been checked. The node takes an error as final.
+    /// Called once the secret and the name have been checked.
     pub admit: Admit,
 }
 
@@ -75,21 +89,29 @@ pub async fn join_through(
     if name_in(&certificate.as_slice().into()).as_deref() != Some(name) {
         return Err(TransportError::unreachable(&peer, coordinator, "its answer is not our certificate"));
     }
-    let identity =
-        Identity { name: name.into(), ca: token.ca.clone(), certificate, key: key.serialize_der() };
+    let identity = Identity {
+        name: name.into(),
+        ca: token.ca.clone(),
+        certificate,
+        key: key.serialize_der(),
+        start: Default::default(),
+    };
     identity.save(dir.as_ref())?;
     Ok(identity)
 }
 
 /// The key is on disk before anybody hears of it, so that after a crash the node is known by the same one.
 fn saved_key(dir: &Path) -> Result<KeyPair, TransportError> {
-    let path = dir.join(KEY_FILE_NAME);
-    if let Some(pkcs8) = secret::load::<Vec<u8>>(&path)? {
-        return parse_key(&pkcs8);
+    if let Some(key) = load_key(dir)? {
+        return Ok(key);
     }
     let key = new_key()?;
-    secret::save(&path, &key.serialize_der())?;
+    secret::save(&dir.join(KEY_FILE_NAME), &key.serialize_der())?;
     Ok(key)
+}
+
+pub(crate) fn load_key(dir: &Path) -> Result<Option<KeyPair>, TransportError> {
+    secret::load::<Vec<u8>>(&dir.join(KEY_FILE_NAME))?.as_deref().map(parse_key).transpose()
 }
 
 pub(crate) async fn ask(connection: &Connection, request: &[u8]) -> io::Result<Vec<u8>> {
@@ -113,22 +135,26 @@ impl Admission {
                 connection.closed().await;
                 Ok(())
             }
-            Err(reason) => {
-                // A refusal is final, and that of a coordinator which has just stood down must not be.
-                let close = if peers.is_open() { Close::Refused } else { Close::Done };
+            Err(denial) => {
+                let (close, reason) = match denial {
+                    // That of a coordinator which has just stood down must not be final.
+                    Denial::Final(reason) if peers.is_open() => (Close::Refused, reason),
+                    Denial::Final(reason) | Denial::ForNow(reason) => (Close::Later, reason),
+                };
                 close.apply(connection, &reason);
                 Err(io::Error::other(reason))
             }
         }
     }
 
-    fn decide(&self, request: &[u8]) -> Result<Vec<u8>, String> {
+    fn decide(&self, request: &[u8]) -> Result<Vec<u8>, Denial> {
         const MALFORMED: &str = "the join request is malformed";
         let (&version, rest) = request.split_first().ok_or(MALFORMED)?;
         if version != JOIN_VERSION {
             return Err(format!(
                 "the node joins by version {version} and the coordinator by {JOIN_VERSION}; upgrade the older"
-            ));
+            )
+            .into());
         }
         let (secret, rest) = rest.split_at_checked(SECRET_CHARS).ok_or(MALFORMED)?;
         if !self.authority.accepts_secret(secret) {
@@ -138,6 +164,6 @@ impl Admission {
         let name = str::from_utf8(name).map_err(|_| MALFORMED)?;
         validate_name(name)?;
         (self.admit)(name, public_key)?;
-        self.authority.certify(name, public_key).map_err(|error| error.to_string())
+        self.authority.certify(name, public_key).map_err(|error| error.to_string().into())
     }
 }

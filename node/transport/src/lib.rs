@@ -9,6 +9,7 @@
 
 mod accept;
 mod authority;
+mod boots;
 mod budget;
 mod call;
 mod congestion;
@@ -24,7 +25,9 @@ mod log_limit;
 mod name;
 mod peers;
 mod quic;
+mod rival;
 mod secret;
+mod silence;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -34,14 +37,17 @@ mod transport;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use authority::Authority;
+pub use boots::{Boot, Boots};
 pub use error::TransportError;
 pub use frame::MAX_MESSAGE_BYTES;
+pub use hello::Claim;
 pub use identity::Identity;
-pub use join::{Admission, Admit, join, join_through};
+pub use join::{Admission, Admit, Denial, join, join_through};
 pub use lane::Lane;
 pub use link::LinkStats;
 pub use name::{COORDINATOR, PeerName, validate_name};
 pub use quic::WrapSocket;
+pub use rival::COPY_ADVICE;
 pub use secret::{random_secret, secrets_match, write_private};
 pub use token::JoinToken;
 pub use transport::{Inbox, Transport, TransportOptions};

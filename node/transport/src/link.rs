@@ -3,7 +3,10 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, PoisonError, RwLock},
+    sync::{
+        Arc, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,8 +18,9 @@ use crate::{
     budget::Budget,
     call,
     error::Close,
-    frame,
-    lane::{MAX_LANES, Outbox},
+    frame::{self, Kind},
+    hello::Greeted,
+    lane::{MAX_LANES, Outbox, Priority},
     quic,
     transport::Settings,
 };
@@ -32,6 +36,8 @@ const MAX_LANE_STREAMS: u32 = 2 * MAX_LANES as u32;
 pub struct LinkStats {
     pub remote: SocketAddr,
     pub rtt: Duration,
+    /// The highest that both ends speak.
+    pub wire_version: u16,
     /// UDP payload, so after compression and with QUIC's overhead.
     pub sent_bytes: u64,
     pub received_bytes: u64,
@@ -45,31 +51,33 @@ pub(crate) struct Link {
     pub(crate) peer: PeerName,
     /// The same at both ends, and greater for a later link between the same two processes.
     pub(crate) id: u64,
-    pub(crate) peer_incarnation: u64,
+    pub(crate) greeted: Greeted,
     pub(crate) connection: Connection,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) arriving: Arc<Budget>,
     pub(crate) bulk_turns: Semaphore,
     current: RwLock<bool>,
+    silent: AtomicBool,
 }
 
 impl Link {
     pub(crate) fn new(
         peer: PeerName,
         id: u64,
-        peer_incarnation: u64,
+        greeted: Greeted,
         connection: Connection,
         settings: &Settings,
     ) -> Arc<Self> {
         Arc::new(Self {
             peer,
             id,
-            peer_incarnation,
+            greeted,
             outbox: Outbox::new(connection.clone(), settings),
             connection,
             arriving: Budget::new(MAX_ARRIVING_BYTES),
             bulk_turns: Semaphore::new(MAX_OPEN_BULK_CALLS),
             current: RwLock::new(true),
+            silent: AtomicBool::new(false),
         })
     }
 
@@ -77,11 +85,33 @@ impl Link {
         self.connection.close_reason().is_none()
     }
 
+    pub(crate) fn is_silent(&self) -> bool {
+        self.silent.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn set_silent(&self, silent: bool) -> bool {
+        self.silent.swap(silent, Ordering::Relaxed) != silent
+    }
+
+    /// Whether the peer acknowledges an empty lane. Packets that were already under way do not count.
+    pub(crate) async fn answers_within(&self, patience: Duration) -> bool {
+        let probe = async {
+            let mut stream = self.connection.open_uni().await?;
+            stream.set_priority(Priority::Control as i32)?;
+            stream.write_all(&frame::header(Kind::End, 0)).await?;
+            stream.finish()?;
+            io::Result::Ok(stream.stopped().await?)
+        };
+        matches!(tokio::time::timeout(patience, probe).await, Ok(Ok(_)))
+    }
+
     pub(crate) fn stats(&self) -> LinkStats {
         let (stats, remote) = (self.connection.stats(), self.connection.remote_address());
         LinkStats {
             remote: SocketAddr::new(remote.ip().to_canonical(), remote.port()),
             rtt: stats.path.rtt,
+            wire_version: self.greeted.wire_version,
             sent_bytes: stats.udp_tx.bytes,
             received_bytes: stats.udp_rx.bytes,
             lost_packets: stats.path.lost_packets,

@@ -3,20 +3,32 @@
 use std::{
     collections::HashMap,
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
 };
 
 use quinn::{Connection, Endpoint};
 use tokio::{runtime::Handle, sync::watch, task::AbortHandle};
 
 use crate::{
-    Inbox, PeerName, TransportError, dial, error::Close, hello::Hello, link::Link, lock, log_limit::LogLimit,
-    secret, transport::Settings,
+    COORDINATOR, Denial, Identity, Inbox, PeerName, TransportError,
+    boots::Start,
+    dial,
+    error::Close,
+    hello::{Greeted, Hello},
+    link::Link,
+    lock,
+    log_limit::LogLimit,
+    secret, silence,
+    transport::Settings,
 };
 
 pub(crate) struct Peers {
     pub(crate) name: PeerName,
     pub(crate) log_limit: LogLimit,
+    pub(crate) start: Start,
+    /// Why it has closed, if a peer made it.
+    pub(crate) expulsion: OnceLock<TransportError>,
     settings: Settings,
     incarnation: u64,
     runtime: Handle,
@@ -38,6 +50,7 @@ struct Table {
 struct Peer {
     link: Option<Arc<Link>>,
     last_link_id: Option<u64>,
+    last_rtt: Option<Duration>,
     diallers: Vec<Dialler>,
     last_error: Option<String>,
 }
@@ -55,7 +68,7 @@ impl Drop for Dialler {
 
 impl Peers {
     pub(crate) fn new(
-        name: PeerName,
+        Identity { name, start, .. }: Identity,
         endpoint: Endpoint,
         inbox: Arc<dyn Inbox>,
         settings: Settings,
@@ -67,6 +80,8 @@ impl Peers {
         Arc::new(Self {
             name,
             log_limit: LogLimit::default(),
+            start,
+            expulsion: OnceLock::new(),
             settings,
             incarnation,
             runtime: Handle::current(),
@@ -84,13 +99,34 @@ impl Peers {
         lock(&self.table).peers.values().filter_map(|peer| peer.link.clone()).collect()
     }
 
+    pub(crate) fn needs_link(&self, peer: &str) -> bool {
+        self.link(peer).is_none_or(|link| link.is_silent())
+    }
+
+    pub(crate) fn is_dialling(&self, peer: &str) -> bool {
+        lock(&self.table).peers.get(peer).is_some_and(|entry| !entry.diallers.is_empty())
+    }
+
+    pub(crate) fn wake_diallers(&self) {
+        self.changes.send_replace(());
+    }
+
+    pub(crate) fn last_rtt(&self, peer: &str) -> Option<Duration> {
+        self.link(peer)
+            .map(|link| link.connection.rtt())
+            .or_else(|| lock(&self.table).peers.get(peer)?.last_rtt)
+    }
+
+    fn inbox(&self) -> Option<Arc<dyn Inbox>> {
+        lock(&self.table).running.as_ref().map(|(_, inbox)| inbox.clone())
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         lock(&self.table).running.is_none()
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        let inbox = lock(&self.table).running.as_ref().map(|(_, inbox)| inbox.clone());
-        inbox.is_some_and(|inbox| inbox.is_open())
+        self.inbox().is_some_and(|inbox| inbox.is_open())
     }
 
     /// Waits until `condition` holds, checking it whenever a link comes or goes.
@@ -127,7 +163,7 @@ impl Peers {
     pub(crate) fn why_not_connected(&self, peer: &str) -> TransportError {
         let table = lock(&self.table);
         if table.running.is_none() {
-            return TransportError::Closed;
+            return self.expulsion.get().cloned().unwrap_or(TransportError::Closed);
         }
         let cause = match table.peers.get(peer) {
             Some(Peer { last_error: Some(error), .. }) => error.clone(),
@@ -148,37 +184,52 @@ impl Peers {
             versions: self.settings.versions.clone(),
             incarnation: self.incarnation,
             lost_link: unlinked.and_then(|entry| entry.last_link_id),
+            boots: self.start.boots.clone(),
+            place: self.start.place,
         }
     }
 
     /// Makes `connection` the link to `peer` and returns the link's id, or closes it in favour of the present
-    /// link. `decided` is the id that the peer gave it, if the decision is the peer's.
+    /// link. `decided` is the id that the peer gave it, if the decision is the peer's. Of the links to other
+    /// processes of the peer, only `replaceable` gives way. On an error the connection is closed.
     pub(crate) fn offer(
         self: &Arc<Self>,
         peer: &PeerName,
         connection: &Connection,
-        hello: &Hello,
+        greeted: Greeted,
+        replaceable: Option<u64>,
         decided: Option<u64>,
-    ) -> Option<u64> {
+    ) -> Result<Option<u64>, String> {
         let _announcing = lock(&self.announcing);
-        let mut table = lock(&self.table);
-        let Table { running: Some((_, inbox)), peers, last_link_id } = &mut *table else { return None };
-        let entry = peers.entry(peer.clone()).or_default();
-        if let Some(present) = &entry.link
-            && present.is_open()
-            && present.peer_incarnation == hello.incarnation
-            && decided.map_or(hello.lost_link != Some(present.id), |id| id < present.id)
-        {
-            Close::Superseded.apply(connection, "already connected");
-            return None;
+        let Some(inbox) = self.inbox() else { return Ok(None) };
+        let refuse = |close: Close, reason: String| {
+            close.apply(connection, &reason);
+            reason
+        };
+        if let Some(present) = self.link(peer).filter(|present| present.is_open()) {
+            let is_same_process = present.greeted.incarnation == greeted.incarnation;
+            if is_same_process && decided.map_or(greeted.lost_link != Some(present.id), |id| id < present.id)
+            {
+                Close::Superseded.apply(connection, "already connected");
+                return Ok(None);
+            }
+            if !is_same_process && replaceable != Some(present.id) {
+                return Err(refuse(Close::Later, format!("another process has just connected as `{peer}`")));
+            }
         }
+        inbox.vet(peer, &greeted.claim).map_err(|denial| match denial {
+            Denial::Final(reason) => refuse(Close::Expelled, reason),
+            Denial::ForNow(reason) => refuse(Close::Later, reason),
+        })?;
+        let mut table = lock(&self.table);
+        let Table { peers, last_link_id, .. } = &mut *table;
+        let entry = peers.entry(peer.clone()).or_default();
         *last_link_id += 1;
         let id = decided.unwrap_or(*last_link_id);
-        let link = Link::new(peer.clone(), id, hello.incarnation, connection.clone(), &self.settings);
+        let link = Link::new(peer.clone(), id, greeted, connection.clone(), &self.settings);
         let replaced = entry.link.replace(link.clone());
         entry.last_link_id = Some(id);
         entry.last_error = None;
-        let inbox = inbox.clone();
         drop(table);
 
         if let Some(replaced) = replaced {
@@ -189,11 +240,40 @@ impl Peers {
         inbox.link_changed(peer, true);
         self.changes.send_replace(());
         self.runtime.spawn(self.clone().run_link(link, inbox));
-        Some(id)
+        Ok(Some(id))
+    }
+
+    /// Also ends a link that had been vetted, and was just coming up.
+    pub(crate) fn expel(&self, peer: &str, reason: &str) {
+        let _announcing = lock(&self.announcing);
+        if let Some(link) = self.link(peer) {
+            link.retire();
+            Close::Expelled.apply(&link.connection, reason);
+        }
+    }
+
+    /// Closes the transport if `connection` has ended with our expulsion. Once the coordinator has accepted
+    /// this process, no node can overrule it.
+    pub(crate) fn heed_expulsion(&self, peer: &PeerName, connection: &Connection) {
+        let Some(reason) = connection.close_reason() else { return };
+        let error = TransportError::handshake(peer, connection.remote_address(), reason);
+        let was_accepted =
+            lock(&self.table).peers.get(COORDINATOR).is_some_and(|it| it.last_link_id.is_some());
+        if matches!(error, TransportError::Expelled { .. })
+            && *self.name != *COORDINATOR
+            && (**peer == *COORDINATOR || !was_accepted)
+        {
+            self.expulsion.get_or_init(|| error);
+            self.close();
+        }
     }
 
     async fn run_link(self: Arc<Self>, link: Arc<Link>, inbox: Arc<dyn Inbox>) {
-        let cause = link.serve(&inbox).await;
+        let cause = tokio::select! {
+            cause = link.serve(&inbox) => cause,
+            never = silence::watch(&self, &link) => match never {},
+        };
+        self.heed_expulsion(&link.peer, &link.connection);
         let _announcing = lock(&self.announcing);
         link.retire();
         let mut table = lock(&self.table);
@@ -203,6 +283,7 @@ impl Peers {
             return;
         }
         entry.last_error = Some(format!("the connection ended: {cause}"));
+        entry.last_rtt = Some(link.connection.rtt());
         drop(table);
 
         if !closing && self.log_limit.allows() {

@@ -32,7 +32,7 @@ pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT_MS: u32 = 10_000;
-const INITIAL_RTT: Duration = Duration::from_millis(100);
+pub(crate) const INITIAL_RTT: Duration = Duration::from_millis(100);
 const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 /// Above what a peer's queues hold. A connection-wide window is taken in the order of writing, whatever
 /// the priority, so one that data could fill would hold up control messages.
@@ -44,6 +44,8 @@ const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 const MAX_WAITING_HANDSHAKES: usize = 1024;
 const MAX_HANDSHAKE_BYTES: u64 = 16 << 10;
 const CONNECTION_ID_BYTES: usize = 8;
+/// After a restart every peer needs a reset at about the same time.
+const MIN_RESET_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Allows one small exchange and nothing else, until [`open_up`].
 fn transport_config() -> Arc<TransportConfig> {
@@ -118,7 +120,7 @@ pub(crate) fn endpoint(
     let address = socket.local_addr().map_err(failed)?;
     let reset_key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, private_key), b"stateless reset");
     let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_ref())));
-    config.cid_generator(|| Box::new(RandomConnectionIds));
+    config.cid_generator(|| Box::new(RandomConnectionIds)).min_reset_interval(MIN_RESET_INTERVAL);
     let mut endpoint =
         Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime)).map_err(failed)?;
     endpoint.set_default_client_config(client);

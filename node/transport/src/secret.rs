@@ -59,6 +59,11 @@ pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
     hash
 }
 
+/// Tells values apart, and protects nothing.
+pub(crate) fn fingerprint(bytes: &[u8]) -> u64 {
+    sha256(bytes).first_chunk().map_or(0, |first| u64::from_le_bytes(*first))
+}
+
 /// Stores a value behind a format version and a checksum.
 pub(crate) fn save(path: &Path, value: &impl Serialize) -> Result<(), TransportError> {
     let body = encoding::encode(value);

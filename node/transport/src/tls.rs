@@ -8,7 +8,7 @@ use rustls::{
     crypto::CryptoProvider, pki_types::CertificateDer, server::WebPkiClientVerifier, version::TLS13,
 };
 
-use crate::{Identity, TransportError};
+use crate::{Identity, TransportError, join::PUBLIC_KEY_BYTES};
 
 const ALPN: &[u8] = b"garua";
 
@@ -62,4 +62,11 @@ pub(crate) fn client(ca: &[u8], identity: Option<&Identity>) -> Result<QuicClien
 /// The certificate that the handshake verified, if the peer showed one.
 pub(crate) fn peer_certificate(connection: &quinn::Connection) -> Option<CertificateDer<'static>> {
     connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?.into_iter().next()
+}
+
+/// The key in the peer's certificate, as in its join request.
+pub(crate) fn peer_key(connection: &quinn::Connection) -> Option<Vec<u8>> {
+    let certificate = peer_certificate(connection)?;
+    let described = webpki::EndEntityCert::try_from(&certificate).ok()?.subject_public_key_info();
+    described.last_chunk::<PUBLIC_KEY_BYTES>().map(|key| key.to_vec())
 }

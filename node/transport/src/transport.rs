@@ -13,8 +13,8 @@ use bytes::Bytes;
 use quinn::AsyncUdpSocket;
 
 use crate::{
-    Admission, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, TransportError, WrapSocket, accept,
-    call, error::Close, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
+    Admission, Claim, Denial, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, TransportError,
+    WrapSocket, accept, call, error::Close, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
 };
 
 /// Unacknowledged messages on all the data lanes to one peer.
@@ -39,6 +39,11 @@ pub trait Inbox: Send + Sync + 'static {
     /// While it is not, new connections are refused in a way that makes their peers try again.
     fn is_open(&self) -> bool {
         true
+    }
+
+    /// Decides whether a peer with a valid certificate may connect. A final denial expels it.
+    fn vet(&self, _peer: &PeerName, _claim: &Claim) -> Result<(), Denial> {
+        Ok(())
     }
 }
 
@@ -102,11 +107,16 @@ impl Transport {
         let server = listen.map(|_| quic::server_config(&identity, admission.is_some())).transpose()?;
         let client = quic::client_config(&identity.ca, Some(&identity))?;
         let (endpoint, local_addr) = quic::endpoint(socket, &identity.key, server, client)?;
-        let peers = Peers::new(identity.name, endpoint.clone(), inbox, settings);
+        let peers = Peers::new(identity, endpoint.clone(), inbox, settings);
         if listen.is_some() {
             tokio::spawn(accept::accept_all(peers.clone(), endpoint, admission));
         }
         Ok(Self(Arc::new(Owner { peers, local_addr, socket: weak_socket })))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.0.peers
     }
 
     pub fn name(&self) -> &PeerName {
@@ -137,6 +147,27 @@ impl Transport {
     /// Ends every connection, and tells the peers why. They may dial again.
     pub fn hang_up(&self, reason: &str) {
         self.0.peers.links().iter().for_each(|link| Close::Done.apply(&link.connection, reason));
+    }
+
+    /// Ends the connection to `peer`, and tells it to stop for good. Not to be called from the inbox.
+    pub fn expel(&self, peer: &str, reason: &str) {
+        self.0.peers.expel(peer, reason);
+    }
+
+    /// Waits until this node is refused as a copy or as replaced, which has closed the transport, and says why.
+    pub async fn expelled(&self) -> TransportError {
+        let peers = &self.0.peers;
+        peers.until(|| peers.expulsion.get().is_some()).await;
+        if let Err(error) = peers.start.withdraw() {
+            tracing::warn!("{error}");
+        }
+        peers.expulsion.get().cloned().unwrap_or(TransportError::Closed)
+    }
+
+    /// Whether there is a connection to `peer`, and its process still answers on it.
+    pub async fn answers_within(&self, peer: &str, patience: Duration) -> bool {
+        let Some(link) = self.0.peers.link(peer) else { return false };
+        link.answers_within(patience).await
     }
 
     pub fn is_connected(&self, peer: &str) -> bool {

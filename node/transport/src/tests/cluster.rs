@@ -162,7 +162,7 @@ impl Cluster {
         let admit = Arc::new(move |name: &str, key: &[u8]| {
             let mut admitted = lock(&admitted);
             if admitted.iter().any(|(known, known_key)| known == name && known_key != key) {
-                return Err(format!("the name {name} is taken"));
+                return Err(format!("the name {name} is taken").into());
             }
             admitted.push((name.into(), key.into()));
             Ok(())

@@ -6,7 +6,7 @@ use std::{
 use quinn::Runtime;
 
 use super::{
-    cluster::{Cluster, DEADLINE, Node, eventually, loopback},
+    cluster::{Cluster, DEADLINE, Node, eventually, loopback, noise},
     relay::Relay,
 };
 use crate::{transport::Settings, *};
@@ -125,17 +125,59 @@ async fn a_new_address_takes_over_from_a_silent_one() {
 }
 
 #[tokio::test]
-async fn wire_versions_must_overlap() {
+async fn a_silent_link_is_dialled_past_before_it_times_out() {
+    let cluster = Cluster::new();
+    let (a, old) = (cluster.node("a"), cluster.node("b"));
+    let address = old.local_addr();
+    let relay = Relay::to(address, Duration::ZERO).await;
+    a.connect(&old, relay.address).await;
+    relay.set_cut(true);
+    // This fills the window, which holds keep-alives back.
+    assert!(a.send("b", Lane::Data(1), noise(1, 4 << 20)));
+    old.close().await;
+
+    // With another key it cannot reset the old connection.
+    let new = Node::start(cluster.identity("b"), Some(address), Settings::default());
+    relay.set_cut(false);
+    eventually("the link changes", || a.link_events().len() > 1).await;
+    assert_eq!(a.link_events(), [true, true]);
+    new.connected("a", DEADLINE).await.unwrap();
+    assert_both_ways(&a, &new).await;
+}
+
+#[tokio::test]
+async fn a_link_that_was_only_silent_is_kept_with_its_messages() {
+    let cluster = Cluster::new();
+    let (a, b) = (cluster.node("a"), cluster.node("b"));
+    let relay = Relay::to(b.local_addr(), Duration::ZERO).await;
+    a.connect(&b, relay.address).await;
+    relay.set_cut(true);
+    assert!(a.send("b", Lane::Data(1), "held up".into()));
+    eventually("the silence is noticed", || a.peers().needs_link("b")).await;
+    relay.set_cut(false);
+    assert_eq!(b.take(1).await, ["held up"]);
+    eventually("it is over", || !a.peers().needs_link("b")).await;
+    assert_eq!((a.link_events(), b.link_events()), (vec![true], vec![true]));
+}
+
+#[tokio::test]
+async fn peers_agree_on_the_highest_wire_version_that_both_speak() {
     let cluster = Cluster::new();
     let speaking = |name, versions| {
-        Node::start(cluster.identity(name), None, Settings { versions, ..Settings::default() })
+        Node::start(cluster.identity(name), loopback(), Settings { versions, ..Settings::default() })
     };
-    let (b, newer, wider) = (cluster.node("b"), speaking("newer", 7..=9), speaking("wider", 1..=9));
-    newer.want("b", Some(b.local_addr()));
-    newer.dial_fails_with("b", "newer speaks wire versions 7 to 9").await;
-    b.dial_fails_with("newer", "b speaks wire versions 1 to 1").await;
-    b.assert_heard_nothing();
-    wider.connect(&b, b.local_addr()).await;
+    for (ours, theirs, agreed) in [(2..=3, 3..=4, 3), (3..=4, 2..=3, 3), (2..=9, 4..=6, 6), (5..=5, 5..=5, 5)]
+    {
+        let (a, b) = (speaking("a", ours), speaking("b", theirs));
+        a.connect(&b, b.local_addr()).await;
+        assert_eq!([a.link("b"), b.link("a")].map(|link| link.unwrap().wire_version), [agreed; 2]);
+        assert_both_ways(&a, &b).await;
+    }
+    let (older, newer) = (speaking("older", 2..=3), speaking("newer", 4..=9));
+    newer.want("older", Some(older.local_addr()));
+    newer.dial_fails_with("older", "newer speaks wire versions 4 to 9").await;
+    older.dial_fails_with("newer", "older speaks wire versions 2 to 3").await;
+    older.assert_heard_nothing();
 }
 
 #[tokio::test]

@@ -7,4 +7,5 @@ mod joining;
 mod keys;
 mod lanes;
 mod relay;
+mod rivals;
 mod strangers;

@@ -22,10 +22,24 @@ pub(super) fn endpoint(cluster: &Cluster, identity: Option<&Identity>) -> Endpoi
 }
 
 async fn say_hello(endpoint: &Endpoint, to: &Node) -> Connection {
+    say(endpoint, to, encoding::encode(&longest_hello())).await
+}
+
+fn longest_hello() -> Hello {
+    let boots = (0..100).fold(Boots::default(), |boots, _| boots.and_another());
+    Hello {
+        versions: WIRE_VERSIONS,
+        incarnation: u64::MAX,
+        lost_link: Some(u64::MAX),
+        boots,
+        place: u64::MAX,
+    }
+}
+
+async fn say(endpoint: &Endpoint, to: &Node, hello: Vec<u8>) -> Connection {
     let connection = quic::connect(endpoint, to.name(), to.local_addr()).await.unwrap();
-    let hello = encoding::encode(&Hello { versions: WIRE_VERSIONS, incarnation: 1, lost_link: None });
     if let Ok((mut send, mut receive)) = connection.open_bi().await {
-        let _ = send.write_all(&[&[hello.len() as u8], hello.as_slice()].concat()).await;
+        let _ = send.write_all(&[&[u8::try_from(hello.len()).unwrap()], hello.as_slice()].concat()).await;
         let _ = send.finish();
         let _ = receive.read_to_end(1024).await;
     }
@@ -99,4 +113,17 @@ async fn a_bad_frame_ends_its_connection_and_no_other() {
     }
     assert_eq!(b.call("a", "still".into(), DEADLINE).await.unwrap(), "still");
     assert_eq!(b.link_events(), [true]);
+}
+
+#[tokio::test]
+async fn a_hello_of_another_release_is_judged_by_its_versions_alone() {
+    let cluster = Cluster::new();
+    let (a, client) = (cluster.node("a"), endpoint(&cluster, Some(&cluster.identity("z"))));
+    let first = encoding::encode(&(1..=1_u16, 7_u64, None::<u64>));
+    let reason = say(&client, &a, first).await.closed().await.to_string();
+    assert!(reason.contains("z speaks wire versions 1 to 1"), "{reason}");
+
+    let later = Hello { versions: *WIRE_VERSIONS.end()..=99, ..longest_hello() };
+    let _connection = say(&client, &a, encoding::encode(&(later, "a new field"))).await;
+    assert_eq!(a.link("z").unwrap().wire_version, *WIRE_VERSIONS.end());
 }
