@@ -15,7 +15,7 @@ use crate::events::About;
 use crate::folder::Folder;
 use crate::seat::Seat;
 use crate::state::State;
-use crate::store::{Entries, Store, StoreError, damaged};
+use crate::store::{Entries, Store, StoreError, damaged, expect_format, format_in_etcd};
 
 const TERM_POLL: Duration = Duration::from_millis(100);
 const VACANCY_POLL: Duration = Duration::from_millis(500);
@@ -65,6 +65,9 @@ pub(crate) async fn enrol(etcd: &Arc<Etcd>, folder: &Arc<Folder>) -> Result<Cred
 /// `None` while another is founding the cluster.
 fn try_to_enrol(etcd: &Arc<Etcd>, folder: &Folder) -> Result<Option<Credentials>, Setback> {
     let refuse = |cause| Setback::Final(CoordinatorError::Etcd(format!("{}: {cause}", etcd.describe())));
+    if let Some(format) = format_in_etcd(etcd)? {
+        expect_format(&format).map_err(|error| refuse(error.to_string()))?;
+    }
     if etcd.get(CREDENTIALS)?.is_none() {
         // Founding another cluster would replace the folder's tokens, and its own state is out of date.
         if folder.has_shared() {
@@ -170,6 +173,10 @@ impl Candidate {
 fn take_over(etcd: &Arc<Etcd>, credentials: &Credentials) -> Result<Option<(State, Store)>, StoreError> {
     if !Term::is_vacant(etcd)? {
         return Ok(None);
+    }
+    // Or it would take the lease again and again from a coordinator that can read the state.
+    if let Some(format) = format_in_etcd(etcd)? {
+        expect_format(&format).map_err(|error| StoreError::new(format!("{}: {error}", etcd.describe())))?;
     }
     // With the state of no cluster, or of another, it would tell the nodes to stop every plan.
     if etcd.get(CREDENTIALS)? != Some(stored(credentials)) {

@@ -1,7 +1,7 @@
 //! The coordinator's data folder.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,8 +10,12 @@ use garua_transport::{Authority, random_secret, write_private};
 
 use crate::CoordinatorError;
 use crate::credentials::Credentials;
-use crate::store::{Entries, Store};
+use crate::store::{self, Entries, Store};
 
+/// Covers all that is in the folder. It is a plain file, since merely opening sled writes to it.
+const FORMAT: &str = "format";
+const FORMAT_PREFIX: &str = "garua coordinator ";
+const MAX_FORMAT_BYTES: u64 = 64;
 const LOCK: &str = "coordinator.lock";
 /// There while a restore is under way, so that no coordinator starts on half of one.
 const RESTORING: &str = "restoring";
@@ -32,10 +36,11 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) fn claim(path: &Path) -> Result<Self, CoordinatorError> {
+        check_formats(path)?;
         let folder = Self::lock(path)?;
         match path.join(RESTORING).exists() {
             true => Err(unusable(path, "a restore into it was broken off; empty it, and restore again")),
-            false => Ok(folder),
+            false => folder.write_format().map(|()| folder),
         }
     }
 
@@ -52,6 +57,7 @@ impl Folder {
         }
         let folder = Self::lock(path)?;
         folder.write(RESTORING, "")?;
+        folder.write_format()?;
         Ok(folder)
     }
 
@@ -73,6 +79,10 @@ impl Folder {
             Err(TryLockError::WouldBlock) => Err(CoordinatorError::InUse(path.to_owned())),
             Err(TryLockError::Error(error)) => Err(unusable(path, error)),
         }
+    }
+
+    fn write_format(&self) -> Result<(), CoordinatorError> {
+        self.write(FORMAT, &format!("{FORMAT_PREFIX}{}\n", store::FORMAT))
     }
 
     pub(crate) fn store_path(&self) -> PathBuf {
@@ -172,6 +182,23 @@ impl Drop for Folder {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
+}
+
+/// Writes nothing.
+fn check_formats(folder: &Path) -> Result<(), CoordinatorError> {
+    if !folder.is_dir() {
+        return Ok(());
+    }
+    let (path, mut text) = (folder.join(FORMAT), String::new());
+    match File::open(&path).and_then(|file| file.take(MAX_FORMAT_BYTES).read_to_string(&mut text)) {
+        Err(error) => unless_missing(error).map_err(|error| unusable(&path, error))?,
+        Ok(_) => {
+            let foreign = || unusable(&path, "it is not that of a coordinator's folder; check --data");
+            let version = text.trim().strip_prefix(FORMAT_PREFIX).ok_or_else(foreign)?;
+            store::expect_format(version.as_bytes()).map_err(|error| unusable(folder, error))?;
+        }
+    }
+    Ok(Authority::load(folder).map(drop)?)
 }
 
 /// sled's flush is no fsync. It may be removing files meanwhile.

@@ -10,9 +10,10 @@ use bytes::Bytes;
 use garua_record::suggest::printable;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::etcd::{Mirror, Term};
+use crate::etcd::{Etcd, Mirror, Term};
 
-const FORMAT: u32 = 1;
+/// Of the entries, and of the folder around them.
+pub(crate) const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
 const CACHE_BYTES: u64 = 8 << 20;
 
@@ -93,6 +94,8 @@ impl Store {
 
     /// What earlier terms have left in etcd. Blocks.
     pub(crate) fn in_etcd(term: Arc<Term>) -> Result<Self, StoreError> {
+        // Loading tidies up, and a newer coordinator may have had a term since anybody looked.
+        format_in_etcd(&term.etcd)?.as_deref().map_or(Ok(()), expect_format)?;
         let mirror = Mirror::load(term)?;
         check_format(&mirror.entries())?;
         Ok(Self::on(Medium::Etcd(Arc::new(mirror))))
@@ -192,11 +195,16 @@ impl Store {
     }
 }
 
+/// Needs no term, and writes nothing. Blocks.
+pub(crate) fn format_in_etcd(etcd: &Etcd) -> Result<Option<Vec<u8>>, StoreError> {
+    Mirror::peek(etcd, FORMAT_KEY)
+}
+
 pub(crate) fn check_format(entries: &Entries) -> Result<(), StoreError> {
     expect_format(entries.get(FORMAT_KEY).ok_or_else(|| damaged(FORMAT_KEY, "it is missing"))?)
 }
 
-fn expect_format(found: &[u8]) -> Result<(), StoreError> {
+pub(crate) fn expect_format(found: &[u8]) -> Result<(), StoreError> {
     match String::from_utf8_lossy(found) {
         found if found == FORMAT.to_string() => Ok(()),
         found => Err(StoreError(format!(

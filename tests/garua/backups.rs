@@ -120,12 +120,3 @@ fn a_bad_file_or_a_used_folder_is_refused_with_nothing_touched() {
     let start = "coordinator --data half --listen 127.0.0.1:0 --api 127.0.0.1:0";
     scratch.write("half/restoring", "").garua(start).expect(1, &["restore again"]);
 }
-
-#[test]
-fn a_backup_of_version_1_is_restored() {
-    let mut cluster = Cluster::start(&[]);
-    cluster.scratch.write("saved", include_bytes!("samples/version-1.backup"));
-    restore(&mut cluster);
-    assert_eq!(cluster.get("/v1/plans/sample")["state"], "finished");
-    assert_eq!(cluster.node("a")["site"], "milan");
-}

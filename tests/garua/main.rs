@@ -14,5 +14,6 @@ mod manual;
 mod moves;
 mod public_suites;
 mod running;
+mod stored_formats;
 mod testbed;
 mod wan;

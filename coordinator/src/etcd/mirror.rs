@@ -8,7 +8,7 @@ use bytes::Bytes;
 use garua_transport::random_secret;
 use serde_json::Value;
 
-use super::Term;
+use super::{Etcd, Term};
 use crate::cluster::lock;
 use crate::store::{Entries, StoreError, damaged};
 
@@ -81,6 +81,11 @@ impl Mirror {
             std::thread::Builder::new().name("etcd-writer".into()).spawn(move || writer.run(&waiting));
         writing.map_err(StoreError::new)?;
         Ok(Self { term, entries: Mutex::new(entries), writes })
+    }
+
+    /// One entry that is too small to be in parts.
+    pub(crate) fn peek(etcd: &Etcd, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        etcd.get(&format!("{STATE}{key}"))
     }
 
     pub(crate) fn entries(&self) -> MutexGuard<'_, Entries> {

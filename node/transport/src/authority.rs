@@ -34,10 +34,15 @@ pub struct Authority {
 }
 
 impl Authority {
+    /// The authority kept in `dir`, if any.
+    pub fn load(dir: impl AsRef<Path>) -> Result<Option<Self>, TransportError> {
+        secret::load(&dir.as_ref().join(FILE_NAME))?.map(Self::from_stored).transpose()
+    }
+
     /// Opens the authority kept in `dir`, or founds a new cluster there.
     pub fn load_or_create(dir: impl AsRef<Path>) -> Result<Self, TransportError> {
-        if let Some(stored) = secret::load(&dir.as_ref().join(FILE_NAME))? {
-            return Self::from_stored(stored);
+        if let Some(authority) = Self::load(&dir)? {
+            return Ok(authority);
         }
         let authority = Self::create()?;
         authority.save(dir)?;

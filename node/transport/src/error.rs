@@ -16,6 +16,8 @@ pub enum TransportError {
     Name(String),
     #[error("not a join token: {0}; copy the whole of the coordinator's join.token")]
     Token(&'static str),
+    #[error("the join token has format {0}, and this Garua reads 1; upgrade Garua")]
+    TokenVersion(u32),
     #[error("cannot set up TLS: {0}")]
     Tls(String),
     #[error("cannot open a UDP socket on {address}: {cause}")]

@@ -35,6 +35,10 @@ impl FromStr for JoinToken {
         if text.is_empty() {
             return Err(TransportError::Token("it is empty"));
         }
+        let version = text.strip_prefix("garua").and_then(|rest| rest.split_once('.')?.0.parse().ok());
+        if let Some(newer @ 2..) = version {
+            return Err(TransportError::TokenVersion(newer));
+        }
         let rest =
             text.strip_prefix(PREFIX).ok_or(TransportError::Token("it does not begin with 'garua1.'"))?;
         let damaged = || TransportError::Token("it is cut short or damaged");

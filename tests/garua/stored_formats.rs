@@ -1,0 +1,184 @@
+//! What earlier releases stored is opened, and what later ones store is refused untouched.
+//!
+//! Each folder in `samples/` is one throwaway cluster in every stored form. To write that of the present formats:
+//! `cargo test --test garua write_the_samples -- --ignored`. Those of a release are never written again.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::UdpSocket;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Etcd, Process, Scratch, field, wait_until};
+
+const PRESENT: &str = "version-1";
+const COORDINATOR: &str = "coordinator --data coordinator --listen 127.0.0.1:0 --api 127.0.0.1:0";
+/// The node's store has a sample of its own.
+const FOLDERS: &str = "coordinator nodes/a/identity.keys nodes/a/node.keys nodes/a/boots.keys";
+/// `/garua/state/format` and `/garua/credentials`, as base64.
+const FORMAT_IN_ETCD: &str = "L2dhcnVhL3N0YXRlL2Zvcm1hdA==";
+const CREDENTIALS_IN_ETCD: &str = "L2dhcnVhL2NyZWRlbnRpYWxz";
+
+fn samples_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/garua/samples")
+}
+
+fn samples() -> Vec<PathBuf> {
+    let entries = fs::read_dir(samples_folder()).unwrap().map(|entry| entry.unwrap().path());
+    let samples: Vec<_> = entries.filter(|path| path.join("folders.tar.gz").exists()).collect();
+    assert!(samples.contains(&samples_folder().join(PRESENT)));
+    samples
+}
+
+fn tar(scratch: &Scratch, flags: &str, sample: &Path, names: &str) {
+    let mut command = Command::new("tar");
+    command.args(flags.split_whitespace()).arg(sample.join("folders.tar.gz")).args(names.split_whitespace());
+    assert!(command.current_dir(scratch.path("")).status().unwrap().success());
+}
+
+fn unpack(sample: &Path, names: &str) -> Cluster {
+    let cluster = Cluster::unstarted();
+    tar(&cluster.scratch, "--no-same-owner -xzf", sample, names);
+    cluster
+}
+
+fn ask(etcd: &Etcd, method: &str, request: &Value) -> Value {
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    let answer = agent.post(format!("{}/v3/kv/{method}", etcd.url)).send(request.to_string());
+    serde_json::from_str(&answer.unwrap().body_mut().read_to_string().unwrap()).unwrap()
+}
+
+fn all_in(etcd: &Etcd) -> Value {
+    ask(etcd, "range", &json!({ "key": "AA==", "range_end": "AA==" }))
+}
+
+fn fill(etcd: &Etcd, sample: &Path) {
+    let pairs = crate::harness::rows(&fs::read_to_string(sample.join("etcd.jsonl")).unwrap());
+    pairs.iter().for_each(|pair| drop(ask(etcd, "put", pair)));
+}
+
+fn start_in(cluster: &mut Cluster, etcd: &Etcd) {
+    let process = Process::start(cluster.scratch.command(&format!("{COORDINATOR} {}", etcd.flags)));
+    wait_until("the coordinator", || process.stderr().contains("the API is at"));
+    cluster.coordinator = Some(process);
+}
+
+fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        Err(_) => [(path.to_owned(), fs::read(path).unwrap())].into(),
+    }
+}
+
+#[track_caller]
+fn assert_is_the_sampled_cluster(mut cluster: Cluster) {
+    assert_eq!(cluster.node("a")["labels"], json!(["sampled"]));
+    cluster.start_node("a", "");
+    assert_eq!(field(&cluster.events("node-joined"), "node"), json!(["a"]));
+    assert!(cluster.events("node-replaced").is_empty());
+}
+
+#[test]
+#[ignore = "it writes into the repository"]
+fn write_the_samples() {
+    let (sample, etcd) = (samples_folder().join(PRESENT), Etcd::start("http").unwrap());
+    fs::create_dir_all(&sample).unwrap();
+    let mut cluster = Cluster::start(&[]);
+    cluster.start_node("a", "--label sampled");
+    cluster.nodes.clear();
+    cluster.scratch.garua("backup saved --dir coordinator").expect(0, &[]);
+    fs::write(sample.join("backup"), fs::read(cluster.scratch.path("saved")).unwrap()).unwrap();
+    cluster.coordinator.take().unwrap().interrupt().expect(0, &[]);
+    tar(&cluster.scratch, "--owner=0 --group=0 --numeric-owner -czf", &sample, FOLDERS);
+
+    start_in(&mut cluster, &etcd);
+    cluster.coordinator.take().unwrap().interrupt().expect(0, &[]);
+    let line = |pair: &Value| format!("{}\n", json!({ "key": pair["key"], "value": pair["value"] }));
+    let lines: String = all_in(&etcd)["kvs"].as_array().unwrap().iter().map(line).collect();
+    fs::write(sample.join("etcd.jsonl"), lines).unwrap();
+}
+
+#[test]
+fn the_sampled_folders_are_opened() {
+    for sample in samples() {
+        let mut cluster = unpack(&sample, "");
+        let token = cluster.file("coordinator", "join.token");
+        cluster.start_coordinator("127.0.0.1:0");
+        assert_eq!(cluster.file("coordinator", "join.token"), token);
+        assert_is_the_sampled_cluster(cluster);
+    }
+}
+
+#[test]
+fn the_sampled_backups_are_restored() {
+    for sample in samples() {
+        let mut cluster = unpack(&sample, "nodes");
+        cluster.scratch.write("saved", fs::read(sample.join("backup")).unwrap());
+        cluster.scratch.garua("restore saved --data coordinator").expect(0, &[]);
+        cluster.start_coordinator("127.0.0.1:0");
+        assert_is_the_sampled_cluster(cluster);
+    }
+}
+
+#[test]
+fn the_sampled_keys_in_etcd_are_taken_over() {
+    for sample in samples() {
+        let Some(etcd) = Etcd::start("http") else { return };
+        fill(&etcd, &sample);
+        let mut cluster = unpack(&sample, "nodes");
+        start_in(&mut cluster, &etcd);
+        assert_is_the_sampled_cluster(cluster);
+    }
+}
+
+#[test]
+fn a_newer_file_is_refused_by_name_with_nothing_touched() {
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let join = silent.local_addr().unwrap();
+    let node =
+        &*format!("node --data nodes/a --name a --site a --join {join} --token-file coordinator/join.token");
+    for (file, version_at, nine, command, status, named) in [
+        ("coordinator/format", "garua coordinator ".len(), b'9', COORDINATOR, 1, "coordinator"),
+        ("coordinator/authority.keys", "garua-keys".len(), 9, COORDINATOR, 1, "authority.keys"),
+        ("coordinator/join.token", "garua".len(), b'9', node, 2, "join.token"),
+        ("nodes/a/identity.keys", "garua-keys".len(), 9, node, 1, "identity.keys"),
+        ("nodes/a/node.keys", "garua-keys".len(), 9, node, 1, "node.keys"),
+        ("nodes/a/boots.keys", "garua-keys".len(), 9, node, 1, "boots.keys"),
+    ] {
+        let scratch = unpack(&samples_folder().join(PRESENT), "").scratch;
+        let mut bytes = fs::read(scratch.path(file)).unwrap();
+        bytes[version_at] = nine;
+        let before = files_under(&scratch.write(file, bytes).path(""));
+        scratch.garua(command).expect(status, &[named, "format 9", "upgrade Garua"]);
+        assert!(files_under(&scratch.path("")) == before, "{file}");
+    }
+}
+
+#[test]
+fn a_newer_state_in_etcd_is_refused_by_name_with_nothing_written() {
+    let Some(etcd) = Etcd::start("http") else { return };
+    // As base64: the text `9`, and the byte 9.
+    for (key, nine) in [(FORMAT_IN_ETCD, "OQ=="), (CREDENTIALS_IN_ETCD, "CQ==")] {
+        fill(&etcd, &samples_folder().join(PRESENT));
+        ask(&etcd, "put", &json!({ "key": key, "value": nine }));
+        let before = all_in(&etcd);
+        let finished = Scratch::new().garua(&format!("{COORDINATOR} {}", etcd.flags));
+        finished.expect(1, &["in etcd", "format 9", "upgrade Garua"]);
+        assert_eq!(all_in(&etcd), before);
+    }
+}
+
+#[test]
+fn a_standby_does_not_stand_for_a_state_that_has_become_too_new() {
+    let Some(etcd) = Etcd::start("http") else { return };
+    let [mut active, mut standby] = [Cluster::unstarted(), Cluster::unstarted()];
+    start_in(&mut active, &etcd);
+    start_in(&mut standby, &etcd);
+    ask(&etcd, "put", &json!({ "key": FORMAT_IN_ETCD, "value": "OQ==" }));
+    active.coordinator.take().unwrap().interrupt().expect(0, &[]);
+    let before = all_in(&etcd);
+    wait_until("its refusal", || standby.coordinator.as_ref().unwrap().stderr().contains("format 9"));
+    assert_eq!(all_in(&etcd), before);
+}
