@@ -210,6 +210,51 @@ throughput = { stage = "out", at_least = 1 }
 }
 
 #[test]
+fn output_is_exact_while_the_coordinator_is_killed_and_frozen() {
+    let scratch = with_scenario(
+        r#"
+timeline = [
+    { when = { stage = "out", records = 5 }, kill = "@coordinator" },
+    { after = "200ms", restart = "spare" },
+    { restart = "@coordinator" },
+    { when = { node = "a", status = "up" }, heal = true },
+    { when = { node = "b", status = "up" }, heal = true },
+    { when = { node = "c", status = "up" }, freeze = "@coordinator" },
+    { after = "200ms", add = { late = { site = "d" } } },
+    { thaw = "@coordinator" },
+    { when = { node = "late", status = "up" }, move = { stage = "totals", to = "late" } },
+    { restart = "@coordinator" },
+    { when = { node = "c", status = "up" }, rate = { stage = "readings", to = "unlimited" } },
+]
+expect = { state = "finished", output = { order = "same" }, placement = { stage = "totals", node = "late" } }
+"#,
+    );
+    let finished = scratch.garua("testbed run s.toml");
+    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    assert!(finished.stderr.contains("add late: started, with no coordinator"), "{}", finished.stderr);
+    let log = scratch.read("reports/s/cluster/logs/@coordinator.log");
+    let starts: Vec<_> = log.lines().filter_map(|line| Some(line.split_once("nodes join at")?.1)).collect();
+    assert_eq!(starts, [starts[0]; 3]);
+    assert_eq!(processes(&scratch), []);
+}
+
+#[test]
+fn a_scenario_can_be_interrupted_while_its_coordinator_is_frozen() {
+    let scratch =
+        with_scenario("timeline = [{ freeze = '@coordinator' }, { at = '9m', thaw = '@coordinator' }]");
+    let testbed = Process::start(scratch.command("testbed run s.toml"));
+    wait_until("the timeline", || testbed.stderr().contains("freeze the coordinator"));
+    let frozen =
+        processes(&scratch).into_iter().find(|(_, words)| words.contains("\0coordinator\0")).unwrap().0;
+    wait_until("it to stop", || {
+        fs::read_to_string(format!("/proc/{}/status", frozen.as_raw_pid())).unwrap().contains("(stopped)")
+    });
+    testbed.interrupt().expect(1, &[]);
+    assert_eq!(report(&scratch)["verdicts"][0]["observed"], "interrupted");
+    assert_eq!(processes(&scratch), []);
+}
+
+#[test]
 fn every_miss_is_reported_and_the_exit_status_is_1() {
     let scratch = with_scenario(
         r#"
@@ -284,6 +329,17 @@ fn a_bad_scenario_is_refused_with_its_place_and_a_fix() {
         ("timeline = [{ kil = 'a' }]", "did you mean \"kill\""),
         ("timeline = [{ kill = 'spar' }]", "did you mean \"spare\""),
         ("timeline = [{ kill = 'late' }, { add = { late = { site = 'd' } } }]", "unknown node"),
+        ("timeline = [{ kill = 'coordinator' }]", "did you mean \"@coordinator\""),
+        ("timeline = [{ kill = '@coordinator' }]", "add a step restart"),
+        ("timeline = [{ kill = '@coordinator' }, { thaw = '@coordinator' }]", "dead by then"),
+        (
+            "timeline = [{ freeze = '@coordinator' }, { when = { state = 'running' }, kill = 'a' }]",
+            "`when` needs",
+        ),
+        (
+            "timeline = [{ freeze = '@coordinator' }, { move = { stage = 'totals', to = 'a' } }]",
+            "`move` needs",
+        ),
         ("timeline = [{ isolate = 'mars' }]", "use one of a, b, c, d"),
         ("timeline = [{ at = '1s' }]", "no action"),
         ("timeline = [{ kill = 'a', freeze = 'b' }]", "one action"),
@@ -365,7 +421,8 @@ timeline = [
     { add = { late = { site = "d" } } },
     { restart = "spare" },
     { move = { stage = "totals", to = "late" } },
-    { rate = { stage = "readings", to = "unlimited" } },
+    { restart = "@coordinator" },
+    { when = { node = "c", status = "up" }, rate = { stage = "readings", to = "unlimited" } },
 ]
 expect = { state = "finished", output = { order = "same" }, wan_bytes = { from = "d", to = "a", at_least = "10kB" } }
 "#,

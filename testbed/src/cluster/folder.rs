@@ -48,9 +48,7 @@ impl Folder {
             TryLockError::Error(cause) => Error::file("lock", &path)(cause),
         })?;
         on_lock();
-        for stale in [path.join(API_URL), path.join(COORDINATOR).join(API_URL)] {
-            unless_missing(fs::remove_file(&stale)).map_err(Error::file("remove", &stale))?;
-        }
+        remove_stale(&path.join(API_URL))?;
         for name in ALL_PARTS {
             let part = &path.join(name);
             if unwanted.contains(name) {
@@ -94,6 +92,10 @@ impl Folder {
         fs::read_to_string(self.coordinator().join(name)).ok().map(|text| text.trim().to_owned())
     }
 
+    pub(super) fn forget_coordinator_address(&self) -> Result<()> {
+        remove_stale(&self.coordinator().join(API_URL))
+    }
+
     pub(super) fn node(&self, name: &str) -> PathBuf {
         self.path.join(NODES).join(name)
     }
@@ -124,6 +126,10 @@ impl Drop for Folder {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
+}
+
+fn remove_stale(file: &Path) -> Result<()> {
+    unless_missing(fs::remove_file(file)).map_err(Error::file("remove", file))
 }
 
 fn unless_missing(removal: io::Result<()>) -> io::Result<()> {

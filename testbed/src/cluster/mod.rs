@@ -1,6 +1,7 @@
 //! A coordinator and nodes, as processes of this executable on an emulated network.
 
 mod cgroups;
+mod coordinator;
 mod folder;
 pub(crate) mod process;
 
@@ -17,6 +18,8 @@ use rustix::process::Signal;
 use crate::error::{Error, Result};
 use crate::stop::{POLL, Stop};
 use cgroups::Cgroups;
+use coordinator::Coordinator;
+pub(crate) use coordinator::Presence;
 use folder::{ALL_PARTS, Folder, OWN_PARTS};
 use process::{Arguments, Process};
 
@@ -41,12 +44,11 @@ pub struct ClusterOptions {
 pub struct Cluster {
     // The fields are dropped in this order: processes before what they run in.
     members: BTreeMap<String, Member>,
-    coordinator: Process,
+    coordinator: Coordinator,
     emulation: Emulation,
     cgroups: Cgroups,
     folder: Folder,
     client: Client,
-    join_address: String,
     allowed_paths: Vec<PathBuf>,
 }
 
@@ -97,23 +99,15 @@ impl Cluster {
         let mut emulation = Emulation::start(network, backend)?;
 
         let host = emulation.host(COORDINATOR)?;
-        let arguments = Arguments::new(["coordinator", "--api=127.0.0.1:0"])
-            .with("data", [folder.coordinator()])
-            .with("listen", [SocketAddr::new(host.ip, 0).to_string()])
-            .with("tunnel", host.tunnel.iter().map(ToString::to_string));
-        let mut coordinator = Process::start(Some(host), &[], arguments, &folder.log(COORDINATOR))?;
-        let started = Instant::now();
-        let (port, join_address, token) = stop.wait_for(|| {
-            check_starting("the coordinator", &mut coordinator, started)?;
-            let port =
-                folder.coordinator_file("api.url").and_then(|url| url.rsplit(':').next()?.parse().ok());
-            let file = |name| folder.coordinator_file(name);
-            Ok(port.and_then(|port| Some((port, file("listen.address")?, file("admin.token")?))))
+        let mut coordinator = Coordinator::unstarted(host);
+        coordinator.start(host, &folder)?;
+        let token = stop.wait_for(|| {
+            Ok(coordinator.has_started(&folder)?.then(|| folder.coordinator_file("admin.token")).flatten())
         })?;
-        let client = Client::new(&format!("http://{}", emulation.expose(COORDINATOR, port)?), &token, None)?;
+        let api = emulation.expose(COORDINATOR, coordinator.api.port())?;
+        let client = Client::new(&format!("http://{api}"), &token, None)?;
 
-        let mut cluster =
-            Self { members, coordinator, emulation, cgroups, folder, client, join_address, allowed_paths };
+        let mut cluster = Self { members, coordinator, emulation, cgroups, folder, client, allowed_paths };
         let names: Vec<String> = cluster.members.keys().cloned().collect();
         names.iter().try_for_each(|name| cluster.start_node(name, Duration::ZERO))?;
         let (reachable, cut_off): (Vec<_>, Vec<_>) =
@@ -131,6 +125,15 @@ impl Cluster {
 
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// `None` while the coordinator is dead or frozen, when a request would fail or hang.
+    pub(crate) fn answering_client(&self) -> Option<&Client> {
+        self.coordinator.presence.stay().map(|_| &self.client)
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        self.coordinator.presence.clone()
     }
 
     pub fn emulation(&mut self) -> &mut Emulation {
@@ -158,7 +161,7 @@ impl Cluster {
 
     /// Says once of each process that has ended by itself what became of it. The coordinator's end is an error.
     pub fn casualties(&mut self) -> Result<Vec<String>> {
-        if let Some(ending) = self.coordinator.ending() {
+        if let Some(ending) = self.coordinator.process.as_mut().and_then(Process::ending) {
             return Err(Error::Failed(format!("the coordinator {ending}")));
         }
         let mut casualties = Vec::new();
@@ -194,6 +197,23 @@ impl Cluster {
     pub(crate) fn restart(&mut self, name: &str) -> Result<()> {
         self.kill(name)?;
         self.start_node(name, self.round_trip(name).unwrap_or_default() + LAST_REPORT_DELAY)
+    }
+
+    pub(crate) fn kill_coordinator(&mut self) {
+        self.coordinator.kill();
+    }
+
+    /// Kills it if it runs; [`Self::coordinator_has_started`] tells when it serves again.
+    pub(crate) fn restart_coordinator(&mut self) -> Result<()> {
+        self.coordinator.start(self.emulation.host(COORDINATOR)?, &self.folder)
+    }
+
+    pub(crate) fn coordinator_has_started(&mut self) -> Result<bool> {
+        self.coordinator.has_started(&self.folder)
+    }
+
+    pub(crate) fn set_coordinator_frozen(&mut self, frozen: bool) -> Result<()> {
+        self.coordinator.set_frozen(frozen)
     }
 
     pub(crate) fn set_frozen(&mut self, name: &str, frozen: bool) -> Result<()> {
@@ -260,7 +280,7 @@ impl Cluster {
                 "listen",
                 listens.then(|| member.address.unwrap_or(SocketAddr::new(host.ip, 0)).to_string()),
             )
-            .with("join", [&self.join_address])
+            .with("join", [self.coordinator.listen.to_string()])
             .with("token-file", [self.folder.coordinator().join("join.token")])
             .with("allow-path", &self.allowed_paths)
             .with("label", labels)
@@ -291,7 +311,7 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         self.folder.withdraw_address();
         let nodes = self.members.values_mut().filter_map(|member| member.process.as_mut());
-        let mut processes: Vec<&mut Process> = [&mut self.coordinator].into_iter().chain(nodes).collect();
+        let mut processes: Vec<&mut Process> = self.coordinator.process.iter_mut().chain(nodes).collect();
         for process in &mut processes {
             process.signal(Signal::TERM);
             process.signal(Signal::CONT);

@@ -1,12 +1,15 @@
 //! What a step of the timeline can do. A new action is one function here and one line in [`ACTIONS`].
 
 use garua_coordinator::api::OperationState;
-use garua_netem::{Change, Direction, Item, LinkSettings, apply_written, read_node, read_settings};
+use garua_coordinator::client::Client;
+use garua_netem::{
+    COORDINATOR, Change, Direction, Item, LinkSettings, apply_written, read_node, read_settings,
+};
 use garua_plan::Role;
 use garua_stage::Timing;
 
 use super::names::{
-    END_KEYS, Ends, Names, Read, STAGE_KEYS, instance, optional, parse_count, parse_flag, required,
+    END_KEYS, Ends, Names, Read, STAGE_KEYS, Standing, instance, optional, parse_count, parse_flag, required,
 };
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
@@ -23,9 +26,9 @@ pub(super) const ACTIONS: &[(&str, Reader)] = &[
     ("isolate", isolate),
     ("heal", heal),
     ("change_address", change_address),
-    ("kill", |item, names| on_node(item, names, Cluster::kill)),
-    ("freeze", |item, names| on_node(item, names, |cluster, node| cluster.set_frozen(node, true))),
-    ("thaw", |item, names| on_node(item, names, |cluster, node| cluster.set_frozen(node, false))),
+    ("kill", kill),
+    ("freeze", |item, names| set_frozen(item, names, true)),
+    ("thaw", |item, names| set_frozen(item, names, false)),
     ("restart", restart),
     ("add", add),
     ("move", move_instance),
@@ -141,12 +144,51 @@ fn on_node(item: Item, names: &Names, perform: fn(&mut Cluster, &str) -> Result<
     Action::at_once(format!("{} {node}", item.key), move |cluster| perform(cluster, &node))
 }
 
+fn kill(item: Item, names: &mut Names) -> Read<Action> {
+    if names.process(item)?.is_some() {
+        return on_node(item, names, Cluster::kill);
+    }
+    names.coordinator = Standing::Dead;
+    Action::at_once("kill the coordinator".to_owned(), |cluster| {
+        cluster.kill_coordinator();
+        Ok(())
+    })
+}
+
+fn set_frozen(item: Item, names: &mut Names, frozen: bool) -> Read<Action> {
+    if let Some(node) = names.process(item)? {
+        return Action::at_once(format!("{} {node}", item.key), move |cluster| {
+            cluster.set_frozen(&node, frozen)
+        });
+    }
+    if names.coordinator == Standing::Dead {
+        return Err(item.error(format!("the coordinator is dead by then; write restart = \"{COORDINATOR}\"")));
+    }
+    names.coordinator = if frozen { Standing::Frozen } else { Standing::Running };
+    Action::at_once(format!("{} the coordinator", item.key), move |cluster| {
+        cluster.set_coordinator_frozen(frozen)
+    })
+}
+
 fn until_up(nodes: Vec<String>) -> Follow {
-    Box::new(move |cluster| Ok(cluster.have_started(&nodes)?.then(|| "up".to_owned())))
+    Box::new(move |cluster| match cluster.answering_client() {
+        Some(_) => Ok(cluster.have_started(&nodes)?.then(|| "up".to_owned())),
+        None => Ok(Some("started, with no coordinator to report to".to_owned())),
+    })
+}
+
+fn client(cluster: &Cluster) -> Result<&Client> {
+    cluster.answering_client().ok_or_else(|| Error::Failed("the coordinator is not back yet".to_owned()))
 }
 
 fn restart(item: Item, names: &mut Names) -> Read<Action> {
-    let node = names.node(item)?;
+    let Some(node) = names.process(item)? else {
+        names.coordinator = Standing::Running;
+        return Action::lasting("restart the coordinator".to_owned(), |cluster| {
+            cluster.restart_coordinator()?;
+            Ok(Box::new(|cluster| Ok(cluster.coordinator_has_started()?.then(|| "up".to_owned()))))
+        });
+    };
     Action::lasting(format!("restart {node}"), move |cluster| {
         cluster.restart(&node).map(|()| until_up(vec![node.clone()]))
     })
@@ -169,13 +211,15 @@ fn add(item: Item, names: &mut Names) -> Read<Action> {
 
 fn move_instance(item: Item, names: &mut Names) -> Read<Action> {
     item.fields(["instance", "to"], &STAGE_KEYS)?;
+    names.need_coordinator(item, "`move`")?;
     let (stage, settings) = names.stage(item, None)?;
     let (index, to) =
         (instance(item, settings)?.unwrap_or(0), names.node(required(item, "to", "\"NODE\"")?)?);
     Action::lasting(format!("move {}[{index}] to {to}", names.label(&stage)), move |cluster| {
-        let id = cluster.client().migrate(&stage.0, &stage.1, index, &to)?.id;
+        let id = client(cluster)?.migrate(&stage.0, &stage.1, index, &to)?.id;
         Ok(Box::new(move |cluster| {
-            let operation = cluster.client().operation(id)?;
+            let Some(client) = cluster.answering_client() else { return Ok(None) };
+            let operation = client.operation(id)?;
             match operation.state {
                 OperationState::Failed => Err(Error::Failed(operation.error.unwrap_or_default())),
                 state => Ok(state.has_ended().then(|| {
@@ -189,6 +233,7 @@ fn move_instance(item: Item, names: &mut Names) -> Read<Action> {
 
 fn rate(item: Item, names: &mut Names) -> Read<Action> {
     item.fields(["to"], &STAGE_KEYS)?;
+    names.need_coordinator(item, "`rate`")?;
     let (stage, _) = names.stage(item, Some(Role::Source))?;
     let rate = required(item, "to", "1000")?.parse(|text| match text.parse() {
         Ok(rate) => Timing::validate_rate(rate).map(|()| Some(rate)),
@@ -197,7 +242,7 @@ fn rate(item: Item, names: &mut Names) -> Read<Action> {
     })?;
     let words = rate.map_or("unlimited".to_owned(), |rate| format!("{rate} records a second"));
     Action::at_once(format!("rate of {}: {words}", names.label(&stage)), move |cluster| {
-        Ok(cluster.client().set_rate(&stage.0, &stage.1, rate).map(drop)?)
+        Ok(client(cluster)?.set_rate(&stage.0, &stage.1, rate).map(drop)?)
     })
 }
 

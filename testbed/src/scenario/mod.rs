@@ -17,7 +17,7 @@ use garua_plan::{Place, Plan, PlanText};
 use crate::error::Result;
 use crate::rehearsal::Rehearsal;
 use expectations::{EXPECTATIONS, Expectation};
-use names::{Names, Read, optional, required};
+use names::{Names, Read, Standing, optional, required};
 use timeline::Step;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -73,12 +73,14 @@ impl Scenario {
         })?;
         let sample_every = sample_every.unwrap_or(DEFAULT_SAMPLE_EVERY).max(longest / MAX_SAMPLES);
 
-        let mut names = Names { network: network.clone(), plans: &plans, folder };
+        let mut names =
+            Names { network: network.clone(), plans: &plans, folder, coordinator: Standing::Running };
         let mut reached_s = 0.0;
         let steps = timeline.iter().flat_map(Item::one_or_more);
         let steps = steps
             .map(|step| Step::read(step, &mut names, &mut reached_s, longest.as_secs_f64()))
             .collect::<Read<_>>()?;
+        timeline.iter().try_for_each(|&timeline| names.need_coordinator(timeline, "the report"))?;
         let expectations = read_expectations(expect, &names)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self { name, network, plans, duration, timeout, sample_every, steps, expectations })

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use garua_netem::units::parse_duration;
-use garua_netem::{Error, Item, Network};
+use garua_netem::{COORDINATOR, Error, Item, Network};
 use garua_plan::{Role, StagePlan};
 
 use crate::recording::{Pair, Span};
@@ -17,6 +17,15 @@ pub(super) struct Names<'a> {
     pub(super) plans: &'a [Rehearsal],
     /// Where the scenario's relative paths start.
     pub(super) folder: &'a Path,
+    /// After the timeline so far.
+    pub(super) coordinator: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Running,
+    Frozen,
+    Dead,
 }
 
 /// The ends of a link.
@@ -39,6 +48,25 @@ impl<'a> Names<'a> {
     pub(super) fn node(&self, item: Item) -> Read<String> {
         let nodes = self.network.nodes();
         Ok(nodes[item.choose("node", nodes.iter().map(|node| node.name.as_str()))?].name.clone())
+    }
+
+    /// A node, or `None` for the coordinator.
+    pub(super) fn process(&self, item: Item) -> Read<Option<String>> {
+        let nodes = self.network.nodes();
+        let index = item.choose("node", nodes.iter().map(|node| node.name.as_str()).chain([COORDINATOR]))?;
+        Ok(nodes.get(index).map(|node| node.name.clone()))
+    }
+
+    /// For what only the coordinator can do or tell.
+    pub(super) fn need_coordinator(&self, item: Item, what: &str) -> Read<()> {
+        let (standing, remedy) = match self.coordinator {
+            Standing::Running => return Ok(()),
+            Standing::Frozen => ("frozen", "thaw"),
+            Standing::Dead => ("dead", "restart"),
+        };
+        Err(item.error(format!(
+            "{what} needs the coordinator, which is {standing} by then; add a step {remedy} = \"{COORDINATOR}\""
+        )))
     }
 
     /// From the keys `between`, or `from` and `to`.

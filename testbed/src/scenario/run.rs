@@ -44,7 +44,10 @@ impl Scenario {
         let mut run = Run::start(self, out, backend, stop, tell)?;
         let ending = run.watch(stop, tell);
         let Run { mut cluster, clock, recording, timeline, casualties, .. } = run;
-        let (duration_s, events) = (clock.now_s(), events(cluster.client(), clock));
+        let (duration_s, events) = (
+            clock.now_s(),
+            cluster.answering_client().map(|client| events(client, clock)).unwrap_or_default(),
+        );
         let (work, shaping) = (cluster.work_folder(), cluster.emulation().shaping().to_string());
         drop(cluster);
 
@@ -129,12 +132,17 @@ impl<'a> Run<'a> {
     fn watch(&mut self, stop: &Stop, tell: &mut dyn FnMut(&str)) -> Result<()> {
         let Self { scenario, cluster, clock, recording, timeline, casualties } = self;
         let plans: Vec<String> = scenario.plans.iter().map(|each| each.plan.name.clone()).collect();
-        let snapshots =
-            sampler::start(cluster.client().clone(), plans.clone(), *clock, scenario.sample_every)?;
+        let snapshots = sampler::start(
+            cluster.client().clone(),
+            cluster.presence(),
+            plans.clone(),
+            *clock,
+            scenario.sample_every,
+        )?;
         let (mut counted_s, mut told) = (0.0, BTreeMap::new());
         let ending = stop.wait_for(|| {
             casualties.extend(cluster.casualties()?.into_iter().inspect(|casualty| tell(casualty)));
-            for snapshot in snapshots.try_iter() {
+            for snapshot in snapshots.try_iter().flatten() {
                 snapshot?.add_to(recording);
                 tell_states(recording, &mut told, tell);
             }
@@ -167,8 +175,9 @@ impl<'a> Run<'a> {
             }
         });
         recording.add_traffic(clock.now_s(), &cluster.emulation().traffic()?);
-        let last =
-            Snapshot::take(cluster.client(), &plans, *clock).map(|snapshot| snapshot.add_to(recording));
+        let last = cluster.answering_client().map_or(Ok(()), |client| {
+            Snapshot::take(client, &plans, *clock).map(|snapshot| snapshot.add_to(recording))
+        });
         tell_states(recording, &mut told, tell);
         ending.and(last)
     }

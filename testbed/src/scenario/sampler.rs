@@ -9,6 +9,7 @@ use garua_coordinator::api;
 use garua_coordinator::client::Client;
 use garua_record::time::{self, TimeFormat};
 
+use crate::cluster::Presence;
 use crate::error::{Error, Result};
 use crate::recording::Recording;
 
@@ -65,20 +66,23 @@ impl Snapshot {
     }
 }
 
-/// The thread ends after the receiver is dropped.
+/// The thread ends after the receiver is dropped. It gives `None` if the coordinator was away at any moment.
 pub(super) fn start(
     client: Client,
+    presence: Presence,
     plans: Vec<String>,
     clock: Clock,
     every: Duration,
-) -> Result<Receiver<Result<Snapshot>>> {
+) -> Result<Receiver<Option<Result<Snapshot>>>> {
     let (sender, receiver) = sync_channel(MAX_WAITING_SNAPSHOTS);
     let sample = move || {
         let mut last = Instant::now();
         loop {
             thread::sleep(every.saturating_sub(last.elapsed()));
             last = Instant::now();
-            if sender.send(Snapshot::take(&client, &plans, clock)).is_err() {
+            let stay = presence.stay();
+            let snapshot = stay.map(|_| Snapshot::take(&client, &plans, clock));
+            if sender.send(snapshot.filter(|_| presence.stay() == stay)).is_err() {
                 return;
             }
         }

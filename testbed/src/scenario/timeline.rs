@@ -76,6 +76,7 @@ pub(super) fn word<T: Copy + ToString>(item: Item, kind: &str, all: &[T]) -> Rea
 
 impl Condition {
     fn read(item: Item, names: &Names) -> Read<Self> {
+        names.need_coordinator(item, "`when`")?;
         match item.fields(["records", "state", "status"], &["plan", "stage", "node"])? {
             [Some(records), None, None] => {
                 item.fields(["records"], &STAGE_KEYS)?;
