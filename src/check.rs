@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use garua_plan::Port;
-use garua_stage::{Graph, Registry, Stage};
+use garua_stage::{Graph, Registry, Release, Stage, check};
 
 use crate::failure::Failure;
 use crate::plan_file::{self, LocalPlan};
@@ -16,7 +16,9 @@ pub(crate) struct CheckArguments {
 }
 
 pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(), Failure> {
-    let LocalPlan { graph, obstacles, .. } = plan_file::check_here(&arguments.plan, registry, 1)?;
+    let LocalPlan { mut graph, obstacles, .. } = plan_file::check_here(&arguments.plan, registry, 1)?;
+    let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
+    check::cut(&mut graph, &pins);
     for obstacle in obstacles {
         terminal::note(&format!("warning: it cannot run on this machine: {obstacle}"));
     }
@@ -24,10 +26,31 @@ pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(
         graph.stages.iter().enumerate().map(|(position, stage)| row(&graph, position, stage)).collect();
     terminal::print(&format!("The plan `{}` is valid.\n\n", graph.name))?;
     terminal::print(&terminal::table(&["stage", "type", "instances", "inputs", "fields"], &rows))?;
+    let regions: Vec<Vec<String>> =
+        (0..graph.regions.len()).map(|region| region_row(&graph, region)).collect();
+    terminal::print(&format!("\n{}", terminal::table(&["region", "stages", "journals"], &regions)))?;
+    let sinks = graph.stages.iter().filter(|stage| stage.output().is_none());
+    let sinks: Vec<Vec<String>> =
+        sinks.map(|sink| vec![sink.name.clone(), graph.guarantee_of(sink).to_string()]).collect();
+    terminal::print(&format!("\n{}", terminal::table(&["sink", "guarantee"], &sinks)))?;
     if !graph.notes.is_empty() {
         terminal::print(&graph.notes.iter().map(|note| format!("\nnote: {note}")).collect::<String>())?;
     }
     Ok(())
+}
+
+fn region_row(graph: &Graph, position: usize) -> Vec<String> {
+    let (region, name) = (&graph.regions[position], |stage: usize| graph.stages[stage].name.as_str());
+    let journals =
+        graph.edges.iter().filter(|edge| graph.stages[edge.from].region == position).filter_map(|edge| {
+            let when = if edge.journal?.release == Release::Committed { "at each commit" } else { "at once" };
+            Some(format!("{} to {} {when}", name(edge.from), name(edge.to)))
+        });
+    vec![
+        region.home.as_ref().map_or("shared".to_owned(), ToString::to_string),
+        region.stages.iter().map(|stage| name(*stage)).collect::<Vec<_>>().join(", "),
+        journals.collect::<Vec<_>>().join(", "),
+    ]
 }
 
 fn row(graph: &Graph, position: usize, stage: &Stage) -> Vec<String> {

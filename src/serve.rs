@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdOptions};
 use garua_netem::Tunnel;
+use garua_netem::units::parse_size;
 use garua_node::{Node, NodeError, NodeOptions};
 use garua_stage::Registry;
 use garua_transport::{JoinToken, WrapSocket};
@@ -18,6 +19,7 @@ use crate::settings::Settings;
 use crate::signals::StopSignals;
 
 const DEFAULT_ETCD_PREFIX: &str = "/garua";
+const MIN_DISK_BUDGET: u64 = 1_000_000;
 
 #[derive(clap::Args)]
 pub(crate) struct CoordinatorArguments {
@@ -85,6 +87,9 @@ pub(crate) struct NodeArguments {
     /// A variable of this node, shown with it in the API
     #[arg(long, value_name = "KEY=VALUE")]
     var: Vec<Variable>,
+    /// The most that checkpoints and journals may take of the disk, such as 10GB [default: what is free]
+    #[arg(long, value_name = "SIZE")]
+    disk_budget: Option<Size>,
     #[command(flatten)]
     workers: Workers,
     #[command(flatten)]
@@ -111,6 +116,10 @@ struct Address(SocketAddr);
 
 #[derive(Clone)]
 struct Variable(String, String);
+
+/// In bytes.
+#[derive(Clone)]
+struct Size(u64);
 
 pub(crate) async fn coordinator(
     arguments: CoordinatorArguments,
@@ -158,6 +167,7 @@ pub(crate) async fn node(
             .into_iter()
             .map(|Variable(key, value)| (key, value))
             .collect(),
+        disk_budget: settings.pick(arguments.disk_budget, "disk_budget")?.map(|size| size.0),
         workers: arguments.workers.count(settings)?,
         registry,
         wrap_socket: arguments.emulation.wrap_socket(),
@@ -239,6 +249,17 @@ impl FromStr for Address {
             .to_socket_addrs()
             .map_err(|error| format!("{text:?} is no HOST:PORT that resolves: {error}"))?;
         found.min_by_key(SocketAddr::is_ipv6).map(Self).ok_or_else(|| format!("{text:?} has no address"))
+    }
+}
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse().or_else(|_| parse_size(text))? {
+            bytes @ MIN_DISK_BUDGET.. => Ok(Self(bytes)),
+            _ => Err(format!("{text:?} is too little; give at least 1MB")),
+        }
     }
 }
 

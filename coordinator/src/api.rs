@@ -41,10 +41,11 @@ words! {
     PlanState {
         Starting = "starting",
         Running = "running",
-        /// A node with unfinished instances is suspect or down.
+        /// Some of it waits for a node, a link or a disk, or is being restarted.
         Degraded = "degraded",
         Stopped = "stopped",
         Finished = "finished",
+        /// An instance fails again and again. Unless the plan has an `ended_at`, it keeps its state and is retried.
         Failed = "failed",
     }
 }
@@ -86,8 +87,37 @@ words! {
     }
 }
 
+/// Every [`Event::kind`].
+pub const EVENT_KINDS: [&str; 25] = [
+    "node-joined",
+    "node-suspect",
+    "node-down",
+    "node-up",
+    "node-replaced",
+    "plan-applied",
+    "plan-refused",
+    "plan-deleted",
+    "plan-running",
+    "plan-degraded",
+    "plan-stopped",
+    "plan-finished",
+    "plan-failed",
+    "rate-set",
+    "move-started",
+    "move-done",
+    "move-cancelled",
+    "region-restarted",
+    "leader-replaced",
+    "holder-removed",
+    "holder-added",
+    "guarantee-broken",
+    "coordinator-active",
+    "coordinator-restored",
+    "run-unknown",
+];
+
 impl PlanState {
-    /// Nothing runs, and nothing will until the plan is applied again.
+    /// It gets no further without somebody's help.
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Stopped | Self::Finished | Self::Failed)
     }
@@ -123,6 +153,18 @@ pub struct Node {
     pub instances: usize,
     /// Null until it has reported since the coordinator started.
     pub last_report_age_s: Option<f64>,
+    /// Likewise.
+    pub disk: Option<Disk>,
+}
+
+/// A node's checkpoints and journals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Disk {
+    pub used_bytes: u64,
+    /// Its `--disk-budget`.
+    pub budget_bytes: Option<u64>,
+    /// Its journals may not grow.
+    pub full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -140,6 +182,24 @@ pub struct Plan {
     pub started_at: Option<String>,
     pub ended_at: Option<String>,
     pub instances: Vec<Instance>,
+    pub regions: Vec<Region>,
+}
+
+/// Stages that checkpoint and roll back together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Region {
+    pub stages: Vec<String>,
+    /// Null if it is shared.
+    pub site: Option<String>,
+    pub leader: String,
+    /// The nodes that have its checkpoints, the leader first.
+    pub holders: Vec<String>,
+    /// A node that is catching up, to become a holder.
+    pub joining: Option<String>,
+    /// The number of its latest checkpoint.
+    pub checkpoint: Option<u64>,
+    /// Why it cannot commit or restart.
+    pub waiting: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -155,6 +215,12 @@ pub struct Instance {
     pub rejected: u64,
     /// Those of the rejected that were late.
     pub late: u64,
+    /// Shed, as `when_full` asks.
+    pub dropped: u64,
+    /// On their way between regions when the disks that had them were lost.
+    pub lost: u64,
+    /// The records in its journals that their receivers have yet to take.
+    pub journalled: u64,
     /// How many keys have state.
     pub keys: u64,
     /// Null before the first, and once all its inputs have ended.
@@ -163,6 +229,13 @@ pub struct Instance {
     pub idle: bool,
     /// The instance whose credit it waits for.
     pub blocked_by: Option<String>,
+    /// The instance for which it keeps records on disk, and goes on.
+    pub spooling_for: Option<String>,
+    /// It holds all that it may until a checkpoint commits.
+    pub awaits_commit: bool,
+    /// For a sink: what it really gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guarantee: Option<String>,
     /// A source's or sink's connection and last error.
     pub connection: Option<String>,
     /// From 0 to 1, for a source with a known end.

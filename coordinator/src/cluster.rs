@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use garua_node::protocol::{Command, NodeReport, Reply, Request};
+use garua_node::protocol::{Command, NodeReport, Reply};
 use garua_record::encoding::{decode, encode};
 use garua_stage::Registry;
 use garua_transport::{PeerName, Transport};
@@ -141,7 +141,7 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Reply, CallError> {
         self.check_term().map_err(|error| CallError::Unanswered(error.to_string()))?;
-        let answer = self.transport.call(node, encode(&Request::Command(command)).into(), timeout).await;
+        let answer = self.transport.call(node, encode(&command).into(), timeout).await;
         match decode(&answer.map_err(|error| CallError::Unanswered(error.to_string()))?) {
             Ok(Reply::Refused(reason)) => Err(CallError::Refused(reason)),
             Ok(reply) => Ok(reply),
@@ -175,8 +175,8 @@ impl Cluster {
     }
 
     pub(crate) fn hear(&self, node: &PeerName, report: NodeReport) {
-        let seen = self.transport.link(node).map(|link| link.remote.ip());
-        self.state().hear(node, report, seen, Instant::now());
+        let link = self.transport.link(node);
+        self.state().hear(node, report, link, Instant::now());
     }
 }
 

@@ -6,7 +6,7 @@ use garua_record::suggest::printable;
 use garua_record::time::{format_rfc3339, now};
 use serde_json::Value;
 
-use crate::api::{Event, EventQuery};
+use crate::api::{EVENT_KINDS, Event, EventQuery};
 use crate::store::{Shelf, Store, StoreError};
 
 const MAX_EVENTS: usize = 10_000;
@@ -44,6 +44,7 @@ impl Events {
     }
 
     pub(crate) fn record(&mut self, kind: &str, about: About<'_>, message: &str, details: Value) {
+        debug_assert!(EVENT_KINDS.contains(&kind), "{kind}");
         let event = Event {
             id: self.kept.back().map_or(1, |last| last.id + 1).max(self.first_id),
             time: format_rfc3339(now()),
@@ -86,7 +87,7 @@ mod tests {
         let store = Store::open(folder.path()).unwrap();
         let mut events = Events::load(&store, 0).unwrap();
         for _ in 0..MAX_EVENTS + 2 {
-            events.record("test", About::default(), "", Value::Null);
+            events.record("node-up", About::default(), "", Value::Null);
         }
         let events = Events::load(&store, 0).unwrap();
         let ids = |after| -> Vec<u64> {

@@ -1,7 +1,7 @@
 //! The coordinator of a cluster: it admits nodes, places plans on them, orders moves, and serves the REST API.
 //!
 //! Nodes report their whole state every second, and that is all the coordinator goes by, so it can restart
-//! at any time while data flows. What the reports mean is decided in `placement`, `run` and `moves`, which do
+//! at any time while data flows. What the reports mean is decided in `placement`, `crew`, `health` and `moves`, which do
 //! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
 //! talking that they call for.
 //!
@@ -13,12 +13,15 @@ pub mod client;
 mod cluster;
 mod coordinator;
 mod credentials;
+mod crew;
 mod driver;
 mod election;
 mod etcd;
 mod events;
 mod folder;
+mod health;
 mod http;
+mod launch;
 mod moves;
 mod names;
 mod nodes;
@@ -27,6 +30,7 @@ mod outline;
 mod placement;
 mod plans;
 mod prepare;
+mod recovery;
 mod refusal;
 mod restored;
 mod run;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use garua_node::protocol::{NodeInfo, RunId};
+use garua_node::protocol::{DiskUse, NodeInfo, RunId};
 use garua_plan::Place;
+use garua_region::CONFIRMING_SILENCE;
 use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
@@ -53,11 +54,13 @@ pub(crate) struct Node {
     pub(crate) awaited: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Heard {
     pub(crate) boot: u64,
     pub(crate) sequence: u64,
     pub(crate) runs: BTreeSet<RunId>,
+    pub(crate) disk: DiskUse,
+    pub(crate) round_trip: Duration,
 }
 
 impl Node {
@@ -85,9 +88,14 @@ impl Node {
         place.is_none_or(|place| place.admits(name, &self.info.site, &self.info.labels))
     }
 
-    /// Whether it has let go of what it held of `run` during `boot`.
-    pub(crate) fn has_lost(&self, run: RunId, boot: u64) -> bool {
-        self.heard.as_ref().is_some_and(|heard| heard.boot != boot || !heard.runs.contains(&run))
+    /// Whether its latest report had `run`; `None` if there was none.
+    pub(crate) fn has_run(&self, run: RunId) -> Option<bool> {
+        self.heard.as_ref().map(|heard| heard.runs.contains(&run))
+    }
+
+    /// Long enough to confirm what a region's other holder says of it.
+    pub(crate) fn is_silent(&self, now: Instant) -> bool {
+        now.saturating_duration_since(self.silent_since).as_micros() >= CONFIRMING_SILENCE as u128
     }
 
     /// Takes its silence into account. Gives the new status, if that is news.

@@ -14,6 +14,8 @@ pub(crate) struct Outline {
     pub(crate) stages: Vec<StageOutline>,
     /// A stage's inputs are in the plan's order.
     pub(crate) edges: Vec<EdgeOutline>,
+    /// For each region, its site; `None` if it is shared.
+    pub(crate) homes: Vec<Option<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +27,10 @@ pub(crate) struct StageOutline {
     pub(crate) place: Option<Place>,
     /// Why it cannot move, if so.
     pub(crate) tied: Option<String>,
+    pub(crate) region: usize,
+    /// For a sink: what it really gets, and whether it commits.
+    pub(crate) guarantee: Option<String>,
+    pub(crate) commits: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -44,13 +50,20 @@ impl Outline {
             instances: stage.instances,
             place: stage.place.clone(),
             tied: stage.tied().map(String::from),
+            region: stage.region,
+            guarantee: stage.output().is_none().then(|| graph.guarantee_of(stage).to_string()),
+            commits: stage.commits(),
         });
         let edges = graph.edges.iter().map(|edge| EdgeOutline {
             from: edge.from as u32,
             to: edge.to as u32,
             forward: matches!(edge.route, Route::Forward),
         });
-        Self { stages: stages.collect(), edges: edges.collect() }
+        let homes = graph.regions.iter().map(|region| match &region.home {
+            Some(Place::Site(site)) => Some(site.clone()),
+            _ => None,
+        });
+        Self { stages: stages.collect(), edges: edges.collect(), homes: homes.collect() }
     }
 
     pub(crate) fn stage(&self, position: u32) -> &StageOutline {
@@ -88,6 +101,21 @@ impl Outline {
             }
         }
         neighbours
+    }
+
+    pub(crate) fn region_of(&self, id: InstanceId) -> usize {
+        self.stage(id.stage).region
+    }
+
+    pub(crate) fn stages_of(&self, region: usize) -> impl Iterator<Item = &str> {
+        self.stages.iter().filter(move |stage| stage.region == region).map(|stage| stage.name.as_str())
+    }
+
+    /// A region, as messages name it.
+    pub(crate) fn describe_region(&self, region: usize) -> String {
+        let named: Vec<&str> = self.stages_of(region).take(3).collect();
+        let more = if self.stages_of(region).count() > named.len() { " and more" } else { "" };
+        format!("the region of `{}`{more}", named.join("`, `"))
     }
 
     /// An instance, as messages name it.

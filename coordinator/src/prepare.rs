@@ -1,14 +1,14 @@
 //! From a plan's text to a checked and placed plan. Nodes are asked questions, but nothing changes on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use garua_node::protocol::{Command, Reply};
-use garua_plan::{Plan, PlanError, PlanText, Role, StagePlan};
+use garua_node::protocol::{Command, Reply, cut_into_regions};
+use garua_plan::{Place, Plan, PlanError, PlanText, Role, StagePlan};
 use garua_stage::check::{check, check_files};
-use garua_stage::{Facts, Registry};
+use garua_stage::{Facts, Registry, Stage};
 use garua_transport::PeerName;
 
 use crate::cluster::{CallError, Cluster};
@@ -74,10 +74,14 @@ async fn inspect(
     stage: &StagePlan,
     nodes: &Nodes,
 ) -> Result<Findings, PlanError> {
-    let allowed = placement::allowed_nodes(stage, nodes)?;
+    let starts = placement::allowed_nodes(stage, nodes)?;
     if cluster.registry.type_of(stage)?.inspect.is_none() {
-        return Ok(allowed.into_iter().map(|node| (node, Facts::default())).collect());
+        return Ok(starts.into_iter().map(|node| (node, Facts::default())).collect());
     }
+    // The others are where it could go after a failure.
+    let allowed =
+        nodes.iter().filter(|(name, node)| node.is_up() && node.satisfies(name, stage.place.as_ref()));
+    let allowed: Vec<PeerName> = allowed.map(|(name, _)| name.clone()).collect();
     let command = Command::Inspect { name: name.to_owned(), text: text.clone(), stage: stage.name.clone() };
     let (mut findings, mut errors) = (Findings::new(), Vec::new());
     for (node, answer) in cluster.ask_all(allowed, &command, INSPECT_TIMEOUT).await {
@@ -90,8 +94,9 @@ async fn inspect(
             }
         }
     }
+    errors.retain(|(node, _)| starts.contains(node));
     let others = errors.len().saturating_sub(1);
-    match errors.into_iter().next().filter(|_| findings.is_empty()) {
+    match errors.into_iter().next().filter(|_| !starts.iter().any(|node| findings.contains_key(node))) {
         None => Ok(findings),
         Some((node, mut error)) => {
             let lead = if others > 0 { "no node can run it; " } else { "" };
@@ -112,16 +117,20 @@ fn arrange(
     let mut facts = vec![Facts::default(); plan.stages.len()];
     for ((stage, found), facts) in plan.stages.iter().zip(&mut findings).zip(&mut facts) {
         if let (Role::Source, Ok(found)) = (stage.role, found) {
-            *facts = agree_on_files(found, &loads);
+            *facts = agree_on_files(stage, found, &loads);
         }
     }
     // What is wrong with the plan itself is told before what is missing on a node.
-    let graph = check(plan, registry, &facts, 1)?;
+    let mut graph = check(plan, registry, &facts, 1)?;
     let findings: Vec<Findings> = findings.into_iter().collect::<Result<_, _>>()?;
 
     let outline = Outline::of(&graph);
-    let candidates: Vec<Vec<PeerName>> =
-        findings.iter().map(|found| found.keys().cloned().collect()).collect();
+    let candidates: Vec<Vec<PeerName>> = plan
+        .stages
+        .iter()
+        .zip(&findings)
+        .map(|(stage, found)| starts(stage, found).cloned().collect())
+        .collect();
     let placement = placement::place(&outline, &candidates, nodes, loads)
         .map_err(|pair| cannot_talk(plan, &pair, &candidates))?;
     let nodes_of = |stage: usize| outline.instances_of(stage as u32).filter_map(|id| placement.get(&id));
@@ -134,13 +143,35 @@ fn arrange(
     }
     check_files(plan, &facts, |one, other| nodes_of(one).any(|node| nodes_of(other).any(|it| it == node)))?;
 
+    // A stage that is tied to a machine is as good as pinned to it.
+    let site = |(position, stage): (usize, &Stage)| {
+        let is_pinned =
+            matches!(stage.place, Some(Place::Site(_) | Place::Node(_))) || stage.tied().is_some();
+        let sites: BTreeSet<&String> =
+            nodes_of(position).filter_map(|node| Some(&nodes.get(node)?.info.site)).collect();
+        sites.first().filter(|_| is_pinned && sites.len() == 1).map(|site| (*site).clone())
+    };
+    let sites: Vec<Option<String>> = graph.stages.iter().enumerate().map(site).collect();
+    cut_into_regions(&mut graph, &sites);
+    let needs_inspection = |stage| registry.type_of(stage).is_ok_and(|found| found.inspect.is_some());
+    let inspected = (plan.stages.iter().zip(&findings))
+        .map(|(stage, found)| needs_inspection(stage).then(|| found.keys().cloned().collect()));
+
+    let (outline, inspected) = (Outline::of(&graph), inspected.collect());
     let (name, guarantee) = (plan.name.clone(), plan.guarantee.to_string());
-    Ok((Definition { name, text, facts, outline, guarantee, notes: graph.notes }, placement))
+    Ok((
+        Definition { name, text, facts, sites, inspected, outline, guarantee, notes: graph.notes },
+        placement,
+    ))
+}
+
+fn starts<'a>(stage: &'a StagePlan, found: &'a Findings) -> impl Iterator<Item = &'a PeerName> {
+    found.keys().filter(|node| stage.start_on.as_ref().is_none_or(|start| ***node == **start))
 }
 
 /// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.
-fn agree_on_files(found: &mut Findings, loads: &Loads) -> Facts {
-    let chosen = placement::least_loaded(found.keys(), loads).and_then(|node| found.get(node));
+fn agree_on_files(stage: &StagePlan, found: &mut Findings, loads: &Loads) -> Facts {
+    let chosen = placement::least_loaded(starts(stage, found), loads).and_then(|node| found.get(node));
     let chosen = chosen.cloned().unwrap_or_default();
     found.retain(|_, facts| facts.files == chosen.files);
     chosen

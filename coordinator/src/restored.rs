@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use garua_node::protocol::RunReport;
 use garua_record::time::{format_rfc3339, now};
+use garua_transport::PeerName;
 use serde_json::json;
 
 use crate::events::{About, Events};
@@ -15,7 +16,7 @@ use crate::nodes::{DOWN_AFTER, Nodes};
 use crate::run::Run;
 use crate::store::{Entries, Shelf, Store};
 
-/// An instance may have moved since the backup, to a node that reports later than the one it left.
+/// A region may have had other leaders since the backup, which report later than those that it names.
 pub(crate) const CONFIRM_WITHIN: Duration = DOWN_AFTER;
 
 /// When the backup was made, in milliseconds. It is there until a coordinator has started on it.
@@ -52,8 +53,7 @@ impl Restore {
     pub(crate) fn complete(&self, store: &Store, runs: &mut BTreeMap<String, Run>, events: &mut Events) {
         let Some(made_at_ms) = self.made_at_ms else { return };
         store.put(Shelf::Counters, FIRST_ID, &self.first_id);
-        for run in runs.values_mut().filter(|run| !run.state.has_ended()) {
-            run.last_step = run.last_step.max(self.first_id);
+        for run in runs.values_mut().filter(|run| !run.has_ended()) {
             run.revision = run.revision.max(self.first_id << REVISION_BITS_PER_MS);
             // These moves may have been made, and undone by later ones.
             run.moving = None;
@@ -68,17 +68,14 @@ impl Restore {
     }
 }
 
-/// The nodes have had their time to report the run, so what is missing now is lost.
+/// The nodes have had their time to report. A run that none of them has is over, and must not start again.
 pub(crate) fn confirm(run: &mut Run, nodes: &Nodes) {
-    run.unconfirmed = false;
-    let moving = run.moving.as_ref().map(|moving| moving.order.instance);
-    let mut unfinished = run.instances.iter().filter(|it| !it.is_finished() && Some(it.id) != moving);
-    if let Some(gone) = unfinished.find(|instance| instance.is_gone(run.id, nodes)) {
-        run.loss = Some(format!(
-            "node `{}` no longer has {}: since the backup, the run has ended or the node has restarted",
-            gone.location.node,
-            run.outline().describe(gone.id)
-        ));
+    let has_it = |name: &PeerName| nodes.get(name)?.has_run(run.id);
+    if nodes.keys().any(|name| has_it(name) == Some(true)) {
+        run.unconfirmed = false;
+    } else if let Some(node) = run.active_nodes().into_iter().find(|name| has_it(name).is_some()) {
+        run.live.ended_unseen =
+            Some(format!("node `{node}` no longer has it: since the backup, the run has ended"));
     }
 }
 

@@ -1,18 +1,21 @@
-//! One application of a plan: where its instances are, and what state their reports add up to.
+//! One application of a plan: where its instances are, who leads its regions, and what its nodes report of it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
-use garua_instance::{InstanceId, InstanceStatus, Phase};
-use garua_node::protocol::{Deployment, Location, MoveOutcome, RunId, RunReport};
+use garua_instance::{Epoch, InstanceId, InstanceStatus};
+use garua_node::protocol::{Deployment, RunId, RunReport};
 use garua_plan::PlanText;
+use garua_region::{Charter, Lead, Location, Standing, Term};
 use garua_stage::Facts;
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::api::{PlanState, Rejected};
+use crate::crew;
 use crate::moves::Move;
 use crate::nodes::Nodes;
 use crate::outline::Outline;
@@ -23,7 +26,11 @@ use crate::placement::Placement;
 pub(crate) struct Definition {
     pub(crate) name: String,
     pub(crate) text: PlanText,
+    /// These three have an entry for each stage. The last has the nodes on which a stage that has to be
+    /// inspected was found to fit.
     pub(crate) facts: Vec<Facts>,
+    pub(crate) sites: Vec<Option<String>>,
+    pub(crate) inspected: Vec<Option<Vec<PeerName>>>,
     pub(crate) outline: Outline,
     pub(crate) guarantee: String,
     pub(crate) notes: Vec<String>,
@@ -44,57 +51,76 @@ pub(crate) struct Run {
     pub(crate) ended_at: Option<i64>,
     /// Ordered by id.
     pub(crate) instances: Vec<Instance>,
-    pub(crate) peers: BTreeMap<PeerName, Option<SocketAddr>>,
-    /// That of the latest move begun.
-    pub(crate) last_step: u64,
+    pub(crate) regions: Vec<Region>,
+    /// These three are as in its charter.
+    pub(crate) allowed: Vec<Vec<PeerName>>,
+    pub(crate) rates: BTreeMap<u32, Option<f64>>,
+    pub(crate) is_started: bool,
+    /// The nodes that are to have the run.
+    pub(crate) peers: BTreeMap<PeerName, Peer>,
     pub(crate) moving: Option<Move>,
     /// The operations that wait for their turn.
     pub(crate) queue: VecDeque<u64>,
-    /// An instance is known to be gone, for this reason.
-    pub(crate) loss: Option<String>,
-    /// It comes from a backup, and its instances may be elsewhere by now. None counts as lost yet.
-    #[serde(default)]
+    /// It comes from a backup, and may have ended or changed since. No node is given it, and no term changed.
     pub(crate) unconfirmed: bool,
     /// Fetched from the nodes when it ends.
     pub(crate) rejected: Vec<Rejected>,
-    /// For each node, the others that it last said it has no connection to.
     #[serde(skip)]
-    unreachable: BTreeMap<PeerName, BTreeSet<PeerName>>,
+    pub(crate) live: Live,
+}
+
+/// What only this process knows of a run.
+#[derive(Debug, Default)]
+pub(crate) struct Live {
+    /// The latest deployment that is saved, and so may be sent.
+    pub(crate) published: Option<Arc<Deployment>>,
+    /// What each node last said: of each region, and of the others that it has no connection to.
+    pub(crate) standings: BTreeMap<PeerName, Vec<Option<Standing>>>,
+    pub(crate) unreachable: BTreeMap<PeerName, BTreeSet<PeerName>>,
+    /// The nodes that were found to lack the run: their boot then, and when they were last offered it.
+    pub(crate) lacking: BTreeMap<PeerName, (u64, Option<Instant>)>,
+    /// Since it was restored, it has been found to be over, for this reason.
+    pub(crate) ended_unseen: Option<String>,
     /// Tells its driver that something has changed.
-    #[serde(skip)]
     pub(crate) wake: Arc<Notify>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Peer {
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) dial_only: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: InstanceId,
     pub(crate) location: Location,
-    /// The boot of the node that reported it there; `None` until it has.
-    pub(crate) boot: Option<u64>,
     pub(crate) status: InstanceStatus,
+    /// How many of its lost records an event has told of.
+    pub(crate) told_lost: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Region {
+    pub(crate) term: Term,
+    pub(crate) is_finished: bool,
+    /// The latest restart, and the latest loss of checkpoints, that an event has told of.
+    pub(crate) told_restart: Epoch,
+    pub(crate) told_loss: Epoch,
 }
 
 impl Definition {
-    fn absent() -> Arc<Self> {
+    pub(crate) fn absent() -> Arc<Self> {
         Arc::new(Self {
             name: String::new(),
             text: PlanText::toml(""),
             facts: Vec::new(),
+            sites: Vec::new(),
+            inspected: Vec::new(),
             outline: Outline::default(),
             guarantee: String::new(),
             notes: Vec::new(),
         })
-    }
-}
-
-impl Instance {
-    pub(crate) fn is_finished(&self) -> bool {
-        self.status.phase == Phase::Finished
-    }
-
-    pub(crate) fn is_gone(&self, run: RunId, nodes: &Nodes) -> bool {
-        let node = nodes.get(&self.location.node);
-        node.zip(self.boot).is_some_and(|(node, boot)| node.has_lost(run, boot))
     }
 }
 
@@ -108,9 +134,9 @@ impl Run {
     ) -> Self {
         let instances = placement.into_iter().map(|(id, node)| Instance {
             id,
-            location: Location { node, step: 0 },
-            boot: None,
+            location: Location::first(node),
             status: InstanceStatus::default(),
+            told_lost: 0,
         });
         let mut run = Self {
             id,
@@ -122,16 +148,25 @@ impl Run {
             started_at: None,
             ended_at: None,
             instances: instances.collect(),
+            regions: Vec::new(),
+            allowed: Vec::new(),
+            rates: BTreeMap::new(),
+            is_started: false,
             peers: BTreeMap::new(),
-            last_step: 0,
             moving: None,
             queue: VecDeque::new(),
-            loss: None,
             unconfirmed: false,
             rejected: Vec::new(),
-            unreachable: BTreeMap::new(),
-            wake: Arc::default(),
+            live: Live::default(),
         };
+        let region = |term| Region {
+            term,
+            is_finished: false,
+            told_restart: Epoch::default(),
+            told_loss: Epoch::default(),
+        };
+        run.regions =
+            (0..run.outline().homes.len()).map(|at| region(crew::first_term(&run, at, nodes))).collect();
         run.revise(nodes);
         run
     }
@@ -144,13 +179,22 @@ impl Run {
         &self.definition.outline
     }
 
+    /// Its nodes no longer have it. One that has failed has not ended, since it is tried again.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
     pub(crate) fn instance(&self, id: InstanceId) -> Option<&Instance> {
         self.instances.get(self.instances.binary_search_by_key(&id, |instance| instance.id).ok()?)
     }
 
-    pub(crate) fn instance_mut(&mut self, id: InstanceId) -> Option<&mut Instance> {
+    fn instance_mut(&mut self, id: InstanceId) -> Option<&mut Instance> {
         let position = self.instances.binary_search_by_key(&id, |instance| instance.id).ok()?;
         self.instances.get_mut(position)
+    }
+
+    pub(crate) fn instances_in(&self, region: usize) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(move |instance| self.outline().region_of(instance.id) == region)
     }
 
     /// The nodes of the instances that pass `test`.
@@ -159,181 +203,143 @@ impl Run {
         chosen.map(|instance| instance.location.node.clone()).collect()
     }
 
+    /// Its hosts and holders.
+    pub(crate) fn active_nodes(&self) -> BTreeSet<PeerName> {
+        let mut active = self.nodes_where(|_| true);
+        active.extend(self.regions.iter().flat_map(|region| region.term.keepers()).cloned());
+        active
+    }
+
     pub(crate) fn neighbour_nodes(&self, id: InstanceId) -> BTreeSet<PeerName> {
         let neighbours = self.outline().neighbours(id).into_iter().filter_map(|other| self.instance(other));
         neighbours.map(|instance| instance.location.node.clone()).collect()
     }
 
-    /// Follows any change to the placement, the move in hand or a peer's address.
+    pub(crate) fn standing(&self, region: usize, node: &PeerName) -> Option<&Standing> {
+        self.live.standings.get(node)?.get(region)?.as_ref()
+    }
+
+    /// What the region's present leader last said.
+    pub(crate) fn lead(&self, region: usize) -> Option<&Lead> {
+        self.standing(region, &self.regions[region].term.leader)?.lead.as_ref()
+    }
+
+    /// Follows any change to what its deployment has.
     pub(crate) fn revise(&mut self, nodes: &Nodes) {
-        let mut names = self.nodes_where(|_| true);
-        names.extend(self.moving.iter().flat_map(|moving| [moving.from.clone(), moving.order.to.clone()]));
-        let address = |name: &PeerName| nodes.get(name).and_then(|node| node.address);
-        self.peers = names.iter().map(|name| (name.clone(), address(name))).collect();
+        self.review_crew(nodes);
         self.revision += 1;
     }
 
+    /// Says whether the nodes that are to have the run, or their addresses, have changed.
+    pub(crate) fn review_crew(&mut self, nodes: &Nodes) -> bool {
+        let allowed: Vec<Vec<PeerName>> =
+            (0..).take(self.outline().stages.len()).map(|stage| crew::allowed(self, stage, nodes)).collect();
+        let mut names = self.active_nodes();
+        names.extend(allowed.iter().flatten().cloned());
+        names.extend(
+            (0..self.regions.len())
+                .flat_map(|region| crew::eligible(self, region, &self.regions[region].term.leader, nodes)),
+        );
+        names.extend(self.moving.iter().flat_map(|moving| [moving.from.clone(), moving.order.to.clone()]));
+        // One that has the run may still have instances that nobody knows of, and must hear that they are over.
+        names.extend(self.peers.keys().cloned());
+        let peer = |name: PeerName| {
+            nodes.get(&name).map(|node| (name, Peer { address: node.address, dial_only: node.dial_only() }))
+        };
+        let peers: BTreeMap<PeerName, Peer> = names.into_iter().filter_map(peer).collect();
+        let has_changed = (&allowed, &peers) != (&self.allowed, &self.peers);
+        (self.allowed, self.peers) = (allowed, peers);
+        has_changed
+    }
+
     pub(crate) fn deployment(&self) -> Deployment {
+        let charter = Charter {
+            terms: self.regions.iter().map(|region| region.term.clone()).collect(),
+            locations: self
+                .instances
+                .iter()
+                .map(|instance| (instance.id, instance.location.clone()))
+                .collect(),
+            allowed: self.allowed.clone(),
+            dial_only: self
+                .peers
+                .iter()
+                .filter(|(_, peer)| peer.dial_only)
+                .map(|(name, _)| name.clone())
+                .collect(),
+            is_started: self.is_started,
+            rates: self.rates.clone(),
+            upcoming: self.moving.as_ref().map(|moving| moving.order.clone()),
+        };
         Deployment {
             run: self.id,
             revision: self.revision,
             name: self.definition.name.clone(),
             text: self.definition.text.clone(),
             facts: self.definition.facts.clone(),
-            placement: self
-                .instances
-                .iter()
-                .map(|instance| (instance.id, instance.location.clone()))
-                .collect(),
-            upcoming: self.moving.as_ref().map(|moving| moving.order.clone()),
-            peers: self.peers.clone(),
+            sites: self.definition.sites.clone(),
+            charter,
+            peers: self.peers.iter().map(|(name, peer)| (name.clone(), peer.address)).collect(),
         }
     }
 
-    /// Takes in what `node` says of this run. Gives whether it brought more than new figures.
-    pub(crate) fn absorb(&mut self, node: &PeerName, boot: u64, report: RunReport, nodes: &Nodes) -> bool {
-        let mut relocated = false;
-        let mut changed =
-            self.unreachable.insert(node.clone(), report.unreachable.clone()).unwrap_or_default()
-                != report.unreachable;
-        for reported in report.instances {
-            let location = Location { node: node.clone(), step: reported.step };
-            let Some(instance) = self.instance_mut(reported.id) else { continue };
-            if location.step > instance.location.step || location == instance.location {
-                relocated |= location != instance.location;
-                changed |= instance.boot != Some(boot) || instance.status.phase != reported.status.phase;
-                *instance = Instance { id: reported.id, location, boot: Some(boot), status: reported.status };
+    /// Takes in what `node` says of this run. Gives whether that is worth saving.
+    pub(crate) fn absorb(&mut self, node: &PeerName, report: RunReport, nodes: &Nodes) -> bool {
+        // A node is ahead of a coordinator that has gone back to a backup.
+        let mut is_revised = report.revision > self.revision;
+        self.revision = self.revision.max(report.revision);
+        let mut is_news = false;
+        for (region, standing) in self.regions.iter_mut().zip(&report.standings) {
+            let Some(standing) = standing else { continue };
+            if standing.term.number > region.term.number {
+                (region.term, is_revised) = (standing.term.clone(), true);
+            }
+            if region.term.leader == *node
+                && !region.is_finished
+                && standing.lead.as_ref().is_some_and(|lead| lead.is_finished)
+            {
+                (region.is_finished, is_news) = (true, true);
             }
         }
-        if let Some(moving) = self.moving.as_mut().filter(|moving| moving.from == *node)
-            && let Some(reported) = report.last_move.filter(|reported| reported.order == moving.order)
-        {
-            changed |= moving.outcome.as_ref() != Some(&reported.outcome);
-            moving.outcome = Some(reported.outcome);
+        let led = report
+            .standings
+            .iter()
+            .flatten()
+            .flat_map(|standing| &standing.lead)
+            .flat_map(|lead| &lead.locations);
+        let hosted = report.instances.iter().map(|instance| (instance.id, &instance.location));
+        for (id, location) in led.map(|(id, location)| (*id, location)).chain(hosted) {
+            if let Some(instance) =
+                self.instance_mut(id).filter(|known| location.is_later_than(&known.location))
+            {
+                (instance.location, is_revised) = (location.clone(), true);
+            }
         }
-        if relocated {
+        for reported in report.instances {
+            if let Some(instance) =
+                self.instance_mut(reported.id).filter(|known| known.location == reported.location)
+            {
+                is_news |= instance.status.phase != reported.status.phase;
+                instance.status = reported.status;
+            }
+        }
+        self.live.standings.insert(node.clone(), report.standings);
+        self.live.unreachable.insert(node.clone(), report.unreachable);
+        if is_revised {
             self.revise(nodes);
         }
-        changed || relocated
-    }
-
-    /// The state that the reports add up to, and the reason for it. It ends only between moves.
-    pub(crate) fn assess(&self, nodes: &Nodes) -> (PlanState, Option<String>) {
-        if self.moving.as_ref().is_none_or(|moving| moving.operation.is_none())
-            && let Some(reason) = self.failure(nodes)
-        {
-            return (PlanState::Failed, Some(reason));
-        }
-        if self.moving.is_none() && self.instances.iter().all(Instance::is_finished) {
-            return (PlanState::Finished, None);
-        }
-        let mut needed = self.nodes_where(|instance| !instance.is_finished());
-        let handing_over =
-            self.moving.iter().filter(|moving| moving.outcome == Some(MoveOutcome::HandingOver));
-        needed.extend(handing_over.map(|moving| moving.order.to.clone()));
-        let troubles: Vec<String> = (needed.iter())
-            .filter_map(|name| nodes.get_key_value(name).filter(|(_, node)| node.is_troubled()))
-            .map(|(name, node)| format!("node `{name}` is {}", node.status))
-            .collect();
-        if !troubles.is_empty() {
-            return (PlanState::Degraded, Some(troubles.join(", ")));
-        }
-        let mut cuts =
-            self.unreachable.iter().flat_map(|(from, peers)| peers.iter().map(move |to| (from, to)));
-        if let Some((from, to)) = cuts.find(|(from, to)| needed.contains(*from) && needed.contains(*to)) {
-            return (PlanState::Degraded, Some(format!("node `{from}` cannot reach node `{to}`")));
-        }
-        let is_starting = |instance: &Instance| instance.status.phase == Phase::Starting;
-        match self.started_at.is_none() && self.instances.iter().any(is_starting) {
-            true => (PlanState::Starting, None),
-            false => (PlanState::Running, None),
-        }
-    }
-
-    fn failure(&self, nodes: &Nodes) -> Option<String> {
-        let moving = self.moving.as_ref().map(|moving| moving.order.instance);
-        let failed = self.instances.iter().find_map(|instance| {
-            let (what, node) = (|| self.outline().describe(instance.id), &instance.location.node);
-            match &instance.status.phase {
-                Phase::Failed(cause) => Some(format!("{} failed on node `{node}`: {cause}", what())),
-                Phase::Finished => None,
-                _ if self.unconfirmed => None,
-                _ if moving != Some(instance.id) && instance.is_gone(self.id, nodes) => {
-                    Some(format!("node `{node}` restarted, and lost {}", what()))
-                }
-                _ => None,
-            }
-        });
-        self.loss.clone().or(failed)
+        is_revised || is_news
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::api::NodeStatus;
-    use crate::samples::{self, begin_move, id, nodes, report, restart, set_status};
+    use garua_instance::Phase;
+
+    use crate::samples::{self, id, report};
 
     #[test]
-    fn a_broken_link_between_healthy_nodes_degrades_a_run_until_the_next_report() {
-        let (nodes, mut run) = (nodes(), samples::unreported_run("ab"));
-        report(&mut run, "a", 0, 0, Phase::Running);
-        report(&mut run, "b", 1, 0, Phase::Running);
-        let cut = RunReport {
-            run: run.id,
-            plan: "p".into(),
-            revision: 0,
-            instances: Vec::new(),
-            unreachable: ["b".into()].into(),
-            last_move: None,
-        };
-        assert!(run.absorb(&"a".into(), samples::BOOT, cut, &nodes));
-        assert_eq!(
-            run.assess(&nodes),
-            (PlanState::Degraded, Some("node `a` cannot reach node `b`".to_owned()))
-        );
-
-        assert!(report(&mut run, "a", 0, 0, Phase::Running));
-        assert_eq!(run.assess(&nodes), (PlanState::Running, None));
-    }
-
-    #[test]
-    fn a_run_starts_runs_and_finishes_with_its_last_instance() {
-        let (nodes, mut run) = (nodes(), samples::unreported_run("ab"));
-        let steps = [
-            ("a", 0, Phase::Running, PlanState::Starting),
-            ("b", 1, Phase::Running, PlanState::Running),
-            ("a", 0, Phase::Finished, PlanState::Running),
-            ("b", 1, Phase::Finished, PlanState::Finished),
-        ];
-        for (node, stage, phase, state) in steps {
-            assert!(report(&mut run, node, stage, 0, phase));
-            assert_eq!(run.assess(&nodes), (state, None));
-        }
-    }
-
-    #[test]
-    fn a_silent_node_degrades_a_run_only_if_it_still_has_work() {
-        let (mut nodes, mut run) = (nodes(), samples::run("ab"));
-        set_status(&mut nodes, "a", NodeStatus::Down);
-        assert_eq!(run.assess(&nodes), (PlanState::Degraded, Some("node `a` is down".into())));
-        report(&mut run, "a", 0, 0, Phase::Finished);
-        assert_eq!(run.assess(&nodes).0, PlanState::Running);
-    }
-
-    #[test]
-    fn a_restart_fails_a_run_only_if_it_loses_unfinished_instances() {
-        let (mut nodes, mut run) = (nodes(), samples::run("ab"));
-        report(&mut run, "a", 0, 0, Phase::Finished);
-        restart(&mut nodes, "a");
-        assert_eq!(run.assess(&nodes).0, PlanState::Running);
-        restart(&mut nodes, "b");
-        let reason = "node `b` restarted, and lost instance 0 of `s1`";
-        assert_eq!(run.assess(&nodes), (PlanState::Failed, Some(reason.into())));
-    }
-
-    #[test]
-    fn the_greatest_step_says_where_an_instance_is() {
+    fn the_latest_location_says_where_an_instance_is() {
         let mut run = samples::run("ab");
         let revision = run.revision;
         report(&mut run, "c", 1, 1, Phase::Running);
@@ -341,20 +347,5 @@ mod tests {
         let instance = run.instance(id(1)).unwrap();
         assert_eq!((&*instance.location.node, &instance.status.phase), ("c", &Phase::Running));
         assert!(run.revision > revision && run.peers.contains_key("c"));
-    }
-
-    #[test]
-    fn a_run_does_not_end_in_the_middle_of_a_move() {
-        for (phase, end) in
-            [(Phase::Finished, PlanState::Finished), (Phase::Failed("x".into()), PlanState::Failed)]
-        {
-            let (nodes, mut run) = (nodes(), samples::run("ab"));
-            begin_move(&mut run, 1, "c");
-            report(&mut run, "a", 0, 0, phase);
-            report(&mut run, "b", 1, 0, Phase::Finished);
-            assert_eq!(run.assess(&nodes).0, PlanState::Running);
-            run.moving = None;
-            assert_eq!(run.assess(&nodes).0, end);
-        }
     }
 }

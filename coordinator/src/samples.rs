@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use garua_instance::{InstanceId, InstanceStatus, Phase};
-use garua_node::protocol::{InstanceReport, MoveOrder, NodeInfo, RunReport};
-use garua_plan::PlanText;
+use garua_instance::{Epoch, InstanceId, InstanceStatus, Phase};
+use garua_node::protocol::{InstanceReport, NodeInfo, RunReport};
+use garua_region::{Condition, Lead, Location, MoveOrder, Standing};
 
 use crate::api::NodeStatus;
 use crate::moves::Move;
@@ -13,7 +13,6 @@ use crate::outline::{EdgeOutline, Outline, StageOutline};
 use crate::run::{Definition, Run};
 
 const RUN: u64 = 1;
-pub(crate) const BOOT: u64 = 1;
 
 pub(crate) fn id(stage: u32) -> InstanceId {
     InstanceId { stage, index: 0 }
@@ -23,7 +22,7 @@ pub(crate) fn id(stage: u32) -> InstanceId {
 pub(crate) fn nodes() -> Nodes {
     let node = |name: &str| {
         let listen = (name < "x").then(|| ([127, 0, 0, 1], 7700).into());
-        let heard = Some(Heard { boot: BOOT, sequence: 0, runs: [RUN].into() });
+        let heard = Some(Heard { runs: [RUN].into(), ..Heard::default() });
         let node = Node::remembered(NodeInfo { listen, ..NodeInfo::default() }, listen, Instant::now());
         (name.into(), Node { status: NodeStatus::Up, heard, awaited: false, ..node })
     };
@@ -34,10 +33,6 @@ pub(crate) fn set_status(nodes: &mut Nodes, name: &str, status: NodeStatus) {
     nodes.get_mut(name).unwrap().status = status;
 }
 
-pub(crate) fn restart(nodes: &mut Nodes, name: &str) {
-    nodes.get_mut(name).unwrap().heard = Some(Heard { boot: BOOT + 1, sequence: 0, runs: [].into() });
-}
-
 /// Stages `s0`, `s1` and so on, each reading the one before.
 pub(crate) fn chain(instances: &[u32], forward: bool) -> Outline {
     let stages = instances.iter().enumerate().map(|(position, &instances)| StageOutline {
@@ -46,19 +41,13 @@ pub(crate) fn chain(instances: &[u32], forward: bool) -> Outline {
         ..StageOutline::default()
     });
     let edges = (1..instances.len() as u32).map(|to| EdgeOutline { from: to - 1, to, forward });
-    Outline { stages: stages.collect(), edges: edges.collect() }
+    Outline { stages: stages.collect(), edges: edges.collect(), homes: vec![None] }
 }
 
 /// A chain with one instance on the node of each letter.
 pub(crate) fn unreported_run(letters: &str) -> Run {
-    let definition = Definition {
-        name: "p".into(),
-        text: PlanText::toml(""),
-        facts: Vec::new(),
-        outline: chain(&vec![1; letters.len()], true),
-        guarantee: String::new(),
-        notes: Vec::new(),
-    };
+    let absent = std::sync::Arc::into_inner(Definition::absent()).unwrap();
+    let definition = Definition { name: "p".into(), outline: chain(&vec![1; letters.len()], true), ..absent };
     let placement = (0..).zip(letters.chars()).map(|(stage, node)| (id(stage), node.to_string().into()));
     Run::new(RUN, definition, placement.collect(), &nodes(), 0)
 }
@@ -71,29 +60,40 @@ pub(crate) fn run(letters: &str) -> Run {
     run
 }
 
-pub(crate) fn report(run: &mut Run, node: &str, stage: u32, step: u64, phase: Phase) -> bool {
+fn empty_report() -> RunReport {
+    let (instances, unreachable, standings) = Default::default();
+    RunReport { run: RUN, plan: "p".into(), revision: 0, instances, unreachable, standings }
+}
+
+pub(crate) fn report(run: &mut Run, node: &str, stage: u32, moves: u32, phase: Phase) -> bool {
+    let location = Location { node: node.into(), epoch: Epoch::default(), moves };
     let instance =
-        InstanceReport { id: id(stage), step, status: InstanceStatus { phase, ..Default::default() } };
-    let report = RunReport {
-        run: RUN,
-        plan: "p".into(),
-        revision: 0,
-        instances: vec![instance],
-        unreachable: Default::default(),
+        InstanceReport { id: id(stage), location, status: InstanceStatus { phase, ..Default::default() } };
+    run.absorb(&node.into(), RunReport { instances: vec![instance], ..empty_report() }, &nodes())
+}
+
+/// The leader reports that all is well, but for `change`.
+pub(crate) fn lead(run: &mut Run, change: impl FnOnce(&mut Lead)) {
+    let mut lead = Lead {
+        condition: Condition::Running,
+        locations: Vec::new(),
+        epoch: None,
+        checkpoint: Some(1),
+        is_finished: false,
+        needs_candidate: false,
+        has_candidate_joined: false,
+        last_restart: None,
+        last_loss: None,
         last_move: None,
     };
-    run.absorb(&node.into(), BOOT, report, &nodes())
+    change(&mut lead);
+    let term = run.regions[0].term.clone();
+    let standing =
+        Standing { term: term.clone(), silent: [].into(), long_silent: [].into(), lead: Some(lead) };
+    run.absorb(&term.leader, RunReport { standings: vec![Some(standing)], ..empty_report() }, &nodes());
 }
 
 pub(crate) fn begin_move(run: &mut Run, stage: u32, to: &str) {
-    run.moving = Some(Move {
-        order: MoveOrder { instance: id(stage), to: to.into(), step: 1 },
-        from: run.instance(id(stage)).unwrap().location.node.clone(),
-        from_boot: BOOT,
-        operation: Some(1),
-        outcome: None,
-        rate: None,
-        ordered: false,
-        target_asked: false,
-    });
+    let from = run.instance(id(stage)).unwrap().location.node.clone();
+    run.moving = Some(Move { order: MoveOrder { id: 1, instance: id(stage), to: to.into() }, from });
 }

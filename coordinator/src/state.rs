@@ -1,13 +1,12 @@
 //! All that the coordinator knows, and how joins, reports and silence change it. Nothing here waits.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use garua_node::protocol::{Directions, NodeReport, RunId};
 use garua_record::suggest::{fix_for, quote};
-use garua_transport::PeerName;
+use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
 
 use crate::api::NodeStatus;
@@ -31,6 +30,9 @@ const MAX_UPDATES_IN_REPLY: usize = 4;
 /// Revisions that a node saw just before a crash may not have been saved. A restart leaps over them.
 const REVISION_LEAP: u64 = 1 << 32;
 
+/// A longer wait between two looks at the nodes means that the coordinator stood still, and not they.
+const OWN_STALL: Duration = Duration::from_secs(1);
+
 pub(crate) struct State {
     store: Store,
     records: BTreeMap<String, NodeRecord>,
@@ -43,6 +45,7 @@ pub(crate) struct State {
     /// Runs below this were applied before the latest restore.
     first_id: u64,
     loaded_at: Instant,
+    aged_at: Instant,
     pub(crate) operations: Operations,
     pub(crate) events: Events,
 }
@@ -65,6 +68,7 @@ impl State {
             last_run: counters.get(LAST_RUN).copied().unwrap_or(0).max(first_id),
             first_id,
             loaded_at: now,
+            aged_at: now,
             operations: Operations::load(store, first_id)?,
             events: Events::load(store, first_id)?,
         };
@@ -75,7 +79,7 @@ impl State {
 
     /// A crash may fall between saving an operation and saving its run.
     fn fail_orphaned_operations(&mut self) {
-        let in_hand = |run: &Run| run.moving.as_ref().and_then(|moving| moving.operation);
+        let in_hand = |run: &Run| run.moving.as_ref().map(|moving| moving.order.id);
         let held: BTreeSet<u64> =
             self.runs.values().flat_map(|run| run.queue.iter().copied().chain(in_hand(run))).collect();
         let unended: BTreeSet<u64> = self.operations.unended().map(|operation| operation.id).collect();
@@ -98,7 +102,7 @@ impl State {
 
     /// The plan's run, provided that it is this one and has not ended.
     pub(crate) fn live(&mut self, name: &str, id: RunId) -> Option<RunMut<'_>> {
-        self.run_mut(name).filter(|found| found.run.id == id && !found.run.state.has_ended())
+        self.run_mut(name).filter(|found| found.run.id == id && !found.run.has_ended())
     }
 
     fn run_mut(&mut self, name: &str) -> Option<RunMut<'_>> {
@@ -107,7 +111,7 @@ impl State {
     }
 
     pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.values().filter(|run| !run.state.has_ended())
+        self.runs.values().filter(|run| !run.has_ended())
     }
 
     /// Leaves out the plan `except`.
@@ -163,14 +167,15 @@ impl State {
     /// What a node that sent this report has to catch up on.
     pub(crate) fn directions(&self, report: &NodeReport) -> Directions {
         let mut directions = Directions::default();
-        for reported in report.runs.iter().filter(|reported| !self.opening.contains_key(&reported.run)) {
-            match self.live_runs().find(|run| run.id == reported.run) {
-                None => directions.stop.push(reported.run),
-                Some(run)
-                    if run.revision > reported.revision
-                        && directions.updates.len() < MAX_UPDATES_IN_REPLY =>
+        let reported = report.runs.iter().map(|reported| (reported.run, reported.revision));
+        let all = reported.chain(report.dormant.iter().map(|run| (*run, u64::MAX)));
+        for (id, revision) in all.filter(|(id, _)| !self.opening.contains_key(id)) {
+            match self.live_runs().find(|run| run.id == id).map(|run| &run.live.published) {
+                None => directions.stop.push(id),
+                Some(Some(latest))
+                    if latest.revision > revision && directions.updates.len() < MAX_UPDATES_IN_REPLY =>
                 {
-                    directions.updates.push(run.deployment());
+                    directions.updates.push((**latest).clone());
                 }
                 Some(_) => {}
             }
@@ -178,8 +183,15 @@ impl State {
         directions
     }
 
-    /// Takes in a node's report, which came from the IP address `seen`.
-    pub(crate) fn hear(&mut self, name: &PeerName, report: NodeReport, seen: Option<IpAddr>, now: Instant) {
+    /// Takes in a node's report, which came over `link`.
+    pub(crate) fn hear(
+        &mut self,
+        name: &PeerName,
+        report: NodeReport,
+        link: Option<LinkStats>,
+        now: Instant,
+    ) {
+        let seen = link.map(|link| link.remote.ip());
         let before = self.nodes.get(name);
         let heard = before.and_then(|node| node.heard.as_ref());
         if heard.is_some_and(|heard| heard.boot == report.boot && heard.sequence >= report.sequence) {
@@ -196,6 +208,7 @@ impl State {
         let was_awaited = before.is_some_and(|node| node.awaited);
         let known_address = before.and_then(|node| node.address);
         let address = report.info.listen.and_then(|listen| address_of(listen, seen).or(known_address));
+        let is_changed = news.is_some() || was_awaited || address != known_address;
         if let Some((kind, what)) = news {
             let details = json!({ "site": report.info.site, "address": address });
             self.events.record(kind, About::node(name), &format!("node `{name}` {what}"), details);
@@ -212,7 +225,13 @@ impl State {
             self.store.put(Shelf::Nodes, name, record);
         }
         let runs = report.runs.iter().map(|reported| reported.run).collect();
-        let heard = Some(Heard { boot: report.boot, sequence: report.sequence, runs });
+        let heard = Some(Heard {
+            boot: report.boot,
+            sequence: report.sequence,
+            runs,
+            disk: report.disk,
+            round_trip: link.map_or(Duration::MAX, |link| link.rtt),
+        });
         let node = Node {
             info: report.info,
             address,
@@ -224,26 +243,30 @@ impl State {
         self.nodes.insert(name.clone(), node);
 
         let mut reports: BTreeMap<RunId, _> = report.runs.into_iter().map(|run| (run.run, run)).collect();
-        for run in self.runs.values_mut().filter(|run| !run.state.has_ended()) {
-            let mut changed = run.peers.get(name).is_some_and(|listed| *listed != address);
-            if changed {
-                run.revise(&self.nodes);
-            }
-            if let Some(reported) = reports.remove(&run.id) {
-                changed |= run.absorb(name, report.boot, reported, &self.nodes);
+        for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
+            let mut changed = is_changed && run.review_crew(&self.nodes);
+            run.revision += u64::from(changed);
+            match reports.remove(&run.id) {
+                Some(reported) => changed |= run.absorb(name, reported, &self.nodes),
+                None => drop((run.live.standings.remove(name), run.live.unreachable.remove(name))),
             }
             if changed {
                 self.store.put(Shelf::Runs, run.name(), run);
             }
-            if was_awaited || run.peers.contains_key(name) {
-                run.wake.notify_one();
+            if is_changed || run.peers.contains_key(name) {
+                run.live.wake.notify_one();
             }
         }
     }
 
     /// Marks the nodes that have been silent for too long, and stops waiting for news of restored runs.
     pub(crate) fn age_nodes(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.aged_at, now));
+        let mut has_news = false;
         for (name, node) in &mut self.nodes {
+            if elapsed > OWN_STALL {
+                node.silent_since = now.min(node.silent_since + elapsed);
+            }
             let Some(status) = node.age(now) else { continue };
             let silent_s = now.saturating_duration_since(node.silent_since).as_secs();
             let message = format!("node `{name}` is {status}: it has not reported for {silent_s} s");
@@ -253,13 +276,20 @@ impl State {
                 &message,
                 json!({ "silent_s": silent_s }),
             );
-            self.runs.values().for_each(|run| run.wake.notify_one());
+            has_news = true;
         }
-        if now.saturating_duration_since(self.loaded_at) >= CONFIRM_WITHIN {
-            for run in self.runs.values_mut().filter(|run| run.unconfirmed) {
+        let may_confirm = now.saturating_duration_since(self.loaded_at) >= CONFIRM_WITHIN;
+        for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
+            run.revision += u64::from(has_news && run.review_crew(&self.nodes));
+            let is_confirming = run.unconfirmed && may_confirm;
+            if is_confirming {
                 restored::confirm(run, &self.nodes);
-                self.store.put(Shelf::Runs, run.name(), run);
-                run.wake.notify_one();
+            }
+            // A holder's complaint may be waiting for the coordinator's own patience to run out.
+            let has_complaint =
+                run.live.standings.values().flatten().flatten().any(|standing| !standing.silent.is_empty());
+            if has_news || is_confirming || has_complaint {
+                run.live.wake.notify_one();
             }
         }
     }
@@ -270,10 +300,13 @@ fn load_runs(store: &Store) -> Result<BTreeMap<String, Run>, StoreError> {
     let mut runs = BTreeMap::new();
     for (name, mut run) in store.load::<Run>(Shelf::Runs)? {
         let definition = definitions.remove(&run.id.to_string());
-        let fits =
-            |found: &Definition| found.outline.instances().eq(run.instances.iter().map(|each| each.id));
+        let fits = |found: &Definition| {
+            found.outline.instances().eq(run.instances.iter().map(|each| each.id))
+                && (found.outline.homes.len(), found.outline.stages.len())
+                    == (run.regions.len(), run.allowed.len())
+        };
         run.definition = Arc::new(definition.filter(fits).ok_or_else(|| damaged(&name, "no plan fits it"))?);
-        if !run.state.has_ended() {
+        if !run.has_ended() {
             run.revision += REVISION_LEAP;
             store.put(Shelf::Runs, &name, &run);
         }

@@ -1,20 +1,24 @@
 //! The changes that a run goes through, and the next step that its driver has to take. Nothing here waits.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
 
-use garua_instance::{InstanceId, Phase};
-use garua_node::protocol::{Location, MoveOrder};
+use garua_instance::InstanceId;
+use garua_node::protocol::Deployment;
 use garua_record::time::now;
+use garua_region::{MoveOrder, MoveOutcome};
 use garua_transport::PeerName;
 use serde_json::{Value, json};
 
 use crate::api::{Migrate, Operation, OperationKind, OperationState, PlanState};
 use crate::events::{About, Events};
-use crate::moves::{self, Move, MoveEnd, Verdict};
+use crate::health;
+use crate::moves::{self, Move};
 use crate::nodes::{Node, Nodes};
 use crate::operations::Operations;
 use crate::refusal::Refusal;
-use crate::run::{Instance, Run};
+use crate::run::Run;
 use crate::store::{Shelf, Store};
 
 /// The most moves of one plan that wait for their turn.
@@ -32,11 +36,10 @@ pub(crate) struct RunMut<'a> {
 pub(crate) enum Step {
     /// Nothing is to be done until something changes.
     Wait,
-    /// Start the run on these nodes, or find out whether they have the instances placed on them.
-    Prompt(BTreeSet<PeerName>),
-    Order(Move),
-    AskTarget(PeerName),
-    EndMove(MoveEnd),
+    /// Save the deployment, and then send it.
+    Publish,
+    /// Give the run to nodes that lack it.
+    Offer(Vec<PeerName>, Arc<Deployment>),
     End(PlanState, Option<String>),
 }
 
@@ -45,16 +48,30 @@ impl RunMut<'_> {
         self.store.put(Shelf::Runs, self.run.name(), self.run);
     }
 
-    pub(crate) fn next_step(&mut self) -> Step {
+    pub(crate) fn next_step(&mut self, now: Instant) -> Step {
+        self.record_incidents();
+        if !self.run.unconfirmed {
+            self.find_nodes_that_lack_it();
+            self.review_terms(now);
+        }
+        self.advance_moves();
         if let Some((state, reason)) = self.settle_state() {
             return Step::End(state, reason);
         }
-        let is_unsure =
-            |instance: &Instance| instance.boot.is_none() || instance.status.phase == Phase::Starting;
-        let mut unsure = self.run.nodes_where(is_unsure);
-        unsure.retain(|name| self.nodes.get(name).is_some_and(Node::is_up));
-        if self.run.moving.is_none() && !self.run.unconfirmed && !unsure.is_empty() {
-            return Step::Prompt(unsure);
+        match self.run.live.published.clone().filter(|published| published.revision == self.run.revision) {
+            None => Step::Publish,
+            Some(published) => match self.due_offers(now) {
+                nodes if nodes.is_empty() => Step::Wait,
+                nodes => Step::Offer(nodes, published),
+            },
+        }
+    }
+
+    fn advance_moves(&mut self) {
+        if let Some(outcome) =
+            self.run.moving.as_ref().and_then(|moving| moves::outcome(self.run, moving, self.nodes))
+        {
+            self.end_move(outcome);
         }
         // Just after the coordinator's start, a move would fail for a node that is about to reconnect.
         let is_ready = self.run.state != PlanState::Starting && !self.nodes.values().any(|node| node.awaited);
@@ -65,23 +82,15 @@ impl RunMut<'_> {
             }
             self.save();
         }
-        let Some(moving) = self.run.moving.clone() else { return Step::Wait };
-        match moves::verdict(self.run, &moving, self.nodes) {
-            Verdict::Wait => Step::Wait,
-            Verdict::Order => Step::Order(moving),
-            Verdict::AskTarget => Step::AskTarget(moving.order.to),
-            Verdict::Ended(end) => Step::EndMove(end),
-            Verdict::Stalled(node) => {
-                self.give_up_waiting(&moving, &node);
-                Step::Wait
-            }
-        }
     }
 
     /// Brings the state up to date, unless the run is to end: that takes its driver, and is given instead.
     pub(crate) fn settle_state(&mut self) -> Option<(PlanState, Option<String>)> {
-        let (state, reason) = self.run.assess(self.nodes);
-        if state.has_ended() {
+        if let Some(reason) = &self.run.live.ended_unseen {
+            return Some((PlanState::Failed, Some(reason.clone())));
+        }
+        let (state, reason) = health::assess(self.run, self.nodes);
+        if state == PlanState::Finished {
             return Some((state, reason));
         }
         if (state, &reason) != (self.run.state, &self.run.reason) {
@@ -105,38 +114,26 @@ impl RunMut<'_> {
 
     /// Gives the nodes on which it has to be stopped.
     pub(crate) fn end(&mut self, state: PlanState, reason: Option<String>) -> BTreeSet<PeerName> {
-        let in_hand = self.run.moving.take().and_then(|moving| moving.operation);
+        let in_hand = self.run.moving.take().map(|moving| moving.order.id);
         for operation in in_hand.into_iter().chain(std::mem::take(&mut self.run.queue)) {
             self.operations.fail(operation, &format!("the plan {state} first"));
         }
         self.run.ended_at = Some(now());
         self.enter(state, reason);
-        self.run.wake.notify_one();
-        self.holders()
+        self.run.live.wake.notify_one();
+        self.crew()
     }
 
     /// The nodes that know the run or should, as far as they can be reached.
-    pub(crate) fn holders(&self) -> BTreeSet<PeerName> {
-        let reports_it =
-            |node: &Node| node.heard.as_ref().is_some_and(|heard| heard.runs.contains(&self.run.id));
-        let holders =
-            self.nodes.iter().filter(|(name, node)| self.run.peers.contains_key(*name) || reports_it(node));
-        holders.filter(|(_, node)| !node.is_down()).map(|(name, _)| name.clone()).collect()
-    }
-
-    /// `node` has made a report since these instances were placed on it. Any that it left out is gone.
-    pub(crate) fn expect_reported(&mut self, node: &PeerName, expected: &[InstanceId]) {
-        let boot = self.nodes.get(node).and_then(|node| node.heard.as_ref()).map(|heard| heard.boot);
-        for &id in expected {
-            let what = self.run.outline().describe(id);
-            let missing =
-                self.run.instance_mut(id).filter(|it| it.boot.is_none() && it.location.node == *node);
-            match missing {
-                Some(instance) if instance.is_finished() => instance.boot = boot,
-                Some(_) => self.run.loss = Some(format!("node `{node}` restarted, and lost {what}")),
-                None => {}
-            }
-        }
+    pub(crate) fn crew(&self) -> BTreeSet<PeerName> {
+        let knows_it = |name: &PeerName, node: &Node| {
+            self.run.peers.contains_key(name) || node.has_run(self.run.id) == Some(true)
+        };
+        self.nodes
+            .iter()
+            .filter(|(name, node)| knows_it(name, node) && !node.is_down())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub(crate) fn request_move(&mut self, stage: &str, request: Migrate) -> Result<Operation, Refusal> {
@@ -165,7 +162,7 @@ impl RunMut<'_> {
         if !is_done {
             self.run.queue.push_back(operation.id);
             self.save();
-            self.run.wake.notify_one();
+            self.run.live.wake.notify_one();
         }
         Ok(operation)
     }
@@ -182,36 +179,18 @@ impl RunMut<'_> {
             self.complete(operation, Some((0, 0)));
             return Ok(());
         }
-        let from_boot = (self.run.instance(instance).and_then(|instance| instance.boot))
-            .ok_or_else(|| Refusal::conflict(format!("node `{from}` has not reported the instance yet")))?;
         self.operations.update(operation, |asked| asked.state = OperationState::Running);
-        self.run.last_step += 1;
-        let order = MoveOrder { instance, to, step: self.run.last_step };
-        let operation = Some(operation);
-        let moving = Move {
-            order,
-            from,
-            from_boot,
-            operation,
-            outcome: None,
-            rate: None,
-            ordered: false,
-            target_asked: false,
-        };
+        let moving = Move { order: MoveOrder { id: operation, instance, to }, from };
         self.record_move("move-started", &moving, "began", json!({}));
         self.run.moving = Some(moving);
         self.run.revise(self.nodes);
         Ok(())
     }
 
-    pub(crate) fn end_move(&mut self, end: MoveEnd) {
+    fn end_move(&mut self, outcome: MoveOutcome) {
         let Some(moving) = self.run.moving.take() else { return };
-        let MoveOrder { instance: id, to, step } = moving.order.clone();
-        match end {
-            MoveEnd::Moved(figures) => {
-                if let Some(instance) = self.run.instance_mut(id).filter(|it| it.location.step < step) {
-                    (instance.location, instance.boot) = (Location { node: to, step }, None);
-                }
+        match outcome {
+            MoveOutcome::Moved(figures) => {
                 let (bytes, pause_ms) = figures.map(|(bytes, micros)| (bytes, micros as f64 / 1e3)).unzip();
                 let told =
                     bytes.zip(pause_ms).map(|(bytes, ms)| format!(": {bytes} bytes, paused for {ms:.1} ms"));
@@ -222,36 +201,20 @@ impl RunMut<'_> {
                     &format!("is done{}", told.unwrap_or_default()),
                     details,
                 );
-                moving.operation.inspect(|operation| self.complete(*operation, figures));
+                self.complete(moving.order.id, figures);
             }
-            MoveEnd::Cancelled(reason) => {
-                self.fail_move("move-cancelled", &moving, &format!("was cancelled: {reason}"), &reason);
-            }
-            MoveEnd::Lost(reason) => {
-                self.fail_move("move-failed", &moving, &format!("lost it: {reason}"), &reason);
-                let what = self.run.outline().describe(id);
-                self.run.loss = Some(format!("{what} was lost on its way to node `{to}`: {reason}"));
+            MoveOutcome::Cancelled(reason) => {
+                self.record_move(
+                    "move-cancelled",
+                    &moving,
+                    &format!("was cancelled: {reason}"),
+                    json!({ "reason": reason }),
+                );
+                self.operations.fail(moving.order.id, &reason);
             }
         }
         self.run.revise(self.nodes);
         self.save();
-    }
-
-    fn give_up_waiting(&mut self, moving: &Move, node: &PeerName) {
-        if moving.operation.is_none() {
-            return;
-        }
-        let reason =
-            format!("node `{node}` is down, and where the instance is will be known when it is back");
-        self.fail_move("move-failed", moving, &format!("is undecided: {reason}"), &reason);
-        self.run.moving = Some(Move { operation: None, ..moving.clone() });
-        for operation in std::mem::take(&mut self.run.queue) {
-            self.operations
-                .fail(operation, &format!("an earlier move is undecided, since node `{node}` is down"));
-        }
-        self.save();
-        // A failure that was held back for the move can be told now.
-        self.run.wake.notify_one();
     }
 
     fn complete(&mut self, operation: u64, figures: Option<(u64, u64)>) {
@@ -262,16 +225,11 @@ impl RunMut<'_> {
         });
     }
 
-    fn fail_move(&mut self, kind: &str, moving: &Move, what_happened: &str, reason: &str) {
-        self.record_move(kind, moving, what_happened, json!({ "reason": reason }));
-        moving.operation.inspect(|operation| self.operations.fail(*operation, reason));
-    }
-
     fn record_move(&mut self, kind: &str, moving: &Move, what_happened: &str, more: Value) {
         let (Move { from, order: MoveOrder { instance, to, .. }, .. }, outline) =
             (moving, self.run.outline());
         let mut details = json!({
-            "operation": moving.operation,
+            "operation": moving.order.id,
             "stage": outline.stage(instance.stage).name,
             "instance": instance.index,
             "from": from,

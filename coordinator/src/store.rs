@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -48,7 +49,8 @@ pub(crate) struct Store {
 
 #[derive(Clone)]
 enum Medium {
-    Disk(sled::Db),
+    /// With the file of its log.
+    Disk(sled::Db, Arc<Path>),
     /// Good for one term.
     Etcd(Arc<Mirror>),
 }
@@ -89,7 +91,7 @@ impl Store {
             None => drop(db.insert(FORMAT_KEY, FORMAT.to_string().as_bytes())?),
             Some(found) => expect_format(&found)?,
         }
-        Ok(Self::on(Medium::Disk(db)))
+        Ok(Self::on(Medium::Disk(db, path.join("db").into())))
     }
 
     /// What earlier terms have left in etcd. Blocks.
@@ -116,7 +118,7 @@ impl Store {
     /// `None` on a disk, which no other coordinator can take over.
     pub(crate) fn term(&self) -> Option<&Arc<Term>> {
         match &self.medium {
-            Medium::Disk(_) => None,
+            Medium::Disk(..) => None,
             Medium::Etcd(mirror) => Some(&mirror.term),
         }
     }
@@ -138,7 +140,7 @@ impl Store {
 
     fn scan(&self, prefix: &str) -> Result<Entries, StoreError> {
         match &self.medium {
-            Medium::Disk(db) => (db.scan_prefix(prefix))
+            Medium::Disk(db, _) => (db.scan_prefix(prefix))
                 .map(|entry| {
                     let (key, value) = entry?;
                     Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::from_owner(value)))
@@ -159,22 +161,26 @@ impl Store {
     /// Takes what [`Self::entries`] gave.
     pub(crate) fn put_entry(&self, key: String, value: Bytes) {
         match &self.medium {
-            Medium::Disk(db) => self.note(db.insert(key, Vec::from(value)).map_err(StoreError::from)),
+            Medium::Disk(db, _) => self.note(db.insert(key, Vec::from(value)).map_err(StoreError::from)),
             Medium::Etcd(mirror) => mirror.set(key, Some(value)),
         }
     }
 
     pub(crate) fn remove(&self, shelf: Shelf, name: impl Display) {
         match &self.medium {
-            Medium::Disk(db) => self.note(db.remove(shelf.key(name)).map_err(StoreError::from)),
+            Medium::Disk(db, _) => self.note(db.remove(shelf.key(name)).map_err(StoreError::from)),
             Medium::Etcd(mirror) => mirror.set(shelf.key(name), None),
         }
     }
 
-    /// Makes all earlier writes outlive the process. Blocks.
+    /// Makes all earlier writes outlive a power cut. Blocks.
     pub(crate) fn flush_blocking(&self) -> Result<(), StoreError> {
         match &self.medium {
-            Medium::Disk(db) => self.note(db.flush().map_err(StoreError::from)),
+            // sled's own flush does not outlive a power cut.
+            Medium::Disk(db, log) => {
+                let sync = |_| File::open(log).and_then(|log| log.sync_data()).map_err(StoreError::new);
+                self.note(db.flush().map_err(StoreError::from).and_then(sync));
+            }
             Medium::Etcd(mirror) => mirror.flush()?,
         }
         self.failure.get().cloned().map_or(Ok(()), Err)

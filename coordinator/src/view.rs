@@ -5,9 +5,11 @@ use std::time::Instant;
 use garua_instance::{InstanceId, Latencies, Phase};
 use garua_record::Reject;
 use garua_record::time::{self, format_rfc3339};
+use garua_region::Condition;
 
 use crate::api::{self, InstanceState};
-use crate::nodes::{Node, Nodes};
+use crate::health;
+use crate::nodes::{Heard, Node, Nodes};
 use crate::run::{Instance, Run};
 use crate::state::State;
 
@@ -26,6 +28,11 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
         instances: loads.get(name).copied().unwrap_or(0),
         last_report_age_s: (node.heard.as_ref())
             .map(|_| now.saturating_duration_since(node.silent_since).as_millis() as f64 / 1e3),
+        disk: node.heard.as_ref().map(|Heard { disk, .. }| api::Disk {
+            used_bytes: disk.used_bytes,
+            budget_bytes: disk.budget_bytes,
+            full: disk.is_full,
+        }),
     });
     nodes.collect()
 }
@@ -46,15 +53,34 @@ pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api:
         started_at: run.started_at.map(format_rfc3339),
         ended_at: run.ended_at.map(format_rfc3339),
         instances: run.instances.iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
+        regions: (0..run.regions.len()).map(|position| region(run, position)).collect(),
+    }
+}
+
+fn region(run: &Run, position: usize) -> api::Region {
+    let (term, lead) = (&run.regions[position].term, run.lead(position));
+    api::Region {
+        stages: run.outline().stages_of(position).map(String::from).collect(),
+        site: run.outline().homes[position].clone(),
+        leader: term.leader.to_string(),
+        holders: term.holders().map(ToString::to_string).collect(),
+        joining: term.candidate.as_deref().map(String::from),
+        checkpoint: lead.and_then(|lead| lead.checkpoint),
+        waiting: lead.filter(|_| !run.has_ended()).and_then(|lead| match &lead.condition {
+            Condition::Waiting(cause) => Some(cause.clone()),
+            _ => None,
+        }),
     }
 }
 
 fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now: i64) -> api::Instance {
     let (stage, status) = (run.outline().stage(instance.id.stage), &instance.status);
+    let failure = health::failure_of(run, instance.id);
     let (state, error) = match &status.phase {
         Phase::Finished => (InstanceState::Finished, None),
         Phase::Failed(cause) => (InstanceState::Failed, Some(cause.clone())),
-        _ if run.state.has_ended() => (InstanceState::Stopped, None),
+        _ if run.has_ended() => (InstanceState::Stopped, None),
+        _ if failure.is_some() => (InstanceState::Failed, failure.cloned()),
         _ if nodes.get(&instance.location.node).is_none_or(Node::is_troubled) => {
             (InstanceState::Unreachable, None)
         }
@@ -72,11 +98,17 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
         records_out: status.counts.records_out,
         rejected: status.counts.rejected,
         late: status.counts.late,
+        dropped: status.counts.dropped,
+        lost: status.counts.lost,
+        journalled: status.journalled,
         keys: status.keys,
         watermark: status.watermark.filter(|micros| time::RANGE.contains(micros)).map(format_rfc3339),
         watermark_held_by: status.watermark_held_by.clone(),
         idle: status.idle,
         blocked_by: status.blocked_by.clone(),
+        spooling_for: status.spooling_for.clone(),
+        awaits_commit: status.awaits_commit,
+        guarantee: stage.guarantee.clone(),
         connection: status.connection.clone(),
         progress: status.progress.map(|(done, all)| if done >= all { 1.0 } else { done as f64 / all as f64 }),
         last_record_age_s: status

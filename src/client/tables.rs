@@ -1,9 +1,10 @@
 //! The API's answers, for people.
 
 use garua_coordinator::api::{
-    Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected,
+    Disk, Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected,
 };
 use garua_record::suggest::printable;
+use garua_testbed::quantities::bytes;
 
 use crate::terminal::{grouped, table};
 
@@ -11,7 +12,7 @@ const MAX_RAW_CHARS: usize = 80;
 const NOTHING: &str = "-";
 
 pub(super) fn nodes(nodes: &[Node]) -> String {
-    let header = ["name", "site", "status", "address", "cores", "instances", "labels"];
+    let header = ["name", "site", "status", "address", "cores", "instances", "disk", "labels"];
     listing("no node has joined", &header, nodes, |node| {
         vec![
             node.name.clone(),
@@ -20,9 +21,15 @@ pub(super) fn nodes(nodes: &[Node]) -> String {
             node.address.clone().unwrap_or_else(|| "dials out".into()),
             node.cores.to_string(),
             node.instances.to_string(),
+            node.disk.map_or(NOTHING.into(), disk),
             node.labels.join(","),
         ]
     })
+}
+
+fn disk(Disk { used_bytes, budget_bytes, full }: Disk) -> String {
+    let budget = budget_bytes.map(|budget| format!(" of {}", bytes(budget as f64))).unwrap_or_default();
+    format!("{}{budget}{}", bytes(used_bytes as f64), if full { ", full" } else { "" })
 }
 
 pub(super) fn plans(plans: &[Plan]) -> String {
@@ -67,23 +74,45 @@ pub(super) fn plan(plan: &Plan) -> String {
         ]
     });
     let notes = plan.notes.iter().map(|note| format!("note: {}", printable(note)));
-    [headline(plan), instances].into_iter().chain(notes).collect::<Vec<_>>().join("\n")
+    let regions =
+        listing("", &["region", "holders", "checkpoint", "stages", "remarks"], &plan.regions, |region| {
+            let joining = region.joining.as_ref().map(|node| format!("`{node}` is catching up"));
+            vec![
+                region.site.clone().unwrap_or_else(|| "shared".into()),
+                region.holders.join(","),
+                region.checkpoint.map_or(NOTHING.into(), grouped),
+                region.stages.join(","),
+                region.waiting.iter().cloned().chain(joining).collect::<Vec<_>>().join("; "),
+            ]
+        });
+    [headline(plan), instances, String::new(), regions]
+        .into_iter()
+        .chain(notes)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// What explains an instance that is not getting on.
 fn remarks(instance: &Instance) -> String {
-    let late = (instance.late > 0).then(|| format!("{} late", grouped(instance.late)));
+    let counts = [(instance.late, "late"), (instance.dropped, "dropped"), (instance.lost, "lost")];
+    let counts = counts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{} {what}", grouped(count)));
     let while_running = [
         instance.progress.map(|progress| format!("{:.0}% read", progress * 100.0)),
         instance.connection.clone(),
         instance.blocked_by.as_ref().map(|receiver| format!("blocked by {receiver}")),
+        (instance.spooling_for.as_ref())
+            .map(|receiver| format!("{} spooled for {receiver}", grouped(instance.journalled))),
+        instance.awaits_commit.then(|| "waits for a checkpoint".into()),
         instance.watermark_held_by.as_ref().map(|input| format!("watermark held by {input}")),
         instance.idle.then(|| "idle".into()),
         instance.last_record_age_s.filter(|age| *age >= 2.0).map(|age| format!("last record {age:.0} s ago")),
     ];
     let while_running =
         while_running.into_iter().flatten().filter(|_| instance.state == InstanceState::Running);
-    late.into_iter().chain(while_running).collect::<Vec<_>>().join("; ")
+    counts.chain(while_running).collect::<Vec<_>>().join("; ")
 }
 
 pub(super) fn operation(operation: &Operation) -> String {
@@ -115,7 +144,7 @@ pub(super) fn events(events: &[Event]) -> String {
 /// Of a fixed width, since more may follow.
 pub(super) fn event(event: &Event) -> String {
     let (time, plan) = (to_the_second(&event.time), event.plan.as_deref().unwrap_or(NOTHING));
-    printable(&format!("{time}  {:<14}  {plan:<12}  {}", event.kind, event.message))
+    printable(&format!("{time}  {:<16}  {plan:<12}  {}", event.kind, event.message))
 }
 
 pub(super) fn rejected(rejected: &[Rejected]) -> String {

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use garua_instance::Phase;
-use garua_node::EmbeddedNode;
 use garua_node::protocol::InstanceReport;
+use garua_node::{EmbeddedNode, Mishap};
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
@@ -52,16 +51,17 @@ pub(crate) async fn run(
     let workers = arguments.workers.count(settings)?;
     let mut local = plan_file::check_here(&arguments.plan, registry, workers as u32)?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.
-    let store = match &arguments.data {
-        Some(folder) => Some(resume::open_store(folder, &arguments.plan, &mut local, registry)?),
+    let folder = match &arguments.data {
+        Some(folder) => Some(resume::open_folder(folder, &arguments.plan, &mut local, registry)?),
         None => local.refuse_obstacles(&arguments.plan).map(|()| None)?,
     };
+    let resumes = matches!(folder, Some((_, None)));
     let graph = Arc::new(local.graph);
     let signals = StopSignals::catch()?;
     let node =
-        EmbeddedNode::start(graph.clone(), &local.host, workers, store).await.map_err(Failure::running)?;
-    if let Some(folder) = arguments.data.as_deref().filter(|_| node.has_resumed).map(Path::display) {
-        if node.reports().iter().all(|report| report.status.phase == Phase::Finished) {
+        EmbeddedNode::start(graph.clone(), &local.host, workers, folder).await.map_err(Failure::running)?;
+    if let Some(folder) = arguments.data.as_deref().filter(|_| resumes).map(Path::display) {
+        if node.is_finished() {
             terminal::note(&format!("The plan had already finished. Remove {folder} to run it anew."));
             node.stop().await;
             return Ok(());
@@ -109,16 +109,10 @@ async fn watch(
             () = signals.next() => true,
         };
         let reports = node.reports();
-        if let Some(failure) = reports.iter().find_map(|report| failure_of(graph, report)) {
-            return Err(failure);
+        if let Some(mishap) = node.mishap() {
+            return Err(failure_of(graph, mishap));
         }
-        if let Some(cause) = node.checkpoint_failure() {
-            return Err(Failure::running(cause));
-        }
-        let is_finished = reports.iter().all(|report| report.status.phase == Phase::Finished);
-        let is_drained =
-            (is_finished || halted_at.is_some()) && node.checkpoint().await.map_err(Failure::running)?;
-        if is_finished || is_drained {
+        if node.is_finished() || halted_at.is_some() && node.checkpoint_if_drained().await {
             return match has_end && halted_at.is_some() {
                 true => Err(Failure::running("interrupted before the end of the input")),
                 false => Ok(()),
@@ -143,19 +137,20 @@ async fn watch(
     }
 }
 
-fn failure_of(graph: &Graph, report: &InstanceReport) -> Option<Failure> {
-    let Phase::Failed(cause) = &report.status.phase else { return None };
+fn failure_of(graph: &Graph, mishap: Mishap) -> Failure {
     // A reader that has seen enough is no fault, unless another sink's output is cut short by it.
     let mut sinks = graph.stages.iter().filter(|stage| stage.output().is_none());
-    Some(match cause.as_str() {
-        garua_connectors::STDOUT_CLOSED if sinks.all(|sink| sink.type_name == "stdout") => {
+    match mishap {
+        Mishap::Instance(_, cause)
+            if cause == garua_connectors::STDOUT_CLOSED && sinks.all(|sink| sink.type_name == "stdout") =>
+        {
             Failure::output_closed()
         }
-        _ => Failure::running(format!(
-            "stage `{}` failed: {cause}",
-            graph.stages[report.id.stage as usize].name
-        )),
-    })
+        Mishap::Instance(id, cause) => {
+            Failure::running(format!("stage `{}` failed: {cause}", graph.stages[id.stage as usize].name))
+        }
+        Mishap::Checkpoints(cause) => Failure::running(cause),
+    }
 }
 
 fn rejected(reports: &[InstanceReport]) -> u64 {

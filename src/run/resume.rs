@@ -2,32 +2,31 @@
 
 use std::path::Path;
 
-use garua_node::{CheckpointStore, SavedPlan};
+use garua_node::{CheckpointFolder, SavedPlan};
 use garua_stage::{Graph, Registry, check};
 
 use crate::failure::Failure;
 use crate::plan_file::{self, LocalPlan};
 
-/// The store in `folder`. If it has checkpoints of this plan, the graph becomes the one that they were taken
-/// of, whatever files and cores there are now.
-pub(super) fn open_store(
+/// The folder, and the plan if it is new to the folder. Otherwise the graph becomes the one that the checkpoints
+/// were taken of, whatever files and cores there are now.
+pub(super) fn open_folder(
     folder: &Path,
     path: &Path,
     local: &mut LocalPlan,
     registry: &Registry,
-) -> Result<CheckpointStore, Failure> {
+) -> Result<(CheckpointFolder, Option<SavedPlan>), Failure> {
     let unusable =
         |error| Failure::running(format!("cannot use the data folder {}: {error}", folder.display()));
-    let store = CheckpointStore::open(folder).map_err(unusable)?;
-    match store.plan().map_err(unusable)? {
+    let opened = CheckpointFolder::open(folder).map_err(unusable)?;
+    let new_plan = match opened.plan().map_err(unusable)? {
         None => {
             local.refuse_obstacles(path)?;
-            let saved =
-                SavedPlan { text: local.text.clone(), facts: local.facts.clone(), readers: local.readers };
-            store.begin(&saved).map_err(unusable)?;
+            Some(SavedPlan { text: local.text.clone(), facts: local.facts.clone(), readers: local.readers })
         }
         Some(saved) if saved.text.means_the_same(&local.text) => {
-            local.graph = rebuild(&saved, local, path, registry)?
+            local.graph = rebuild(&saved, local, path, registry)?;
+            None
         }
         Some(_) => {
             return Err(Failure::usage(format!(
@@ -36,8 +35,9 @@ pub(super) fn open_store(
                 path.display()
             )));
         }
-    }
-    Ok(store)
+    };
+    check::cut(&mut local.graph, &[]);
+    Ok((opened, new_plan))
 }
 
 fn rebuild(saved: &SavedPlan, local: &LocalPlan, path: &Path, registry: &Registry) -> Result<Graph, Failure> {

@@ -28,6 +28,8 @@ pub struct Recording {
     pub(crate) latencies: BTreeMap<Pair, SinkLatencies>,
     pub(crate) stays: BTreeMap<(Pair, u32), Vec<Stay>>,
     pub(crate) links: BTreeMap<Pair, LinkBytes>,
+    /// Each node's resident bytes, at rising times.
+    pub(crate) memory: BTreeMap<String, Vec<(f64, u64)>>,
     /// The network from each time on.
     pub(crate) networks: Vec<(f64, Network)>,
     traffic_before: Vec<Traffic>,
@@ -75,7 +77,7 @@ impl Recording {
 
     /// The plan must have its histograms. Once it has ended, nothing more is taken.
     pub fn add_plan(&mut self, at_s: f64, mut plan: api::Plan) {
-        if self.plans.get(&plan.name).is_some_and(|known| known.state.has_ended()) {
+        if self.plans.get(&plan.name).is_some_and(|known| known.ended_at.is_some()) {
             return;
         }
         self.flows.entry(plan.name.clone()).or_default().push(Flows::of(at_s, &plan.instances));
@@ -160,7 +162,7 @@ impl Span {
 }
 
 impl Counter {
-    /// A count that seems to fall comes from an old report.
+    /// A count that seems to fall comes from an old report, or from a rollback.
     fn add(&mut self, at_s: f64, count: u64) {
         let count = count.max(self.total());
         match self.0.last_mut() {

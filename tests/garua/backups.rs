@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, field, wait_for, wait_until};
+use crate::harness::{Cluster, wait_for, wait_until};
 
 const NODE_FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
 
@@ -78,8 +78,10 @@ fn a_stale_backup_reuses_no_number_and_tells_what_it_stops() {
 
         restore(&mut cluster);
         assert!(cluster.events("coordinator-restored")[0]["id"].as_u64() > last_event);
-        let told = wait_for("both nodes", || Some(cluster.events("run-unknown")).filter(|it| it.len() >= 2));
-        assert_eq!(field(&told, "plan"), json!(["later", "later"]));
+        let has_both =
+            |told: &Vec<_>| ["a", "b"].iter().all(|node| told.iter().any(|it: &Value| it["node"] == *node));
+        let told = wait_for("both hosts", || Some(cluster.events("run-unknown")).filter(has_both));
+        assert!(told.iter().all(|event| event["plan"] == "later"), "{told:?}");
         assert_eq!(told[0]["details"]["run"], run);
         wait_until("the instance to be found", || cluster.instance("p", "pass", 0)["node"] == "c");
     }

@@ -91,11 +91,13 @@ fn run_a_little(scratch: &Scratch, name: &str) -> Process {
     running
 }
 
-fn flow_files(scratch: &Scratch) -> Vec<PathBuf> {
-    let files = fs::read_dir(scratch.path("data/checkpoints")).unwrap().map(|entry| entry.unwrap().path());
-    let mut flows: Vec<PathBuf> = files.filter(|path| path.extension().unwrap() == "flow").collect();
-    flows.sort_by_key(|path| path.file_stem().unwrap().to_str().unwrap().parse::<u64>().unwrap());
-    flows
+/// Oldest first.
+fn manifests(scratch: &Scratch) -> Vec<PathBuf> {
+    let files = fs::read_dir(scratch.path("data/runs/0")).unwrap().map(|entry| entry.unwrap().path());
+    let mut found: Vec<PathBuf> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "manifest")).collect();
+    found.sort_by_key(|path| path.file_stem().unwrap().to_str().unwrap()[2..].parse::<u64>().unwrap());
+    found
 }
 
 #[test]
@@ -175,14 +177,14 @@ fn a_damaged_checkpoint_is_set_aside_and_the_one_before_it_used() {
     let scratch = Scratch::new();
     scratch.write("plan.toml", NUMBERS);
     run_a_little(&scratch, "out.jsonl").interrupt();
-    let newest = flow_files(&scratch).pop().unwrap();
+    let newest = manifests(&scratch).pop().unwrap();
     fs::write(&newest, &fs::read(&newest).unwrap()[..20]).unwrap();
 
     scratch.garua(RUN).expect(0, &["damaged", "the checkpoint before"]);
-    assert!(scratch.path("data/damaged").join(newest.file_name().unwrap()).exists());
+    assert!(scratch.path(&format!("data/damaged/0-{}", newest.file_name().unwrap().display())).exists());
     assert_all_numbers(&scratch);
 
-    flow_files(&scratch).iter().for_each(|file| fs::write(file, "").unwrap());
+    manifests(&scratch).iter().for_each(|file| fs::write(file, "").unwrap());
     scratch.garua(RUN).expect(1, &["no checkpoint can be read"]);
     assert_all_numbers(&scratch);
 }

@@ -170,13 +170,3 @@ fn a_node_that_freezes_until_its_connections_close_loses_nothing() {
     cluster.run_out("p", "in");
     assert_all_numbers(&cluster, "out.jsonl");
 }
-
-#[test]
-fn a_node_that_restarts_fails_the_plans_whose_state_it_had_and_says_so() {
-    let mut cluster = Cluster::start(&["a", "b"]);
-    cluster.apply("p", &numbers("out.jsonl"));
-    cluster.nodes.remove("b");
-    cluster.start_node("b", "--listen 127.0.0.1:0 --allow-path .");
-    let reason = cluster.wait_for_state("p", "failed")["reason"].clone();
-    assert!(reason.as_str().unwrap().contains("restarted"), "{reason}");
-}

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::harness::{Cluster, Scratch, public_data, sorted, wait_until};
 
 /// What `garua run` writes to `out.jsonl` for this plan, at full speed.
-fn in_one_process(plan: &str) -> Scratch {
+pub(crate) fn in_one_process(plan: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.run(&plan.replace("rate =", "# rate =")).expect(0, &[]);
     assert!(!scratch.read("out.jsonl").is_empty());

@@ -15,7 +15,7 @@ const NETWORK: &str = r#"
 default_link = { delay = "2ms" }
 sites = { a = {}, b = {}, c = { nat = true }, d = {} }
 links = [{ from = "c", to = "d", bandwidth = "100Mbit/s" }]
-nodes = { a = {}, b = { cpu = 1, memory = "1GiB" }, c = { labels = ["edge"] }, spare = { site = "a" } }
+nodes = { a = {}, b = { cpu = 1, memory = "1GiB", disk = "2GiB" }, c = { labels = ["edge"] }, spare = { site = "a" } }
 "#;
 
 /// At its own rate it would take two minutes, so a timeline ends by lifting that.
@@ -136,6 +136,9 @@ fn no_process_outlives_a_killed_testbed_not_even_a_frozen_one() {
     assert_eq!((&nodes[1]["cores"], &nodes[2]["labels"]), (&json!(1), &json!(["edge"])));
     assert_eq!(field(&nodes, "dial_only"), json!([false, false, true, false]));
     let limited = node_process(&scratch, "b");
+    let budgeted =
+        processes(&scratch).into_iter().filter(|(_, words)| words.contains("--disk-budget=2147483648\0"));
+    assert_eq!(budgeted.map(|(pid, _)| pid).collect::<Vec<_>>(), [limited]);
     let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", limited.as_raw_pid())).unwrap();
     assert_ne!(cgroups.contains("garua-"), testbed.stderr().contains("not enforced"), "{cgroups}");
 
@@ -303,11 +306,11 @@ fn a_scenario_ends_at_its_duration_or_timeout_or_when_interrupted() {
 #[test]
 fn a_plan_that_waits_for_a_dead_node_ends_the_run_and_its_stall_is_a_miss() {
     let scratch = with_scenario(
-        "timeline = [{ when = { stage = 'out', records = 5 }, kill = 'b' }]\n\
+        "timeline = [{ when = { stage = 'out', records = 5 }, kill = 'a' }]\n\
          expect = { latency = { max = '1ms' }, output = { equals = 'plans/readings.jsonl' } }",
     );
     let finished = scratch.garua("testbed run s.toml");
-    finished.expect(1, &["plan p is degraded", "node b is dead", "3 of 3 expectations missed"]);
+    finished.expect(1, &["plan p is degraded", "node a is dead", "3 of 3 expectations missed"]);
     for words in ["nor degraded: degraded", "records are still under way", "yet to produce count as lost"] {
         assert!(finished.stdout.contains(words), "no {words:?} in: {}", finished.stdout);
     }

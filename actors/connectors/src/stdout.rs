@@ -22,6 +22,7 @@ pub(crate) const TYPE: StageType = StageType {
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
     let format = LineFormat::read(settings, input, None)?;
     Ok(SinkDefinition {
+        commits: false,
         single: format.has_header().then_some("each instance would write a CSV header"),
         tied: None,
         open: Box::new(move |_| {

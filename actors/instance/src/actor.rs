@@ -14,7 +14,7 @@ use garua_stage::StageError;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
-use crate::{Chunk, Clock, Frame, Instance, InstanceId, InstanceStatus, Links, Phase, Snapshot, Step};
+use crate::{Clock, Frame, Instance, InstanceStatus, Links, Notice, Order, Phase, Step};
 
 /// An actor lets the others on its arbiter run after this long.
 const TURN: Duration = Duration::from_micros(300);
@@ -25,7 +25,6 @@ const STATUS_AGE: i64 = 50 * time::MILLISECOND;
 pub struct InstanceActor {
     /// Gone once it has failed: after a panic its state cannot be trusted.
     instance: Option<Instance>,
-    mode: Mode,
     links: Arc<dyn Links>,
     status: Arc<Mutex<InstanceStatus>>,
     published_at: i64,
@@ -33,26 +32,11 @@ pub struct InstanceActor {
     last_rejects: Vec<Reject>,
 }
 
-enum Mode {
-    Starting,
-    Running,
-    Freezing(oneshot::Sender<Vec<Chunk>>),
-    Frozen,
-}
-
 /// The mailbox has no bound of its own: credit bounds the frames, and the rest are few.
-enum Order {
+enum Mail {
     Frame(Frame),
     EncodedFrame(Bytes),
-    Start(oneshot::Sender<()>),
-    Thaw,
-    EndSource,
-    PauseSource,
-    Checkpoint(u64, oneshot::Sender<Snapshot>),
-    Commit(u64),
-    Freeze(oneshot::Sender<Vec<Chunk>>),
-    DoubtLinks(Arc<dyn Fn(InstanceId) -> bool + Send + Sync>),
-    SetRate(Option<f64>),
+    Order(Order),
     Rejects(oneshot::Sender<Vec<Reject>>),
     Stop(oneshot::Sender<()>),
 }
@@ -64,12 +48,10 @@ pub struct InstanceHandle {
 }
 
 impl InstanceHandle {
-    /// Puts `instance` on `arbiter`, where it takes frames in but does nothing until [`InstanceHandle::start`].
     pub fn spawn(instance: Instance, links: Arc<dyn Links>, arbiter: &ArbiterHandle) -> Self {
-        let status = Arc::new(Mutex::new(InstanceStatus { phase: Phase::Starting, ..instance.status() }));
+        let status = Arc::new(Mutex::new(instance.status()));
         let actor = InstanceActor {
             instance: Some(instance),
-            mode: Mode::Starting,
             links,
             status: status.clone(),
             published_at: 0,
@@ -80,76 +62,34 @@ impl InstanceHandle {
     }
 
     pub fn deliver(&self, frame: Frame) {
-        self.address.do_send(Order::Frame(frame));
+        self.address.do_send(Mail::Frame(frame));
     }
 
     /// The frame is decoded on the instance's arbiter, which keeps that work off the thread that runs the network.
     pub fn deliver_encoded(&self, frame: Bytes) {
-        self.address.do_send(Order::EncodedFrame(frame));
+        self.address.do_send(Mail::EncodedFrame(frame));
     }
 
-    /// See [`Instance::end_source`].
-    pub fn end_source(&self) {
-        self.address.do_send(Order::EndSource);
-    }
-
-    /// See [`Instance::pause_source`].
-    pub fn pause_source(&self) {
-        self.address.do_send(Order::PauseSource);
-    }
-
-    /// See [`Instance::checkpoint`]. `None` if it has failed.
-    pub fn checkpoint(&self, number: u64) -> impl Future<Output = Option<Snapshot>> + use<> {
-        let (reply, answer) = oneshot::channel();
-        self.address.do_send(Order::Checkpoint(number, reply));
-        async { answer.await.ok() }
-    }
-
-    /// See [`Instance::commit`].
-    pub fn commit(&self, number: u64) {
-        self.address.do_send(Order::Commit(number));
-    }
-
-    /// Starts it, unless it has started before.
-    pub fn start(&self) -> impl Future<Output = Option<()>> + use<> {
-        self.ask(Order::Start)
-    }
-
-    /// Takes back a freeze. No copy of the instance may have gone on elsewhere.
-    pub fn thaw(&self) {
-        self.address.do_send(Order::Thaw);
-    }
-
-    /// Stops it between two batches and gives its chunks; `None` if it has failed or was thawed meanwhile.
-    pub fn freeze(&self) -> impl Future<Output = Option<Vec<Chunk>>> + use<> {
-        self.ask(Order::Freeze)
-    }
-
-    /// See [`Instance::doubt_links`].
-    pub fn doubt_links(&self, affected: Arc<dyn Fn(InstanceId) -> bool + Send + Sync>) {
-        self.address.do_send(Order::DoubtLinks(affected));
-    }
-
-    pub fn set_rate(&self, rate: Option<f64>) {
-        self.address.do_send(Order::SetRate(rate));
+    pub fn order(&self, order: Order) {
+        self.address.do_send(Mail::Order(order));
     }
 
     pub async fn kept_rejects(&self) -> Vec<Reject> {
-        self.ask(Order::Rejects).await.unwrap_or_default()
+        self.ask(Mail::Rejects).await.unwrap_or_default()
     }
 
     /// Ends the actor. The future only waits until its files and sockets are closed.
     pub fn stop(&self) -> impl Future<Output = Option<()>> + use<> {
-        self.ask(Order::Stop)
+        self.ask(Mail::Stop)
     }
 
     pub fn status(&self) -> InstanceStatus {
         self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn ask<T>(&self, order: fn(oneshot::Sender<T>) -> Order) -> impl Future<Output = Option<T>> + use<T> {
+    fn ask<T>(&self, mail: fn(oneshot::Sender<T>) -> Mail) -> impl Future<Output = Option<T>> + use<T> {
         let (reply, answer) = oneshot::channel();
-        self.address.do_send(order(reply));
+        self.address.do_send(mail(reply));
         async { answer.await.ok() }
     }
 }
@@ -162,49 +102,36 @@ impl Actor for InstanceActor {
     }
 }
 
-impl Message for Order {
+impl Message for Mail {
     type Result = ();
 }
 
-impl Handler<Order> for InstanceActor {
+impl Handler<Mail> for InstanceActor {
     type Result = ();
 
-    fn handle(&mut self, order: Order, context: &mut Context<Self>) {
-        match order {
-            Order::Frame(frame) => drop(self.guarded(|instance, _| instance.receive(frame))),
-            Order::EncodedFrame(bytes) => drop(self.guarded(|instance, _| {
+    fn handle(&mut self, mail: Mail, context: &mut Context<Self>) {
+        match mail {
+            Mail::Frame(frame) => drop(self.guarded(|instance, _| instance.receive(frame))),
+            Mail::EncodedFrame(bytes) => drop(self.guarded(|instance, _| {
                 instance.receive(decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?)
             })),
-            Order::EndSource => self.instance.iter_mut().for_each(Instance::end_source),
-            Order::PauseSource => self.instance.iter_mut().for_each(Instance::pause_source),
-            Order::Checkpoint(number, reply) => {
-                if let Some(snapshot) = self.guarded(|instance, _| instance.checkpoint(number)) {
-                    let _ = reply.send(snapshot);
+            Mail::Order(order) => {
+                let changes_phase = matches!(order, Order::Start | Order::Thaw);
+                self.guarded(|instance, _| instance.obey(order));
+                if changes_phase {
+                    self.publish(0);
                 }
             }
-            Order::Commit(number) => self.instance.iter_mut().for_each(|instance| instance.commit(number)),
-            Order::Start(reply) => {
-                if let Mode::Starting = self.mode {
-                    self.enter(Mode::Running);
-                }
-                let _ = reply.send(());
-            }
-            Order::Thaw => self.enter(Mode::Running),
-            Order::Freeze(reply) if self.instance.is_some() => self.enter(Mode::Freezing(reply)),
-            Order::Freeze(_) => {}
-            Order::DoubtLinks(affected) => {
-                self.instance.iter_mut().for_each(|instance| instance.doubt_links(&*affected))
-            }
-            Order::SetRate(rate) => self.instance.iter_mut().for_each(|instance| instance.set_rate(rate)),
-            Order::Rejects(reply) => {
+            Mail::Rejects(reply) => {
                 let _ = reply.send(
                     self.instance.as_ref().map_or_else(|| self.last_rejects.clone(), Instance::kept_rejects),
                 );
             }
-            Order::Stop(reply) => {
+            Mail::Stop(reply) => {
                 self.publish(0);
                 self.instance = None;
                 context.stop();
+                self.links.notify(Notice::Stopped);
                 let _ = reply.send(());
             }
         }
@@ -212,27 +139,10 @@ impl Handler<Order> for InstanceActor {
 }
 
 impl InstanceActor {
-    fn enter(&mut self, mode: Mode) {
-        self.mode = mode;
-        self.publish(0);
-    }
-
     /// Works for one turn.
     fn turn(&mut self, task: &mut task::Context<'_>) -> Step {
         let started = Instant::now();
         let mut step = Step::Wait(None);
-        match self.mode {
-            Mode::Starting | Mode::Frozen => return step,
-            Mode::Freezing(_) => {
-                if let Some(Poll::Ready(chunks)) = self.guarded(|instance, _| Ok(instance.freeze(task)?))
-                    && let Mode::Freezing(reply) = std::mem::replace(&mut self.mode, Mode::Frozen)
-                {
-                    let _ = reply.send(chunks);
-                }
-                return step;
-            }
-            Mode::Running => {}
-        }
         let mut clock = clock_at(started);
         while let Some(next) = self.guarded(|instance, links| instance.step(task, clock, links)) {
             step = next;
@@ -241,9 +151,6 @@ impl InstanceActor {
                 break;
             }
             clock = clock_at(now);
-        }
-        if self.instance.as_ref().is_some_and(Instance::wants_checkpoint) {
-            self.links.want_checkpoint();
         }
         self.publish_after(step, clock.steady)
     }
@@ -258,7 +165,7 @@ impl InstanceActor {
         }
         if just_finished {
             self.has_finished = true;
-            self.links.phase_changed();
+            self.links.notify(Notice::Finished);
         }
         match step {
             Step::Wait(deadline) if stale => {
@@ -269,12 +176,7 @@ impl InstanceActor {
     }
 
     fn publish(&mut self, now: i64) {
-        let Some(mut status) = self.instance.as_ref().map(Instance::status) else { return };
-        match self.mode {
-            Mode::Starting => status.phase = Phase::Starting,
-            Mode::Freezing(_) | Mode::Frozen => status.phase = Phase::Moving,
-            Mode::Running => {}
-        }
+        let Some(status) = self.instance.as_ref().map(Instance::status) else { return };
         self.published_at = now;
         *self.status.lock().unwrap_or_else(PoisonError::into_inner) = status;
     }
@@ -301,9 +203,9 @@ impl InstanceActor {
             self.publish(0);
             self.instance = None;
         }));
-        (self.instance, self.mode) = (None, Mode::Frozen);
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).phase = Phase::Failed(cause);
-        self.links.phase_changed();
+        self.instance = None;
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).phase = Phase::Failed(cause.clone());
+        self.links.notify(Notice::Failed(cause));
         None
     }
 }

@@ -36,7 +36,10 @@ struct Lead {
 impl Inputs {
     pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
         let inlets: Vec<Inlet> = ChannelId::entering(graph, id)
-            .map(|channel| Inlet::new(channel, channel.sender_id(graph)))
+            .map(|channel| {
+                let has_journal = graph.edges[channel.edge as usize].journal.is_some();
+                Inlet::new(channel, channel.sender_id(graph), has_journal)
+            })
             .collect();
         let stage = &graph.stages[id.stage as usize];
         let aligned = stage.aligns_inputs && inlets.len() > 1;
@@ -78,13 +81,29 @@ impl Inputs {
         Some(message)
     }
 
+    /// Counts as idle each input from another region that has said nothing for `patience`. Gives when to look again.
+    pub(crate) fn stop_waiting(&mut self, patience: i64, now: i64) -> Option<i64> {
+        let is_awaited = |inlet: &&mut Inlet| {
+            inlet.keeping.is_some() && inlet.frontier.flow == Flow::Active && !inlet.has_next()
+        };
+        let mut next = None;
+        for inlet in self.inlets.iter_mut().filter(is_awaited) {
+            match *inlet.heard_at.get_or_insert(now) + patience {
+                until if until <= now => inlet.frontier.flow = Flow::Idle,
+                until => next = next.into_iter().chain([until]).min(),
+            }
+        }
+        self.advance();
+        next
+    }
+
     /// The sender that holds the watermark back.
     pub(crate) fn slowest(&self) -> Option<InstanceId> {
         let active = self.inlets.iter().filter(|inlet| inlet.frontier.flow == Flow::Active);
         active.min_by_key(|inlet| inlet.frontier.watermark).map(|inlet| inlet.sender)
     }
 
-    fn advance(&mut self) {
+    pub(crate) fn advance(&mut self) {
         self.frontier.follow(self.inlets.iter().map(|inlet| inlet.frontier));
         for lead in &mut self.leads {
             while let Some((_, records)) =

@@ -1,27 +1,37 @@
 //! One running instance of a stage: its channels, its work, and the actor that drives it.
 //!
-//! [`Instance`] is a state machine with no thread, socket or clock: frames and the time go in, frames come
-//! out through [`Links`]. [`InstanceActor`] runs one on an arbiter. Any frame may be lost, repeated or
-//! overtaken on its way, since channels number their messages (see `channel`). That is also what lets an
-//! instance be frozen into [`Chunk`]s between two batches and go on elsewhere.
+//! [`Instance`] is a state machine with no thread, socket or clock: frames, [`Order`]s and the time go in, and
+//! frames and [`Notice`]s come out through [`Links`]. [`InstanceActor`] runs one on an arbiter. Any frame may be
+//! lost, repeated or overtaken on its way, since channels number their messages (see `channel`). That is also
+//! what lets an instance be saved between two batches and go on elsewhere.
 
 mod actor;
 mod chain;
 mod channel;
+mod epoch;
 mod frontier;
 mod inputs;
 mod instance;
 mod latency;
+mod orders;
 mod outputs;
+mod part;
 mod rejects;
 mod routing;
+mod segment;
 mod sink;
 mod source;
+mod standby;
 mod status;
 mod work;
 
 pub use actor::{InstanceActor, InstanceHandle};
 pub use channel::{Frame, Links};
-pub use instance::{Chunk, Clock, Instance, InstanceId, Part, Snapshot, Step};
+pub use epoch::Epoch;
+pub use instance::{Clock, Instance, InstanceId, Recovery, Step};
 pub use latency::Latencies;
+pub use orders::{Notice, Order};
+pub use part::{Part, Settle, Snapshot};
+pub use segment::{Chunk, Content, Log, LogKind, Segment, SegmentId, Series};
+pub use standby::{ReadSegment, Standby};
 pub use status::{Counts, InstanceStatus, Phase};

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use garua_plan::Port;
 use garua_record::{Batch, Reject, Schema};
-use garua_stage::{Graph, Output, StageError};
+use garua_stage::{Graph, Output};
 
-use crate::channel::{ChannelId, Outlet};
+use crate::channel::{ChannelId, MAX_UNCOMMITTED_BYTES, Outlet};
 use crate::frontier::Frontier;
 use crate::latency::Due;
-use crate::{InstanceId, routing};
+use crate::{Epoch, InstanceId, routing};
 
 /// A larger batch is cut up, so that credit stays close to its bound.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -21,6 +21,12 @@ pub(crate) struct Outputs {
     /// In the order of their channels.
     pub(crate) outlets: Vec<Outlet>,
     fans: Vec<Fan>,
+    pub(crate) epoch: Epoch,
+    /// Whether journals may grow, and whether records are dropped when they may not.
+    pub(crate) has_room: bool,
+    sheds: bool,
+    /// Since the instance last counted them.
+    pub(crate) dropped: u64,
 }
 
 /// The outlets of one edge.
@@ -31,29 +37,24 @@ struct Fan {
 }
 
 impl Outputs {
-    pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
-        let outlets: Vec<Outlet> = ChannelId::leaving(graph, id)
-            .map(|channel| Outlet::new(channel, channel.receiver_id(graph)))
-            .collect();
+    pub(crate) fn new(graph: &Graph, id: InstanceId, epoch: Epoch) -> Self {
+        let outlet = |(channel, number): (ChannelId, u32)| {
+            let journal = graph.edges[channel.edge as usize].journal;
+            Outlet::new(channel, [id, channel.receiver_id(graph)], number, journal)
+        };
+        let outlets: Vec<Outlet> = ChannelId::leaving(graph, id).zip(0..).map(outlet).collect();
         let mut fans: Vec<Fan> = Vec::new();
         for of_edge in outlets.chunk_by(|a, b| a.channel.edge == b.channel.edge) {
             let start = fans.last().map_or(0, |fan| fan.outlets.end);
             let edge = of_edge[0].channel.edge as usize;
             fans.push(Fan { edge, outlets: start..start + of_edge.len(), shuffle_turn: id.index as usize });
         }
-        Self { outlets, fans }
+        Self { outlets, fans, epoch, has_room: true, sheds: graph.sheds, dropped: 0 }
     }
 
     pub(crate) fn outlet(&mut self, channel: ChannelId) -> Option<&mut Outlet> {
         let position = self.outlets.binary_search_by_key(&channel, |outlet| outlet.channel).ok()?;
         Some(&mut self.outlets[position])
-    }
-
-    pub(crate) fn restore(&mut self, saved: Outlet) -> Result<(), StageError> {
-        let unknown = || StageError("saved state has a channel that the plan lacks".to_owned());
-        let outlet = self.outlet(saved.channel).ok_or_else(unknown)?;
-        *outlet = saved;
-        Ok(())
     }
 
     /// Whether any stage reads `port`, and whether one waits for its watermark.
@@ -89,13 +90,17 @@ impl Outputs {
             let most = graph.stages[edge.to].batch_records();
             let failures =
                 routing::deal(edge, input, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
+                    if self.sheds && outlets[receiver].is_full(self.has_room) {
+                        self.dropped += share.len() as u64;
+                        return;
+                    }
                     for start in (0..share.len()).step_by(most) {
                         let part = if share.len() <= most {
                             share.clone()
                         } else {
                             share.slice(start, most.min(share.len() - start))
                         };
-                        outlets[receiver].push(Some(part), due);
+                        outlets[receiver].push(Some(part), due, self.epoch);
                     }
                 });
             rejects.extend(failures.iter().map(|(row, reason)| {
@@ -112,13 +117,28 @@ impl Outputs {
     pub(crate) fn tell(&mut self, graph: &Graph, port: Port, frontier: Frontier, due: Due) {
         for fan in self.fans.iter().filter(|fan| graph.edges[fan.edge].port == port) {
             for outlet in &mut self.outlets[fan.outlets.clone()] {
-                outlet.tell(frontier, due, graph.edges[fan.edge].feeds_timers);
+                outlet.tell(frontier, due, graph.edges[fan.edge].feeds_timers, self.epoch);
             }
         }
     }
 
     /// A receiver that has no credit left for what is queued.
     pub(crate) fn blocked_by(&self) -> Option<InstanceId> {
-        self.outlets.iter().find(|outlet| outlet.is_blocked()).map(|outlet| outlet.receiver)
+        let blocks = |outlet: &&Outlet| {
+            outlet.is_blocked(self.has_room) && !(self.sheds && outlet.is_full(self.has_room))
+        };
+        self.outlets.iter().find(blocks).map(|outlet| outlet.receiver)
+    }
+
+    /// What waits for a commit, as a share of its limit.
+    pub(crate) fn uncommitted_share(&self) -> f64 {
+        self.outlets.iter().map(Outlet::uncommitted_bytes).sum::<usize>() as f64
+            / MAX_UNCOMMITTED_BYTES as f64
+    }
+
+    /// The latest checkpoint is committed.
+    pub(crate) fn commit(&mut self) {
+        let room_bytes = MAX_UNCOMMITTED_BYTES / self.outlets.len().max(1);
+        self.outlets.iter_mut().for_each(|outlet| outlet.commit(room_bytes));
     }
 }

@@ -5,7 +5,8 @@ use std::task::{Context, Poll};
 
 use garua_plan::Guarantee;
 use garua_record::Batch;
-use garua_stage::{Fence, Output, Sink, StageError};
+use garua_record::time::SECOND;
+use garua_stage::{Fence, Output, Resumption, Sink, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::Flow;
@@ -17,6 +18,9 @@ use crate::{Clock, Latencies, Step};
 /// With this much held back it takes no more input, and at half of it asks for a checkpoint.
 const MAX_JOURNAL_BYTES: usize = 8 << 20;
 
+/// With `when_full = "drop"`, how long a write may wait before further records are dropped.
+const DROP_AFTER: i64 = SECOND;
+
 /// What a batch in the journal costs beyond its records.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 
@@ -24,6 +28,9 @@ pub(crate) struct SinkWork {
     pub(crate) sink: Box<dyn Sink>,
     pub(crate) latencies: LatencyRecorder,
     release: Release,
+    drops: bool,
+    /// Since when its last write has waited.
+    stalled_since: Option<i64>,
     /// Taken from the inputs, and not yet written.
     journal: VecDeque<Held>,
     journal_bytes: usize,
@@ -60,13 +67,15 @@ pub(crate) struct SavedSink {
 }
 
 impl SinkWork {
-    pub(crate) fn new(sink: Box<dyn Sink>, saved: SavedSink) -> Self {
+    pub(crate) fn new(sink: Box<dyn Sink>, saved: SavedSink, drops: bool) -> Self {
         let mut latencies = LatencyRecorder::new();
         latencies.add(&saved.latencies);
         Self {
             sink,
             latencies,
             release: Release::AtOnce,
+            drops,
+            stalled_since: None,
             journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
             journal: saved.journal.into(),
             unflushed: None,
@@ -75,20 +84,38 @@ impl SinkWork {
         }
     }
 
-    /// From now on there are checkpoints, and `number` is committed.
+    /// From now on there are checkpoints, and `number` is committed. With no `fence` it goes on from its present end.
     pub(crate) fn follow_checkpoints(
         &mut self,
         guarantee: Guarantee,
         number: u64,
-        fence: Option<&[u8]>,
+        fence: Option<Vec<u8>>,
+        is_elsewhere: bool,
     ) -> Result<(), StageError> {
         (self.taken, self.committed) = (number, number);
-        self.release = match (guarantee, self.sink.fence()?.is_some()) {
+        let present = self.sink.fence()?.map(|fence| fence.position);
+        self.release = match (guarantee, present.is_some()) {
             (Guarantee::ExactlyOnce | Guarantee::AtMostOnce, true) => Release::Exactly,
             (Guarantee::AtMostOnce, false) => Release::AtMostOnce,
             _ => Release::AtOnce,
         };
-        fence.map_or(Ok(()), |fence| self.sink.resume(fence, self.release == Release::Exactly))
+        let how = Resumption { replays: self.release == Release::Exactly, is_elsewhere };
+        fence.or(present).map_or(Ok(()), |fence| self.sink.resume(&fence, how))
+    }
+
+    /// Writes what is committed, and closes. What it left to another node would come twice after a rollback.
+    pub(crate) fn poll_leave(
+        &mut self,
+        task: &mut Context<'_>,
+        clock: Clock,
+        progress: &mut Progress,
+        output: &mut Output,
+    ) -> Poll<Result<(), StageError>> {
+        while self.journal.front().is_some_and(|held| self.is_released(held)) {
+            std::task::ready!(self.sink.poll_flush(task))?;
+            self.write_next(clock, progress, output)?;
+        }
+        self.sink.poll_close(task).map_ok(|()| self.unflushed = None)
     }
 
     /// For a move, once the sink is closed.
@@ -122,10 +149,16 @@ impl SinkWork {
         self.journal.is_empty() && self.unflushed.is_none()
     }
 
-    /// Whether it should not have to wait for the next regular checkpoint.
-    pub(crate) fn wants_checkpoint(&self, inputs: &Inputs) -> bool {
-        self.journal.back().is_some_and(|last| last.checkpoint > self.taken)
-            && (self.journal_bytes >= MAX_JOURNAL_BYTES / 2 || inputs.frontier.flow == Flow::Ended)
+    /// It holds records back for a checkpoint that is yet to be taken.
+    pub(crate) fn awaits_checkpoint(&self) -> bool {
+        self.release != Release::AtOnce
+            && self.journal.back().is_some_and(|last| last.checkpoint > self.taken)
+    }
+
+    /// What it holds back, as a share of its limit.
+    pub(crate) fn held_share(&self) -> f64 {
+        let is_waiting = self.journal.back().is_some_and(|last| !self.is_released(last));
+        if is_waiting { self.journal_bytes as f64 / MAX_JOURNAL_BYTES as f64 } else { 0.0 }
     }
 
     pub(crate) fn step(
@@ -141,21 +174,47 @@ impl SinkWork {
             (self.unflushed, progress.frontier) = (None, inputs.frontier);
             return Ok(Step::Again);
         }
-        let Poll::Ready(()) = self.sink.poll_flush(task)? else { return Ok(Step::Wait(None)) };
-        self.unflushed = None;
+        if self.sink.poll_flush(task)?.is_pending() {
+            return Ok(self.wait_or_drop(clock, inputs, progress));
+        }
+        (self.unflushed, self.stalled_since) = (None, None);
         let took = self.journal_bytes < MAX_JOURNAL_BYTES && self.take(clock, inputs, progress);
-        let is_released =
-            |held: &mut Held| self.release == Release::AtOnce || held.checkpoint <= self.committed;
-        let Some(held) = self.journal.pop_front_if(is_released) else {
-            return Ok(if took { Step::Again } else { Step::Wait(None) });
-        };
+        let wrote = self.write_next(clock, progress, output)?;
+        Ok(if took || wrote { Step::Again } else { Step::Wait(None) })
+    }
+
+    fn wait_or_drop(&mut self, clock: Clock, inputs: &mut Inputs, progress: &mut Progress) -> Step {
+        let drop_from = *self.stalled_since.get_or_insert(clock.steady) + DROP_AFTER;
+        if !self.drops || clock.steady < drop_from {
+            return Step::Wait(self.drops.then_some(drop_from));
+        }
+        let Some(message) = inputs.take(clock.steady) else { return Step::Wait(None) };
+        let records = message.batch.map_or(0, |batch| batch.len());
+        progress.count_in(records, clock);
+        progress.counts.dropped += records as u64;
+        Step::Again
+    }
+
+    fn is_released(&self, held: &Held) -> bool {
+        self.release == Release::AtOnce || held.checkpoint <= self.committed
+    }
+
+    /// Says whether there was a batch to write.
+    fn write_next(
+        &mut self,
+        clock: Clock,
+        progress: &mut Progress,
+        output: &mut Output,
+    ) -> Result<bool, StageError> {
+        let is_released = self.journal.front().is_some_and(|held| self.is_released(held));
+        let Some(held) = self.journal.pop_front_if(|_| is_released) else { return Ok(false) };
         self.journal_bytes -= held.cost_bytes();
         let refused = self.sink.write(&held.batch)?;
         progress.counts.records_out += (held.batch.len() - refused.len()) as u64;
         refused.into_iter().for_each(|(row, reason)| output.reject(&held.batch, row, reason));
         self.latencies.record(held.due, held.batch.len(), clock.wall);
         self.unflushed = Some(held);
-        Ok(Step::Again)
+        Ok(true)
     }
 
     fn take(&mut self, clock: Clock, inputs: &mut Inputs, progress: &mut Progress) -> bool {

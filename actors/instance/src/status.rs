@@ -18,6 +18,12 @@ pub struct InstanceStatus {
     pub idle: bool,
     /// The instance whose credit it waits for.
     pub blocked_by: Option<String>,
+    /// It has all that it may hold until a checkpoint commits.
+    pub awaits_commit: bool,
+    /// The receiver for which it keeps records on disk and goes on.
+    pub spooling_for: Option<String>,
+    /// The records in its journals that their receivers have yet to take.
+    pub journalled: u64,
     /// A source's or sink's connection and last error.
     pub connection: Option<String>,
     /// For a source with a known end: how much is done, and how much there is in all.
@@ -51,4 +57,8 @@ pub struct Counts {
     pub rejected: u64,
     /// Those of the rejected that were late.
     pub late: u64,
+    /// Shed, as the plan's or the sink's `when_full` asks.
+    pub dropped: u64,
+    /// On their way between regions when the disks that had them were lost.
+    pub lost: u64,
 }

@@ -2,6 +2,7 @@
 
 use std::task::Context;
 
+use garua_plan::WhenFull;
 use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +61,10 @@ impl Work {
                 Self::Source(Box::new(SourceWork::open(source, timing, opening, saved_source)?))
             }
             Behaviour::Operator(operator) => Self::Operator(operator.instantiate()),
-            Behaviour::Sink(sink) => Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink))),
+            Behaviour::Sink(sink) => {
+                let drops = stage.when_full == Some(WhenFull::Drop);
+                Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink, drops)))
+            }
         })
     }
 

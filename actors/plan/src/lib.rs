@@ -21,5 +21,7 @@ mod text;
 pub use error::{PlanError, PlanErrorDetails};
 pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
 pub use settings::{FromSetting, Micros, Setting, Settings};
-pub use stage::{Grouping, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan};
+pub use stage::{
+    Grouping, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan, WhenFull,
+};
 pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};

@@ -20,6 +20,10 @@ pub struct Plan {
     pub adapt: bool,
     /// The time from one checkpoint to the next, in microseconds.
     pub checkpoint_every: i64,
+    /// Whether records are dropped, rather than sources slowed, once a node's disk budget is spent.
+    pub sheds: bool,
+    /// How long event time waits for a region that cannot be reached, in microseconds; `None` is for ever.
+    pub wait_for_sites: Option<i64>,
     /// Every stage comes after its inputs. The order depends only on the text.
     pub stages: Vec<StagePlan>,
 }
@@ -38,6 +42,8 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
+const TOP_KEYS: [&str; 6] = ["name", "guarantee", "adapt", "checkpoint_every", "when_full", "wait_for_sites"];
+
 const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
 
@@ -45,7 +51,7 @@ impl Plan {
     /// `default_name` names a plan whose text does not.
     pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
         let top: Settings = Setting::root(document::parse(text)?).read()?;
-        top.allow_only(&["name", "guarantee", "adapt", "checkpoint_every", "sources", "operators", "sinks"])?;
+        top.allow_only(&[&TOP_KEYS[..], &SECTIONS.map(|(section, _)| section)].concat())?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
             None => top.require("name", "\"my-plan\"")?,
@@ -64,9 +70,15 @@ impl Plan {
         if !(MILLISECOND..=DAY).contains(&checkpoint_every) {
             return Err(top.error_at("checkpoint_every", "it is not from \"1ms\" to \"1d\""));
         }
+        let wait_for_sites = top.get::<Micros>("wait_for_sites")?.map(|wait| wait.0);
+        if wait_for_sites.is_some_and(|wait| !(SECOND..=365 * DAY).contains(&wait)) {
+            return Err(top.error_at("wait_for_sites", "it is not from \"1s\" to \"365d\""));
+        }
         Ok(Self {
             name,
             checkpoint_every,
+            wait_for_sites,
+            sheds: top.choose("when_full", &[("block", false), ("drop", true)])?.unwrap_or(false),
             guarantee: top.choose("guarantee", &GUARANTEES)?.unwrap_or_default(),
             adapt: top.get("adapt")?.unwrap_or(true),
             stages,

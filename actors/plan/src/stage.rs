@@ -24,6 +24,8 @@ pub struct StagePlan {
     pub place: Option<Place>,
     /// The node on which the instances begin.
     pub start_on: Option<String>,
+    /// Only a sink has it.
+    pub when_full: Option<WhenFull>,
     /// The stage's whole table.
     pub settings: Settings,
 }
@@ -34,6 +36,17 @@ pub enum Role {
     Operator,
     Sink,
 }
+
+/// What becomes of records that a sink cannot take for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Block,
+    Spool,
+    Drop,
+}
+
+const WHEN_FULL: [(&str, WhenFull); 3] =
+    [("block", WhenFull::Block), ("spool", WhenFull::Spool), ("drop", WhenFull::Drop)];
 
 #[derive(Clone, Debug)]
 pub struct Input {
@@ -91,6 +104,7 @@ impl StagePlan {
             parallelism: settings.get("parallelism")?,
             place: settings.get("place")?,
             start_on: settings.get("start_on")?,
+            when_full: if role == Role::Sink { settings.choose("when_full", &WHEN_FULL)? } else { None },
             settings,
         })
     }

@@ -1,11 +1,11 @@
 //! A checked plan: its stages with their types resolved, and the edges between them.
 
 use garua_expr::Expr;
-use garua_plan::{Guarantee, Place, Port};
+use garua_plan::{Guarantee, Place, Port, WhenFull};
 use garua_record::Schema;
 use garua_record::limits::BATCH_RECORDS;
 
-use crate::{OperatorDefinition, SinkDefinition, SourceDefinition, Timing};
+use crate::{Journal, OperatorDefinition, Region, SinkDefinition, SourceDefinition, Timing};
 
 /// Every node builds the same graph from the same plan and facts, so stages and edges go by their positions.
 pub struct Graph {
@@ -13,9 +13,14 @@ pub struct Graph {
     pub guarantee: Guarantee,
     /// In microseconds.
     pub checkpoint_every: i64,
+    /// As in [`garua_plan::Plan`].
+    pub sheds: bool,
+    pub wait_for_sites: Option<i64>,
     /// In the order of the plan's stages: each after its inputs.
     pub stages: Vec<Stage>,
     pub edges: Vec<Edge>,
+    /// In the order of their first stages. There is one until [`crate::check::cut`].
+    pub regions: Vec<Region>,
     /// What the plan's author should know: exceptions to the guarantee, and likely mistakes.
     pub notes: Vec<String>,
 }
@@ -29,6 +34,9 @@ pub struct Stage {
     pub instances: u32,
     pub place: Option<Place>,
     pub start_on: Option<String>,
+    pub when_full: Option<WhenFull>,
+    /// The position of its region.
+    pub region: usize,
     /// An input that runs far ahead of the others in event time is made to wait.
     pub aligns_inputs: bool,
 }
@@ -50,6 +58,8 @@ pub struct Edge {
     pub route: Route,
     /// Some stage from the receiver on waits for the watermark.
     pub feeds_timers: bool,
+    /// It has one if it leads to another region.
+    pub journal: Option<Journal>,
 }
 
 /// Which of the receiver's instances gets a record.
@@ -95,6 +105,16 @@ impl Stage {
             Behaviour::Operator(operator) => Some(operator),
             _ => None,
         }
+    }
+
+    /// It is a source that cannot read a record again.
+    pub fn is_live(&self) -> bool {
+        matches!(&self.behaviour, Behaviour::Source(source, _) if !source.replayable)
+    }
+
+    /// It is a sink that can tell, after a crash, what it has written.
+    pub fn commits(&self) -> bool {
+        matches!(&self.behaviour, Behaviour::Sink(sink) if sink.commits)
     }
 
     /// The largest batch that it takes.

@@ -10,7 +10,7 @@ use crate::{Facts, Host, OperatorDefinition, SinkDefinition, SourceDefinition, S
 #[derive(Clone, Copy)]
 pub struct StageType {
     pub name: &'static str,
-    /// Its own keys. Any other, beyond those that all stages or all sources take, is refused.
+    /// Its own keys. Any other, beyond those that all stages of its role take, is refused.
     pub keys: &'static [&'static str],
     pub define: Define,
     pub inspect: Option<Inspect>,
@@ -65,8 +65,12 @@ impl Registry {
                 .error("this version cannot run a stage at every site")
                 .with_fix("write a stage for each site, with `place`"));
         }
-        let source_keys: &[&str] = if stage.role == Role::Source { &["time", "rate"] } else { &[] };
-        stage.settings.allow_only(&[found.keys, source_keys, &STAGE_KEYS].concat())?;
+        let role_keys: &[&str] = match stage.role {
+            Role::Source => &["time", "rate"],
+            Role::Operator => &[],
+            Role::Sink => &["when_full"],
+        };
+        stage.settings.allow_only(&[found.keys, role_keys, &STAGE_KEYS].concat())?;
         Ok(found)
     }
 

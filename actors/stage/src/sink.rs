@@ -25,9 +25,8 @@ pub trait Sink: Send {
         Ok(None)
     }
 
-    /// After a crash, before any write: `position` is the fence of the last checkpoint. If `replays`, what was
-    /// written beyond it will be written again, in the same order, and must not come out twice.
-    fn resume(&mut self, _position: &[u8], _replays: bool) -> Result<(), StageError> {
+    /// After a crash, before any write: `position` is the fence of the last checkpoint.
+    fn resume(&mut self, _position: &[u8], _how: Resumption) -> Result<(), StageError> {
         Ok(())
     }
 
@@ -35,6 +34,14 @@ pub trait Sink: Send {
     fn status(&self) -> Option<String> {
         None
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Resumption {
+    /// What was written beyond the fence will be written again, in the same order, and must not come out twice.
+    pub replays: bool,
+    /// The fence was set on another node. A sink that cannot see what was written there must fail.
+    pub is_elsewhere: bool,
 }
 
 pub struct Fence {
@@ -46,6 +53,8 @@ pub struct Fence {
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Sink>, StageError> + Send + Sync;
 
 pub struct SinkDefinition {
+    /// Its instances have a [`Sink::fence`].
+    pub commits: bool,
     /// Why it can have only one instance, if so.
     pub single: Option<&'static str>,
     /// Why it cannot move, if so.

@@ -86,6 +86,8 @@ pub struct SourceDefinition {
     /// Its records wait where they are until read, as in a file. Such a source is never idle, and is held
     /// back when it runs ahead of others in event time.
     pub replayable: bool,
+    /// Read again from a position, an instance gives the very same records in the same order.
+    pub repeats: bool,
     /// Why it can have only one instance, if so.
     pub single: Option<&'static str>,
     /// Why it cannot move, if so.

@@ -7,13 +7,16 @@ use crate::api::{Instance, Node, NodeStatus, Plan, PlanState};
 type Count = fn(&Instance) -> u64;
 
 /// Each one's name, type and help, and its value.
-const INSTANCE_COUNTS: [(&str, &str, &str, Count); 5] = [
+const INSTANCE_COUNTS: [(&str, &str, &str, Count); 8] = [
     ("instance_records_in_total", "counter", "Records taken in.", |instance| instance.records_in),
     ("instance_records_out_total", "counter", "Records put out.", |instance| instance.records_out),
     ("instance_rejected_total", "counter", "Records rejected, late ones included.", |instance| {
         instance.rejected
     }),
     ("instance_late_total", "counter", "Records that came late.", |instance| instance.late),
+    ("instance_dropped_total", "counter", "Records shed, as `when_full` asks.", |instance| instance.dropped),
+    ("instance_lost_total", "counter", "Records lost with a disk.", |instance| instance.lost),
+    ("instance_journalled", "gauge", "Records in journals, yet to be taken.", |instance| instance.journalled),
     ("instance_keys", "gauge", "Keys that have state.", |instance| instance.keys),
 ];
 
@@ -34,6 +37,10 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
     }
     page.family("node_instances", "gauge", "Instances placed on the node.");
     nodes.iter().for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.instances));
+    page.family("node_disk_used_bytes", "gauge", "The node's checkpoints and journals.");
+    for node in nodes {
+        node.disk.inspect(|disk| page.sample(&[("node", &node.name), ("site", &node.site)], disk.used_bytes));
+    }
     page.family("plan_state", "gauge", "1 for the plan's state, 0 for the others.");
     for plan in plans {
         for state in PlanState::ALL {

@@ -17,8 +17,8 @@ fn a_panic_fails_its_plan_and_spares_its_node_and_other_plans() {
     let plan = cluster.await_state("bad", PlanState::Failed);
     let reason = plan.reason.as_deref().unwrap();
     assert!(reason.contains("`boom` failed on node `a`") && reason.contains("own fault"), "{reason}");
-    let states = plan.instances.iter().map(|instance| instance.state);
-    assert!(states.eq([InstanceState::Stopped, InstanceState::Failed, InstanceState::Stopped]));
+    assert_eq!((instance(&plan, "boom").state, &plan.ended_at), (InstanceState::Failed, &None));
+    assert!(cluster.event_kinds("bad").contains(&"region-restarted".to_owned()));
     cluster.await_flow("good");
     cluster.await_state("good", PlanState::Running);
 }
@@ -63,32 +63,41 @@ fn moves_settle_across_a_restart_of_the_coordinator() {
 #[test]
 fn a_move_settles_when_its_target_or_its_host_goes_away() {
     let mut cluster = Cluster::start(&["a", "b", "c"]);
-    cluster.put("p", &gated("death", "b")).unwrap();
-    let interrupt = |cluster: &mut Cluster, node: &str| {
+    let to = "c";
+    for gone in ["c", "b"] {
+        cluster.put("p", &gated("death", "b")).unwrap();
         let gate = ClosedGate::new("death");
-        let operation = cluster.migrate("p", "out", 0, "c").unwrap();
+        let operation = cluster.migrate("p", "out", 0, to).unwrap();
         wait_for("the move is under way", || gate.is_reached().then_some(()));
-        cluster.stop_node(node);
-        drop(gate);
-        cluster.start_node(node);
-        assert_eq!(cluster.outcome(&operation).state, OperationState::Failed);
-    };
-    interrupt(&mut cluster, "c");
-    cluster.await_flow("p");
-    interrupt(&mut cluster, "b");
-    let reason = cluster.await_state("p", PlanState::Failed).reason.unwrap();
-    assert_eq!(reason, "node `b` restarted, and lost instance 0 of `out`");
+        // A node waits for what it is opening before it stops, but has hung up by then.
+        std::thread::scope(|scope| {
+            let client = (*cluster).clone();
+            scope.spawn(move || {
+                wait_for("it is missed", || {
+                    client.nodes().unwrap().iter().find(|it| it.status != NodeStatus::Up).map(drop)
+                });
+                drop(gate);
+            });
+            cluster.stop_node(gone);
+        });
+        cluster.start_node(gone);
+        let state = cluster.outcome(&operation).state;
+        cluster.await_flow("p");
+        let node = instance(&cluster.await_state("p", PlanState::Running), "out").node.clone();
+        assert!(state == OperationState::Failed || node == to, "{state} with the instance on {node}");
+        cluster.delete("p").unwrap();
+    }
 }
 
 #[test]
-fn a_silent_node_degrades_its_plans_and_its_restart_fails_them() {
+fn a_plan_waits_for_a_node_that_it_cannot_do_without() {
     let mut cluster = Cluster::start(&["a", "b"]);
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let listening = format!(
         "[sources.in]\ntype = 'tcp'\nlisten = '{port}'\nformat = 'json'\nstart_on = 'a'\n\
          [sinks.out]\ntype = 'gated'\ngate = ''\ninputs = ['in']\nstart_on = 'b'"
     );
-    cluster.put("p", &gated("", "b")).unwrap();
+    cluster.put("p", &gated("", "b").replace("start_on = 'b'", "place = { node = 'b' }")).unwrap();
     cluster.put("deleted", &listening).unwrap();
     cluster.stop_node("b");
     let plan = wait_for("it is down", || {
@@ -102,11 +111,12 @@ fn a_silent_node_degrades_its_plans_and_its_restart_fails_them() {
     TcpListener::bind(port).unwrap();
 
     cluster.start_node("b");
-    assert!(cluster.await_state("p", PlanState::Failed).reason.unwrap().contains("node `b` restarted"));
+    cluster.await_state("p", PlanState::Running);
+    cluster.await_flow("p");
     let events = cluster.events(&EventQuery::default()).unwrap();
     let of_node: Vec<_> =
         events.iter().filter(|event| event.node.as_deref() == Some("b")).map(|it| &it.kind).collect();
     assert_eq!(of_node[of_node.len() - 2..], ["node-down", "node-up"]);
-    cluster.put("p", &gated("", "b")).unwrap();
-    cluster.await_flow("p");
+    let runs = || std::fs::read_dir(cluster.folder("data-b").join("store/runs")).unwrap().count();
+    wait_for("the deleted plan's files are gone", || (runs() == 1).then_some(()));
 }

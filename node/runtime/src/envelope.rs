@@ -1,20 +1,36 @@
-//! A frame on its way between nodes.
+//! What travels between nodes: an address, and behind it an encoded frame or message.
 
 use bytes::Bytes;
-use garua_instance::{Frame, InstanceId};
+use garua_instance::{Epoch, InstanceId};
 use garua_record::encoding::{DecodeError, decode_next, encode, encode_into};
 use garua_transport::Lane;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::RunId;
 
-/// The address in front of an encoded frame. A node routes by it, and never decodes the frame itself.
+/// No channel has this lane.
+const BULK_LANE: u64 = u32::MAX as u64;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Envelope {
     pub(crate) run: RunId,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Content {
+    /// A node routes it by its address, and never decodes it.
+    Frame(FrameAddress),
+    /// A `garua_region::Message`.
+    Region { is_bulk: bool },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct FrameAddress {
     pub(crate) from: InstanceId,
-    /// The step of the sender's location. So a moved instance makes its new node known by speaking.
-    pub(crate) from_step: u64,
+    /// As in the sender's location. So an instance makes its new node known by speaking.
+    pub(crate) epoch: Epoch,
+    pub(crate) moves: u32,
     pub(crate) to: InstanceId,
     /// How many nodes have passed it on.
     pub(crate) forwards: u8,
@@ -22,14 +38,14 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
-    pub(crate) fn wrap(&self, frame: &Frame) -> Bytes {
+    pub(crate) fn wrap(&self, content: &impl Serialize) -> Bytes {
         let mut bytes = encode(self);
-        encode_into(frame, &mut bytes);
+        encode_into(content, &mut bytes);
         bytes.into()
     }
 
-    pub(crate) fn wrap_encoded(&self, frame: &[u8]) -> Bytes {
-        [&encode(self), frame].concat().into()
+    pub(crate) fn wrap_encoded(&self, content: &[u8]) -> Bytes {
+        [&encode(self), content].concat().into()
     }
 
     pub(crate) fn unwrap(message: &Bytes) -> Result<(Self, Bytes), DecodeError> {
@@ -39,6 +55,10 @@ impl Envelope {
 
     /// Two channels that come to share a lane only wait for each other.
     pub(crate) fn lane(&self) -> Lane {
-        self.channel_lane.map_or(Lane::Control, |lane| Lane::Data(self.run.rotate_left(32) ^ lane))
+        let lane = match self.content {
+            Content::Frame(address) => address.channel_lane,
+            Content::Region { is_bulk } => is_bulk.then_some(BULK_LANE),
+        };
+        lane.map_or(Lane::Control, |lane| Lane::Data(self.run.rotate_left(32) ^ lane))
     }
 }

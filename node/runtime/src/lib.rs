@@ -1,15 +1,14 @@
-//! One machine: it runs its share of each plan, and moves instances to and from its peers.
+//! One machine: it runs its share of each plan, keeps checkpoints on its disk, and talks to its peers.
 //!
 //! A [`Node`] is a member of a cluster. An [`EmbeddedNode`] is the same runtime with one plan and no network,
 //! as `garua run` uses it. Instances run on worker arbiters; the network and all control stay on the thread
 //! that started the node, so that no backlog of records can starve them.
 
+mod driver;
 mod embedded;
 mod envelope;
-mod leader;
 mod member;
 mod memory;
-mod moves;
 mod node;
 pub mod protocol;
 mod reporter;
@@ -19,9 +18,9 @@ mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use embedded::EmbeddedNode;
+pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
 pub use node::{Node, NodeError, NodeOptions};
-pub use store::{CheckpointStore, SavedPlan, StoreError};
+pub use store::StoreError;
 
 /// Our locks guard plain data that stays whole, so a panic elsewhere must not spread through them.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,32 +1,26 @@
-//! A cluster member's state, and what it does with requests and frames from its peers.
+//! A cluster member's runs, and what it does with requests and messages from its peers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
-use garua_instance::{Instance, InstanceId};
 use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
+use garua_region::{Charter, Setting, Share};
 use garua_stage::{Host, Registry, check};
 use garua_transport::{COORDINATOR, Inbox, PeerName, Transport};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-use crate::envelope::Envelope;
-use crate::moves::{self, Arrival};
-use crate::protocol::{Command, Deployment, MoveReport, NodeInfo, Reply, Request, RunId};
+use crate::driver::{Driver, Wiring};
+use crate::envelope::{Content, Envelope};
+use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId, cut_into_regions};
 use crate::run::Run;
-use crate::store::{ArrivalStore, StoreError};
+use crate::store::{RunFolder, Store};
 use crate::workers::Workers;
 use crate::{lock, memory, reporter};
-
-/// Instances wait this long at most for their connections before they start, so that their first records
-/// do not wait for a handshake.
-const START_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Member {
     pub(crate) name: PeerName,
@@ -34,26 +28,28 @@ pub(crate) struct Member {
     pub(crate) boot: u64,
     pub(crate) reports_made: AtomicU64,
     pub(crate) registry: Registry,
-    pub(crate) host: Host,
-    pub(crate) store: ArrivalStore,
-    pub(crate) workers: Workers,
+    pub(crate) host: Arc<Host>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) workers: Arc<Workers>,
     /// Set as soon as it has started, which takes this member's inbox.
     pub(crate) transport: OnceLock<Transport>,
-    pub(crate) shares: Mutex<BTreeMap<RunId, Arc<Share>>>,
-    /// The nodes that it keeps a connection to.
-    pub(crate) wanted: Mutex<BTreeMap<PeerName, Option<SocketAddr>>>,
+    pub(crate) runs: Mutex<BTreeMap<RunId, Arc<Deployed>>>,
+    /// Of the runs that it has and of those that are dormant.
+    pub(crate) folders: Mutex<BTreeMap<RunId, Arc<RunFolder>>>,
+    /// Held while a run is opened or removed.
+    pub(crate) turn: tokio::sync::Mutex<()>,
     /// Rung when the coordinator should hear from this node at once.
-    pub(crate) changed: Arc<Notify>,
+    pub(crate) news: Arc<Notify>,
+    pub(crate) peers_changed: Arc<Notify>,
+    /// A copy of a node must do nothing, so runs wait a moment for the coordinator to accept this one.
+    pub(crate) may_act: watch::Sender<bool>,
 }
 
-/// A run, with what a cluster adds to it.
-pub(crate) struct Share {
-    pub(crate) run: Arc<Run>,
+pub(crate) struct Deployed {
+    pub(crate) driver: Driver,
     pub(crate) deployment: Mutex<Deployment>,
-    pub(crate) last_move: Mutex<Option<MoveReport>>,
-    pub(crate) arrivals: Mutex<BTreeMap<InstanceId, Arrival<Instance>>>,
-    /// What opening its instances gave, once they were asked for.
-    opened: tokio::sync::OnceCell<Result<(), String>>,
+    /// The revision on the disk. It is held while a later one is written.
+    saved: tokio::sync::Mutex<u64>,
 }
 
 impl Member {
@@ -61,15 +57,12 @@ impl Member {
         self.transport.wait()
     }
 
-    pub(crate) fn share(&self, run: RunId) -> Result<Arc<Share>, String> {
-        lock(&self.shares)
-            .get(&run)
-            .cloned()
-            .ok_or_else(|| "it does not have the plan; has it restarted?".to_owned())
+    pub(crate) fn run(&self, run: RunId) -> Result<Arc<Deployed>, String> {
+        lock(&self.runs).get(&run).cloned().ok_or_else(|| "it does not have the plan".to_owned())
     }
 
-    pub(crate) fn all_shares(&self) -> Vec<Arc<Share>> {
-        lock(&self.shares).values().cloned().collect()
+    pub(crate) fn all_runs(&self) -> Vec<Arc<Deployed>> {
+        lock(&self.runs).values().cloned().collect()
     }
 
     async fn obey(self: &Arc<Self>, command: Command) -> Result<Reply, String> {
@@ -85,105 +78,171 @@ impl Member {
                 return self.blocking(inspect).await.map(Reply::Inspected);
             }
             Command::Open(deployment) => {
-                let share = self.update(deployment).await?;
-                let run = share.run.clone();
-                let open = || async {
-                    self.blocking(move |member| {
-                        run.open(&member.host, |_| Ok(()))
-                            .map(|instances| run.adopt_all(instances, &member.workers))
-                    })
-                    .await?
-                };
-                share.opened.get_or_init(open).await.clone()?;
+                self.open(deployment.clone(), false).await?;
+                self.update(deployment).await?;
             }
-            Command::Update(deployment) => drop(self.update(deployment).await?),
-            Command::Start(run) => {
-                let share = self.share(run)?;
-                let peers = share.peers_of(&self.name);
-                join_all(peers.iter().map(|(peer, _)| self.transport().connected(peer, START_WAIT))).await;
-                share.run.start().await;
-                self.changed.notify_one();
+            Command::Update(deployment) => self.update(deployment).await?,
+            Command::Stop(run) => self.remove(run).await,
+            Command::Rejects(run) => {
+                return Ok(Reply::Rejects(self.run(run)?.driver.run.kept_rejects().await));
             }
-            Command::Stop(run) => self.stop(run).await,
-            Command::Move(run, order) => moves::host::begin(self, self.share(run)?, order)?,
-            Command::SetRate { run, stage, rate } => {
-                let instances = self.share(run)?.run.instances();
-                instances
-                    .iter()
-                    .filter(|(id, _)| id.stage == stage)
-                    .for_each(|(_, handle)| handle.set_rate(rate));
-            }
-            Command::Rejects(run) => return Ok(Reply::Rejects(self.share(run)?.run.kept_rejects().await)),
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
         }
         Ok(Reply::Done)
     }
 
-    /// Makes a run known, or brings it up to date.
-    pub(crate) async fn update(self: &Arc<Self>, deployment: Deployment) -> Result<Arc<Share>, String> {
-        let share = match self.share(deployment.run) {
-            Ok(share) => share,
-            Err(_) => {
-                let fresh = deployment.clone();
-                let share = self.blocking(move |member| member.check(fresh)).await??;
-                lock(&self.shares).entry(deployment.run).or_insert(share).clone()
-            }
-        };
-        for (id, location) in &deployment.placement {
-            share.run.learn(*id, &location.node, location.step);
-        }
-        {
-            let mut known = lock(&share.deployment);
-            if known.revision < deployment.revision {
-                *known = deployment;
+    /// Takes up the runs on its disk. One that it cannot stays dormant until the coordinator speaks.
+    pub(crate) async fn resume_runs(self: &Arc<Self>) -> Result<(), String> {
+        for run in self.blocking(|member| member.store.runs()).await?.map_err(|error| error.to_string())? {
+            let saved = self
+                .blocking(move |member| member.folder(run)?.plan().map_err(|error| error.to_string()))
+                .await?;
+            let resumed = match saved {
+                Ok(Some(deployment)) => self.open(deployment, true).await,
+                other => other.map(drop),
+            };
+            if let Err(cause) = resumed {
+                tracing::warn!("cannot go on with run {run} by itself: {cause}");
             }
         }
-        self.want_peers();
-        Ok(share)
+        Ok(())
     }
 
-    fn check(&self, deployment: Deployment) -> Result<Arc<Share>, String> {
-        let graph = Plan::parse(&deployment.text, Some(&deployment.name))
+    /// It may wait for the disk.
+    pub(crate) fn folder(&self, run: RunId) -> Result<Arc<RunFolder>, String> {
+        if let Some(folder) = lock(&self.folders).get(&run) {
+            return Ok(folder.clone());
+        }
+        let folder = RunFolder::open(&self.store, run).map_err(cannot_store)?;
+        Ok(lock(&self.folders).entry(run).or_insert(folder).clone())
+    }
+
+    /// Does nothing for a run that it has.
+    async fn open(self: &Arc<Self>, deployment: Deployment, is_saved: bool) -> Result<(), String> {
+        let _turn = self.turn.lock().await;
+        if self.run(deployment.run).is_ok() {
+            return Ok(());
+        }
+        let given = deployment.clone();
+        let (share, run, folder) = self.blocking(move |member| member.prepare(&given, is_saved)).await??;
+        let wiring = Wiring {
+            news: self.news.clone(),
+            peers_changed: self.peers_changed.clone(),
+            may_act: self.may_act.subscribe(),
+            screen: Box::new(|_, _| true),
+        };
+        let deployed = Deployed {
+            driver: Driver::start(share, run, folder, wiring),
+            saved: deployment.revision.into(),
+            deployment: Mutex::new(deployment.clone()),
+        };
+        self.tell_links(&deployed, &deployment);
+        lock(&self.runs).insert(deployment.run, Arc::new(deployed));
+        Ok(())
+    }
+
+    fn prepare(
+        &self,
+        deployment: &Deployment,
+        is_saved: bool,
+    ) -> Result<(Share, Arc<Run>, Arc<RunFolder>), String> {
+        let mut graph = Plan::parse(&deployment.text, Some(&deployment.name))
             .and_then(|plan| check::check(&plan, &self.registry, &deployment.facts, 1))
             .map_err(|error| error.to_string())?;
-        if !InstanceId::all(&graph).eq(deployment.placement.keys().copied()) {
-            return Err("the placement does not fit the plan; do all nodes run one version?".to_owned());
+        cut_into_regions(&mut graph, &deployment.sites);
+        let (graph, charter, folder) =
+            (Arc::new(graph), deployment.charter.clone(), self.folder(deployment.run)?);
+        let setting = Setting {
+            node: self.name.clone(),
+            boot: self.boot,
+            graph: graph.clone(),
+            host: self.host.clone(),
+        };
+        let share = Share::open(setting, charter.clone(), &*folder).map_err(|error| error.to_string())?;
+        if !is_saved {
+            save(&folder, deployment)?;
         }
-        let (node, transport) = (self.name.clone(), Some(self.transport().clone()));
-        Ok(Arc::new(Share {
-            run: Run::new(
-                deployment.run,
-                Arc::new(graph),
-                deployment.placement.clone(),
-                node,
-                transport,
-                self.changed.clone(),
-            ),
-            deployment: Mutex::new(deployment),
-            last_move: Mutex::default(),
-            arrivals: Mutex::default(),
-            opened: tokio::sync::OnceCell::new(),
-        }))
+        let transport = Some(self.transport().clone());
+        let run = Run::new(
+            deployment.run,
+            graph,
+            charter.locations,
+            self.name.clone(),
+            transport,
+            self.workers.clone(),
+        );
+        Ok((share, run, folder))
     }
 
-    pub(crate) async fn stop(self: &Arc<Self>, run: RunId) {
-        let Some(share) = lock(&self.shares).remove(&run) else { return };
-        share.run.stop().await;
-        lock(&share.arrivals).clear();
-        self.want_peers();
-        self.clean_up(move |store| store.remove_run(run)).await;
+    /// Connections that were there before the run, or before their peers came to be its.
+    fn tell_links(&self, deployed: &Deployed, deployment: &Deployment) {
+        for peer in deployment.peers.keys().filter(|peer| self.transport().is_connected(peer)).cloned() {
+            deployed.driver.tell(move |share, _| share.link_changed(&peer, true));
+        }
     }
 
-    /// Keeps connections to just the nodes that its instances talk to, or soon will.
-    fn want_peers(&self) {
-        let mut wanted = lock(&self.wanted);
-        let now: BTreeMap<_, _> =
-            self.all_shares().iter().flat_map(|share| share.peers_of(&self.name)).collect();
-        wanted.keys().filter(|peer| !now.contains_key(*peer)).for_each(|peer| self.transport().unwant(peer));
-        for (peer, address) in now.iter().filter(|(peer, address)| wanted.get(*peer) != Some(address)) {
-            self.transport().want(peer, *address);
+    pub(crate) async fn update(self: &Arc<Self>, mut deployment: Deployment) -> Result<(), String> {
+        let deployed = self.run(deployment.run)?;
+        {
+            let mut known = lock(&deployed.deployment);
+            if known.revision < deployment.revision {
+                let before = std::mem::replace(&mut *known, deployment.clone());
+                let charter = deployment.charter.clone();
+                deployed.driver.tell(move |share, _| share.update(charter));
+                deployment.peers.retain(|peer, _| !before.peers.contains_key(peer));
+                self.tell_links(&deployed, &deployment);
+                self.peers_changed.notify_one();
+            }
         }
-        *wanted = now;
+        let mut saved = deployed.saved.lock().await;
+        let (latest, folder) = (lock(&deployed.deployment).clone(), deployed.driver.folder.clone());
+        if *saved < latest.revision {
+            *saved = self.blocking(move |_| save(&folder, &latest).map(|()| latest.revision)).await??;
+        }
+        Ok(())
+    }
+
+    /// Ends a run for good. What cannot be removed now is reported as dormant after the next start.
+    pub(crate) async fn remove(self: &Arc<Self>, run: RunId) {
+        let _turn = self.turn.lock().await;
+        if let Ok(deployed) = self.run(run) {
+            deployed.driver.stop().await;
+            *deployed.saved.lock().await = u64::MAX;
+        }
+        lock(&self.runs).remove(&run);
+        self.peers_changed.notify_one();
+        let Some(folder) = lock(&self.folders).remove(&run) else { return };
+        if let Ok(Err(error)) = self.blocking(move |_| folder.remove_all()).await {
+            tracing::warn!("cannot remove old state: {error}");
+        }
+        tokio::spawn(memory::release_after(async {}));
+    }
+
+    /// Keeps connections to just the nodes that its runs need.
+    pub(crate) async fn keep_connections(self: Arc<Self>) {
+        let mut wanted: BTreeMap<PeerName, Option<SocketAddr>> = BTreeMap::new();
+        loop {
+            self.peers_changed.notified().await;
+            let mut needed = BTreeMap::new();
+            for deployed in self.all_runs() {
+                let (deployment, outlook) = (lock(&deployed.deployment), deployed.driver.outlook.borrow());
+                needed.extend(
+                    outlook
+                        .peers
+                        .iter()
+                        .filter_map(|peer| Some((peer.clone(), *deployment.peers.get(peer)?))),
+                );
+            }
+            wanted
+                .keys()
+                .filter(|peer| !needed.contains_key(*peer))
+                .for_each(|peer| self.transport().unwant(peer));
+            for (peer, address) in needed.iter().filter(|(peer, address)| wanted.get(*peer) != Some(address))
+            {
+                self.transport().want(peer, *address);
+            }
+            wanted = needed;
+        }
     }
 
     /// Runs what may wait for the disk, or take long, off the thread that serves the network.
@@ -194,38 +253,16 @@ impl Member {
         let member = self.clone();
         tokio::task::spawn_blocking(move || work(&member)).await.map_err(|error| error.to_string())
     }
-
-    /// Follows the end of some state: removes it from the store, and returns its memory. What cannot be
-    /// removed now goes when the node next starts.
-    pub(crate) async fn clean_up(
-        self: &Arc<Self>,
-        remove: impl FnOnce(&ArrivalStore) -> Result<(), StoreError> + Send + 'static,
-    ) {
-        if let Ok(Err(error)) = self.blocking(|member| remove(&member.store)).await {
-            tracing::warn!("cannot remove old state: {error}");
-        }
-        let _ = self.blocking(|_| memory::release_freed()).await;
-    }
 }
 
-impl Share {
-    /// The other nodes that `node` needs a connection to for this run, with their addresses.
-    fn peers_of(&self, node: &PeerName) -> Vec<(PeerName, Option<SocketAddr>)> {
-        let deployment = lock(&self.deployment);
-        let placement = self.run.placement();
-        let nodes_of = |id: InstanceId| {
-            let upcoming =
-                deployment.upcoming.iter().filter(move |order| order.instance == id).map(|order| &order.to);
-            let known = [&placement, &deployment.placement]
-                .into_iter()
-                .filter_map(move |placement| placement.get(&id));
-            known.map(|location| &location.node).chain(upcoming)
-        };
-        let here = placement.keys().filter(|id| nodes_of(**id).any(|other| other == node));
-        let linked = here.flat_map(|id| id.neighbours(&self.run.graph).chain([*id])).flat_map(nodes_of);
-        let peers: BTreeSet<&PeerName> = linked.filter(|peer| *peer != node).collect();
-        peers.into_iter().filter_map(|peer| Some((peer.clone(), *deployment.peers.get(peer)?))).collect()
-    }
+/// Without the move in hand, which may be long over by the time that the node next starts.
+fn save(folder: &RunFolder, deployment: &Deployment) -> Result<(), String> {
+    let charter = Charter { upcoming: None, ..deployment.charter.clone() };
+    folder.save_plan(&Deployment { charter, ..deployment.clone() }).map_err(cannot_store)
+}
+
+fn cannot_store(error: std::io::Error) -> String {
+    format!("cannot write to its data folder: {error}")
 }
 
 /// Weak, because the member owns the transport that owns this.
@@ -233,10 +270,17 @@ pub(crate) struct MemberInbox(pub(crate) Weak<Member>);
 
 impl Inbox for MemberInbox {
     fn message(&self, from: &PeerName, bytes: Bytes) {
-        if let (Some(member), Ok((envelope, frame))) = (self.0.upgrade(), Envelope::unwrap(&bytes))
-            && let Ok(share) = member.share(envelope.run)
-        {
-            share.run.receive(from, envelope, frame);
+        let (Some(member), Ok((envelope, content))) = (self.0.upgrade(), Envelope::unwrap(&bytes)) else {
+            return;
+        };
+        let Ok(deployed) = member.run(envelope.run) else { return };
+        match envelope.content {
+            Content::Frame(address) => deployed.driver.run.receive(from, address, content),
+            Content::Region { .. } => {
+                if let (Ok(message), from) = (decode(&content), from.clone()) {
+                    deployed.driver.tell(move |share, now| share.receive(&from, message, now));
+                }
+            }
         }
     }
 
@@ -244,11 +288,11 @@ impl Inbox for MemberInbox {
         let (member, from_coordinator) = (self.0.upgrade(), **from == *COORDINATOR);
         let answer = async move {
             let member = member.ok_or("the node is shutting down")?;
-            match decode(&bytes).map_err(|error| error.to_string())? {
-                Request::Command(command) if from_coordinator => member.obey(command).await,
-                Request::Command(_) => Err("only the coordinator gives commands".to_owned()),
-                Request::Move(request) => moves::target::answer(&member, request).await.map(|()| Reply::Done),
+            if !from_coordinator {
+                return Err("only the coordinator gives commands".to_owned());
             }
+            member.may_act.send_replace(true);
+            member.obey(decode(&bytes).map_err(|error| error.to_string())?).await
         };
         // On a task of its own, so that a caller who gives up leaves nothing half done.
         let answer = tokio::spawn(answer);
@@ -264,11 +308,18 @@ impl Inbox for MemberInbox {
         match (**peer == *COORDINATOR, up) {
             (true, true) => {
                 tracing::info!("connected to the coordinator");
-                member.changed.notify_one();
+                member.news.notify_one();
             }
             (true, false) => tracing::warn!("lost the coordinator; plans go on"),
-            (false, true) => member.all_shares().iter().for_each(|share| share.run.doubt_link(peer)),
-            (false, false) => {}
+            (false, _) => {
+                for deployed in member.all_runs() {
+                    if up {
+                        deployed.driver.run.doubt_link(peer);
+                    }
+                    let peer = peer.clone();
+                    deployed.driver.tell(move |share, _| share.link_changed(&peer, up));
+                }
+            }
         }
     }
 }

@@ -12,15 +12,18 @@ use garua_transport::{
     COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
     validate_name,
 };
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use crate::member::{Member, MemberInbox};
 use crate::protocol::NodeInfo;
 use crate::reporter;
-use crate::store::ArrivalStore;
+use crate::store::Store;
 use crate::workers::Workers;
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
+/// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
+const ACCEPTANCE_WAIT: Duration = Duration::from_secs(1);
+const FREE_SPACE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_COORDINATORS: usize = 16;
 
 /// The most labels, and the most variables, of a node; and the longest of each.
@@ -41,6 +44,8 @@ pub struct NodeOptions {
     pub allowed_paths: Vec<PathBuf>,
     pub labels: Vec<String>,
     pub variables: BTreeMap<String, String>,
+    /// The most bytes of checkpoints and journals. With `None` only the file system limits them.
+    pub disk_budget: Option<u64>,
     /// How many threads run instances.
     pub workers: usize,
     pub registry: Registry,
@@ -63,7 +68,7 @@ pub enum NodeError {
 
 pub struct Node {
     member: Arc<Member>,
-    reporter: JoinHandle<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Node {
@@ -71,12 +76,14 @@ impl Node {
     /// it; later it starts whether or not the coordinator is there.
     pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
         validate(&options).map_err(NodeError::Options)?;
-        let host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
+        let host = Arc::new(Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?);
         Identity::check(&options.data)?;
-        let store = ArrivalStore::open(&options.data.join("store"))
-            .map_err(|error| NodeError::Data { folder: options.data.clone(), cause: error.to_string() })?;
+        let folder = options.data.clone();
+        let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };
+        let store = Store::open(&folder.join("store"), options.disk_budget)
+            .map_err(|error| unusable(error.to_string()))?;
         let identity = identity(&options).await?.started_in(&options.data)?;
-        let workers = Workers::start(options.workers).map_err(NodeError::Workers)?;
+        let workers = Arc::new(Workers::start(options.workers).map_err(NodeError::Workers)?);
         let NodeOptions { name, site, listen, labels, variables, registry, wrap_socket, .. } = options;
         let version = env!("CARGO_PKG_VERSION").to_owned();
         let member = Arc::new(Member {
@@ -89,15 +96,25 @@ impl Node {
             store,
             workers,
             transport: Default::default(),
-            shares: Default::default(),
-            wanted: Default::default(),
-            changed: Default::default(),
+            runs: Default::default(),
+            folders: Default::default(),
+            turn: Default::default(),
+            news: Default::default(),
+            peers_changed: Default::default(),
+            may_act: Default::default(),
         });
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
         let transport =
             Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
-        member.transport.get_or_init(|| transport).want_any(COORDINATOR, &options.coordinators);
-        Ok(Self { reporter: tokio::spawn(reporter::keep_reporting(member.clone())), member })
+        let transport = member.transport.get_or_init(|| transport);
+        // A report that lacked a run would say that its files are lost.
+        member.resume_runs().await.map_err(unusable)?;
+        transport.want_any(COORDINATOR, &options.coordinators);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(reporter::keep_reporting(member.clone()));
+        tasks.spawn(member.clone().keep_connections());
+        tasks.spawn(keep_house(member.clone()));
+        Ok(Self { member, tasks })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -109,14 +126,24 @@ impl Node {
         self.member.transport().expelled().await.into()
     }
 
-    /// Ends its instances, each between two batches, and closes its connections.
-    pub async fn shutdown(self) {
-        self.reporter.abort();
-        let _ = self.reporter.await;
-        for share in self.member.all_shares() {
-            self.member.stop(share.run.id).await;
-        }
+    /// Ends its instances, each between two batches, and closes its connections. Its runs stay on its disk.
+    pub async fn shutdown(mut self) {
+        self.tasks.shutdown().await;
+        // First, so that no request opens a run again.
         self.member.transport().close().await;
+        let _turn = self.member.turn.lock().await;
+        for deployed in self.member.all_runs() {
+            deployed.driver.stop().await;
+        }
+    }
+}
+
+async fn keep_house(member: Arc<Member>) {
+    tokio::time::sleep(ACCEPTANCE_WAIT).await;
+    member.may_act.send_replace(true);
+    loop {
+        let _ = member.blocking(|member| member.store.budget.look_at_file_system()).await;
+        tokio::time::sleep(FREE_SPACE_INTERVAL).await;
     }
 }
 

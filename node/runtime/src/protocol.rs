@@ -6,24 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use garua_instance::{InstanceId, InstanceStatus};
-use garua_plan::{PlanError, PlanText};
+use garua_plan::{Place, PlanError, PlanText};
 use garua_record::Reject;
-use garua_stage::Facts;
+use garua_region::{Charter, Location, Standing};
+use garua_stage::{Facts, Graph, check};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 /// One application of a plan. Applying it again, or deleting and applying it, is a new run.
 pub type RunId = u64;
 
-/// Where an instance is. Of two locations, the one with the greater step is the later.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Location {
-    pub node: PeerName,
-    /// 0 at first, then the step of the move that brought it there.
-    pub step: u64,
-}
-
-/// All that a node needs to take part in a run.
+/// All that a node needs to take part in a run. It keeps the latest on its disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     pub run: RunId,
@@ -33,59 +26,38 @@ pub struct Deployment {
     pub text: PlanText,
     /// For each stage, as `garua_stage::check::check` takes them. In a cluster, `readers` is 1.
     pub facts: Vec<Facts>,
-    pub placement: BTreeMap<InstanceId, Location>,
-    /// The move in hand. Nodes open the connections that it will need.
-    pub upcoming: Option<MoveOrder>,
-    /// The nodes named above, with their addresses. A dial-only node has none.
+    /// For each stage, as [`cut_into_regions`] takes them.
+    pub sites: Vec<Option<String>>,
+    pub charter: Charter,
+    /// The nodes that have the run, with their addresses. A dial-only node has none.
     pub peers: BTreeMap<PeerName, Option<SocketAddr>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MoveOrder {
-    pub instance: InstanceId,
-    pub to: PeerName,
-    /// Greater than that of any earlier order in the run, carried out or not.
-    pub step: u64,
+/// `sites` has, for each stage that cannot leave its site, that site.
+pub fn cut_into_regions(graph: &mut Graph, sites: &[Option<String>]) {
+    let pins: Vec<Option<Place>> = sites.iter().map(|site| site.clone().map(Place::Site)).collect();
+    for (stage, pin) in graph.stages.iter_mut().zip(&pins) {
+        stage.place = stage.place.take().or(pin.clone());
+    }
+    check::cut(graph, &pins);
 }
 
 /// What a node answers to. Only the coordinator may send these.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Could this stage run here? Answered with [`Reply::Inspected`].
-    Inspect {
-        name: String,
-        text: PlanText,
-        stage: String,
-    },
-    /// Opens the instances placed here, which then wait for `Start`. It does nothing for a run that the node
-    /// has. It must never be sent once any node has started the run, or instances would begin anew.
+    Inspect { name: String, text: PlanText, stage: String },
+    /// Makes the run known here, or brings it up to date. A node that has lost the run must be given it only
+    /// in a later term (see `garua_region::Term::after_loss_at`).
     Open(Deployment),
-    /// Makes the run known here, or brings it up to date. It opens nothing.
+    /// Brings the run up to date, if the node has it.
     Update(Deployment),
-    Start(RunId),
     /// Ends the run here and removes its state. Its files and ports are closed by the time of the reply.
     Stop(RunId),
-    /// Tells the instance's host to begin a move; the target must know the run. The outcome comes in
-    /// [`RunReport::last_move`]. Repeating an order does nothing.
-    Move(RunId, MoveOrder),
-    /// Sets a source's records a second, or lifts its limit, for the instances here.
-    SetRate {
-        run: RunId,
-        stage: u32,
-        rate: Option<f64>,
-    },
     /// Answered with [`Reply::Rejects`].
     Rejects(RunId),
     /// Answered with [`Reply::Report`].
     Report,
-}
-
-/// The wire form of a request to a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Request {
-    Command(Command),
-    /// From another node.
-    Move(crate::moves::MoveRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,16 +69,27 @@ pub enum Reply {
     Report(Box<NodeReport>),
 }
 
-/// A node's one request to the coordinator: sent every second, and at once when an instance finishes or
-/// fails or a move ends. It is answered with [`Directions`].
+/// A node's one request to the coordinator: sent every second, and at once when a region has
+/// news. It is answered with [`Directions`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
     pub info: NodeInfo,
-    /// Differs at each start of the node's process, which loses the instances that it had.
+    /// Differs at each start of the node's process.
     pub boot: u64,
     /// Rises with each report of one boot.
     pub sequence: u64,
     pub runs: Vec<RunReport>,
+    /// The runs of which it has files, but no deployment that it can use.
+    pub dormant: Vec<RunId>,
+    pub disk: DiskUse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskUse {
+    pub used_bytes: u64,
+    pub budget_bytes: Option<u64>,
+    /// Journals may not grow.
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,38 +114,16 @@ pub struct RunReport {
     pub instances: Vec<InstanceReport>,
     /// The nodes of its running instances' neighbours to which it has no connection.
     pub unreachable: BTreeSet<PeerName>,
-    /// The latest move away from this node.
-    pub last_move: Option<MoveReport>,
+    /// For each region.
+    pub standings: Vec<Option<Standing>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InstanceReport {
     pub id: InstanceId,
-    /// As in its [`Location`]. Around a handover two nodes may report it; the greater step is right.
-    pub step: u64,
+    /// Two nodes may report it, around a handover or after a failover. The later location is right.
+    pub location: Location,
     pub status: InstanceStatus,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MoveReport {
-    pub order: MoveOrder,
-    pub outcome: MoveOutcome,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum MoveOutcome {
-    /// Not handed over yet. If either node goes away now, the host cancels it by itself.
-    Copying,
-    /// The host has given the instance up, and waits to hear that the target runs it.
-    HandingOver,
-    Moved {
-        state_bytes: u64,
-        pause_micros: u64,
-    },
-    /// The instance goes on where it was.
-    Cancelled(String),
-    /// The target restarted between loading the instance and running it.
-    Lost(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

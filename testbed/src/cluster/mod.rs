@@ -159,6 +159,13 @@ impl Cluster {
         self.members.get(name).is_some_and(|member| member.process.is_none())
     }
 
+    /// Of each node that runs.
+    pub(crate) fn resident_bytes(&self) -> impl Iterator<Item = (&String, u64)> {
+        self.members
+            .iter()
+            .filter_map(|(name, member)| Some((name, member.process.as_ref()?.resident_bytes()?)))
+    }
+
     /// Says once of each process that has ended by itself what became of it. The coordinator's end is an error.
     pub fn casualties(&mut self) -> Result<Vec<String>> {
         if let Some(ending) = self.coordinator.process.as_mut().and_then(Process::ending) {
@@ -271,7 +278,7 @@ impl Cluster {
         let (network, host) = (self.emulation.network(), self.emulation.host(name)?);
         let member = self.members.get_mut(name).ok_or_else(|| not_running(name))?;
         let listens = network.sites()[network.site_of(name)?].nat.is_none();
-        let Node { site, labels, vars, cpu_cores, .. } = &member.node;
+        let Node { site, labels, vars, cpu_cores, disk_bytes, .. } = &member.node;
         let arguments = Arguments::new(["node"])
             .with("data", [self.folder.node(name)])
             .with("name", [name])
@@ -286,6 +293,7 @@ impl Cluster {
             .with("label", labels)
             .with("var", vars.iter().map(|(key, value)| format!("{key}={value}")))
             .with("workers", cpu_cores.map(|cores| cores.ceil().min(MAX_WORKERS).to_string()))
+            .with("disk-budget", disk_bytes.map(|bytes| bytes.to_string()))
             .with("tunnel", host.tunnel.iter().map(ToString::to_string));
         member.held_port = None;
         member.awaited_since = Some(Instant::now() + stale_reports_for);

@@ -13,12 +13,13 @@ use super::names::{
     required, span,
 };
 use super::timeline::word;
+use super::upkeep;
 use crate::comparison::{Comparison, Order};
 use crate::error::{Error, Result};
 use crate::quantities::{bandwidth, bytes, milliseconds, percent};
 use crate::recording::{Counter, Pair, Recording};
 use crate::rehearsal::Rehearsal;
-use crate::report::Verdict;
+use crate::report::{EventReport, Verdict};
 use crate::stall::Stall;
 
 type Reader = fn(Item, &Names) -> Read<Vec<Expectation>>;
@@ -31,11 +32,13 @@ pub(super) const EXPECTATIONS: &[(&str, Reader)] = &[
     ("link_filled", link_filled),
     ("wan_bytes", wan_bytes),
     ("placement", placement),
+    ("events", upkeep::events),
+    ("memory", upkeep::memory),
 ];
 
 const QUANTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)];
-const BOUND_KEYS: [&str; 2] = ["at_least", "at_most"];
+pub(super) const BOUND_KEYS: [&str; 2] = ["at_least", "at_most"];
 
 pub(super) struct Expectation {
     title: String,
@@ -52,13 +55,17 @@ type Observation = (bool, String);
 pub(super) struct Evidence<'a> {
     pub(super) recording: &'a Recording,
     pub(super) plans: &'a [Rehearsal],
+    pub(super) events: &'a [EventReport],
     pub(super) work: PathBuf,
     /// Makes sure that a plan's reference output is there.
     pub(super) run_reference: &'a mut dyn FnMut(&Rehearsal) -> Result<()>,
 }
 
 impl Expectation {
-    fn new(title: String, observe: impl Fn(&mut Evidence) -> Result<Observation> + 'static) -> Self {
+    pub(super) fn new(
+        title: String,
+        observe: impl Fn(&mut Evidence) -> Result<Observation> + 'static,
+    ) -> Self {
         Self { title, state_of: None, observe: Box::new(observe) }
     }
 
@@ -96,12 +103,12 @@ impl Evidence<'_> {
     }
 }
 
-fn unobserved() -> Error {
+pub(super) fn unobserved() -> Error {
     Error::Failed("nothing was observed in that time".to_owned())
 }
 
 /// From the keys `at_least` and `at_most`, with words for them.
-fn bounds(
+pub(super) fn bounds(
     item: Item,
     parse: fn(&str) -> Result<f64, String>,
     show: fn(f64) -> String,

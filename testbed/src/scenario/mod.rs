@@ -6,6 +6,7 @@ mod names;
 mod run;
 mod sampler;
 mod timeline;
+mod upkeep;
 
 use std::path::Path;
 use std::time::Duration;

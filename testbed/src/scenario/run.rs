@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use garua_coordinator::api::{self, EventQuery, InstanceState, PlanState};
+use garua_coordinator::api::{self, EventQuery, InstanceState, NodeStatus, PlanState};
 use garua_coordinator::client::Client;
 use garua_netem::Backend;
 use garua_plan::Role;
@@ -65,6 +65,7 @@ impl Scenario {
         let mut evidence = Evidence {
             recording: &recording,
             plans: &self.plans,
+            events: &events,
             work: work.clone(),
             run_reference: &mut run_reference,
         };
@@ -154,6 +155,9 @@ impl<'a> Run<'a> {
             if now_s >= counted_s + scenario.sample_every.as_secs_f64() {
                 counted_s = now_s;
                 recording.add_traffic(now_s, &emulation.traffic()?);
+                for (node, resident) in cluster.resident_bytes() {
+                    recording.memory.entry(node.clone()).or_default().push((now_s, resident));
+                }
             }
             let have_ended =
                 plans.iter().all(|plan| recording.plans.get(plan).is_some_and(|plan| plan.state.has_ended()));
@@ -195,8 +199,12 @@ fn tell_states(recording: &Recording, told: &mut BTreeMap<String, PlanState>, te
 
 /// A dead node that a plan waits for, if every plan that has not ended waits for one.
 fn awaited_in_vain<'a>(plans: &[String], recording: &'a Recording, cluster: &Cluster) -> Option<&'a str> {
-    let is_lost =
-        |each: &&api::Instance| each.state == InstanceState::Unreachable && cluster.is_dead(&each.node);
+    // By the time that it is down, whatever can fail over has.
+    let is_down =
+        |name: &str| recording.nodes.iter().any(|node| node.name == name && node.status == NodeStatus::Down);
+    let is_lost = |each: &&api::Instance| {
+        each.state == InstanceState::Unreachable && cluster.is_dead(&each.node) && is_down(&each.node)
+    };
     let mut node = None;
     for name in plans {
         match recording.plans.get(name)? {

@@ -19,7 +19,7 @@ impl Cluster {
         Self { nodes: BTreeMap::new(), coordinator: None, asked: "coordinator", scratch: Scratch::new() }
     }
 
-    /// Each node is at a site of its own name, and may touch the scratch folder.
+    /// Each node is at a site of its own name, less any digits at its end, and may touch the scratch folder.
     pub(crate) fn start(nodes: &[&str]) -> Self {
         let mut cluster = Self::unstarted();
         cluster.start_coordinator("127.0.0.1:0");
@@ -43,9 +43,9 @@ impl Cluster {
     }
 
     pub(crate) fn node_arguments(&self, name: &str) -> String {
-        let join = self.join_address();
+        let (join, site) = (self.join_address(), name.trim_end_matches(char::is_numeric));
         format!(
-            "node --data nodes/{name} --name {name} --site {name} --join {join} --token-file coordinator/join.token"
+            "node --data nodes/{name} --name {name} --site {site} --join {join} --token-file coordinator/join.token"
         )
     }
 
@@ -54,6 +54,22 @@ impl Cluster {
         wait_until("the node to connect", || process.stderr().contains("connected to the coordinator"));
         self.nodes.insert(name.to_owned(), process);
         wait_until("the node to be up", || self.node(name)["status"] == "up");
+    }
+
+    /// As by `kill -9`, and with its folder. It does not wait for a coordinator.
+    pub(crate) fn restart_node(&mut self, name: &str, flags: &str) {
+        self.nodes.remove(name);
+        let process = Process::start(self.scratch.command(&format!("{} {flags}", self.node_arguments(name))));
+        wait_until("the node to start", || process.stderr().contains(&format!("node {name} ")));
+        self.nodes.insert(name.to_owned(), process);
+    }
+
+    /// Waits until a file has grown.
+    #[track_caller]
+    pub(crate) fn wait_for_output(&self, file: &str) {
+        let length = || self.scratch.path(file).metadata().map_or(0, |found| found.len());
+        let before = length();
+        wait_until("more output", || length() > before);
     }
 
     /// The status and the body of the answer.

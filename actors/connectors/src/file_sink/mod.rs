@@ -4,7 +4,7 @@ mod resume;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 
@@ -12,7 +12,7 @@ use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
 use garua_record::{Batch, Schema};
-use garua_stage::{Define, Facts, Fence, Host, Sink, SinkDefinition, StageError, StageType};
+use garua_stage::{Define, Facts, Fence, Host, Resumption, Sink, SinkDefinition, StageError, StageType};
 
 use crate::lines::{LineEncoder, LineFormat};
 use crate::threaded_sink::{ThreadedSink, WriterThread};
@@ -35,8 +35,18 @@ struct FileSink {
     lines: Vec<u8>,
     /// Whether the file is known to have its header, and to end at the end of a line.
     prepared: bool,
-    /// After a crash: where the next lines belong, for as long as the file may have them already.
-    replaying_at: Option<u64>,
+    /// Opening the sink has made the file.
+    is_new: bool,
+    /// Set while it writes exactly once.
+    cursor: Option<Cursor>,
+}
+
+/// Lines are written at their own offset, unless the file has them. So neither a replay nor a copy of the
+/// sink that was given up for dead can show a record twice.
+struct Cursor {
+    /// Not in append mode, which would ignore the offset.
+    file: File,
+    offset: u64,
 }
 
 fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
@@ -52,6 +62,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let path = read_path(settings)?;
     let format = LineFormat::read(settings, input, Some(&path))?;
     Ok(SinkDefinition {
+        commits: true,
         single: Some("it writes one file"),
         tied: None,
         open: Box::new(move |opening| {
@@ -82,12 +93,13 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         let thread = WriterThread::spawn(move || File::options().append(true).open(&path))?;
         return Ok(Box::new(ThreadedSink::new(name, thread, encoder)));
     }
+    let is_new = !path.exists();
     let file = path
         .parent()
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
         .map_err(|error| write_error(&path, &error))?;
-    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false, replaying_at: None };
+    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false, is_new, cursor: None };
     sink.check_header()?;
     Ok(Box::new(sink))
 }
@@ -132,52 +144,49 @@ impl FileSink {
 
     /// Where the lines written so far end.
     fn end(&self) -> io::Result<u64> {
-        self.replaying_at.map_or_else(|| Ok(self.file.metadata()?.len()), Ok)
+        let length = self.file.metadata()?.len();
+        Ok(self.cursor.as_ref().map_or(length, |cursor| cursor.offset.min(length)))
     }
 
-    /// Drops those of the lines that were written before a crash.
-    fn skip_replayed(&mut self) -> io::Result<()> {
-        let Some(offset) = self.replaying_at.take() else { return Ok(()) };
-        match resume::overlap(&self.file, offset, &self.lines)? {
-            Overlap::Whole => {
-                self.replaying_at = Some(offset + self.lines.len() as u64);
-                self.lines.clear();
-            }
-            Overlap::Part(bytes) => drop(self.lines.drain(..bytes)),
+    /// Drops those of the lines that the file has.
+    fn skip_written(&mut self) -> io::Result<()> {
+        let offset = self.end()?;
+        let Some(cursor) = &mut self.cursor else { return Ok(()) };
+        let present = match resume::overlap(&self.file, offset, &self.lines)? {
+            Overlap::Whole => self.lines.len(),
+            Overlap::Part(bytes) => bytes,
             Overlap::Differs(bytes) => {
                 let (path, at) = (self.path.display(), offset + bytes as u64);
                 tracing::warn!(
                     "the guarantee is broken: from byte {at} on, {path} holds what the checkpoint lacks, so records may repeat"
                 );
                 let rest = self.lines.split_off(bytes);
-                self.prepared = false;
+                (self.prepared, self.cursor) = (false, None);
                 self.start_lines()?;
                 self.lines.extend(rest);
+                return Ok(());
             }
-        }
+        };
+        cursor.offset = offset + present as u64;
+        self.lines.drain(..present);
         Ok(())
     }
 
-    /// Appends all the lines or none, so that a full disk leaves no half line.
+    /// Writes all the lines or none, so that a full disk leaves no half line.
     fn append_lines(&mut self) -> io::Result<()> {
-        self.skip_replayed()?;
-        let mut written = 0;
-        while written < self.lines.len() {
-            let error = match self.file.write(&self.lines[written..]) {
-                Ok(0) => ErrorKind::WriteZero.into(),
-                Ok(count) => {
-                    written += count;
-                    continue;
-                }
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) => error,
-            };
+        self.skip_written()?;
+        let start = self.end()?;
+        let written = match &self.cursor {
+            Some(cursor) => cursor.file.write_all_at(&self.lines, start),
+            None => self.file.write_all(&self.lines),
+        };
+        if written.is_err() {
             // If this fails too, the first error is still the one to report.
-            let cut = |found: fs::Metadata| self.file.set_len(found.len().saturating_sub(written as u64));
-            let _ = self.file.metadata().and_then(cut);
-            return Err(error);
+            let _ = self.file.set_len(start);
+        } else if let Some(cursor) = &mut self.cursor {
+            cursor.offset += self.lines.len() as u64;
         }
-        Ok(())
+        written
     }
 }
 
@@ -201,20 +210,29 @@ impl Sink for FileSink {
             let folder = || path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all());
             file.sync_data().and_then(|()| folder()).map_err(|error| write_error(&path, &error))
         };
-        Ok(Some(Fence { position: encode(&self.end().map_err(error)?), settle: Box::new(settle) }))
+        let inode = self.file.metadata().map_err(error)?.ino();
+        Ok(Some(Fence { position: encode(&(self.end().map_err(error)?, inode)), settle: Box::new(settle) }))
     }
 
-    fn resume(&mut self, position: &[u8], replays: bool) -> Result<(), StageError> {
-        let error = |error| write_error(&self.path, &error);
-        let fence: u64 = decode(position)?;
-        if self.end().map_err(error)? < fence {
+    fn resume(&mut self, position: &[u8], how: Resumption) -> Result<(), StageError> {
+        let (path, error) = (self.path.display(), |error| write_error(&self.path, &error));
+        let (fence, inode): (u64, u64) = decode(position)?;
+        let found = self.file.metadata().map_err(error)?;
+        if how.is_elsewhere && (self.is_new || found.ino() != inode || found.len() < fence) {
+            let _ = self.is_new.then(|| fs::remove_file(&self.path));
+            return Err(StageError(format!(
+                "{path} is not the file that the sink was writing on its own node"
+            )));
+        }
+        if found.len() < fence {
             tracing::warn!(
-                "{} is shorter than it was at the checkpoint; what it has lost is not written again",
-                self.path.display()
+                "{path} is shorter than it was at the checkpoint; what it has lost is not written again"
             );
-        } else if replays {
-            self.replaying_at = Some(fence);
-        } else {
+        }
+        if how.replays {
+            let file = File::options().write(true).open(&self.path).map_err(error)?;
+            self.cursor = Some(Cursor { file, offset: fence.min(found.len()) });
+        } else if found.len() > fence {
             resume::cut_torn_line(&self.file, fence).map_err(error)?;
         }
         Ok(())

@@ -63,6 +63,8 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
+        // Several files are read in turns whose lengths depend on the pace.
+        repeats: inspected.len() == 1,
         single: None,
         tied: None,
         open: Box::new(move |opening| {

@@ -53,6 +53,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema,
         replayable: true,
+        repeats: !recipe.reads_clock(),
         single: None,
         tied: None,
         open: Box::new(move |opening| Ok(Box::new(Generator::open(recipe.clone(), opening)?))),

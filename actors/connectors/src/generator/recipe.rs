@@ -15,6 +15,7 @@ use super::{PARTITION, noise};
 /// 2025-01-01T00:00:00Z.
 const DEFAULT_START: i64 = 1_735_689_600 * SECOND;
 
+const TIME_POSITION: usize = 1;
 const NOISE_FIELD: &str = "noise";
 
 pub(super) struct Recipe {
@@ -82,6 +83,11 @@ impl Recipe {
         }
         let output = Schema::new(kept.iter().map(|at| schema.fields()[*at].clone()));
         Ok((Self { count, noise_bytes, timeline, set, kept, partition_name: "generator".into() }, output))
+    }
+
+    pub(super) fn reads_clock(&self) -> bool {
+        let may_use_time = !self.set.is_empty() || self.kept.contains(&TIME_POSITION);
+        self.timeline.is_none() && may_use_time || self.set.iter().any(|(_, value)| value.reads_clock())
     }
 
     /// `None` if the text of so many records does not fit a column.

@@ -52,6 +52,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let format = LineFormat::read(settings, input, None)?;
     let listens = matches!(address, Address::Listen(_));
     Ok(SinkDefinition {
+        commits: false,
         single: listens.then_some("it listens on one port"),
         tied: listens.then_some("its clients connect to this node"),
         open: Box::new(move |_| {

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use garua_record::Batch;
-use garua_record::time::MILLISECOND;
+use garua_record::time::{MILLISECOND, SECOND};
 use serde::{Deserialize, Serialize};
 
-use super::{Body, ChannelId, Message, Post, REMOTE_WINDOW_BYTES};
+use super::{Body, ChannelId, Message, Position, Post, REMOTE_WINDOW_BYTES};
 use crate::InstanceId;
 use crate::frontier::{Flow, Frontier};
 
 /// An acknowledgement waits for this much credit to return, or for this long.
 const ACK_BYTES: usize = 128 << 10;
 const ACK_DELAY: i64 = 100 * MILLISECOND;
+
+/// A restored inlet asks this often until its sender answers.
+const ASK_INTERVAL: i64 = 2 * SECOND;
 
 const MAX_JOINED_MESSAGES: usize = 256;
 
@@ -26,9 +29,12 @@ pub(crate) struct Inlet {
     pub(crate) sender: InstanceId,
     /// The sender's frontier as of the last message handled.
     pub(crate) frontier: Frontier,
-    handled: u64,
+    pub(crate) handled: Position,
+    /// It has one if its sender is in another region.
+    pub(crate) keeping: Option<Keeping>,
+    /// By where they begin.
     #[serde(skip)]
-    waiting: BTreeMap<u64, Message>,
+    waiting: BTreeMap<Position, Message>,
     #[serde(skip)]
     waiting_bytes: usize,
     #[serde(skip)]
@@ -37,52 +43,124 @@ pub(crate) struct Inlet {
     ack_at: Option<i64>,
     #[serde(skip)]
     resend: Option<Body>,
+    #[serde(skip)]
+    ask_at: Option<i64>,
+    /// When a frame last came, or else when it first looked.
+    #[serde(skip)]
+    pub(crate) heard_at: Option<i64>,
+}
+
+/// How much of what is handled the region's checkpoints have.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Keeping {
+    taken: Position,
+    committed: Position,
+    /// As of the commit before the latest, so that the region can fall back on that.
+    kept: Position,
 }
 
 impl Inlet {
-    pub(crate) fn new(channel: ChannelId, sender: InstanceId) -> Self {
+    pub(crate) fn new(channel: ChannelId, sender: InstanceId, has_journal: bool) -> Self {
         Self {
             channel,
             sender,
             frontier: Frontier::default(),
-            handled: 0,
+            handled: Position::default(),
+            keeping: has_journal.then(Keeping::default),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
             owed_bytes: 0,
             ack_at: None,
             resend: None,
+            ask_at: None,
+            heard_at: None,
         }
     }
 
     pub(crate) fn accept(&mut self, message: Message) {
-        if message.number < self.handled {
+        self.hear();
+        if message.end <= self.handled {
             self.acknowledge_now();
-        } else if !self.waiting.contains_key(&message.number)
-            && (self.waiting_bytes < MAX_WAITING_BYTES || message.number == self.handled)
+        } else if self.waiting.get(&message.after).is_none_or(|known| known.end < message.end)
+            && (self.waiting_bytes < MAX_WAITING_BYTES || message.after <= self.handled)
         {
             self.waiting_bytes += message.cost_bytes();
-            self.waiting.insert(message.number, message);
+            self.waiting_bytes -=
+                self.waiting.insert(message.after, message).map_or(0, |old| old.cost_bytes());
         }
     }
 
-    pub(crate) fn answer_probe(&mut self, sent: u64, round: u64) {
-        let in_order =
-            self.waiting.keys().zip(self.handled..).take_while(|(number, next)| *number == next).count();
-        let from = self.handled + in_order as u64;
-        if from < sent && !matches!(self.resend, Some(Body::Resend { round: None, .. })) {
+    /// A frame may have been on its way before the first time that it asks, so that is never left out.
+    fn hear(&mut self) {
+        (self.heard_at, self.ask_at) = (None, self.ask_at.filter(|at| *at == i64::MIN));
+    }
+
+    /// Its sender no longer has what lies before `oldest`. Gives how many records it has had to pass over,
+    /// because its region has lost the checkpoints that had them.
+    pub(crate) fn pass_over(&mut self, oldest: Position, frontier: Option<Frontier>) -> u64 {
+        let lost = oldest.records.saturating_sub(self.handled.records);
+        if self.handled >= oldest {
+            return 0;
+        }
+        self.advance_to(oldest);
+        self.frontier = frontier.unwrap_or(self.frontier);
+        lost
+    }
+
+    pub(crate) fn answer_probe(&mut self, sent: Position, round: u64) {
+        self.hear();
+        let mut from = self.handled;
+        for message in self.waiting.values() {
+            from = if message.after <= from { from.max(message.end) } else { break };
+        }
+        if from < sent {
             self.resend = Some(Body::Resend { from, round: Some(round) });
         }
         self.acknowledge_now();
     }
 
-    /// The instance has just moved, and has none of the messages that waited at its old node.
+    /// The instance has just been restored, and has none of the messages that waited.
     pub(crate) fn ask_for_all(&mut self) {
-        self.resend = Some(Body::Resend { from: self.handled, round: None });
+        self.ask_at = Some(i64::MIN);
         self.acknowledge_now();
     }
 
+    pub(crate) fn acknowledge_now(&mut self) {
+        self.ack_at = Some(i64::MIN);
+    }
+
+    pub(crate) fn checkpoint(&mut self) {
+        self.keeping.iter_mut().for_each(|keeping| keeping.taken = self.handled);
+    }
+
+    /// The checkpoint last taken is committed.
+    pub(crate) fn commit(&mut self) {
+        let Some(keeping) = &mut self.keeping else { return };
+        let kept = std::mem::replace(&mut keeping.committed, keeping.taken);
+        if std::mem::replace(&mut keeping.kept, kept) != kept {
+            self.acknowledge_now();
+        }
+    }
+
+    /// Its sender has ended, and waits for checkpoints here before it can finish.
+    pub(crate) fn delays_an_end(&self) -> bool {
+        self.frontier.flow == Flow::Ended && self.awaits_checkpoint()
+    }
+
+    /// Its sender keeps records, or waits to finish, until the region takes another checkpoint.
+    pub(crate) fn awaits_checkpoint(&self) -> bool {
+        self.keeping.as_ref().is_some_and(|keeping| match self.frontier.flow {
+            Flow::Ended => keeping.kept < self.handled,
+            _ => keeping.kept.lacks_records_of(self.handled),
+        })
+    }
+
     pub(crate) fn has_next(&self) -> bool {
-        self.waiting.keys().next() == Some(&self.handled)
+        self.next().is_some()
+    }
+
+    fn next(&self) -> Option<&Message> {
+        self.waiting.values().next().filter(|message| message.after <= self.handled)
     }
 
     /// Takes the next message, which counts as handled from here on. Small ones that have queued up are taken
@@ -99,25 +177,31 @@ impl Inlet {
                 records + batch.len() <= most_records
                     && batches.first().is_none_or(|first| first.shares_origin(batch))
             };
-            let next = self
-                .waiting
-                .get(&self.handled)
-                .filter(|next| next.is_small() && next.batch.as_ref().is_none_or(fits));
+            let next = self.next().filter(|next| next.is_small() && next.batch.as_ref().is_none_or(fits));
             let Some(next) = next.is_some().then(|| self.take_one(now)).flatten() else { break };
             (joined.frontier, joined.due.last) = (next.frontier, next.due.last);
-            records += next.batch.as_ref().map_or(0, Batch::len);
+            records += next.records();
             batches.extend(next.batch);
         }
         Some(Message { batch: Batch::join(batches), ..joined })
     }
 
     fn take_one(&mut self, now: i64) -> Option<Message> {
-        let message = self.waiting.remove(&self.handled)?;
-        let cost = message.cost_bytes();
-        self.handled += 1;
-        self.frontier = message.frontier;
+        let mut message = self.next().is_some().then(|| self.waiting.pop_first())??.1;
+        let (cost, records) = (message.cost_bytes(), message.records());
         self.waiting_bytes -= cost;
         self.owed_bytes += cost;
+        if let Some(new) = self.handled.records_until(message.end).filter(|new| *new < records as u64) {
+            let new = new as usize;
+            message.batch = message.batch.filter(|_| new > 0).map(|batch| batch.slice(records - new, new));
+        }
+        self.advance_to(message.end);
+        // A sender that has rolled back says again what it had said.
+        message.frontier.watermark = message.frontier.watermark.max(self.frontier.watermark);
+        if self.frontier.flow == Flow::Ended {
+            message.frontier.flow = Flow::Ended;
+        }
+        self.frontier = message.frontier;
         self.ack_at.get_or_insert(now + ACK_DELAY);
         if self.owed_bytes >= ACK_BYTES || self.frontier.flow == Flow::Ended {
             self.acknowledge_now();
@@ -125,10 +209,23 @@ impl Inlet {
         Some(message)
     }
 
+    fn advance_to(&mut self, handled: Position) {
+        self.handled = handled;
+        while let Some(repeat) = self.waiting.first_entry().filter(|first| first.get().end <= handled) {
+            self.waiting_bytes -= repeat.remove().cost_bytes();
+        }
+    }
+
     pub(crate) fn transmit(&mut self, post: &Post<'_>) {
-        let ack = self.ack_at.take_if(|at| *at <= post.now).map(|_| Body::Ack { handled: self.handled });
+        let kept = self.keeping.as_ref().map_or(self.handled, |keeping| keeping.kept);
+        let ack =
+            self.ack_at.take_if(|at| *at <= post.now).map(|_| Body::Ack { handled: self.handled, kept });
         if ack.is_some() {
             self.owed_bytes = 0;
+        }
+        if self.ask_at.is_some_and(|at| at <= post.now) {
+            self.ask_at = Some(post.now + ASK_INTERVAL);
+            self.resend = Some(Body::Resend { from: self.handled, round: None });
         }
         for body in ack.into_iter().chain(self.resend.take()) {
             post.send(self.sender, self.channel, body);
@@ -136,10 +233,6 @@ impl Inlet {
     }
 
     pub(crate) fn deadline(&self) -> Option<i64> {
-        self.ack_at
-    }
-
-    fn acknowledge_now(&mut self) {
-        self.ack_at = Some(i64::MIN);
+        self.ack_at.into_iter().chain(self.ask_at).min()
     }
 }

@@ -4,9 +4,15 @@
 //! is also the credit: only a window of bytes may be unacknowledged. The receiver puts messages in order and
 //! drops repeats. A sender that hears nothing sends a probe behind its messages, and the receiver answers
 //! with what it lacks. So a broken connection and a move of either end are one and the same case.
+//!
+//! Between regions, either end may roll back alone. The sender then keeps each message, in its `journal`,
+//! until the receiver has *kept* it in a checkpoint.
 
 mod inlet;
+mod journal;
 mod outlet;
+mod position;
+mod spooling;
 
 use garua_record::Batch;
 use garua_stage::Graph;
@@ -14,10 +20,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use inlet::Inlet;
 pub(crate) use outlet::Outlet;
+pub(crate) use position::Position;
 
-use crate::InstanceId;
 use crate::frontier::Frontier;
 use crate::latency::Due;
+use crate::{Epoch, InstanceId, Notice};
 
 /// The credit of a channel within a node: enough to keep two threads busy.
 const LOCAL_WINDOW_BYTES: usize = 1 << 20;
@@ -25,27 +32,28 @@ const LOCAL_WINDOW_BYTES: usize = 1 << 20;
 /// The credit of a channel between nodes: 40 MB/s over a round trip of 100 ms.
 const REMOTE_WINDOW_BYTES: usize = 4 << 20;
 
+/// A checkpoint is asked for when half of this waits for a commit on one instance's channels, and at all of it
+/// the instance waits.
+pub(crate) const MAX_UNCOMMITTED_BYTES: usize = 32 << 20;
+
 /// What a message costs beyond its records, which bounds the number of small ones.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
-/// How an instance reaches the others of its plan.
+/// How an instance reaches the others of its plan, and its node.
 pub trait Links: Send + Sync {
     /// Never waits, and may drop the frame.
     fn send(&self, to: InstanceId, frame: Frame);
 
     fn is_remote(&self, instance: InstanceId) -> bool;
 
-    /// The instance has finished or failed.
-    fn phase_changed(&self) {}
-
-    /// The instance cannot go on until the next checkpoint commits.
-    fn want_checkpoint(&self) {}
+    fn notify(&self, notice: Notice);
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub(crate) channel: ChannelId,
-    /// The latest checkpoint that its sender had taken part in.
+    /// Its sender's, and the latest checkpoint that its sender had taken part in.
+    pub(crate) epoch: Epoch,
     pub(crate) checkpoint: u64,
     pub(crate) body: Body,
 }
@@ -53,6 +61,7 @@ pub struct Frame {
 /// What the ends of an instance's channels send with.
 pub(crate) struct Post<'a> {
     pub(crate) links: &'a dyn Links,
+    pub(crate) epoch: Epoch,
     pub(crate) checkpoint: u64,
     /// On the steady clock.
     pub(crate) now: i64,
@@ -68,25 +77,32 @@ pub(crate) struct ChannelId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
     Data(Message),
-    /// From the sender: "I have sent all before `sent`."
+    /// From the sender: "I have sent all up to `sent`, and no longer have what lies before `oldest`." If that
+    /// is all that it has sent, it adds its frontier.
     Probe {
-        sent: u64,
+        sent: Position,
+        oldest: Position,
+        frontier: Option<Frontier>,
         round: u64,
     },
-    /// From the receiver: "I have handled all before `handled`."
+    /// From the receiver: "I have handled all up to `handled`, and will never ask for what lies before `kept`."
     Ack {
-        handled: u64,
+        handled: Position,
+        kept: Position,
     },
-    /// From the receiver: "I lack `from`." It answers the probe of `round`, or none if it has just moved.
+    /// From the receiver: "I lack what follows `from`." It answers the probe of `round`, or none if it has
+    /// just been restored.
     Resend {
-        from: u64,
+        from: Position,
         round: Option<u64>,
     },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Message {
-    pub(crate) number: u64,
+    /// Where the message before it ended, and where it ends itself.
+    pub(crate) after: Position,
+    pub(crate) end: Position,
     pub(crate) batch: Option<Batch>,
     /// The sender's frontier after this batch.
     pub(crate) frontier: Frontier,
@@ -95,7 +111,7 @@ pub(crate) struct Message {
 
 impl Post<'_> {
     fn send(&self, to: InstanceId, channel: ChannelId, body: Body) {
-        self.links.send(to, Frame { channel, checkpoint: self.checkpoint, body });
+        self.links.send(to, Frame { channel, epoch: self.epoch, checkpoint: self.checkpoint, body });
     }
 }
 
@@ -146,6 +162,10 @@ impl Message {
     /// Copying it costs less than handling it by itself.
     fn is_small(&self) -> bool {
         self.batch.as_ref().is_none_or(|batch| batch.len() <= 32 && batch.size_bytes() <= 4096)
+    }
+
+    fn records(&self) -> usize {
+        self.batch.as_ref().map_or(0, Batch::len)
     }
 
     fn cost_bytes(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The state machine of one instance.
 
+mod restoring;
 mod saving;
 
 use std::sync::Arc;
@@ -11,16 +12,15 @@ use garua_record::{Batch, Column, Reject};
 use garua_stage::{Graph, Host, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
-use crate::chain::Chain;
 use crate::channel::{Body, ChannelId, Inlet, Message, Outlet, Post};
 use crate::frontier::{Flow, Frontier, NO_WATERMARK};
 use crate::inputs::Inputs;
 use crate::outputs::Outputs;
 use crate::rejects::KeptRejects;
 use crate::work::{Progress, SavedWork, Work};
-use crate::{Frame, InstanceStatus, Links, Phase};
+use crate::{Epoch, Frame, InstanceStatus, Links, LogKind, Notice, Order, Phase};
+pub use restoring::Recovery;
 use saving::Checkpoints;
-pub use saving::{Chunk, Part, Snapshot};
 
 /// How often a watermark that follows the clock is passed on.
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
@@ -55,9 +55,21 @@ pub struct Instance {
     work: Work,
     outputs: Outputs,
     output: Output,
-    checkpoints: Checkpoints,
+    /// `None` if its plan takes none.
+    checkpoints: Option<Checkpoints>,
+    mode: Mode,
     /// A source that has been told to read no more.
     paused: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Starting,
+    Running,
+    /// A sink has yet to write what it holds.
+    Departing(u32),
+    /// It stays as it is, since its copy may be going on elsewhere.
+    Departed,
 }
 
 /// What every instance saves as it is.
@@ -68,7 +80,6 @@ struct Core {
     rejects: KeptRejects,
     /// Rejected records have no event time, so their stream goes by the clock. This is its watermark.
     rejects_time: i64,
-    chain: Chain,
 }
 
 impl InstanceId {
@@ -78,6 +89,11 @@ impl InstanceId {
         stages.flat_map(|(stage, position)| {
             (0..stage.instances).map(move |index| Self { stage: position, index })
         })
+    }
+
+    /// The position of its region.
+    pub fn region(self, graph: &Graph) -> usize {
+        graph.stages[self.stage as usize].region
     }
 
     /// The instances that it has a channel to or from.
@@ -93,15 +109,16 @@ impl InstanceId {
 }
 
 impl Instance {
-    /// A new instance, with its file or socket open.
+    /// A new instance of a plan that takes no checkpoints, with its file or socket open.
     pub fn open(graph: Arc<Graph>, id: InstanceId, host: &Host) -> Result<Self, StageError> {
-        Self::open_at(graph, id, host, None)
+        Self::open_at(graph, id, host, Epoch::default(), None)
     }
 
     fn open_at(
         graph: Arc<Graph>,
         id: InstanceId,
         host: &Host,
+        epoch: Epoch,
         saved: Option<SavedWork>,
     ) -> Result<Self, StageError> {
         let stage = &graph.stages[id.stage as usize];
@@ -114,11 +131,11 @@ impl Instance {
                 progress: Progress::default(),
                 rejects: KeptRejects::default(),
                 rejects_time: NO_WATERMARK,
-                chain: Chain::default(),
             },
-            outputs: Outputs::new(&graph, id),
+            outputs: Outputs::new(&graph, id, epoch),
             output: Output::new(stage.input.clone()),
-            checkpoints: Checkpoints::default(),
+            checkpoints: None,
+            mode: Mode::Starting,
             paused: false,
             graph,
         })
@@ -128,8 +145,13 @@ impl Instance {
         self.id
     }
 
-    /// Takes a frame in. A frame of no channel of this instance is dropped.
-    pub fn receive(&mut self, Frame { channel, checkpoint, body }: Frame) -> Result<(), StageError> {
+    /// Takes a frame in. It drops one of no channel of its own, or of another life of its region.
+    pub fn receive(&mut self, Frame { channel, epoch, checkpoint, body }: Frame) -> Result<(), StageError> {
+        let Some(edge) = self.graph.edges.get(channel.edge as usize) else { return Ok(()) };
+        let is_of_its_region = edge.journal.is_none();
+        if self.mode == Mode::Departed || is_of_its_region && epoch != self.outputs.epoch {
+            return Ok(());
+        }
         let expected = self.stage().input.fields().iter().map(|field| field.kind);
         if let Body::Data(Message { batch: Some(batch), .. }) = &body
             && !batch.columns.iter().map(Column::kind).eq(expected)
@@ -138,41 +160,63 @@ impl Instance {
                 "a peer sent records of another schema; do all nodes run one version?".to_owned(),
             ));
         }
-        self.catch_up_with(checkpoint)?;
-        match (body, self.core.inputs.inlet(channel), self.outputs.outlet(channel)) {
+        if is_of_its_region {
+            self.take_checkpoint(checkpoint)?;
+        }
+        let Core { inputs, progress, .. } = &mut self.core;
+        let own_epoch = self.outputs.epoch;
+        match (body, inputs.inlet(channel), self.outputs.outlet(channel)) {
             (Body::Data(message), Some(inlet), _) => inlet.accept(message),
-            (Body::Probe { sent, round }, Some(inlet), _) => inlet.answer_probe(sent, round),
-            (Body::Ack { handled }, _, Some(outlet)) => outlet.acknowledge(handled),
-            (Body::Resend { from, round }, _, Some(outlet)) => outlet.resend(from, round),
+            (Body::Probe { sent, oldest, frontier, round }, Some(inlet), _) => {
+                progress.counts.lost += inlet.pass_over(oldest, frontier);
+                inlet.answer_probe(sent, round);
+                inputs.advance();
+            }
+            (body, _, Some(outlet)) => {
+                outlet.hear(epoch, &body);
+                outlet.repeat_end_if_passed(progress.due, own_epoch);
+            }
             _ => {}
         }
         Ok(())
     }
 
-    /// Frames to the receivers that pass `affected` may have been lost, so it asks them at its next step.
-    pub fn doubt_links(&mut self, affected: impl Fn(InstanceId) -> bool) {
-        self.outputs.outlets.iter_mut().filter(|outlet| affected(outlet.receiver)).for_each(Outlet::doubt);
-    }
-
-    /// Changes a source's rate, given for all its instances together.
-    pub fn set_rate(&mut self, rate: Option<f64>) {
+    /// What follows from it comes out at the next step.
+    pub fn obey(&mut self, order: Order) -> Result<(), StageError> {
         let instances = f64::from(self.stage().instances);
-        if let Work::Source(source) = &mut self.work {
-            source.set_rate(rate.map(|rate| rate / instances));
+        match (order, self.mode, &mut self.work) {
+            (Order::Start, Mode::Starting, _) => self.mode = Mode::Running,
+            (Order::Checkpoint(number), ..) => self.take_checkpoint(number)?,
+            (Order::Commit(number), ..) => self.commit(number),
+            (Order::Depart(number), Mode::Running, _) => self.mode = Mode::Departing(number),
+            (Order::Thaw, Mode::Departing(_) | Mode::Departed, _) => {
+                self.mode = Mode::Running;
+                self.core.inputs.inlets.iter_mut().for_each(Inlet::ask_for_all);
+                self.outputs.outlets.iter_mut().for_each(Outlet::doubt);
+            }
+            (Order::Room(has_room), ..) => self.outputs.has_room = has_room,
+            (Order::Segment(id, segment), ..) => {
+                if let LogKind::Journal(number) = id.series.kind
+                    && let Some(outlet) = self.outputs.outlets.get_mut(number as usize)
+                {
+                    self.core.progress.counts.lost += outlet.take_in(id, segment.as_ref())?;
+                }
+            }
+            (Order::SetRate(rate), _, Work::Source(source)) => {
+                source.set_rate(rate.map(|rate| rate / instances))
+            }
+            (Order::PauseSource, _, Work::Source(_)) => self.paused = true,
+            (Order::EndSource, _, Work::Source(_)) => {
+                self.core.progress.frontier.flow = Flow::Ended;
+                self.tell_frontiers();
+            }
+            (Order::Doubt(receivers), ..) => {
+                let outlets = self.outputs.outlets.iter_mut();
+                outlets.filter(|outlet| receivers.contains(&outlet.receiver)).for_each(Outlet::doubt);
+            }
+            _ => {}
         }
-    }
-
-    /// Makes a source read no more, without ending it.
-    pub fn pause_source(&mut self) {
-        self.paused = matches!(self.work, Work::Source(_));
-    }
-
-    /// Makes a source end where it is.
-    pub fn end_source(&mut self) {
-        if let Work::Source(_) = self.work {
-            self.core.progress.frontier.flow = Flow::Ended;
-            self.tell_frontiers();
-        }
+        Ok(())
     }
 
     /// Does about a batch's worth of work, unless a receiver has no credit left, and sends what it can.
@@ -182,28 +226,63 @@ impl Instance {
         clock: Clock,
         links: &dyn Links,
     ) -> Result<Step, StageError> {
+        let is_saving = self.save_more(links);
+        let step = match self.mode {
+            Mode::Starting | Mode::Departed => Step::Wait(None),
+            Mode::Departing(number) => self.depart(number, task, clock, links).map(|()| Step::Wait(None))?,
+            Mode::Running => self.run(task, clock, links)?,
+        };
+        Ok(if is_saving { Step::Again } else { step })
+    }
+
+    fn run(&mut self, task: &mut Context<'_>, clock: Clock, links: &dyn Links) -> Result<Step, StageError> {
         self.transmit(clock, links);
+        let patience = self.graph.wait_for_sites;
+        let give_up_at = patience.and_then(|patience| self.core.inputs.stop_waiting(patience, clock.steady));
         let mut step = Step::Wait(None);
-        if self.core.progress.frontier.flow != Flow::Ended {
-            if !self.paused && self.outputs.blocked_by().is_none() {
-                step = self.work.step(
-                    task,
-                    clock,
-                    &mut self.core.inputs,
-                    &mut self.core.progress,
-                    &mut self.output,
-                )?;
-                self.pass_on(clock);
-                self.transmit(clock, links);
-            } else if let Work::Source(source) = &mut self.work {
-                source.hold();
-            }
+        let Core { inputs, progress, .. } = &mut self.core;
+        if progress.frontier.flow == Flow::Ended {
+            // A sender that has rolled back says its end again, and waits to be heard.
+            step = inputs.take(clock.steady).map_or(step, |_| Step::Again);
+        } else if !self.paused
+            && self.outputs.blocked_by().is_none()
+            && self.outputs.uncommitted_share() < 1.0
+        {
+            step = self.work.step(task, clock, inputs, progress, &mut self.output)?;
+            self.pass_on(clock);
+            self.transmit(clock, links);
+        } else if let Work::Source(source) = &mut self.work {
+            source.hold();
+        }
+        if let Some(notice) = self.wish_for_checkpoint() {
+            links.notify(notice);
         }
         let Step::Wait(own) = step else { return Ok(step) };
         let inlets = self.core.inputs.inlets.iter().filter_map(Inlet::deadline);
         let outlets = self.outputs.outlets.iter().filter_map(Outlet::deadline);
         let tick = self.follows_clock().then_some(clock.steady + CLOCK_TICK);
-        Ok(Step::Wait(inlets.chain(outlets).chain(own).chain(tick).min()))
+        Ok(Step::Wait(inlets.chain(outlets).chain(own).chain(tick).chain(give_up_at).min()))
+    }
+
+    fn depart(
+        &mut self,
+        number: u32,
+        task: &mut Context<'_>,
+        clock: Clock,
+        links: &dyn Links,
+    ) -> Result<(), StageError> {
+        let mut settle = None;
+        if let Work::Sink(sink) = &mut self.work {
+            let left = sink.poll_leave(task, clock, &mut self.core.progress, &mut self.output)?;
+            settle = if left.is_ready() { sink.sink.fence()?.map(|fence| fence.settle) } else { None };
+            self.pass_on(clock);
+            if left.is_pending() {
+                return Ok(());
+            }
+        }
+        self.mode = Mode::Departed;
+        links.notify(Notice::Departed(number, self.departing_chunks(), settle));
+        Ok(())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -218,13 +297,24 @@ impl Instance {
     pub fn status(&self) -> InstanceStatus {
         let Frontier { watermark, flow } = self.core.progress.frontier;
         let describe = |id: InstanceId| id.describe(&self.graph);
+        let outlets = || self.outputs.outlets.iter();
         let mut status = InstanceStatus {
-            phase: if self.is_finished() { Phase::Finished } else { Phase::Running },
+            phase: match self.mode {
+                Mode::Departing(_) | Mode::Departed => Phase::Moving,
+                _ if self.is_finished() => Phase::Finished,
+                Mode::Starting => Phase::Starting,
+                Mode::Running => Phase::Running,
+            },
             counts: self.core.progress.counts,
             watermark: Some(watermark).filter(|watermark| *watermark != NO_WATERMARK),
             watermark_held_by: self.core.inputs.slowest().map(describe),
             idle: flow == Flow::Idle,
             blocked_by: self.outputs.blocked_by().map(describe),
+            awaits_commit: self.uncommitted_share() >= 1.0,
+            spooling_for: outlets()
+                .find(|outlet| outlet.is_spooling())
+                .map(|outlet| describe(outlet.receiver)),
+            journalled: outlets().map(Outlet::journalled_records).sum(),
             last_record_at: self.core.progress.last_record_at,
             ..InstanceStatus::default()
         };
@@ -266,6 +356,7 @@ impl Instance {
         } else if let Some(first) = rejects.first() {
             self.core.rejects.log(&graph.name, &stage.name, first, counts.rejected, clock.steady);
         }
+        counts.dropped += std::mem::take(&mut self.outputs.dropped);
         self.core.rejects.keep(rejects);
         self.tell_frontiers();
     }
@@ -283,8 +374,10 @@ impl Instance {
     }
 
     fn transmit(&mut self, clock: Clock, links: &dyn Links) {
-        let post = Post { links, checkpoint: self.checkpoints.number, now: clock.steady };
-        self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post));
+        let checkpoint = self.checkpoints.as_ref().map_or(0, |checkpoints| checkpoints.number);
+        let post = Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady };
+        let keeps_alive = self.graph.wait_for_sites.is_some();
+        self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, keeps_alive));
         self.core.inputs.inlets.iter_mut().for_each(|inlet| inlet.transmit(&post));
     }
 

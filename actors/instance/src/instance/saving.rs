@@ -1,216 +1,207 @@
-//! An instance as chunks: all of it for a move, or its part of a checkpoint.
+//! An instance as chunks: its part of a checkpoint, or what a move adds to that.
 //!
 //! Checkpoints need no barrier. Every frame carries the number of its sender's latest checkpoint, and an
 //! instance takes its own part before it accepts a frame with a later one. So no part has handled a message
 //! that its sender's part has not sent, and what a part has not handled is still in its sender's part. A
 //! checkpoint therefore waits behind no backlog.
 
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use garua_record::encoding::encode;
+use garua_stage::StageError;
 
-use bytes::Bytes;
-use garua_record::encoding::{decode, encode};
-use garua_stage::{Fence, Graph, Host, KEY_GROUPS, StageError};
-use serde::{Deserialize, Serialize};
-
-use super::{Core, Instance, InstanceId};
-use crate::Counts;
-use crate::chain::key_group_chunks;
+use super::Instance;
+use crate::chain::{Chain, Extension};
 use crate::channel::{Inlet, Outlet};
 use crate::frontier::Flow;
 use crate::work::{SavedWork, Work};
+use crate::{Chunk, Content, Counts, InstanceId, Links, Log, LogKind, Notice, Part, Snapshot};
 
-/// A piece of a saved instance.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Chunk {
-    pub part: Part,
-    pub bytes: Bytes,
-}
+/// A flow of up to this size is not worth a file of its own.
+const MAX_INLINE_FLOW_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Part {
-    /// Positions, watermarks, counts, and a sink's journal. It is the first chunk.
-    Core,
-    /// One outgoing channel, with the messages that its receiver has yet to handle.
-    Outlet,
-    /// Some of one key group's state.
-    KeyGroup(u16),
-}
-
-/// One instance's part of a checkpoint.
-pub struct Snapshot {
-    /// All but its keyed state.
-    pub flow: Vec<Chunk>,
-    /// What this checkpoint adds to its keyed state.
-    pub state: Vec<Chunk>,
-    /// For each key group, the checkpoint from which on its `state` chunks are needed to restore it.
-    pub bases: Vec<u64>,
-    /// A sink's output so far, which must be settled before the checkpoint commits.
-    pub fence: Option<Fence>,
-    /// If no instance has changed, the checkpoint need not be stored.
-    pub has_changed: bool,
-    /// It has no record on its way to another instance or out of the plan.
-    pub is_drained: bool,
-}
-
-/// Where an instance stands among its plan's checkpoints.
-#[derive(Default)]
+/// Where an instance stands among its region's checkpoints.
 pub(super) struct Checkpoints {
-    /// The latest that it has taken its part of.
+    /// The latest that it has taken its part of, and the latest that it knows to be committed.
     pub(super) number: u64,
-    /// That part, until it is asked for.
-    uncollected: Option<Snapshot>,
+    pub(super) committed: u64,
+    pub(super) flow_log: Log,
+    pub(super) chain: Chain,
+    /// Its latest part, until the state in it is exported.
+    unfinished: Option<(Snapshot, Option<Extension>)>,
     /// How far it had come by then.
-    reached: Option<(Counts, Flow, bool)>,
+    reached: Option<Reached>,
+    /// Whether it has wished for the next one, and how urgently.
+    wish: Option<bool>,
+}
+
+/// If this is the same, a checkpoint would save nothing of worth.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Reached {
+    counts: Counts,
+    flow: Flow,
+    is_drained: bool,
+    is_finished: bool,
+    trimmed_segments: u64,
+}
+
+impl Checkpoints {
+    pub(super) fn new(id: InstanceId) -> Self {
+        Self {
+            number: 0,
+            committed: 0,
+            flow_log: Log::new(id, LogKind::Flow),
+            chain: Chain::new(id),
+            unfinished: None,
+            reached: None,
+            wish: None,
+        }
+    }
 }
 
 impl Instance {
-    /// All that the instance is, once a sink has written what it holds. Until the next step it stays as it is
-    /// here; a step after its copy has gone on elsewhere would fork it.
-    pub fn freeze(&mut self, task: &mut Context<'_>) -> Poll<Result<Vec<Chunk>, StageError>> {
-        let mut state = Vec::new();
-        let saved = match &mut self.work {
-            Work::Source(source) => {
-                source.hold();
-                SavedWork::Source(source.save())
-            }
-            Work::Operator(operator) => {
-                state.extend(
-                    (0..KEY_GROUPS).flat_map(|group| key_group_chunks(group, operator.export(group))),
-                );
-                SavedWork::Operator
-            }
-            Work::Sink(work) => {
-                std::task::ready!(work.sink.poll_close(task))?;
-                SavedWork::Sink(work.save())
-            }
-        };
-        Poll::Ready(Ok([self.flow_chunks(&saved), state].concat()))
-    }
-
-    /// The instance that [`Instance::freeze`] made `chunks` of.
-    pub fn restore(
-        graph: Arc<Graph>,
-        id: InstanceId,
-        host: &Host,
-        chunks: impl IntoIterator<Item = Result<Chunk, StageError>>,
-    ) -> Result<Self, StageError> {
-        Ok(Self::load(graph, id, host, chunks)?.0)
-    }
-
-    /// The instance as of checkpoint `number`. `chunks` are that snapshot's `flow`, and then, oldest first,
-    /// the `state` chunks that its `bases` ask for.
-    pub fn recover(
-        graph: Arc<Graph>,
-        id: InstanceId,
-        host: &Host,
-        number: u64,
-        chunks: impl IntoIterator<Item = Result<Chunk, StageError>>,
-    ) -> Result<Self, StageError> {
-        let (mut instance, fence) = Self::load(graph, id, host, chunks)?;
-        instance.checkpoints.number = number;
-        match &mut instance.work {
-            Work::Source(source) => source.forget_the_past(),
-            Work::Operator(operator) => (0..KEY_GROUPS).for_each(|group| operator.mark_saved(group)),
-            Work::Sink(work) => {
-                work.follow_checkpoints(instance.graph.guarantee, number, fence.as_deref())?
-            }
-        }
-        Ok(instance)
-    }
-
-    /// Tells a new instance that its plan takes checkpoints, so that a sink can wait for them.
-    pub fn expect_checkpoints(&mut self) -> Result<(), StageError> {
-        match &mut self.work {
-            Work::Sink(work) => work.follow_checkpoints(self.graph.guarantee, 0, None),
-            _ => Ok(()),
-        }
-    }
-
-    /// Its part of checkpoint `number`. Each checkpoint is asked for once, and after the one before it.
-    pub fn checkpoint(&mut self, number: u64) -> Result<Snapshot, StageError> {
-        self.catch_up_with(number)?;
-        self.checkpoints
-            .uncollected
-            .take()
-            .ok_or_else(|| StageError(format!("checkpoint {number} was asked for twice")))
-    }
-
-    /// Checkpoint `number` is stored, so what it has may leave the plan.
-    pub fn commit(&mut self, number: u64) {
-        if let Work::Sink(work) = &mut self.work {
-            work.commit(number);
-        }
-    }
-
-    pub fn wants_checkpoint(&self) -> bool {
-        matches!(&self.work, Work::Sink(work) if work.wants_checkpoint(&self.core.inputs))
-    }
-
-    /// Takes its part of checkpoint `number`, unless it has.
-    pub(super) fn catch_up_with(&mut self, number: u64) -> Result<(), StageError> {
-        if number <= self.checkpoints.number {
+    /// Fixes its part of checkpoint `number`, unless it has.
+    pub(super) fn take_checkpoint(&mut self, number: u64) -> Result<(), StageError> {
+        let Some(before) = self.checkpoints.as_ref().map(|it| it.number).filter(|before| *before < number)
+        else {
             return Ok(());
+        };
+        // A checkpoint begins only once the one before it is committed.
+        self.commit(before);
+        let (epoch, mut segments) = (self.outputs.epoch, Vec::new());
+        self.core.inputs.inlets.iter_mut().for_each(Inlet::checkpoint);
+        self.outputs.outlets.iter_mut().for_each(|outlet| outlet.seal(epoch, &mut segments));
+        let (work, fence) = match &mut self.work {
+            Work::Source(source) => (SavedWork::Source(source.save()), None),
+            Work::Operator(_) => (SavedWork::Operator, None),
+            Work::Sink(sink) => {
+                sink.checkpoint(number).map(|(saved, fence)| (SavedWork::Sink(saved), fence))?
+            }
+        };
+        let (mut flow, reached) = (self.flow_chunks(&work), self.reached());
+        let Some(checkpoints) = &mut self.checkpoints else { return Ok(()) };
+
+        checkpoints.flow_log.drop_before(u64::MAX);
+        if flow.iter().map(|chunk| chunk.bytes.len()).sum::<usize>() > MAX_INLINE_FLOW_BYTES {
+            for chunk in flow.drain(..) {
+                checkpoints.flow_log.append(epoch, chunk, &mut segments);
+            }
         }
-        let (mut state, mut fence) = (None, None);
-        let (saved, is_idle) = match &mut self.work {
-            Work::Source(source) => (SavedWork::Source(source.save()), true),
-            Work::Operator(operator) => {
-                state = self.core.chain.extend(operator.as_mut(), number);
-                (SavedWork::Operator, self.core.progress.frontier == self.core.inputs.frontier)
-            }
-            Work::Sink(work) => {
-                let saved;
-                (saved, fence) = work.checkpoint(number)?;
-                (SavedWork::Sink(saved), work.holds_nothing())
-            }
+        let leaving = || self.outputs.outlets.iter().filter(|outlet| outlet.has_journal());
+        let entering = self.core.inputs.inlets.iter().filter(|inlet| inlet.keeping.is_some());
+        let part = Part {
+            flow,
+            flow_log: checkpoints.flow_log.clone(),
+            chain: checkpoints.chain.clone(),
+            journals: leaving().filter_map(Outlet::journal).cloned().collect(),
+            reach: leaving().map(|outlet| (outlet.channel, outlet.reach().0, outlet.reach().1)).collect(),
+            handled: entering.map(|inlet| (inlet.channel, inlet.handled)).collect(),
+            is_finished: reached.is_finished,
+            is_drained: reached.is_drained,
         };
-        let reached = Some((self.core.progress.counts, self.core.progress.frontier.flow, is_idle));
-        let snapshot = Snapshot {
-            flow: self.flow_chunks(&saved),
-            has_changed: state.is_some() || reached != self.checkpoints.reached,
-            state: state.unwrap_or_default(),
-            bases: self.core.chain.bases.clone(),
-            fence,
-            is_drained: is_idle && self.outputs.outlets.iter().all(Outlet::has_no_records),
+        let extension = match &mut self.work {
+            Work::Operator(operator) => checkpoints.chain.begin(operator.as_mut()),
+            _ => None,
         };
-        self.checkpoints = Checkpoints { number, uncollected: Some(snapshot), reached };
+        let snapshot = Snapshot { number, part, segments, settle: fence.map(|fence| fence.settle) };
+        (checkpoints.number, checkpoints.unfinished) = (number, Some((snapshot, extension)));
+        (checkpoints.reached, checkpoints.wish) = (Some(reached), None);
         Ok(())
     }
 
-    fn flow_chunks(&self, work: &SavedWork) -> Vec<Chunk> {
-        let core = Chunk { part: Part::Core, bytes: encode(&(&self.core, work)).into() };
-        let outlets = self
-            .outputs
-            .outlets
-            .iter()
-            .map(|outlet| Chunk { part: Part::Outlet, bytes: encode(outlet).into() });
-        [core].into_iter().chain(outlets).collect()
+    /// Exports a little more of its latest part, and gives the part up once it is whole. Says whether more is left.
+    pub(super) fn save_more(&mut self, links: &dyn Links) -> bool {
+        let Some(Checkpoints { unfinished, chain, .. }) = &mut self.checkpoints else { return false };
+        if let (Some((_, Some(extension))), Work::Operator(operator)) = (&mut *unfinished, &mut self.work)
+            && !chain.extend(operator.as_mut(), self.outputs.epoch, extension)
+        {
+            return true;
+        }
+        if let Some((mut snapshot, extension)) = unfinished.take() {
+            snapshot.segments.extend(extension.into_iter().flat_map(|extension| extension.segments));
+            snapshot.part.chain = chain.clone();
+            links.notify(Notice::Saved(Box::new(snapshot)));
+        }
+        false
     }
 
-    /// Gives a sink's saved fence too.
-    fn load(
-        graph: Arc<Graph>,
-        id: InstanceId,
-        host: &Host,
-        chunks: impl IntoIterator<Item = Result<Chunk, StageError>>,
-    ) -> Result<(Self, Option<Vec<u8>>), StageError> {
-        let misplaced = || StageError("saved state does not fit the stage".to_owned());
-        let mut chunks = chunks.into_iter();
-        let first =
-            chunks.next().transpose()?.filter(|chunk| chunk.part == Part::Core).ok_or_else(misplaced)?;
-        let (mut core, mut work): (Core, SavedWork) = decode(&first.bytes)?;
-        core.inputs.inlets.iter_mut().for_each(Inlet::ask_for_all);
-        let fence = if let SavedWork::Sink(sink) = &mut work { sink.take_fence() } else { None };
-        let mut instance = Self { core, ..Self::open_at(graph, id, host, Some(work))? };
-        for chunk in chunks {
-            let Chunk { part, bytes } = chunk?;
-            match (part, &mut instance.work) {
-                (Part::Outlet, _) => instance.outputs.restore(decode(&bytes)?)?,
-                (Part::KeyGroup(_), Work::Operator(operator)) => operator.import(&bytes)?,
-                _ => return Err(misplaced()),
-            }
+    pub(super) fn commit(&mut self, number: u64) {
+        let is_news = |it: &&mut Checkpoints| it.number == number && it.committed < number;
+        let Some(checkpoints) = self.checkpoints.as_mut().filter(is_news) else { return };
+        checkpoints.committed = number;
+        self.release_committed(number);
+    }
+
+    pub(super) fn release_committed(&mut self, number: u64) {
+        self.core.inputs.inlets.iter_mut().for_each(Inlet::commit);
+        self.outputs.commit();
+        if let Work::Sink(sink) = &mut self.work {
+            sink.commit(number);
         }
-        Ok((instance, fence))
+    }
+
+    /// What it holds until a commit, as a share of its limit.
+    pub(super) fn uncommitted_share(&self) -> f64 {
+        let held = if let Work::Sink(sink) = &self.work { sink.held_share() } else { 0.0 };
+        held.max(self.outputs.uncommitted_share())
+    }
+
+    /// Speaks up once after each commit, and once more if it has become urgent.
+    pub(super) fn wish_for_checkpoint(&mut self) -> Option<Notice> {
+        let checkpoints =
+            self.checkpoints.as_ref().filter(|it| it.committed == it.number && it.wish != Some(true))?;
+        let Instance { core, outputs, work, .. } = &*self;
+        let has_changed = checkpoints.wish.is_some()
+            || checkpoints.reached != Some(self.reached())
+            || core.inputs.inlets.iter().any(Inlet::awaits_checkpoint)
+            || outputs.outlets.iter().any(Outlet::awaits_checkpoint)
+            || matches!(work, Work::Sink(sink) if sink.awaits_checkpoint());
+        let is_ending = match work {
+            Work::Sink(_) => core.inputs.frontier.flow == Flow::Ended,
+            _ => core.progress.frontier.flow == Flow::Ended,
+        };
+        let is_urgent = is_ending
+            || self.uncommitted_share() >= 0.5
+            || core.inputs.inlets.iter().any(Inlet::delays_an_end);
+        if !has_changed || checkpoints.wish == Some(is_urgent) {
+            return None;
+        }
+        let checkpoints = self.checkpoints.as_mut()?;
+        checkpoints.wish = Some(is_urgent);
+        Some(Notice::Changed { since: checkpoints.number, is_urgent })
+    }
+
+    fn reached(&self) -> Reached {
+        let is_idle = match &self.work {
+            Work::Source(_) => true,
+            Work::Operator(_) => self.core.progress.frontier == self.core.inputs.frontier,
+            Work::Sink(sink) => sink.holds_nothing(),
+        };
+        let outlets = || self.outputs.outlets.iter();
+        Reached {
+            counts: self.core.progress.counts,
+            flow: self.core.progress.frontier.flow,
+            is_drained: is_idle && outlets().all(Outlet::has_no_records),
+            is_finished: self.is_finished(),
+            trimmed_segments: outlets().filter_map(Outlet::journal).map(|log| log.indices().start).sum(),
+        }
+    }
+
+    /// Its flow, and the keys that have changed since its latest checkpoint.
+    pub(super) fn departing_chunks(&mut self) -> Vec<Chunk> {
+        let (work, changes) = match &mut self.work {
+            Work::Source(source) => {
+                source.hold();
+                (SavedWork::Source(source.save()), Vec::new())
+            }
+            Work::Operator(operator) => (SavedWork::Operator, operator.export_changes()),
+            Work::Sink(sink) => (SavedWork::Sink(sink.save()), Vec::new()),
+        };
+        let changes = (changes.into_iter())
+            .map(|(group, bytes)| Chunk { content: Content::KeyGroup(group as u16), bytes: bytes.into() });
+        self.flow_chunks(&work).into_iter().chain(changes).collect()
+    }
+
+    fn flow_chunks(&self, work: &SavedWork) -> Vec<Chunk> {
+        let core = Chunk { content: Content::Core, bytes: encode(&(&self.core, work)).into() };
+        [core].into_iter().chain(self.outputs.outlets.iter().flat_map(Outlet::chunks)).collect()
     }
 }

@@ -72,7 +72,10 @@ impl SourceWork {
 
     /// This instance's share of the source's rate.
     pub(crate) fn set_rate(&mut self, rate: Option<f64>) {
-        self.saved.pace = rate.map(Pace::new);
+        let pace = rate.map(Pace::new);
+        if pace.as_ref().map(|pace| pace.spacing) != self.saved.pace.as_ref().map(|pace| pace.spacing) {
+            self.saved.pace = pace;
+        }
     }
 
     /// It goes on after a crash: it need not make up for the time lost, and its connections are gone.

@@ -1,14 +1,17 @@
 //! Checking a plan, which yields its [`Graph`].
 
+mod journals;
 mod notes;
 mod order;
 mod parallelism;
+mod regions;
 mod routes;
 mod schemas;
 
 use garua_plan::{Plan, PlanError, Role};
 
-use crate::{Behaviour, Facts, Graph, Registry, Stage};
+use crate::{Behaviour, Facts, Graph, Region, Registry, Stage};
+pub use regions::cut;
 
 /// Checks `plan`. `facts` has what inspecting each stage found, in the order of the plan's stages; what is
 /// missing counts as nothing found. A source with several files is read by up to `readers` instances unless
@@ -21,6 +24,9 @@ pub fn check(plan: &Plan, registry: &Registry, facts: &[Facts], readers: u32) ->
     let mut graph = Graph {
         name: plan.name.clone(),
         guarantee: plan.guarantee,
+        sheds: plan.sheds,
+        wait_for_sites: plan.wait_for_sites,
+        regions: vec![Region { home: None, stages: (0..stages.len()).collect() }],
         stages,
         edges,
         checkpoint_every: plan.checkpoint_every,

@@ -1,6 +1,6 @@
 //! What is valid in a plan but worth telling its author.
 
-use garua_plan::{Plan, Port, Role};
+use garua_plan::{Plan, Port, Role, WhenFull};
 use garua_record::time::format_duration;
 
 use super::key_of;
@@ -27,7 +27,7 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
                 })),
             }
             if !source.replayable {
-                notes.push(format!("`{name}` cannot read a record again: what its sender has in flight when a connection breaks is lost"));
+                notes.push(format!("`{name}` cannot read a record again: what its sender has in flight when a connection breaks is lost, and so is its last moment of reading if its own node crashes"));
             }
             if source.schema.is_open() && facts.get(position).is_none_or(|facts| facts.sampled.is_none()) {
                 notes.push(format!("`{name}` has no `schema` and no record to infer one from, so its fields are checked record by record"));
@@ -35,6 +35,9 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
         }
         if stage.operator().is_some_and(|operator| operator.reads_clock) {
             notes.push(format!("`{name}` reads the clock, so its results differ from run to run"));
+        }
+        if stage.when_full == Some(WhenFull::Drop) {
+            notes.push(format!("`{name}` drops the records that it cannot take"));
         }
         let mut inputs = graph.edges.iter().filter(|edge| edge.to == position);
         if stage.instances > 1 && key_of(stage).is_some_and(<[usize]>::is_empty) {
@@ -45,5 +48,14 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
             notes.push(format!("to keep records in order, not all instances of `{name}` get work; set its `grouping` to spread them"));
         }
     }
+    if graph.sheds {
+        notes.push(
+            "records that wait for another region are dropped once a node's disk budget is spent".to_owned(),
+        );
+    }
+    notes.extend(graph.wait_for_sites.map(|wait| {
+        let wait = format_duration(wait);
+        format!("a site that is cut off for {wait} stops holding event time back, and its backlog may then be late")
+    }));
     notes
 }

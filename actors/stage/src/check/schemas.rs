@@ -104,6 +104,7 @@ fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) 
             conform: None,
             route: Route::Forward,
             feeds_timers: false,
+            journal: None,
         });
         schemas.push(schema);
     }
@@ -155,6 +156,8 @@ fn define(
         instances: 1,
         place: planned.place.clone(),
         start_on: planned.start_on.clone(),
+        when_full: planned.when_full,
+        region: 0,
         aligns_inputs: false,
     };
     stage.output().map_or(Ok(()), |output| check_width(output, settings))?;

@@ -1,22 +1,35 @@
-//! State on a node's disk.
+//! Checkpoints and journals on a node's disk. Every method here waits for the disk.
 //!
-//! sled is the index, and holds what is small. Large values pile up in its log, so those go into
-//! checksummed, fsynced files beside it. Every method here waits for the disk.
+//! | path | holds |
+//! | --- | --- |
+//! | `format` | the version of all the rest |
+//! | `runs/RUN/plan` | what the run's graph is built from |
+//! | `runs/RUN/` | its ledgers, manifests and segments (see `names`) |
+//! | `index` | sled: the segments that were written whole, with their lengths |
+//! | `damaged/` | the latest files that failed their checksums |
+//!
+//! Large values pile up in sled's log, so they are files. The index spares a starting node from reading them
+//! all; if it is lost, it is rebuilt that way.
 
-mod arrivals;
-mod checkpoints;
-mod frames;
+mod budget;
+mod names;
+mod run_folder;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-pub(crate) use arrivals::{ArrivalStore, CopyId};
-pub use checkpoints::{CheckpointStore, SavedPlan};
+use crate::protocol::RunId;
+pub(crate) use budget::Budget;
+pub(crate) use run_folder::RunFolder;
 
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "garua store ";
 const CACHE_BYTES: u64 = 1 << 20;
+
+/// sled holds several of these in memory and on disk, however little it has.
+const INDEX_SEGMENT_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -32,16 +45,17 @@ pub enum StoreError {
     Damaged(String),
 }
 
-/// A store's folder, held by this process alone.
-struct Folder {
+/// A folder that this process alone holds.
+pub(crate) struct Store {
     path: PathBuf,
     index: sled::Db,
+    pub(crate) budget: Budget,
     _lock: File,
 }
 
-impl Folder {
+impl Store {
     /// The version is a plain file, so that a newer store is refused before anything in it is touched.
-    fn open(path: &Path) -> Result<Self, StoreError> {
+    pub(crate) fn open(path: &Path, budget_bytes: Option<u64>) -> Result<Arc<Self>, StoreError> {
         let format = path.join("format");
         let version = match fs::read_to_string(&format) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -63,15 +77,39 @@ impl Folder {
         if version.is_none() {
             garua_transport::write_private(&format, format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n").as_bytes())?;
         }
-        let index =
-            sled::Config::new().path(path.join("index")).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        Ok(Self { path: path.to_owned(), index: index.open()?, _lock: lock })
+        fs::create_dir_all(path.join("runs"))?;
+        let (index, budget) = (open_index(&path.join("index"))?, Budget::new(path, budget_bytes));
+        Ok(Arc::new(Self { path: path.to_owned(), index, budget, _lock: lock }))
     }
 
-    /// sled's own flush outlives the process but not a power cut, so its file is synced as well.
-    fn sync_index(&self) -> Result<(), StoreError> {
-        self.index.flush()?;
-        Ok(File::open(self.path.join("index/db"))?.sync_data()?)
+    /// Those that have a folder.
+    pub(crate) fn runs(&self) -> io::Result<Vec<RunId>> {
+        let mut runs = Vec::new();
+        for entry in fs::read_dir(self.path.join("runs"))? {
+            runs.extend(entry?.file_name().to_str().and_then(|name| name.parse::<RunId>().ok()));
+        }
+        Ok(runs)
+    }
+}
+
+fn open_index(path: &Path) -> Result<sled::Db, StoreError> {
+    let config = || {
+        sled::Config::new()
+            .path(path)
+            .cache_capacity(CACHE_BYTES)
+            .segment_size(INDEX_SEGMENT_BYTES)
+            .flush_every_ms(None)
+    };
+    let open = || {
+        config().open().and_then(|index| index.iter().try_for_each(|entry| entry.map(drop)).map(|()| index))
+    };
+    match std::panic::catch_unwind(open) {
+        Ok(Ok(index)) => Ok(index),
+        _ => {
+            tracing::warn!("{} cannot be read, and is built anew", path.display());
+            fs::remove_dir_all(path)?;
+            Ok(open()?)
+        }
     }
 }
 
@@ -82,15 +120,15 @@ mod tests {
     #[test]
     fn a_folder_serves_one_process_at_a_time() {
         let folder = tempfile::tempdir().unwrap();
-        let _first = Folder::open(folder.path()).unwrap();
-        assert!(matches!(Folder::open(folder.path()), Err(StoreError::InUse)));
+        let _first = Store::open(folder.path(), None).unwrap();
+        assert!(matches!(Store::open(folder.path(), None), Err(StoreError::InUse)));
     }
 
     #[test]
     fn a_newer_format_is_refused_untouched() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("format"), "garua store 9\n").unwrap();
-        assert!(matches!(Folder::open(folder.path()), Err(StoreError::Newer(9))));
+        assert!(matches!(Store::open(folder.path(), None), Err(StoreError::Newer(9))));
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }

@@ -1,0 +1,59 @@
+//! The parts of a plan that checkpoint and roll back alone, and the journals between them.
+
+use garua_plan::{Guarantee, Place, WhenFull};
+
+use crate::{Graph, Stage};
+
+/// Connected stages.
+pub struct Region {
+    /// The site or node that it belongs to; `None` if it is shared.
+    pub home: Option<Place>,
+    /// Their positions, rising.
+    pub stages: Vec<usize>,
+}
+
+/// An edge between regions keeps its records on disk until the receiving region has committed them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Journal {
+    pub release: Release,
+    pub spool: Spool,
+}
+
+/// When a journal's records may leave their region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// At once. After a crash the same records come again, and the receiver drops them by their numbers.
+    Replayed,
+    /// When a checkpoint that has them commits.
+    Committed,
+    /// At once. After a crash the numbers leap, so what comes again is repeated.
+    Renumbered,
+}
+
+/// When the sender goes on, and lets a journal grow, although the receiver takes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spool {
+    /// While the receiver cannot be reached.
+    WhenCutOff,
+    /// Also while it is reached but stands still, since the sender has others to serve.
+    WhenStalled,
+    Always,
+}
+
+impl Graph {
+    /// What a plan with checkpoints really gives the sink `stage`.
+    pub fn guarantee_of(&self, stage: &Stage) -> Guarantee {
+        match self.guarantee {
+            Guarantee::ExactlyOnce if !stage.commits() => Guarantee::AtLeastOnce,
+            Guarantee::ExactlyOnce if stage.when_full == Some(WhenFull::Drop) => Guarantee::AtMostOnce,
+            asked => asked,
+        }
+    }
+
+    /// As users see it: `site `milan` (readings, hot)`.
+    pub fn describe_region(&self, region: usize) -> String {
+        let Region { home, stages } = &self.regions[region];
+        let names: Vec<&str> = stages.iter().map(|stage| self.stages[*stage].name.as_str()).collect();
+        format!("{} ({})", home.as_ref().map_or("shared".to_owned(), Place::to_string), names.join(", "))
+    }
+}

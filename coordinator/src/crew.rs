@@ -1,0 +1,137 @@
+//! Which nodes lead a region, hold its checkpoints, and may take over its instances.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use garua_plan::Place;
+use garua_region::Term;
+use garua_transport::PeerName;
+
+use crate::nodes::{Node, Nodes};
+use crate::run::Run;
+
+/// Beside those in use, this many nodes stand ready for each stage, and for each region's checkpoints.
+const SPARES: usize = 3;
+
+/// Round trips to the coordinator that differ by less count as equal.
+const ROUND_TRIP_STEP: Duration = Duration::from_millis(20);
+
+/// The leader is the host that the region can least do without. If that is lost, the region waits anyway.
+pub(crate) fn first_term(run: &Run, region: usize, nodes: &Nodes) -> Term {
+    let hosts = hosts(run, region);
+    let rank = |name: &&PeerName| {
+        let here = || {
+            run.instances_in(region)
+                .filter(|it| it.location.node == **name)
+                .map(|it| run.outline().stage(it.id.stage))
+        };
+        let fixed = here().filter(|stage| {
+            stage.tied.is_some() || stage.commits || matches!(stage.place, Some(Place::Node(_)))
+        });
+        let is_at_home = nodes.get(*name).is_some_and(|node| is_at_home(run, region, node));
+        (
+            hosts.iter().all(|host| can_talk(nodes, name, host)),
+            is_at_home,
+            fixed.count(),
+            !dials_only(nodes, name),
+            here().count(),
+        )
+    };
+    let leader = hosts.iter().rev().max_by_key(rank).cloned().unwrap_or_default();
+    let deputy = eligible(run, region, &leader, nodes)
+        .into_iter()
+        .find(|name| nodes.get(name).is_some_and(Node::is_up));
+    Term { deputy, ..Term::alone(1, leader) }
+}
+
+/// The nodes that could hold the region's checkpoints beside `leader`, best first.
+pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Nodes) -> Vec<PeerName> {
+    let hosts = hosts(run, region);
+    let is_shared = run.outline().homes[region].is_none();
+    let fits = |(name, node): &(&PeerName, &Node)| {
+        // Other sites' gateways are no place for a shared region's checkpoints.
+        let is_a_stranger = is_shared && node.dial_only() && !hosts.contains(*name);
+        *name != leader
+            && !node.is_down()
+            && !is_a_stranger
+            && is_at_home(run, region, node)
+            && hosts.iter().chain([leader]).all(|host| can_talk(nodes, name, host))
+    };
+    let mut found: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
+    found.sort_by_key(|(name, node)| {
+        (node.dial_only(), !hosts.contains(*name), !run.peers.contains_key(*name), remoteness(node))
+    });
+    found.into_iter().take(SPARES).map(|(name, _)| name.clone()).collect()
+}
+
+/// The nodes on which a stage's leader may restart it.
+pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
+    let outline = run.outline().stage(stage);
+    let mut allowed = run.nodes_where(|instance| instance.id.stage == stage);
+    let inspected = run.definition.inspected.get(stage as usize).and_then(Option::as_ref);
+    let fits = |(name, node): &(&PeerName, &Node)| {
+        outline.tied.is_none()
+            && !allowed.contains(*name)
+            && !node.is_down()
+            && node.satisfies(name, outline.place.as_ref())
+            && is_at_home(run, outline.region, node)
+            && inspected.is_none_or(|found| found.contains(name))
+    };
+    let mut others: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
+    let is_holder = |name| run.regions[outline.region].term.holders().any(|holder| holder == name);
+    others.sort_by_key(|(name, node)| (!is_holder(*name), node.dial_only(), !run.peers.contains_key(*name)));
+    allowed.extend(others.into_iter().take(SPARES).map(|(name, _)| name.clone()));
+    allowed.into_iter().collect()
+}
+
+fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
+    run.instances_in(region).map(|instance| instance.location.node.clone()).collect()
+}
+
+fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
+    run.outline().homes[region].as_ref().is_none_or(|site| *site == node.info.site)
+}
+
+fn dials_only(nodes: &Nodes, name: &PeerName) -> bool {
+    nodes.get(name).is_some_and(Node::dial_only)
+}
+
+fn can_talk(nodes: &Nodes, one: &PeerName, other: &PeerName) -> bool {
+    one == other || !dials_only(nodes, one) || !dials_only(nodes, other)
+}
+
+/// A node near the coordinator is likely to be well connected.
+fn remoteness(node: &Node) -> u128 {
+    node.heard.as_ref().map_or(u128::MAX, |heard| heard.round_trip.as_micros() / ROUND_TRIP_STEP.as_micros())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::{self, nodes};
+
+    fn holders(run: &Run) -> String {
+        run.regions[0].term.holders().map(|name| &**name).collect()
+    }
+
+    #[test]
+    fn holders_are_hosts_where_they_can_be_and_can_talk_to_every_host() {
+        assert_eq!(holders(&samples::run("cbc")), "cb");
+        assert_eq!(holders(&samples::run("b")), "ba");
+        assert_eq!(holders(&samples::run("xxay")), "ab");
+        assert_eq!(holders(&samples::run("x")), "xa");
+    }
+
+    #[test]
+    fn a_site_keeps_its_checkpoints_and_its_instances_to_itself() {
+        let (mut nodes, mut run) = (nodes(), samples::run("b"));
+        std::sync::Arc::get_mut(&mut run.definition).unwrap().outline.homes[0] = Some("milan".into());
+        nodes.get_mut("b").unwrap().info.site = "milan".into();
+        assert_eq!((first_term(&run, 0, &nodes).deputy, allowed(&run, 0, &nodes)), (None, vec!["b".into()]));
+        nodes.get_mut("y").unwrap().info.site = "milan".into();
+        assert_eq!(
+            (first_term(&run, 0, &nodes).deputy, allowed(&run, 0, &nodes).len()),
+            (Some("y".into()), 2)
+        );
+    }
+}

@@ -1,0 +1,174 @@
+//! Applying a plan: opening a new run on its nodes, and letting it start once all of it is open.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use garua_node::protocol::{Command, Reply};
+use garua_plan::PlanText;
+use garua_record::time::now;
+use garua_region::Condition;
+use garua_transport::PeerName;
+use serde_json::json;
+
+use crate::api::{self, PlanState};
+use crate::cluster::{CALL_TIMEOUT, CallError, Cluster};
+use crate::driver::Driver;
+use crate::events::About;
+use crate::prepare::prepare;
+use crate::refusal::Refusal;
+use crate::run::Run;
+use crate::state::State;
+
+pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The answer waits this long to show the plan as running.
+const START_WAIT: Duration = Duration::from_secs(2);
+
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const SLOWEST_POLL: Duration = Duration::from_millis(200);
+
+impl Cluster {
+    /// Gives whether the plan is new, and its status.
+    pub(crate) async fn apply(
+        self: Arc<Self>,
+        name: String,
+        text: PlanText,
+    ) -> Result<(bool, api::Plan), Refusal> {
+        let _turn = self.turn(&name).await;
+        let earlier = self
+            .state()
+            .runs
+            .get(&name)
+            .map(|run| !run.has_ended() && run.definition.text.means_the_same(&text));
+        if earlier != Some(true) {
+            let (definition, placement) = prepare(&self, &name, text).await?;
+            let run = {
+                let mut state = self.state();
+                Run::new(state.reserve_run(&name)?, definition, placement, &state.nodes, now())
+            };
+            let id = run.id;
+            let launched = self.launch(run).await;
+            self.state().opened(id);
+            launched?;
+        }
+        let (deadline, mut pause) = (Instant::now() + START_WAIT, FIRST_POLL);
+        loop {
+            let status = self.status(&name, false).await?;
+            if status.state != PlanState::Starting || Instant::now() > deadline {
+                return Ok((earlier.is_none(), status));
+            }
+            back_off(&mut pause).await;
+        }
+    }
+
+    async fn launch(self: &Arc<Self>, mut run: Run) -> Result<(), Refusal> {
+        let (name, id) = (run.name().to_owned(), run.id);
+        refuse_shared_files(&self.state(), &run)?;
+        // The run's number must never be given out again.
+        self.store.flush().await?;
+        let replaced = self.stop_plan(&name, "a different plan was applied under its name").await?;
+        let active = run.active_nodes();
+        if let Err(refusal) = self.open(&mut run, &active).await {
+            self.ask_all(active, &Command::Stop(id), CALL_TIMEOUT).await;
+            let message = format!("plan `{name}` could not start: {}", refusal.0.detail);
+            self.state().events.record("plan-refused", About::plan(&name), &message, json!({ "run": id }));
+            return Err(refusal);
+        }
+        let driver = Driver::new(self, &run);
+        {
+            let mut state = self.state();
+            let how = match (replaced, state.runs.contains_key(&name)) {
+                (true, _) => " with different text: the old run was stopped, and the new starts from scratch",
+                (false, true) => " again, and starts from scratch",
+                (false, false) => "",
+            };
+            let message = format!("plan `{name}` was applied{how}");
+            let details = json!({ "run": id, "nodes": run.nodes_where(|_| true), "replaced": replaced });
+            state.events.record("plan-applied", About::plan(&name), &message, details);
+            run.is_started = true;
+            run.revise(&state.nodes);
+            state.insert_run(run);
+        }
+        if let Err(error) = self.store.flush().await {
+            let _ = self.stop_plan(&name, "the coordinator cannot save its state").await;
+            return Err(error.into());
+        }
+        self.spawn(driver.drive());
+        Ok(())
+    }
+
+    /// Until every region has opened its instances and committed its first checkpoint. The driver gives the run
+    /// to the nodes that only stand ready.
+    async fn open(&self, run: &mut Run, active: &BTreeSet<PeerName>) -> Result<(), Refusal> {
+        let unanswered = |node: &str, cause| {
+            Refusal::conflict(format!("node `{node}` did not open its instances: {cause}"))
+        };
+        let mut command = Command::Open(run.deployment());
+        let (deadline, mut pause) = (Instant::now() + OPEN_TIMEOUT, FIRST_POLL);
+        loop {
+            for (node, answer) in self.ask_all(active.clone(), &command, OPEN_TIMEOUT).await {
+                match answer {
+                    Ok(Reply::Report(report)) => {
+                        let reported = report.runs.iter().find(|reported| reported.run == run.id).cloned();
+                        self.hear(&node, *report);
+                        let reported =
+                            reported.ok_or_else(|| unanswered(&node, "it has lost them".to_owned()))?;
+                        run.absorb(&node, reported, &self.state().nodes);
+                    }
+                    Ok(_) => {}
+                    Err(CallError::Refused(cause)) => {
+                        return Err(Refusal::invalid(format!("on node `{node}`: {cause}")));
+                    }
+                    Err(CallError::Unanswered(cause)) => return Err(unanswered(&node, cause)),
+                }
+            }
+            let conditions =
+                || (0..run.regions.len()).map(|region| run.lead(region).map(|lead| &lead.condition));
+            let awaited = conditions().position(|condition| condition != Some(&Condition::Running));
+            let Some(awaited) = awaited else { return Ok(()) };
+            for condition in conditions().flatten() {
+                match condition {
+                    Condition::Failing { cause, .. } => return Err(Refusal::invalid(cause)),
+                    Condition::Waiting(cause) if Instant::now() > deadline => {
+                        return Err(Refusal::conflict(cause));
+                    }
+                    _ => {}
+                }
+            }
+            if Instant::now() > deadline {
+                let region = run.outline().describe_region(awaited);
+                return Err(Refusal::conflict(format!(
+                    "{region} did not open within {} s",
+                    OPEN_TIMEOUT.as_secs()
+                )));
+            }
+            command = Command::Report;
+            back_off(&mut pause).await;
+        }
+    }
+}
+
+/// A sink that commits tells what it has written by its file's length, so it must have the file to itself.
+fn refuse_shared_files(state: &State, run: &Run) -> Result<(), Refusal> {
+    fn written(run: &Run) -> impl Iterator<Item = (&PeerName, &String)> {
+        let sinks = run.instances.iter().filter(|instance| run.outline().stage(instance.id.stage).commits);
+        sinks.flat_map(|sink| {
+            run.definition.facts[sink.id.stage as usize].files.iter().map(|file| (&sink.location.node, file))
+        })
+    }
+    for other in state.live_runs().filter(|other| other.name() != run.name()) {
+        if let Some((node, file)) = written(run).find(|ours| written(other).any(|theirs| theirs == *ours)) {
+            return Err(Refusal::conflict(format!(
+                "the plan `{}` is writing {file} on node `{node}`; write to another file, or delete that plan",
+                other.name()
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn back_off(pause: &mut Duration) {
+    tokio::time::sleep(*pause).await;
+    *pause = SLOWEST_POLL.min(*pause * 3 / 2);
+}

@@ -1,0 +1,155 @@
+//! The coordinator's part in recovery: naming leaders and holders, and telling of what the leaders have done.
+
+use std::time::{Duration, Instant};
+
+use garua_region::{Circumstances, Term};
+use garua_transport::PeerName;
+use serde_json::{Value, json};
+
+use crate::crew;
+use crate::events::About;
+use crate::steps::RunMut;
+
+const OFFER_INTERVAL: Duration = Duration::from_secs(2);
+
+impl RunMut<'_> {
+    /// Replaces the leaders and holders that are gone, and fills vacancies.
+    pub(crate) fn review_terms(&mut self, now: Instant) {
+        for region in 0..self.run.regions.len() {
+            let Some(next) = self.successor(region, now) else { continue };
+            let (before, of) = (&self.run.regions[region].term, self.run.outline().describe_region(region));
+            let news = match (&before.deputy, &next.deputy) {
+                _ if before.leader != next.leader => {
+                    let message = format!(
+                        "node `{}` leads {of} in place of node `{}`, which fell silent",
+                        next.leader, before.leader
+                    );
+                    Some(("leader-replaced", before.leader.clone(), message))
+                }
+                (Some(gone), None) => Some((
+                    "holder-removed",
+                    gone.clone(),
+                    format!("node `{gone}` fell silent, and no longer holds {of}"),
+                )),
+                (None, Some(new)) => {
+                    Some(("holder-added", new.clone(), format!("node `{new}` now holds {of} too")))
+                }
+                _ => None,
+            };
+            if let Some((kind, node, message)) = news {
+                self.record(kind, Some(&node), &message, json!({ "region": region, "term": next.number }));
+            }
+            self.enter_term(region, next);
+        }
+    }
+
+    fn successor(&self, region: usize, now: Instant) -> Option<Term> {
+        let (run, nodes) = (&*self.run, self.nodes);
+        let term = &run.regions[region].term;
+        let is_silent = |name: &PeerName| nodes.get(name).is_none_or(|node| node.is_silent(now));
+        let is_irreplaceable = |name: &PeerName| {
+            let mut there = run.instances_in(region).filter(|instance| instance.location.node == *name);
+            there.any(|instance| {
+                run.allowed[instance.id.stage as usize].iter().all(|other| other == name || is_silent(other))
+            })
+        };
+        let mut eligible =
+            if term.deputy.is_none() { crew::eligible(run, region, &term.leader, nodes) } else { Vec::new() };
+        eligible.retain(|name| nodes.get(name).and_then(|node| node.has_run(run.id)) == Some(true));
+        term.successor(&Circumstances {
+            standing: &|name| run.standing(region, name),
+            is_silent: &is_silent,
+            is_irreplaceable: &is_irreplaceable,
+            eligible: &eligible,
+        })
+    }
+
+    fn enter_term(&mut self, region: usize, term: Term) {
+        self.run.regions[region].term = term;
+        self.run.revise(self.nodes);
+        self.save();
+    }
+
+    /// A node that should have the run and does not is new to it, or has lost its disk.
+    pub(crate) fn find_nodes_that_lack_it(&mut self) {
+        let (id, nodes) = (self.run.id, self.nodes);
+        let lacks = |name: &PeerName| {
+            nodes.get(name).and_then(|node| node.heard.as_ref()).filter(|heard| !heard.runs.contains(&id))
+        };
+        self.run.live.lacking.retain(|name, (boot, _)| lacks(name).is_some_and(|heard| heard.boot == *boot));
+        for name in Vec::from_iter(self.run.peers.keys().cloned()) {
+            let Some(heard) = lacks(&name).filter(|_| !self.run.live.lacking.contains_key(&name)) else {
+                continue;
+            };
+            self.run.live.lacking.insert(name.clone(), (heard.boot, None));
+            for region in 0..self.run.regions.len() {
+                let Some(next) = self.run.regions[region].term.after_loss_at(&name) else { continue };
+                let message =
+                    format!("node `{name}` no longer has {}", self.run.outline().describe_region(region));
+                self.record(
+                    "holder-removed",
+                    Some(&name),
+                    &message,
+                    json!({ "region": region, "term": next.number }),
+                );
+                self.enter_term(region, next);
+            }
+        }
+    }
+
+    /// Those that lack the run and are to be offered it now. The latest terms must be published.
+    pub(crate) fn due_offers(&mut self, now: Instant) -> Vec<PeerName> {
+        let lacking = self
+            .run
+            .live
+            .lacking
+            .iter_mut()
+            .filter(|(name, _)| self.nodes.get(*name).is_some_and(|node| node.is_up()));
+        let due = lacking.filter(|(_, (_, at))| at.is_none_or(|at| now >= at + OFFER_INTERVAL));
+        due.map(|(name, (_, at))| {
+            *at = Some(now);
+            name.clone()
+        })
+        .collect()
+    }
+
+    pub(crate) fn record_incidents(&mut self) {
+        for region in 0..self.run.regions.len() {
+            let (Some(lead), told) = (self.run.lead(region), &self.run.regions[region]) else { continue };
+            let loss = lead.last_loss.clone().filter(|loss| loss.epoch > told.told_loss);
+            let restart = lead.last_restart.clone().filter(|restart| restart.epoch > told.told_restart);
+            let of = || self.run.outline().describe_region(region);
+            let loss = loss.map(|loss| (loss.epoch, format!("in {}, {}", of(), loss.cause)));
+            let restart = restart.map(|it| {
+                (it.epoch, format!("{} went back to its latest checkpoint, since {}", of(), it.cause))
+            });
+            if let Some((epoch, message)) = loss {
+                self.record("guarantee-broken", None, &message, json!({ "region": region }));
+                self.run.regions[region].told_loss = epoch;
+                self.save();
+            }
+            if let Some((epoch, message)) = restart {
+                self.record("region-restarted", None, &message, json!({ "region": region }));
+                self.run.regions[region].told_restart = epoch;
+                self.save();
+            }
+        }
+        for position in 0..self.run.instances.len() {
+            let instance = &mut self.run.instances[position];
+            let (id, lost) = (instance.id, instance.status.counts.lost.saturating_sub(instance.told_lost));
+            if lost > 0 {
+                instance.told_lost += lost;
+                let message = format!(
+                    "{} passed over {lost} records that no disk has any more",
+                    self.run.outline().describe(id)
+                );
+                self.record("guarantee-broken", None, &message, json!({ "lost": lost }));
+                self.save();
+            }
+        }
+    }
+
+    fn record(&mut self, kind: &str, node: Option<&str>, message: &str, details: Value) {
+        self.events.record(kind, About { plan: Some(self.run.name()), node }, message, details);
+    }
+}

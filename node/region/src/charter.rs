@@ -1,0 +1,109 @@
+//! What the coordinator lays down for a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use garua_instance::{Epoch, InstanceId};
+use garua_stage::Graph;
+use serde::{Deserialize, Serialize};
+
+pub type NodeName = Arc<str>;
+
+pub type Locations = BTreeMap<InstanceId, Location>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charter {
+    /// One for each region.
+    pub terms: Vec<Term>,
+    /// Of every instance, as last known.
+    pub locations: Locations,
+    /// For each stage, the nodes on which its leader may restart it.
+    pub allowed: Vec<Vec<NodeName>>,
+    /// No two of these can talk to each other.
+    pub dial_only: BTreeSet<NodeName>,
+    /// Instances run only once every region has committed its first checkpoint. So a plan that cannot open
+    /// writes nothing, and a region that has no checkpoint afterwards has lost it.
+    pub is_started: bool,
+    /// The sources whose rate is no longer the plan's, by position.
+    pub rates: BTreeMap<u32, Option<f64>>,
+    pub upcoming: Option<MoveOrder>,
+}
+
+/// Who leads a region and holds its checkpoints. Any change makes a new term.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Term {
+    pub number: u32,
+    pub leader: NodeName,
+    /// The second holder. A checkpoint commits when the leader and it both have it.
+    pub deputy: Option<NodeName>,
+    /// It is catching up, to become the deputy.
+    pub candidate: Option<NodeName>,
+}
+
+/// Where an instance is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub node: NodeName,
+    pub epoch: Epoch,
+    /// The number, within that epoch, of the move that brought it there; or 0.
+    pub moves: u32,
+}
+
+/// Carrying it out again does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MoveOrder {
+    /// No other order of the run has it.
+    pub id: u64,
+    pub instance: InstanceId,
+    pub to: NodeName,
+}
+
+impl Charter {
+    /// For a plan that runs on `node` alone.
+    pub fn on_one_node(graph: &Graph, node: &NodeName) -> Self {
+        Self {
+            terms: vec![Term::alone(1, node.clone()); graph.regions.len()],
+            locations: InstanceId::all(graph).map(|id| (id, Location::first(node.clone()))).collect(),
+            allowed: vec![vec![node.clone()]; graph.stages.len()],
+            is_started: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn fits(&self, graph: &Graph) -> bool {
+        self.terms.len() == graph.regions.len()
+            && self.allowed.len() == graph.stages.len()
+            && InstanceId::all(graph).eq(self.locations.keys().copied())
+            && self.upcoming.iter().all(|order| self.locations.contains_key(&order.instance))
+    }
+
+    pub(crate) fn can_talk(&self, one: &NodeName, other: &NodeName) -> bool {
+        one == other || !self.dial_only.contains(one) || !self.dial_only.contains(other)
+    }
+}
+
+impl Term {
+    pub fn alone(number: u32, leader: NodeName) -> Self {
+        Self { number, leader, deputy: None, candidate: None }
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = &NodeName> {
+        [&self.leader].into_iter().chain(&self.deputy)
+    }
+
+    /// The holders and the candidate.
+    pub fn keepers(&self) -> impl Iterator<Item = &NodeName> {
+        self.holders().chain(&self.candidate)
+    }
+}
+
+impl Location {
+    /// Before any leader has started it.
+    pub fn first(node: NodeName) -> Self {
+        Self { node, epoch: Epoch::default(), moves: 0 }
+    }
+
+    pub fn is_later_than(&self, other: &Self) -> bool {
+        (self.epoch, self.moves) > (other.epoch, other.moves)
+    }
+}

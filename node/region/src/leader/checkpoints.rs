@@ -1,0 +1,250 @@
+//! Taking and committing a region's checkpoints, one after another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use garua_instance::{Epoch, InstanceId, Part};
+use garua_record::time::MILLISECOND;
+
+use super::Leader;
+use crate::effect::Context;
+use crate::holder::Holder;
+use crate::message::Offer;
+use crate::segment_set::SegmentSet;
+use crate::stock::Stock;
+use crate::{CheckpointId, Condition, Incident, Manifest, NodeName};
+
+/// A source that cannot read again loses, in a crash, what it has neither passed on nor committed.
+const LIVE_INTERVAL: i64 = 200 * MILLISECOND;
+
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    /// Whether it knows what the region goes on from; or else, whether that is because all is damaged.
+    pub(super) has_base: bool,
+    is_unreadable: bool,
+    pub(super) committed: Option<Arc<Manifest>>,
+    /// The number of the latest one begun, its parts so far, and then its manifest until that commits.
+    pub(super) taken: u64,
+    parts: Option<BTreeMap<InstanceId, (NodeName, Part)>>,
+    proposed: Option<Arc<Manifest>>,
+    began_at: Option<i64>,
+    pub(super) due_at: Option<i64>,
+    /// The next is taken at once, whether anything has changed or not.
+    pub(super) is_forced: bool,
+    /// How many callers have asked for one: in all, before the one in hand began, and before the committed one.
+    demands: [u64; 3],
+    pub(super) loss: Option<Incident>,
+    /// The segments that no holder of this term has.
+    pub(super) lost: (u32, SegmentSet),
+}
+
+impl Checkpoints {
+    pub(super) fn to_hold(&self) -> Option<&Arc<Manifest>> {
+        self.proposed.as_ref().or(self.committed.as_ref())
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.has_base && self.parts.is_none() && self.proposed.is_none()
+    }
+
+    /// There is a checkpoint to start from that all holders have, or none at all.
+    pub(super) fn can_start(&self) -> bool {
+        self.has_base && (self.committed.is_some() || self.proposed.is_none())
+    }
+
+    /// Gives up the one in hand, for a new life.
+    pub(super) fn roll_back(&mut self) {
+        (self.parts, self.proposed, self.is_forced) = (None, None, true);
+        self.taken = self.committed.as_ref().map_or(0, |manifest| manifest.id.number);
+    }
+
+    /// Only a segment that a holder once had counts. A new one is missing because its life has ended, and then
+    /// its checkpoint must not commit.
+    pub(super) fn note_lost(&mut self, term: u32, has_life: bool, stock: &Stock) {
+        if self.lost.0 != term {
+            self.lost = (term, SegmentSet::default());
+        }
+        let mut news = stock.lost().filter(|id| !self.lost.1.contains(*id)).peekable();
+        let base = self.committed.as_ref().or(self.proposed.as_ref().filter(|_| !has_life));
+        if let (Some(_), Some(base)) = (news.peek(), base) {
+            let old = base.segments();
+            Vec::from_iter(news.filter(|id| old.contains(*id)))
+                .into_iter()
+                .for_each(|id| self.lost.1.insert(id));
+        }
+    }
+
+    pub(super) fn unreadable(&self) -> Option<Condition> {
+        let cause = "no checkpoint can be read: the manifests are damaged on every holder".to_owned();
+        self.is_unreadable.then_some(Condition::Failing { instance: None, cause, times: u32::MAX })
+    }
+}
+
+impl Leader {
+    /// Asks for a checkpoint, and gives the ticket for [`Self::demanded`].
+    pub(crate) fn demand(&mut self) -> u64 {
+        self.checkpoints.demands[0] += 1;
+        self.checkpoints.demands[0]
+    }
+
+    /// The latest checkpoint committed, if that began after the ticket was given.
+    pub(crate) fn demanded(&self, ticket: u64) -> Option<&Arc<Manifest>> {
+        self.checkpoints.committed.as_ref().filter(|_| self.checkpoints.demands[2] >= ticket)
+    }
+
+    /// Chooses what a new reign goes on from. The other holder is asked only if this one's disk leaves a doubt.
+    pub(super) fn find_checkpoint(&mut self, holder: &mut Holder, context: &Context<'_>) {
+        let (Some(reign), false) = (self.reign, self.checkpoints.has_base) else { return };
+        let own = holder.offer();
+        let mut offers = vec![&own];
+        if let Some(deputy) =
+            holder.ledger.term.deputy.as_ref().filter(|_| own.manifest.is_none() || own.is_second_best)
+        {
+            let Some(offer) = self.members.status(deputy).and_then(|status| status.offer.as_ref()) else {
+                return;
+            };
+            offers.push(offer);
+        }
+        let rank =
+            |offer: &&Offer| offer.manifest.as_ref().map(|manifest| (!offer.is_second_best, manifest.id));
+        let is_damaged = offers.iter().any(|offer| offer.is_second_best);
+        let Offer { manifest, is_second_best } = offers.into_iter().max_by_key(rank).unwrap_or(&own).clone();
+        self.checkpoints.is_unreadable = manifest.is_none() && is_damaged;
+        self.checkpoints.has_base = !self.checkpoints.is_unreadable;
+        match manifest {
+            Some(manifest) if is_second_best => self.fall_back_on(&manifest, reign, context),
+            Some(manifest) => {
+                (self.checkpoints.loss, self.checkpoints.proposed) = (manifest.loss.clone(), Some(manifest))
+            }
+            None if context.charter.is_started && !is_damaged => {
+                let cause = "no holder has the region's checkpoints any more, so it starts from nothing: its state, \
+                             and the records that it had not passed on, are lost";
+                self.record_loss(reign, cause.to_owned(), context);
+            }
+            None => {}
+        }
+    }
+
+    /// No life may have committed anything in `epoch`.
+    pub(super) fn fall_back_on(&mut self, older: &Manifest, epoch: Epoch, context: &Context<'_>) {
+        let cause = "the latest checkpoint is damaged on every holder, so the plan goes on from the checkpoint before; \
+                     records that it had passed on since may repeat";
+        self.record_loss(epoch, cause.to_owned(), context);
+        let (id, loss) = (CheckpointId { epoch, ..older.id }, self.checkpoints.loss.clone());
+        let manifest = Manifest { id, parent: None, parts: older.parts.clone(), has_fallen_back: true, loss };
+        (self.checkpoints.committed, self.checkpoints.parts) = (None, None);
+        (self.checkpoints.proposed, self.life) = (Some(Arc::new(manifest)), None);
+    }
+
+    pub(super) fn begin_checkpoint(&mut self, context: &Context<'_>) {
+        self.checkpoints.due_at = None;
+        let Some(life) = self.life.as_ref().filter(|_| self.checkpoints.is_idle() && self.is_up()) else {
+            return;
+        };
+        if self.moving.as_ref().is_some_and(|moving| moving.holds_checkpoints()) {
+            return;
+        }
+        let graph = &context.setting.graph;
+        let is_live = graph.regions[context.region].stages.iter().any(|stage| graph.stages[*stage].is_live());
+        let interval = graph.checkpoint_every.min(if is_live { LIVE_INTERVAL } else { i64::MAX });
+        let checkpoints = &self.checkpoints;
+        let is_forced = checkpoints.is_forced || checkpoints.demands[0] > checkpoints.demands[2];
+        let due_at = match self.wish(life.epoch) {
+            _ if is_forced => context.now,
+            Some(true) => context.now,
+            Some(false) => checkpoints.began_at.map_or(context.now, |at| at.saturating_add(interval)),
+            None => return,
+        };
+        if due_at <= context.now {
+            self.take_checkpoint(context)
+        } else {
+            self.checkpoints.due_at = Some(due_at)
+        }
+    }
+
+    pub(super) fn take_checkpoint(&mut self, context: &Context<'_>) {
+        let checkpoints = &mut self.checkpoints;
+        checkpoints.taken += 1;
+        checkpoints.demands[1] = checkpoints.demands[0];
+        (checkpoints.parts, checkpoints.began_at, checkpoints.is_forced) =
+            (Some(BTreeMap::new()), Some(context.now), false);
+    }
+
+    /// If an instance has changed since the latest checkpoint, whether the next is urgent.
+    pub(super) fn wish(&self, epoch: Epoch) -> Option<bool> {
+        let wishes = self.members.nodes().filter_map(|node| self.members.hosting(node, epoch)?.wish);
+        wishes.filter(|(since, _)| *since == self.checkpoints.taken).map(|(_, is_urgent)| is_urgent).max()
+    }
+
+    pub(super) fn lacks_parts_of(&self, node: &NodeName) -> bool {
+        let (Some(life), Some(parts)) = (&self.life, &self.checkpoints.parts) else { return false };
+        self.members.hosting(node, life.epoch).is_some_and(|hosting| hosting.taken == self.checkpoints.taken)
+            && life.instances_on(node).any(|id| !parts.contains_key(&id))
+    }
+
+    pub(super) fn take_parts(&mut self, from: &NodeName, id: CheckpointId, new: Vec<(InstanceId, Part)>) {
+        let checkpoints = &mut self.checkpoints;
+        let (Some(life), Some(parts)) = (&self.life, &mut checkpoints.parts) else { return };
+        if id != (CheckpointId { epoch: life.epoch, number: checkpoints.taken }) {
+            return;
+        }
+        let is_there =
+            |instance: &InstanceId| life.placement.get(instance).is_some_and(|at| at.node == *from);
+        parts.extend(
+            new.into_iter()
+                .filter(|(instance, _)| is_there(instance))
+                .map(|(instance, part)| (instance, (from.clone(), part))),
+        );
+        if let Some(parts) = checkpoints.parts.take_if(|parts| parts.len() == life.placement.len()) {
+            let (parent, loss) =
+                (checkpoints.committed.as_ref().map(|manifest| manifest.id), checkpoints.loss.clone());
+            checkpoints.proposed =
+                Some(Arc::new(Manifest { id, parent, parts, has_fallen_back: false, loss }));
+        }
+    }
+
+    /// Commits the proposed checkpoint once every holder has it.
+    pub(super) fn commit(&mut self, holder: &mut Holder, context: &Context<'_>) {
+        let ledger = &mut holder.ledger;
+        let candidate = ledger.term.candidate.as_ref().filter(|node| !context.pulses.is_silent(node));
+        ledger.needs_candidate |=
+            candidate.and_then(|node| self.members.status(node)).is_some_and(|status| status.is_close);
+        let Some(id) = self.checkpoints.proposed.as_ref().map(|manifest| manifest.id) else { return };
+        if self
+            .needed_holders(holder)
+            .all(|node| self.members.status(node).is_some_and(|status| status.holds == Some(id)))
+        {
+            self.checkpoints.committed = self.checkpoints.proposed.take();
+            self.checkpoints.demands[2] = self.checkpoints.demands[1];
+            self.restarts.note_commit(self.life.as_ref().map(|life| context.now - life.began_at));
+        }
+    }
+
+    fn needed_holders<'a>(&self, holder: &'a Holder) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+        let ledger = &holder.ledger;
+        ledger.term.holders().chain(ledger.term.candidate.iter().filter(|_| ledger.needs_candidate))
+    }
+
+    pub(super) fn has_candidate_joined(&self, holder: &Holder) -> bool {
+        let is_needed = holder
+            .saved_ledger()
+            .is_some_and(|saved| saved.needs_candidate && saved.term == holder.ledger.term);
+        let held = holder.ledger.term.candidate.as_ref().and_then(|node| self.members.status(node)?.holds);
+        let mut recent = self.checkpoints.committed.iter().chain(&self.checkpoints.proposed);
+        is_needed && self.checkpoints.committed.is_some() && recent.any(|manifest| Some(manifest.id) == held)
+    }
+
+    pub(super) fn obstacle_to_commits(&self, holder: &Holder, context: &Context<'_>) -> Option<String> {
+        self.needed_holders(holder).find_map(|node| {
+            let own = holder.problem().filter(|_| node == context.me());
+            match own.or(self.members.status(node).and_then(|status| status.disk_problem.as_ref())) {
+                _ if context.pulses.is_silent(node) => {
+                    Some(format!("checkpoints wait for their holder, node `{node}`"))
+                }
+                problem => {
+                    problem.map(|problem| format!("node `{node}` cannot store a checkpoint: {problem}"))
+                }
+            }
+        })
+    }
+}

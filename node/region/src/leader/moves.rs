@@ -1,0 +1,201 @@
+//! Ordering a move.
+//!
+//! 1. The target loads the instance's checkpoints while it runs on.
+//! 2. A few are taken in quick succession, so that little has changed since the last.
+//! 3. Between two checkpoints, the host stops the instance and sends that little to the target.
+//! 4. The move is done when a checkpoint with the instance at the target commits.
+//!
+//! A failure before step 3 cancels the move. One after it, unless the target refuses, is an ordinary restart.
+
+use std::sync::Arc;
+
+use garua_record::time::SECOND;
+
+use super::Leader;
+use crate::effect::Context;
+use crate::message::{MoveProgress, Moving};
+use crate::{Location, Manifest, MoveOrder, MoveOutcome, NodeName};
+
+const QUICK_CHECKPOINTS: u32 = 2;
+
+/// If the target has not caught up by then, the state changes faster than it can be copied, and checkpoints wait.
+const CATCH_UP_TIMEOUT: i64 = 20 * SECOND;
+
+const HANDOVER_TIMEOUT: i64 = 120 * SECOND;
+
+pub(super) struct Move {
+    order: MoveOrder,
+    from: NodeName,
+    pub(super) to: Location,
+    /// Known once the target has answered.
+    pub(super) target_boot: Option<u64>,
+    step: Step,
+    /// When that step began.
+    since: i64,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Copying,
+    /// With how many quick checkpoints are left.
+    Closing(u32),
+    HandingOver,
+    /// With the bytes copied and the pause.
+    Committing(u64, u64),
+}
+
+impl Move {
+    pub(super) fn involves(&self, node: &NodeName) -> bool {
+        !matches!(self.step, Step::Committing(..)) && [&self.from, &self.to.node].contains(&node)
+    }
+
+    pub(super) fn holds_checkpoints(&self) -> bool {
+        matches!(self.step, Step::Closing(_) | Step::HandingOver)
+    }
+
+    pub(super) fn as_told_to(&self, node: &NodeName, committed: Option<&Arc<Manifest>>) -> Moving {
+        let part =
+            committed.filter(|_| *node == self.to.node).and_then(|it| it.parts.get(&self.order.instance));
+        Moving {
+            instance: self.order.instance,
+            from: self.from.clone(),
+            to: self.to.clone(),
+            part: part.map(|(_, part)| part.clone()),
+            is_handing_over: matches!(self.step, Step::HandingOver),
+        }
+    }
+}
+
+impl Leader {
+    pub(super) fn move_on(&mut self, context: &mut Context<'_>) {
+        if self.moving.is_none() {
+            self.begin_move(context);
+        }
+        let (Some(life), Some(mut moving)) = (&self.life, self.moving.take()) else { return };
+        let (epoch, target) = (life.epoch, moving.to.node.clone());
+        moving.target_boot = moving.target_boot.or(self
+            .members
+            .boot(&target)
+            .filter(|_| context.pulses.has_answered(&target) || target == *context.me()));
+        let progress = |node| {
+            self.members.hosting(node, epoch)?.moving.clone().filter(|(number, _)| *number == moving.to.moves)
+        };
+        let progress = progress(&moving.from).or(progress(&target)).map(|(_, progress)| progress);
+        let is_withdrawn = context.charter.upcoming.as_ref() != Some(&moving.order);
+        let is_between_checkpoints = self.checkpoints.is_idle() && self.is_up();
+
+        let mut next = None;
+        let mut outcome = None;
+        match (moving.step, progress) {
+            (Step::Committing(bytes, pause), _) => {
+                let saved =
+                    self.checkpoints.committed.as_ref().and_then(|it| it.parts.get(&moving.order.instance));
+                outcome = saved
+                    .filter(|(node, _)| *node == target)
+                    .map(|_| MoveOutcome::Moved(Some((bytes, pause))));
+            }
+            (_, Some(MoveProgress::Refused(cause))) => outcome = Some(MoveOutcome::Cancelled(cause)),
+            (Step::HandingOver, Some(MoveProgress::Arrived { state_bytes })) => {
+                self.relocate(&moving, context);
+                next = Some(Step::Committing(state_bytes, (context.now - moving.since).unsigned_abs()));
+            }
+            (Step::HandingOver, _) => {}
+            _ if is_withdrawn => outcome = Some(MoveOutcome::Cancelled("the order was withdrawn".to_owned())),
+            _ if self.why_target_is_lost(&moving, context).is_some() => {
+                outcome = self.why_target_is_lost(&moving, context).map(MoveOutcome::Cancelled);
+            }
+            (Step::Copying, Some(MoveProgress::Loaded(_))) => next = Some(Step::Closing(QUICK_CHECKPOINTS)),
+            (Step::Copying, _) if context.now - moving.since > CATCH_UP_TIMEOUT => {
+                next = Some(Step::Closing(QUICK_CHECKPOINTS))
+            }
+            (Step::Closing(left), Some(MoveProgress::Loaded(number)))
+                if is_between_checkpoints && number == self.checkpoints.taken =>
+            {
+                next = Some(Step::HandingOver);
+                if left > 0 && self.wish(epoch).is_some() {
+                    self.take_checkpoint(context);
+                    next = Some(Step::Closing(left - 1));
+                }
+            }
+            _ => {}
+        }
+        match (outcome, next) {
+            (Some(outcome), _) => self.last_move = Some((moving.order.id, outcome)),
+            (None, Some(step)) => {
+                self.moving = Some(Move { step, since: context.now, ..moving });
+                if matches!(step, Step::Closing(QUICK_CHECKPOINTS)) {
+                    self.move_on(context);
+                }
+            }
+            (None, None) => self.moving = Some(moving),
+        }
+    }
+
+    fn begin_move(&mut self, context: &Context<'_>) {
+        let is_new = |order: &&MoveOrder| self.last_move.as_ref().is_none_or(|(id, _)| *id != order.id);
+        let Some(order) =
+            context.charter.upcoming.as_ref().filter(is_new).filter(|_| context.charter.is_started)
+        else {
+            return;
+        };
+        if order.instance.region(&context.setting.graph) != context.region {
+            return;
+        }
+        if let Some(obstacle) = self.restarts.obstacle.clone() {
+            self.last_move = Some((order.id, MoveOutcome::Cancelled(obstacle)));
+            return;
+        }
+        let committed =
+            self.checkpoints.committed.as_ref().filter(|_| self.is_up()).map(|manifest| manifest.id.epoch);
+        let Some(life) = self.life.as_mut().filter(|life| committed == Some(life.epoch)) else { return };
+        let Some(from) = life.placement.get(&order.instance).map(|location| location.node.clone()) else {
+            return;
+        };
+        if from == order.to {
+            self.last_move = Some((order.id, MoveOutcome::Moved(None)));
+            return;
+        }
+        life.moves += 1;
+        let to = Location { node: order.to.clone(), epoch: life.epoch, moves: life.moves };
+        self.moving = Some(Move {
+            order: order.clone(),
+            from,
+            to,
+            target_boot: None,
+            step: Step::Copying,
+            since: context.now,
+        });
+    }
+
+    fn relocate(&mut self, moving: &Move, context: &mut Context<'_>) {
+        let Some(life) = &mut self.life else { return };
+        life.placement.insert(moving.order.instance, moving.to.clone());
+        life.boots.extend(moving.target_boot.map(|boot| (moving.to.node.clone(), boot)));
+        life.boots.retain(|node, _| life.placement.values().any(|location| location.node == *node));
+        context.locate(moving.order.instance, &moving.to);
+        self.checkpoints.is_forced = true;
+    }
+
+    fn why_target_is_lost(&self, moving: &Move, context: &Context<'_>) -> Option<String> {
+        let target = &moving.to.node;
+        let has_restarted = moving.target_boot.is_some_and(|boot| self.members.boot(target) != Some(boot));
+        let what = if has_restarted { "restarted" } else { "does not answer" };
+        (has_restarted || context.pulses.is_silent(target)).then(|| format!("node `{target}` {what}"))
+    }
+
+    /// The instance may be running at the target or nowhere, so only a restart is safe.
+    pub(super) fn why_handover_is_stuck(&self, context: &Context<'_>) -> Option<String> {
+        let moving = self.moving.as_ref().filter(|moving| matches!(moving.step, Step::HandingOver))?;
+        let is_late = context.now - moving.since > HANDOVER_TIMEOUT;
+        self.why_target_is_lost(moving, context).or(is_late.then(|| "a handover took too long".to_owned()))
+    }
+
+    pub(super) fn abandon_move(&mut self, cause: &str) {
+        let Some(moving) = self.moving.take() else { return };
+        let saved = self.checkpoints.committed.as_ref().and_then(|it| it.parts.get(&moving.order.instance));
+        let has_moved = saved.is_some_and(|(node, _)| *node == moving.to.node);
+        let outcome =
+            if has_moved { MoveOutcome::Moved(None) } else { MoveOutcome::Cancelled(cause.to_owned()) };
+        self.last_move = Some((moving.order.id, outcome));
+    }
+}

@@ -1,0 +1,172 @@
+//! What the nodes of a region say to each other.
+//!
+//! The leader sends a [`Directive`] whenever its wishes for a member change, and the member a [`Status`] whenever
+//! its state does. Pings show who is alive, and their answers show whether either of those was lost.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use garua_instance::{Chunk, Epoch, InstanceId, Part, Segment, SegmentId};
+use serde::{Deserialize, Serialize};
+
+use crate::segment_set::SegmentSet;
+use crate::{CheckpointId, Location, Locations, Manifest, NodeName, Term};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub(crate) region: u32,
+    pub(crate) body: Body,
+}
+
+/// A *reign* is the epoch in which a leader's process took the lead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Ping {
+        term: u32,
+        reign: Epoch,
+        number: u64,
+    },
+    /// With the serials of the last directive taken and the last status sent in that reign.
+    Pong {
+        reign: Epoch,
+        number: u64,
+        boot: u64,
+        directive: u64,
+        status: u64,
+    },
+    /// To a leader that speaks in an earlier term.
+    NewTerm(Term),
+    Directive(Box<Directive>),
+    Status {
+        reign: Epoch,
+        boot: u64,
+        serial: u64,
+        status: Box<Status>,
+    },
+    /// A host's parts of a checkpoint.
+    Parts(CheckpointId, Vec<(InstanceId, Part)>),
+    Fetch(SegmentId),
+    Supply(SegmentId, Option<Segment>),
+    /// Some of what a departed instance has become since its latest checkpoint.
+    Parcel {
+        to: Location,
+        index: u32,
+        count: u32,
+        chunks: Vec<Chunk>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Directive {
+    /// The process that it is meant for.
+    pub(crate) boot: u64,
+    pub(crate) term: Term,
+    pub(crate) reign: Epoch,
+    pub(crate) serial: u64,
+    /// Otherwise it builds on the one before, and the next three are left out if they are the same.
+    pub(crate) is_whole: bool,
+    pub(crate) hold: Option<Arc<Manifest>>,
+    pub(crate) locations: Option<Arc<Locations>>,
+    pub(crate) origin: Option<Origin>,
+    /// Old segments that no holder has any more. They must not keep later checkpoints from replacing them.
+    pub(crate) lost: SegmentSet,
+    /// A holder is to say which checkpoint it has.
+    pub(crate) wants_offer: bool,
+    /// `None` ends whatever instances it has.
+    pub(crate) life: Option<Life>,
+}
+
+/// What a host's instances start from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Nothing,
+    Checkpoint { number: u64, has_fallen_back: bool, parts: BTreeMap<InstanceId, (NodeName, Part)> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Life {
+    pub(crate) epoch: Epoch,
+    pub(crate) instances: Vec<InstanceId>,
+    /// The latest checkpoints begun and committed.
+    pub(crate) taken: u64,
+    pub(crate) committed: u64,
+    pub(crate) may_run: bool,
+    pub(crate) has_room: bool,
+    pub(crate) moving: Option<Moving>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Moving {
+    pub(crate) instance: InstanceId,
+    pub(crate) from: NodeName,
+    pub(crate) to: Location,
+    /// For the target: the instance's part of the committed checkpoint.
+    pub(crate) part: Option<Part>,
+    pub(crate) is_handing_over: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// The checkpoint that it was told to hold, once that is on its disk.
+    pub(crate) holds: Option<CheckpointId>,
+    /// It lacks little of that checkpoint.
+    pub(crate) is_close: bool,
+    pub(crate) offer: Option<Offer>,
+    pub(crate) has_room: bool,
+    pub(crate) disk_problem: Option<String>,
+    pub(crate) hosting: Option<Hosting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) manifest: Option<Arc<Manifest>>,
+    /// It had a later one, which is damaged.
+    pub(crate) is_second_best: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Hosting {
+    pub(crate) epoch: Epoch,
+    /// All its instances are open.
+    pub(crate) is_up: bool,
+    pub(crate) failure: Option<Failure>,
+    /// The checkpoint whose parts it has sent.
+    pub(crate) taken: u64,
+    /// The checkpoint after which an instance has changed, and whether the next is urgent.
+    pub(crate) wish: Option<(u64, bool)>,
+    /// With the number of the move.
+    pub(crate) moving: Option<(u32, MoveProgress)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(crate) instance: InstanceId,
+    pub(crate) kind: FailureKind,
+    pub(crate) cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum FailureKind {
+    Opening,
+    Running,
+    /// No holder has this segment.
+    Lost(SegmentId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum MoveProgress {
+    /// The target has this checkpoint in memory.
+    Loaded(u64),
+    Arrived {
+        state_bytes: u64,
+    },
+    /// The instance has not gone on at the target, and never will in this move.
+    Refused(String),
+}
+
+impl Message {
+    /// Bulk shares the link with records. All else should go ahead of them.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.body, Body::Supply(..) | Body::Parcel { .. })
+    }
+}

@@ -1,0 +1,59 @@
+//! Whether the store may grow.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::protocol::DiskUse;
+
+/// Journals stop growing this far short of the limit, so that checkpoints can still be written and replaced.
+const LEAST_HEADROOM_BYTES: u64 = 64 << 20;
+const MOST_HEADROOM_BYTES: u64 = 2 << 30;
+
+pub(crate) struct Budget {
+    path: PathBuf,
+    limit_bytes: Option<u64>,
+    used_bytes: AtomicU64,
+    is_file_system_full: AtomicBool,
+}
+
+impl Budget {
+    pub(super) fn new(path: &Path, limit_bytes: Option<u64>) -> Self {
+        Self {
+            path: path.to_owned(),
+            limit_bytes,
+            used_bytes: AtomicU64::new(0),
+            is_file_system_full: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn add(&self, bytes: u64) {
+        self.used_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn subtract(&self, bytes: u64) {
+        let _ = self.used_bytes.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    /// Others fill the file system too. It may wait for the disk.
+    pub(crate) fn look_at_file_system(&self) {
+        if let Ok(found) = rustix::fs::statvfs(&self.path) {
+            let [all, free] =
+                [found.f_blocks, found.f_bavail].map(|blocks| blocks.saturating_mul(found.f_frsize));
+            self.is_file_system_full.store(free < headroom(all), Relaxed);
+        }
+    }
+
+    pub(crate) fn usage(&self) -> DiskUse {
+        let used_bytes = self.used_bytes.load(Relaxed);
+        let is_spent = self.limit_bytes.is_some_and(|limit| used_bytes >= limit - headroom(limit));
+        DiskUse {
+            used_bytes,
+            budget_bytes: self.limit_bytes,
+            is_full: is_spent || self.is_file_system_full.load(Relaxed),
+        }
+    }
+}
+
+fn headroom(limit_bytes: u64) -> u64 {
+    (limit_bytes / 10).clamp(LEAST_HEADROOM_BYTES, MOST_HEADROOM_BYTES).min(limit_bytes / 2)
+}
