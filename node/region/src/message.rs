@@ -46,7 +46,9 @@ pub(crate) enum Body {
     /// A host's parts of a checkpoint.
     Parts(CheckpointId, Vec<(InstanceId, Part)>),
     Fetch(SegmentId),
-    Supply(SegmentId, Option<Segment>),
+    Supply(Segment),
+    /// With the sender's term, since it may lack the segment for being no holder any more.
+    Denial(SegmentId, Term),
     /// Some of what a departed instance has become since its latest checkpoint.
     Parcel {
         to: Location,

@@ -67,8 +67,12 @@ impl Region {
                     .send(from, Body::Pong { reign, number, boot: context.setting.boot, directive, status });
             }
             Body::Directive(directive) => self.follow(from, *directive, context),
-            Body::Fetch(id) => self.stock.answer(from, id, context),
-            Body::Supply(id, segment) => self.stock.take_in(from, id, segment, context),
+            Body::Fetch(id) => self.stock.answer(from, id, self.term(), context),
+            Body::Supply(segment) => self.stock.take_in(segment, context),
+            Body::Denial(id, term) => {
+                self.accept(&term);
+                self.stock.note_denial(from, id);
+            }
             Body::Parcel { to, index, count, chunks } => self.host.take_parcel(&to, index, count, chunks),
             body => {
                 if let Some(leader) = &mut self.leader {
@@ -124,7 +128,7 @@ impl Region {
     pub(crate) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {
         match outcome {
             Outcome::Holder(outcome) => self.holder.finish(outcome, context.now),
-            Outcome::Stock(outcome) => self.stock.finish(outcome, context),
+            Outcome::Stock(outcome) => self.stock.finish(outcome, &self.holder.ledger.term, context),
             Outcome::Host(outcome) => self.host.finish(outcome, &mut self.stock, context),
         }
     }

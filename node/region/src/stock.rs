@@ -101,35 +101,33 @@ impl Stock {
         }
     }
 
-    pub(crate) fn answer(&self, asker: &NodeName, id: SegmentId, context: &mut Context<'_>) {
-        if self.fresh.contains_key(&id) || !self.has(id) {
-            return context
-                .send(asker, Body::Supply(id, self.fresh.get(&id).map(|(_, segment)| segment.clone())));
-        }
-        let asker = asker.clone();
-        context.run(move |disk| {
-            effect::Outcome::Stock(Outcome::Read { id, asker, segment: read_segment(disk, id) })
-        });
-    }
-
-    pub(crate) fn take_in(
-        &mut self,
-        from: &NodeName,
-        id: SegmentId,
-        segment: Option<Segment>,
-        context: &mut Context<'_>,
-    ) {
-        let Some(fetch) = self.fetches.get_mut(&id) else { return };
-        match segment.filter(|segment| segment.id == id) {
-            Some(segment) => self.write(segment, context),
+    pub(crate) fn answer(&self, asker: &NodeName, id: SegmentId, term: &Term, context: &mut Context<'_>) {
+        match self.fresh.get(&id) {
+            Some((_, segment)) => context.send(asker, Body::Supply(segment.clone())),
+            None if !self.has(id) => context.send(asker, Body::Denial(id, term.clone())),
             None => {
-                fetch.denied_by.insert(from.clone());
-                fetch.asked.take_if(|(asked, _)| asked == from);
+                let asker = asker.clone();
+                context.run(move |disk| {
+                    effect::Outcome::Stock(Outcome::Read { id, asker, segment: read_segment(disk, id) })
+                });
             }
         }
     }
 
-    pub(crate) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {
+    pub(crate) fn take_in(&mut self, segment: Segment, context: &mut Context<'_>) {
+        if self.fetches.contains_key(&segment.id) {
+            self.write(segment, context);
+        }
+    }
+
+    pub(crate) fn note_denial(&mut self, from: &NodeName, id: SegmentId) {
+        if let Some(fetch) = self.fetches.get_mut(&id) {
+            fetch.denied_by.insert(from.clone());
+            fetch.asked.take_if(|(asked, _)| asked == from);
+        }
+    }
+
+    pub(crate) fn finish(&mut self, outcome: Outcome, term: &Term, context: &mut Context<'_>) {
         match outcome {
             Outcome::Written(id, written) => {
                 self.writing.remove(&id);
@@ -138,11 +136,10 @@ impl Stock {
             }
             Outcome::Removed(ids) => self.removing.retain(|id| !ids.contains(id)),
             Outcome::Read { segment: Err(ReadError::Io(_)), .. } => {}
-            Outcome::Read { id, asker, segment } => {
-                if segment.is_err() {
-                    self.note_damage(id, context);
-                }
-                context.send(&asker, Body::Supply(id, segment.ok()));
+            Outcome::Read { asker, segment: Ok(segment), .. } => context.send(&asker, Body::Supply(segment)),
+            Outcome::Read { id, asker, segment: Err(ReadError::Damaged) } => {
+                self.note_damage(id, context);
+                context.send(&asker, Body::Denial(id, term.clone()));
             }
         }
     }

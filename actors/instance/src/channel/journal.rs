@@ -101,18 +101,30 @@ impl JournalLog {
         }
     }
 
-    pub(super) fn take_in(&mut self, segment: &Segment) -> Result<(), StageError> {
-        if self.asked_for.take_if(|id| *id == segment.id).is_some() {
-            self.replay =
-                segment.chunks.iter().map(|chunk| decode(&chunk.bytes)).collect::<Result<_, _>>()?;
-            self.ends.extend(self.replay.back().map(|last| (segment.id.index, last.end)));
+    /// Takes in the segment that it asked for, or hears that no holder has it. Gives the position up to which
+    /// what follows `sent` is lost, if any is.
+    pub(super) fn take_in(
+        &mut self,
+        id: SegmentId,
+        segment: Option<&Segment>,
+        sent: Position,
+    ) -> Result<Option<Position>, StageError> {
+        // If the receiver has got past it meanwhile, the holders were right to drop it.
+        if self.asked_for.take_if(|asked| *asked == id).is_none()
+            || self.log.id(self.index_after(sent)) != Some(id)
+        {
+            return Ok(None);
         }
-        Ok(())
-    }
-
-    /// The segment asked for is on no holder. Gives the first position beyond it that is known.
-    pub(super) fn give_up(&mut self, id: SegmentId) -> Option<Position> {
-        self.asked_for.take_if(|asked| *asked == id)?;
-        Some(self.ends.get(&id.index).copied().unwrap_or(self.stored))
+        let Some(segment) = segment else {
+            // Where it ended may show only when the next is read.
+            self.log.drop_before(id.index + 1);
+            let end =
+                self.ends.get(&id.index).copied().or(self.log.indices().is_empty().then_some(self.sealed));
+            self.ends = self.ends.split_off(&(id.index + 1));
+            return Ok(end);
+        };
+        self.replay = segment.chunks.iter().map(|chunk| decode(&chunk.bytes)).collect::<Result<_, _>>()?;
+        self.ends.extend(self.replay.back().map(|last| (id.index, last.end)));
+        Ok(self.replay.front().map(|first| first.after).filter(|after| *after > sent))
     }
 }

@@ -125,8 +125,9 @@ impl Outlet {
         }
     }
 
-    /// Sends what the credit allows, and a probe if it is time. With `keeps_alive` it probes even at rest.
-    pub(crate) fn transmit(&mut self, post: &Post<'_>, keeps_alive: bool) {
+    /// Sends what the credit allows, and a probe if it is time. If a receiver in another region waits only
+    /// for `wait_for_sites`, it probes several times within that, even at rest.
+    pub(crate) fn transmit(&mut self, post: &Post<'_>, wait_for_sites: Option<i64>) {
         if self.has_backlog() {
             let window =
                 if post.links.is_remote(self.receiver) { REMOTE_WINDOW_BYTES } else { LOCAL_WINDOW_BYTES };
@@ -144,15 +145,17 @@ impl Outlet {
         if let Some(rules) = self.rules {
             self.spooling.update(rules.spool, !self.saved.in_flight.is_empty(), self.has_backlog(), post.now);
         }
-        let keeps_alive = keeps_alive && self.rules.is_some() && !self.is_finished();
+        let wait = wait_for_sites.filter(|_| self.rules.is_some() && !self.is_finished());
+        let keeps_alive = wait.is_some();
+        let least = wait.map_or(FIRST_PATIENCE, |wait| FIRST_PATIENCE.min(wait / 4));
         let is_urgent = keeps_alive || self.rules.is_some() && self.has_backlog();
         let mut should_probe = std::mem::take(&mut self.owes_answer);
         self.probe = match self.probe {
             _ if kept >= self.saved.last && !keeps_alive => None,
-            None => Some((post.now + FIRST_PATIENCE, FIRST_PATIENCE)),
+            None => Some((post.now + least, least)),
             Some((at, patience)) if at <= post.now => {
                 should_probe = true;
-                let patience = if is_urgent { FIRST_PATIENCE } else { (2 * patience).min(MAX_PATIENCE) };
+                let patience = if is_urgent { least } else { (2 * patience).min(MAX_PATIENCE) };
                 Some((post.now + patience, patience))
             }
             waiting => waiting,
@@ -298,10 +301,7 @@ impl Outlet {
     /// Takes in the segment that it asked for, or hears that it is lost. Gives how many records were.
     pub(crate) fn take_in(&mut self, id: SegmentId, segment: Option<&Segment>) -> Result<u64, StageError> {
         let Some(journal) = &mut self.saved.journal else { return Ok(0) };
-        if let Some(segment) = segment {
-            return journal.take_in(segment).map(|()| 0);
-        }
-        let Some(beyond) = journal.give_up(id) else { return Ok(0) };
+        let Some(beyond) = journal.take_in(id, segment, self.saved.sent)? else { return Ok(0) };
         let lost = beyond.records.saturating_sub(self.saved.sent.records);
         self.acknowledge(beyond, beyond);
         self.owes_answer = true;

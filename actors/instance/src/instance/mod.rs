@@ -376,8 +376,7 @@ impl Instance {
     fn transmit(&mut self, clock: Clock, links: &dyn Links) {
         let checkpoint = self.checkpoints.as_ref().map_or(0, |checkpoints| checkpoints.number);
         let post = Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady };
-        let keeps_alive = self.graph.wait_for_sites.is_some();
-        self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, keeps_alive));
+        self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, self.graph.wait_for_sites));
         self.core.inputs.inlets.iter_mut().for_each(|inlet| inlet.transmit(&post));
     }
 
