@@ -30,20 +30,31 @@ pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(
         (0..graph.regions.len()).map(|region| region_row(&graph, region)).collect();
     terminal::print(&format!("\n{}", terminal::table(&["region", "stages", "journals"], &regions)))?;
     let sinks = graph.stages.iter().filter(|stage| stage.output().is_none());
-    let sinks: Vec<Vec<String>> =
-        sinks.map(|sink| vec![sink.name.clone(), graph.guarantee_of(sink).to_string()]).collect();
-    terminal::print(&format!("\n{}", terminal::table(&["sink", "guarantee"], &sinks)))?;
+    let sinks: Vec<Vec<String>> = sinks
+        .map(|sink| {
+            vec![
+                sink.name.clone(),
+                graph.guarantee_of(sink).to_string(),
+                when(graph.writes_at_commits(sink)).to_owned(),
+            ]
+        })
+        .collect();
+    terminal::print(&format!("\n{}", terminal::table(&["sink", "guarantee", "writes"], &sinks)))?;
     if !graph.notes.is_empty() {
         terminal::print(&graph.notes.iter().map(|note| format!("\nnote: {note}")).collect::<String>())?;
     }
     Ok(())
 }
 
+fn when(waits_for_commits: bool) -> &'static str {
+    if waits_for_commits { "at each commit" } else { "at once" }
+}
+
 fn region_row(graph: &Graph, position: usize) -> Vec<String> {
     let (region, name) = (&graph.regions[position], |stage: usize| graph.stages[stage].name.as_str());
     let journals =
         graph.edges.iter().filter(|edge| graph.stages[edge.from].region == position).filter_map(|edge| {
-            let when = if edge.journal?.release == Release::Committed { "at each commit" } else { "at once" };
+            let when = when(edge.journal?.release == Release::Committed);
             Some(format!("{} to {} {when}", name(edge.from), name(edge.to)))
         });
     vec![

@@ -50,7 +50,7 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
     let is_full = |name: &&PeerName| {
         nodes.get(*name).and_then(|node| node.heard.as_ref()).is_some_and(|heard| heard.disk.is_full)
     };
-    let spools = run.regions.len() > 1;
+    let spools = run.instances.iter().any(|instance| instance.status.spooling_for.is_some());
     let full = needed
         .iter()
         .find(is_full)

@@ -16,6 +16,7 @@ mod public_suites;
 mod recovery;
 mod running;
 mod spooling;
+mod stored_checkpoints;
 mod stored_formats;
 mod testbed;
 mod wan;

@@ -170,7 +170,9 @@ fn check_shows_the_regions_and_what_each_sink_gets() {
     let checked = scratch.write("plan.toml", format!("{}\n{screen}", shop(""))).garua("check plan.toml");
     let lines: Vec<String> =
         checked.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    for line in ["site `b` far", "shared screen", "far exactly-once", "screen at-least-once"] {
+    for line in
+        ["site `b` far", "shared screen", "far exactly-once at each commit", "screen at-least-once at once"]
+    {
         assert!(lines.contains(&line.to_owned()), "no {line:?} in {}", checked.stdout);
     }
     assert!(

@@ -13,34 +13,34 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Etcd, Process, Scratch, field, wait_until};
 
-const PRESENT: &str = "version-1";
+pub(crate) const PRESENT: &str = "version-1";
 const COORDINATOR: &str = "coordinator --data coordinator --listen 127.0.0.1:0 --api 127.0.0.1:0";
-/// The node's store has a sample of its own.
+/// The node's store is in `stored_checkpoints`.
 const FOLDERS: &str = "coordinator nodes/a/identity.keys nodes/a/node.keys nodes/a/boots.keys";
 /// `/garua/state/format` and `/garua/credentials`, as base64.
 const FORMAT_IN_ETCD: &str = "L2dhcnVhL3N0YXRlL2Zvcm1hdA==";
 const CREDENTIALS_IN_ETCD: &str = "L2dhcnVhL2NyZWRlbnRpYWxz";
 
-fn samples_folder() -> PathBuf {
+pub(crate) fn samples_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/garua/samples")
 }
 
-fn samples() -> Vec<PathBuf> {
+pub(crate) fn samples() -> Vec<PathBuf> {
     let entries = fs::read_dir(samples_folder()).unwrap().map(|entry| entry.unwrap().path());
     let samples: Vec<_> = entries.filter(|path| path.join("folders.tar.gz").exists()).collect();
     assert!(samples.contains(&samples_folder().join(PRESENT)));
     samples
 }
 
-fn tar(scratch: &Scratch, flags: &str, sample: &Path, names: &str) {
+pub(crate) fn tar(scratch: &Scratch, flags: &str, archive: &Path, names: &str) {
     let mut command = Command::new("tar");
-    command.args(flags.split_whitespace()).arg(sample.join("folders.tar.gz")).args(names.split_whitespace());
+    command.args(flags.split_whitespace()).arg(archive).args(names.split_whitespace());
     assert!(command.current_dir(scratch.path("")).status().unwrap().success());
 }
 
 fn unpack(sample: &Path, names: &str) -> Cluster {
     let cluster = Cluster::unstarted();
-    tar(&cluster.scratch, "--no-same-owner -xzf", sample, names);
+    tar(&cluster.scratch, "--no-same-owner -xzf", &sample.join("folders.tar.gz"), names);
     cluster
 }
 
@@ -65,7 +65,7 @@ fn start_in(cluster: &mut Cluster, etcd: &Etcd) {
     cluster.coordinator = Some(process);
 }
 
-fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub(crate) fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
         Err(_) => [(path.to_owned(), fs::read(path).unwrap())].into(),
@@ -91,7 +91,12 @@ fn write_the_samples() {
     cluster.scratch.garua("backup saved --dir coordinator").expect(0, &[]);
     fs::write(sample.join("backup"), fs::read(cluster.scratch.path("saved")).unwrap()).unwrap();
     cluster.coordinator.take().unwrap().interrupt().expect(0, &[]);
-    tar(&cluster.scratch, "--owner=0 --group=0 --numeric-owner -czf", &sample, FOLDERS);
+    tar(
+        &cluster.scratch,
+        "--owner=0 --group=0 --numeric-owner -czf",
+        &sample.join("folders.tar.gz"),
+        FOLDERS,
+    );
 
     start_in(&mut cluster, &etcd);
     cluster.coordinator.take().unwrap().interrupt().expect(0, &[]);

@@ -97,6 +97,11 @@ impl Inputs {
         next
     }
 
+    /// The position of the inlet.
+    pub(crate) fn last_taken(&self) -> usize {
+        self.turn
+    }
+
     /// The sender that holds the watermark back.
     pub(crate) fn slowest(&self) -> Option<InstanceId> {
         let active = self.inlets.iter().filter(|inlet| inlet.frontier.flow == Flow::Active);

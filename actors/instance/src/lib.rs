@@ -13,6 +13,7 @@ mod frontier;
 mod inputs;
 mod instance;
 mod latency;
+mod lease;
 mod orders;
 mod outputs;
 mod part;

@@ -25,7 +25,7 @@ pub enum Order {
     SetRate(Option<f64>),
     /// Makes a source end where it is.
     EndSource,
-    /// Makes a source read no more, without ending it.
+    /// Makes a source read no more, without ending it, and a sink expect no more.
     PauseSource,
     /// Frames to these instances may have been lost.
     Doubt(Arc<BTreeSet<InstanceId>>),

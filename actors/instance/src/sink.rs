@@ -1,17 +1,18 @@
 //! Driving a sink, and holding its records back until a checkpoint has them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::task::{Context, Poll};
 
-use garua_plan::Guarantee;
+use garua_plan::{Guarantee, WhenFull};
 use garua_record::Batch;
 use garua_record::time::SECOND;
-use garua_stage::{Fence, Output, Resumption, Sink, StageError};
+use garua_stage::{Fence, Output, Resumption, Sink, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::Flow;
 use crate::inputs::Inputs;
 use crate::latency::{Due, LatencyRecorder};
+use crate::lease::Lease;
 use crate::work::Progress;
 use crate::{Clock, Latencies, Step};
 
@@ -29,6 +30,10 @@ pub(crate) struct SinkWork {
     pub(crate) latencies: LatencyRecorder,
     release: Release,
     drops: bool,
+    has_steady_inputs: bool,
+    /// By inlet.
+    leases: BTreeMap<usize, Lease>,
+    pub(crate) is_winding_down: bool,
     /// Since when its last write has waited.
     stalled_since: Option<i64>,
     /// Taken from the inputs, and not yet written.
@@ -49,13 +54,15 @@ enum Release {
     Exactly,
     /// Once a checkpoint is past it. After a crash what was not written is lost.
     AtMostOnce,
+    /// The same, but mostly at once (see `lease`).
+    Leased,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Held {
     batch: Batch,
     due: Due,
-    /// The first checkpoint that has it.
+    /// The checkpoint whose commit releases it.
     checkpoint: u64,
 }
 
@@ -63,18 +70,22 @@ struct Held {
 pub(crate) struct SavedSink {
     latencies: Latencies,
     journal: Vec<Held>,
+    leases: BTreeMap<usize, Lease>,
     fence: Option<Vec<u8>>,
 }
 
 impl SinkWork {
-    pub(crate) fn new(sink: Box<dyn Sink>, saved: SavedSink, drops: bool) -> Self {
+    pub(crate) fn new(sink: Box<dyn Sink>, saved: SavedSink, stage: &Stage) -> Self {
         let mut latencies = LatencyRecorder::new();
         latencies.add(&saved.latencies);
         Self {
             sink,
             latencies,
             release: Release::AtOnce,
-            drops,
+            drops: stage.when_full == Some(WhenFull::Drop),
+            has_steady_inputs: stage.has_steady_inputs,
+            leases: saved.leases,
+            is_winding_down: false,
             stalled_since: None,
             journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
             journal: saved.journal.into(),
@@ -95,6 +106,7 @@ impl SinkWork {
         (self.taken, self.committed) = (number, number);
         let present = self.sink.fence()?.map(|fence| fence.position);
         self.release = match (guarantee, present.is_some()) {
+            (Guarantee::AtMostOnce, _) if self.has_steady_inputs => Release::Leased,
             (Guarantee::ExactlyOnce | Guarantee::AtMostOnce, true) => Release::Exactly,
             (Guarantee::AtMostOnce, false) => Release::AtMostOnce,
             _ => Release::AtOnce,
@@ -123,6 +135,7 @@ impl SinkWork {
         SavedSink {
             latencies: self.latencies.latencies(),
             journal: self.journal.iter().cloned().collect(),
+            leases: self.leases.clone(),
             fence: None,
         }
     }
@@ -137,12 +150,21 @@ impl SinkWork {
             Release::AtOnce => saved.journal.splice(..0, self.unflushed.clone()).for_each(drop),
             Release::Exactly => {}
             Release::AtMostOnce => saved.journal.clear(),
+            Release::Leased => {
+                saved.journal.clear();
+                saved.leases = self
+                    .leases
+                    .iter_mut()
+                    .map(|(inlet, it)| (*inlet, it.renew(self.is_winding_down)))
+                    .collect();
+            }
         }
         Ok((saved, fence))
     }
 
     pub(crate) fn commit(&mut self, number: u64) {
         self.committed = self.committed.max(number);
+        self.leases.values_mut().for_each(Lease::commit);
     }
 
     pub(crate) fn holds_nothing(&self) -> bool {
@@ -151,13 +173,17 @@ impl SinkWork {
 
     /// It holds records back for a checkpoint that is yet to be taken.
     pub(crate) fn awaits_checkpoint(&self) -> bool {
-        self.release != Release::AtOnce
-            && self.journal.back().is_some_and(|last| last.checkpoint > self.taken)
+        self.release != Release::AtOnce && self.journal.iter().rev().any(|held| held.checkpoint > self.taken)
+    }
+
+    /// It has run past a lease, and should not have to wait for the next regular checkpoint.
+    pub(crate) fn is_hurried(&self) -> bool {
+        self.release == Release::Leased && self.awaits_checkpoint()
     }
 
     /// What it holds back, as a share of its limit.
     pub(crate) fn held_share(&self) -> f64 {
-        let is_waiting = self.journal.back().is_some_and(|last| !self.is_released(last));
+        let is_waiting = self.journal.iter().rev().any(|held| !self.is_released(held));
         if is_waiting { self.journal_bytes as f64 / MAX_JOURNAL_BYTES as f64 } else { 0.0 }
     }
 
@@ -192,7 +218,16 @@ impl SinkWork {
         let records = message.batch.map_or(0, |batch| batch.len());
         progress.count_in(records, clock);
         progress.counts.dropped += records as u64;
+        self.admit(inputs, records);
         Step::Again
+    }
+
+    /// As [`Lease::admit`], for the records last taken.
+    fn admit(&mut self, inputs: &Inputs, records: usize) -> (usize, bool) {
+        match self.release {
+            Release::Leased => self.leases.entry(inputs.last_taken()).or_default().admit(records),
+            _ => (0, false),
+        }
     }
 
     fn is_released(&self, held: &Held) -> bool {
@@ -222,9 +257,15 @@ impl SinkWork {
         progress.frontier.watermark = inputs.frontier.watermark;
         if let Some(batch) = message.batch {
             progress.count_in(batch.len(), clock);
-            let held = Held { batch, due: message.due, checkpoint: self.taken + 1 };
-            self.journal_bytes += held.cost_bytes();
-            self.journal.push_back(held);
+            let (passed, is_leased) = self.admit(inputs, batch.len());
+            progress.counts.dropped += passed as u64;
+            if passed < batch.len() {
+                let batch = if passed > 0 { batch.slice(passed, batch.len() - passed) } else { batch };
+                let held =
+                    Held { batch, due: message.due, checkpoint: if is_leased { 0 } else { self.taken + 1 } };
+                self.journal_bytes += held.cost_bytes();
+                self.journal.push_back(held);
+            }
         }
         true
     }

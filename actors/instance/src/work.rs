@@ -2,7 +2,6 @@
 
 use std::task::Context;
 
-use garua_plan::WhenFull;
 use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
@@ -62,8 +61,7 @@ impl Work {
             }
             Behaviour::Operator(operator) => Self::Operator(operator.instantiate()),
             Behaviour::Sink(sink) => {
-                let drops = stage.when_full == Some(WhenFull::Drop);
-                Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink, drops)))
+                Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink, stage)))
             }
         })
     }

@@ -39,6 +39,9 @@ pub struct Stage {
     pub region: usize,
     /// An input that runs far ahead of the others in event time is made to wait.
     pub aligns_inputs: bool,
+    /// After a rollback, each channel into it brings the same records in the same order. In an at-most-once
+    /// plan some of them may be missing.
+    pub has_steady_inputs: bool,
 }
 
 pub enum Behaviour {

@@ -50,6 +50,15 @@ impl Graph {
         }
     }
 
+    /// Whether the sink `stage` holds its records back until a checkpoint commits.
+    pub fn writes_at_commits(&self, stage: &Stage) -> bool {
+        match self.guarantee {
+            Guarantee::ExactlyOnce => stage.commits(),
+            Guarantee::AtLeastOnce => false,
+            Guarantee::AtMostOnce => !stage.has_steady_inputs,
+        }
+    }
+
     /// As users see it: `site `milan` (readings, hot)`.
     pub fn describe_region(&self, region: usize) -> String {
         let Region { home, stages } = &self.regions[region];

@@ -176,7 +176,8 @@ impl Member {
 
     /// Connections that were there before the run, or before their peers came to be its.
     fn tell_links(&self, deployed: &Deployed, deployment: &Deployment) {
-        for peer in deployment.peers.keys().filter(|peer| self.transport().is_connected(peer)).cloned() {
+        for peer in deployment.peers.keys().filter(|peer| self.transport().is_connected(peer)) {
+            let peer = peer.clone();
             deployed.driver.tell(move |share, _| share.link_changed(&peer, true));
         }
     }

@@ -206,6 +206,7 @@ impl Instance {
                 source.set_rate(rate.map(|rate| rate / instances))
             }
             (Order::PauseSource, _, Work::Source(_)) => self.paused = true,
+            (Order::PauseSource, _, Work::Sink(sink)) => sink.is_winding_down = true,
             (Order::EndSource, _, Work::Source(_)) => {
                 self.core.progress.frontier.flow = Flow::Ended;
                 self.tell_frontiers();

@@ -154,11 +154,11 @@ impl Instance {
             || core.inputs.inlets.iter().any(Inlet::awaits_checkpoint)
             || outputs.outlets.iter().any(Outlet::awaits_checkpoint)
             || matches!(work, Work::Sink(sink) if sink.awaits_checkpoint());
-        let is_ending = match work {
-            Work::Sink(_) => core.inputs.frontier.flow == Flow::Ended,
+        let cannot_wait = match work {
+            Work::Sink(sink) => core.inputs.frontier.flow == Flow::Ended || sink.is_hurried(),
             _ => core.progress.frontier.flow == Flow::Ended,
         };
-        let is_urgent = is_ending
+        let is_urgent = cannot_wait
             || self.uncommitted_share() >= 0.5
             || core.inputs.inlets.iter().any(Inlet::delays_an_end);
         if !has_changed || checkpoints.wish == Some(is_urgent) {

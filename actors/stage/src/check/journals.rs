@@ -31,8 +31,12 @@ pub(super) fn decide(graph: &mut Graph) {
             Guarantee::ExactlyOnce if !needs_exactness[edge.to] => Release::Renumbered,
             Guarantee::ExactlyOnce | Guarantee::AtMostOnce => Release::Committed,
         };
-        repeats[edge.to] &= is_replayed || crosses && release == Release::Committed;
-        graph.edges[position].journal = crosses.then(|| Journal { release, spool: spool(graph, edge) });
+        let may_have_gaps = from.is_live() && graph.guarantee == Guarantee::AtMostOnce;
+        let is_steady = is_replayed || may_have_gaps || crosses && release == Release::Committed;
+        let (to, journal) = (edge.to, crosses.then(|| Journal { release, spool: spool(graph, edge) }));
+        graph.edges[position].journal = journal;
+        repeats[to] &= is_steady;
+        graph.stages[to].has_steady_inputs &= is_steady;
     }
 }
 

@@ -159,6 +159,7 @@ fn define(
         when_full: planned.when_full,
         region: 0,
         aligns_inputs: false,
+        has_steady_inputs: true,
     };
     stage.output().map_or(Ok(()), |output| check_width(output, settings))?;
     Ok(stage)

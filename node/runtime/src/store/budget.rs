@@ -7,7 +7,7 @@ use crate::protocol::DiskUse;
 
 /// Journals stop growing this far short of the limit, so that checkpoints can still be written and replaced.
 const LEAST_HEADROOM_BYTES: u64 = 64 << 20;
-const MOST_HEADROOM_BYTES: u64 = 2 << 30;
+const MOST_HEADROOM_BYTES: u64 = 512 << 20;
 
 pub(crate) struct Budget {
     path: PathBuf,
