@@ -28,8 +28,8 @@ pub(super) struct Restarts {
     /// The latest failure, and how many there have been in a row.
     failure: Option<(InstanceId, String)>,
     failures: u32,
-    /// Where an instance could not open.
-    refusals: BTreeSet<(InstanceId, NodeName)>,
+    /// Where an instance could not open, and when.
+    refusals: BTreeMap<(InstanceId, NodeName), i64>,
     pub(super) last: Option<Incident>,
 }
 
@@ -76,6 +76,10 @@ impl Leader {
             (self.restarts.obstacle, self.restarts.sought) = (None, BTreeSet::new());
             return;
         }
+        // The node that it waits for may never return, and a refusal may have had a passing cause.
+        if self.restarts.obstacle.is_some() {
+            self.restarts.refusals.retain(|_, at| context.now < *at + MOST_BACKOFF);
+        }
         let placement = self.place(&holder.ledger.term, context);
         let has_step = holder.saved_ledger() == Some(&holder.ledger);
         if let Some(placement) = placement
@@ -109,7 +113,7 @@ impl Leader {
         }
         if kind == FailureKind::Opening {
             let is_at_home = self.home(instance, context) == Some(&node);
-            self.restarts.refusals.insert((instance, node));
+            self.restarts.refusals.insert((instance, node), context.now);
             if !is_at_home {
                 return Some(told);
             }
@@ -143,7 +147,7 @@ impl Leader {
         let (mut is_whole, mut loads) = (true, BTreeMap::<NodeName, usize>::new());
         for (id, _) in context.own_locations() {
             let home = self.home(id, context)?.clone();
-            let has_refused = |node: &NodeName| self.restarts.refusals.contains(&(id, node.clone()));
+            let has_refused = |node: &NodeName| self.restarts.refusals.contains_key(&(id, node.clone()));
             let liveness = self.liveness(&home, context);
             sought.insert(home.clone());
             let mut chosen = matches!(liveness, Liveness::Alive).then(|| home.clone());
