@@ -87,7 +87,14 @@ impl Holder {
         }
         let latest = whole.pop();
         let parent = latest.as_ref().and_then(|latest| latest.manifest.parent);
-        let before = whole.into_iter().rfind(|held| Some(held.manifest.id) == parent);
+        let before =
+            whole.iter().rposition(|held| Some(held.manifest.id) == parent).map(|at| whole.remove(at));
+        // A crash has kept these from being removed.
+        for Held { serial, .. } in whole {
+            if disk.remove(FileName::Manifest { region, serial }).is_ok() {
+                files.retain(|other| *other != serial);
+            }
+        }
 
         let saved: Option<Ledger> = read_if_whole(disk, FileName::Ledger { region })?;
         let ledger = saved.clone().unwrap_or_else(|| {
