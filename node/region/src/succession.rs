@@ -62,3 +62,113 @@ impl Term {
             .then(|| Self::alone(self.number.saturating_add(1), leader.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Condition, Lead};
+
+    /// Nodes are letters. `a` leads.
+    #[derive(Clone, Copy, Default)]
+    struct Case {
+        /// Whom the coordinator does not hear; whom the keepers do not, and have not for long.
+        silent: &'static str,
+        missed: &'static str,
+        long_missed: &'static str,
+        irreplaceable: &'static str,
+        needs_candidate: bool,
+        has_candidate_joined: bool,
+        is_outdated: bool,
+    }
+
+    fn nodes<T: FromIterator<NodeName>>(letters: &str) -> T {
+        letters.chars().map(|letter| letter.to_string().into()).collect()
+    }
+
+    /// From its leader, deputy and candidate, with `-` for none.
+    fn term(number: u32, letters: &str) -> Term {
+        let all: Vec<NodeName> = nodes(letters);
+        let [deputy, candidate] = [1, 2].map(|at| Some(all[at].clone()).filter(|node| &**node != "-"));
+        Term { number, leader: all[0].clone(), deputy, candidate }
+    }
+
+    fn next(letters: &str, case: Case) -> Option<Term> {
+        let lead = Lead {
+            condition: Condition::Running,
+            locations: Vec::new(),
+            epoch: None,
+            checkpoint: Some(1),
+            is_finished: false,
+            needs_candidate: case.needs_candidate,
+            has_candidate_joined: case.has_candidate_joined,
+            last_restart: None,
+            last_loss: None,
+            last_move: None,
+        };
+        let (silent, long_silent) = (nodes(case.missed), nodes(case.long_missed));
+        let standing = Standing {
+            term: term(5 - u32::from(case.is_outdated), letters),
+            silent,
+            long_silent,
+            lead: Some(lead),
+        };
+        term(5, letters).successor(&Circumstances {
+            standing: &|_| Some(&standing),
+            is_silent: &|node| case.silent.contains(&**node),
+            is_irreplaceable: &|node| case.irreplaceable.contains(&**node),
+            eligible: &nodes::<Vec<_>>("abcd"),
+        })
+    }
+
+    #[test]
+    fn a_leader_is_replaced_only_by_a_deputy_that_misses_it_too() {
+        let gone = Case { silent: "a", missed: "a", ..Case::default() };
+        assert_eq!(next("ab-", gone), Some(term(6, "b--")));
+        assert_eq!(next("a-b", gone), None);
+        for case in [
+            Case { missed: "", ..gone },
+            Case { silent: "", long_missed: "a", ..gone },
+            Case { silent: "ab", ..gone },
+            Case { irreplaceable: "a", ..gone },
+            Case { is_outdated: true, ..gone },
+        ] {
+            assert_eq!(next("ab-", case), None);
+        }
+    }
+
+    #[test]
+    fn a_deputy_is_dropped_when_both_miss_it_or_the_leader_has_for_long() {
+        let missed = Case { missed: "b", ..Case::default() };
+        assert_eq!(next("ab-", missed), None);
+        assert_eq!(next("ab-", Case { silent: "b", ..Case::default() }), None);
+        assert_eq!(next("ab-", Case { silent: "b", ..missed }), Some(term(6, "a--")));
+        assert_eq!(next("ab-", Case { long_missed: "b", ..missed }), Some(term(6, "a--")));
+        assert_eq!(next("ab-", Case { silent: "b", irreplaceable: "b", ..missed }), None);
+    }
+
+    #[test]
+    fn candidates_take_turns_until_one_has_caught_up() {
+        assert_eq!(next("a--", Case { silent: "b", ..Case::default() }), Some(term(6, "a-c")));
+        assert_eq!(next("a--", Case { silent: "bcd", ..Case::default() }), None);
+        assert_eq!(next("a-c", Case::default()), None);
+        assert_eq!(next("a-c", Case { has_candidate_joined: true, ..Case::default() }), Some(term(6, "ac-")));
+
+        let unreached = Case { long_missed: "cd", ..Case::default() };
+        assert_eq!(next("a-c", unreached), Some(term(6, "a-d")));
+        assert_eq!(next("a-d", unreached), Some(term(6, "a-b")));
+        // The only one gets a new term just if commits wait for it.
+        let only = Case { silent: "bd", ..unreached };
+        assert_eq!(next("a-c", only), None);
+        assert_eq!(next("a-c", Case { needs_candidate: true, ..only }), Some(term(6, "a-c")));
+    }
+
+    #[test]
+    fn a_node_that_has_lost_its_files_leads_only_if_no_other_can() {
+        let after = |letters, node: &str| term(5, letters).after_loss_at(&node.into());
+        assert_eq!(after("ab-", "a"), Some(term(6, "b--")));
+        assert_eq!(after("ab-", "b"), Some(term(6, "a--")));
+        assert_eq!(after("a-b", "b"), Some(term(6, "a--")));
+        assert_eq!(after("a-b", "a"), Some(term(6, "a--")));
+        assert_eq!(after("ab-", "c"), None);
+    }
+}

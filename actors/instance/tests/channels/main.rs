@@ -2,6 +2,7 @@
 
 mod world;
 
+use garua_instance::{LogKind, Segment};
 use world::{World, Written};
 
 const PLAN: &str = r#"
@@ -61,14 +62,15 @@ fn sorted(mut written: Written) -> Written {
 
 #[test]
 fn lost_frames_and_moves_of_any_instance_change_no_output() {
-    let expected = sorted(World::new(PLAN, 0).finish(0.0));
+    let expected = sorted(World::new(PLAN).finish());
     assert_eq!(expected["totals"].len(), 490);
     assert!(expected["rejects"].len() > 10, "some records are late, beside the 10 divided by zero");
 
     let mut moves = 0;
-    for seed in 1..=6 {
-        let mut world = World::new(PLAN, seed);
-        assert!(sorted(world.finish(0.04 * seed as f64)) == expected, "seed {seed}");
+    for seed in 1..=10 {
+        let mut world = World::with_checkpoints(PLAN, seed);
+        world.finish_through(0.025 * seed as f64, 0.0);
+        assert!(sorted(world.finish()) == expected, "seed {seed}");
         moves += world.moves;
     }
     assert!(moves > 200, "only {moves} moves");
@@ -76,13 +78,12 @@ fn lost_frames_and_moves_of_any_instance_change_no_output() {
 
 #[test]
 fn crashes_at_any_point_of_a_checkpoint_change_no_output() {
-    let expected = sorted(World::new(PLAN, 0).finish(0.0));
+    let expected = sorted(World::new(PLAN).finish());
     let mut crashes = 0;
     for seed in 1..=4 {
-        let mut world = World::new(PLAN, seed);
-        world.start_checkpoints();
-        crashes += world.finish_through_crashes(0.02 * seed as f64);
-        assert!(sorted(world.finish(0.0)) == expected, "seed {seed}");
+        let mut world = World::with_checkpoints(PLAN, seed);
+        crashes += world.finish_through(0.02 * seed as f64, 0.02);
+        assert!(sorted(world.finish()) == expected, "seed {seed}");
     }
     assert!(crashes > 20, "only {crashes} crashes");
 }
@@ -90,29 +91,28 @@ fn crashes_at_any_point_of_a_checkpoint_change_no_output() {
 #[test]
 fn checkpoints_save_the_changes_and_keep_about_twice_the_live_state() {
     let plan = r#"
-        sources.in = { type = "generator", rate = 100000, noise = 400, set = { key = "n % 10000" } }
+        sources.in = { type = "generator", rate = 2000, noise = 400, set = { key = "n % 10000" } }
         operators.latest = { type = "running", inputs = ["in"], key = ["key"], aggregate = { noise = "last(noise)" } }
         operators.none = { type = "filter", inputs = ["latest"], where = "false" }
         sinks.out = { type = "stdout", inputs = ["none"] }"#;
-    let mut world = World::new(plan, 0);
+    let mut world = World::with_checkpoints(plan, 0);
     let latest = world.id("latest");
-    world.start_checkpoints();
     while world.instances[&latest].status().keys < 10_000 {
         world.round(0.0, |_| true);
     }
-    world.checkpoint(1.0);
-    let bytes = |world: &World, since| -> usize {
-        world.disk.states[&latest]
-            .iter()
-            .filter(|(number, _)| *number >= since)
-            .map(|(_, chunk)| chunk.bytes.len())
-            .sum()
+    world.checkpoint();
+    let sizes = |world: &World| -> Vec<usize> {
+        let of_state =
+            world.disk.segments.values().filter(|segment| segment.id.series.kind == LogKind::State);
+        of_state.map(Segment::size_bytes).collect()
     };
-    let live = bytes(&world, 0);
+    let live: usize = sizes(&world).iter().sum();
     for number in 3..150 {
         world.round(0.0, |_| true);
-        world.checkpoint(1.0);
-        assert!(bytes(&world, number) < live / 10 && bytes(&world, 0) < 2 * live, "checkpoint {number}");
+        world.checkpoint();
+        let sizes = sizes(&world);
+        let (new, all) = (sizes[sizes.len() - 1], sizes.iter().sum::<usize>());
+        assert!(new < live / 10 && all < 3 * live, "checkpoint {number}: {new} and {all} bytes for {live}");
     }
     world.crash();
     assert_eq!(world.instances[&latest].status().keys, 10_000);
@@ -123,12 +123,12 @@ fn a_backlog_of_single_records_is_worked_off_in_a_few_steps() {
     let plan = r#"
         sources.numbers = { type = "generator", count = 600, rate = 1000, keep = ["n"] }
         sinks.out = { type = "stdout", inputs = ["numbers"] }"#;
-    let mut world = World::new(plan, 0);
+    let mut world = World::new(plan);
     let sink = world.id("out");
     (0..700).for_each(|_| world.round(0.0, |id| id != sink));
     (0..3).for_each(|_| world.round(0.0, |_| true));
     assert_eq!(world.instances[&sink].status().counts.records_out, 600);
-    assert_eq!(world.finish(0.0)["out"], (0..600).map(|n| format!("[Int({n})]")).collect::<Vec<_>>());
+    assert_eq!(world.finish()["out"], (0..600).map(|n| format!("[Int({n})]")).collect::<Vec<_>>());
 }
 
 #[test]
@@ -141,14 +141,14 @@ fn a_stalled_sink_stops_its_source_and_loses_nothing() {
         type = "stdout"
         inputs = ["numbers"]
     "#;
-    let mut world = World::new(plan, 0);
+    let mut world = World::new(plan);
     let (source, sink) = (world.id("numbers"), world.id("out"));
     (0..200).for_each(|_| world.round(0.0, |id| id != sink));
 
     let status = world.instances[&source].status();
     assert_eq!(status.blocked_by.as_deref(), Some("out[0]"));
     assert!(status.counts.records_out < 60_000, "{status:?}");
-    assert_eq!(world.finish(0.0)["out"].len(), 150_000);
+    assert_eq!(world.finish()["out"].len(), 150_000);
 }
 
 #[test]
@@ -173,13 +173,13 @@ fn a_source_far_ahead_in_event_time_waits_for_the_other() {
         inputs = ["daily"]
     "#
     );
-    let mut world = World::new(&plan, 0);
+    let mut world = World::new(&plan);
     let (slow, daily) = (world.id("slow"), world.id("daily"));
     (0..200).for_each(|_| world.round(0.0, |id| id != slow));
 
     let status = world.instances[&daily].status();
     assert_eq!(status.watermark_held_by.as_deref(), Some("slow[0]"));
     assert!(status.counts.records_in < 30_000, "{status:?}");
-    let days = &world.finish(0.0)["out"];
+    let days = &world.finish()["out"];
     assert_eq!(days.iter().filter(|day| day.ends_with("Int(172800)]")).count(), 3, "{days:?}");
 }

@@ -1,16 +1,21 @@
 //! A plan's instances on virtual time, over links that lose, repeat and reorder frames. A seed decides all.
+//!
+//! It has one region, and no nodes. The simulator in `testbed/simulator` has those.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use garua_instance::{Chunk, Clock, Frame, Instance, InstanceId, Links, Part, Snapshot, Step};
+use garua_instance::{
+    Clock, Epoch, Frame, Instance, InstanceId, Links, Notice, Order, Part, Recovery, Segment, SegmentId,
+    Snapshot, Standby, Step,
+};
 use garua_plan::{Plan, PlanText};
 use garua_record::Batch;
 use garua_record::encoding::{decode, encode};
 use garua_record::time::{DAY, MILLISECOND};
-use garua_stage::{Behaviour, Fence, Graph, Host, Registry, Sink, StageError, check};
+use garua_stage::{Behaviour, Fence, Graph, Host, Registry, Resumption, Sink, StageError, check};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -30,25 +35,33 @@ pub(crate) struct World {
 
 #[derive(Default)]
 pub(crate) struct Disk {
-    /// The latest checkpoint begun, and the parts of it so far.
-    number: u64,
-    parts: BTreeMap<InstanceId, Snapshot>,
-    /// The latest committed, with each instance's flow and the state chunks that it needs.
+    epoch: Epoch,
+    /// Whether a checkpoint is being taken, and its parts so far.
+    is_taking: bool,
+    taken: BTreeMap<InstanceId, Snapshot>,
+    /// The latest committed, and the segments that it needs.
     committed: u64,
-    flows: BTreeMap<InstanceId, Vec<Chunk>>,
-    pub(crate) states: BTreeMap<InstanceId, Vec<(u64, Chunk)>>,
+    parts: BTreeMap<InstanceId, Part>,
+    pub(crate) segments: BTreeMap<SegmentId, Segment>,
 }
 
 #[derive(Default)]
-struct Wire(Mutex<Vec<(InstanceId, Frame)>>);
+struct Wire {
+    frames: Mutex<Vec<(InstanceId, Frame)>>,
+    notices: Mutex<Vec<Notice>>,
+}
 
 impl Links for Wire {
     fn send(&self, to: InstanceId, frame: Frame) {
-        self.0.lock().unwrap().push((to, frame));
+        self.frames.lock().unwrap().push((to, frame));
     }
 
     fn is_remote(&self, _: InstanceId) -> bool {
         false
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.notices.lock().unwrap().push(notice);
     }
 }
 
@@ -88,10 +101,15 @@ impl Sink for Collect {
         Ok(Some(Fence { position: encode(&end), settle: Box::new(|| Ok(())) }))
     }
 
-    fn resume(&mut self, position: &[u8], _: bool) -> Result<(), StageError> {
+    fn resume(&mut self, position: &[u8], _: Resumption) -> Result<(), StageError> {
         self.replaying_at = Some(decode(position)?);
         Ok(())
     }
+}
+
+fn started(mut instance: Instance) -> Instance {
+    instance.obey(Order::Start).unwrap();
+    instance
 }
 
 fn host() -> Host {
@@ -99,7 +117,22 @@ fn host() -> Host {
 }
 
 impl World {
-    pub(crate) fn new(plan: &str, seed: u64) -> Self {
+    pub(crate) fn new(plan: &str) -> Self {
+        Self::opening(plan, 0, |graph, id| Instance::open(graph, id, &host()))
+    }
+
+    pub(crate) fn with_checkpoints(plan: &str, seed: u64) -> Self {
+        let mut world =
+            Self::opening(plan, seed, |graph, id| Instance::begin(graph, id, &host(), Epoch::default()));
+        world.checkpoint();
+        world
+    }
+
+    fn opening(
+        plan: &str,
+        seed: u64,
+        open: fn(Arc<Graph>, InstanceId) -> Result<Instance, StageError>,
+    ) -> Self {
         let registry = Registry::new([garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES].concat());
         let plan = Plan::parse(&PlanText::toml(plan), Some("test")).unwrap();
         let mut graph = check::check(&plan, &registry, &[], 1).unwrap();
@@ -113,9 +146,8 @@ impl World {
             }
         }
         let graph = Arc::new(graph);
-        let instances = InstanceId::all(&graph)
-            .map(|id| (id, Instance::open(graph.clone(), id, &host()).unwrap()))
-            .collect();
+        let instances =
+            InstanceId::all(&graph).map(|id| (id, started(open(graph.clone(), id).unwrap()))).collect();
         let random = Xoshiro256PlusPlus::seed_from_u64(seed);
         Self {
             graph,
@@ -134,29 +166,23 @@ impl World {
     }
 
     /// Gives each instance that is `awake` a step, and delivers the frames. Each fault has the chance `faults`.
-    /// Instances move only in a world without checkpoints.
     pub(crate) fn round(&mut self, faults: f64, awake: impl Fn(InstanceId) -> bool) {
-        let mut task = Context::from_waker(Waker::noop());
         let mut busy = false;
-        for (id, instance) in self.instances.iter_mut().filter(|(id, _)| awake(**id)) {
-            if self.disk.number == 0 && self.random.random_bool(faults / 8.0) {
-                let Poll::Ready(Ok(chunks)) = instance.freeze(&mut task) else {
-                    panic!("{id:?} did not freeze")
-                };
-                // One move in four is cancelled.
-                if self.random.random_bool(0.75) {
-                    *instance =
-                        Instance::restore(self.graph.clone(), *id, &host(), chunks.into_iter().map(Ok))
-                            .unwrap();
-                    self.moves += 1;
-                }
+        for id in InstanceId::all(&self.graph.clone()).filter(|id| awake(*id)) {
+            if self.disk.committed > 0 && !self.disk.is_taking && self.random.random_bool(faults / 8.0) {
+                self.move_instance(id);
             }
             if !self.random.random_bool(faults) {
-                let clock = Clock { wall: self.now, steady: self.now };
-                busy |= instance.step(&mut task, clock, &self.wire).unwrap() == Step::Again;
+                let (step, notices) = self.step(id);
+                busy |= step == Step::Again;
+                for notice in notices {
+                    if let Notice::Saved(snapshot) = notice {
+                        self.disk.taken.insert(id, *snapshot);
+                    }
+                }
             }
         }
-        let frames = std::mem::take(&mut *self.wire.0.lock().unwrap());
+        let frames = std::mem::take(self.wire.frames.get_mut().unwrap());
         self.now += if busy { 1 } else { self.random.random_range(1..100) } * MILLISECOND;
         for (to, frame) in frames {
             if self.random.random_bool(faults) {
@@ -168,61 +194,98 @@ impl World {
         }
     }
 
-    pub(crate) fn start_checkpoints(&mut self) {
-        self.instances.values_mut().for_each(|instance| instance.expect_checkpoints().unwrap());
-        self.checkpoint(1.0);
+    fn step(&mut self, id: InstanceId) -> (Step, Vec<Notice>) {
+        let (mut task, clock) =
+            (Context::from_waker(Waker::noop()), Clock { wall: self.now, steady: self.now });
+        let step = self.instances.get_mut(&id).unwrap().step(&mut task, clock, &self.wire).unwrap();
+        (step, std::mem::take(self.wire.notices.get_mut().unwrap()))
     }
 
-    /// Begins a checkpoint if there is none, and asks each instance for its part with this `chance`.
-    pub(crate) fn checkpoint(&mut self, chance: f64) {
-        let disk = &mut self.disk;
-        disk.number = disk.committed + 1;
-        for (id, instance) in &mut self.instances {
-            if !disk.parts.contains_key(id) && self.random.random_bool(chance) {
-                disk.parts.insert(*id, instance.checkpoint(disk.number).unwrap());
+    fn order(&mut self, id: InstanceId, order: Order) {
+        self.instances.get_mut(&id).unwrap().obey(order).unwrap();
+    }
+
+    fn recovery<'a>(&'a self, id: InstanceId, host: &'a Host) -> Recovery<'a> {
+        let Disk { epoch, committed: number, .. } = self.disk;
+        let (graph, part) = (self.graph.clone(), &self.disk.parts[&id]);
+        Recovery { graph, host, epoch, number, part, is_elsewhere: false, has_fallen_back: false }
+    }
+
+    /// One move in four is cancelled.
+    fn move_instance(&mut self, id: InstanceId) {
+        self.order(id, Order::Depart(1));
+        let Some(Notice::Departed(1, chunks, _)) = self.step(id).1.pop() else {
+            panic!("{id:?} did not depart")
+        };
+        if self.random.random_bool(0.25) {
+            return self.order(id, Order::Thaw);
+        }
+        let mut standby = Standby::new(&self.graph, id);
+        standby.catch_up(&self.disk.parts[&id], &mut |id| Ok(self.disk.segments[&id].clone())).unwrap();
+        let arrived = Instance::arrive(standby, &self.recovery(id, &host()), chunks).unwrap();
+        self.instances.insert(id, started(arrived));
+        self.moves += 1;
+    }
+
+    /// Asks each instance for its part with this `chance`, and commits once it has them all.
+    fn push_checkpoint(&mut self, chance: f64) {
+        for id in InstanceId::all(&self.graph.clone()) {
+            if self.random.random_bool(chance) {
+                self.disk.is_taking = true;
+                self.order(id, Order::Checkpoint(self.disk.committed + 1));
             }
         }
-        if disk.parts.len() < self.instances.len() {
+        let disk = &mut self.disk;
+        if disk.taken.len() < self.instances.len() {
             return;
         }
-        disk.committed = disk.number;
-        for (id, Snapshot { flow, state, bases, .. }) in std::mem::take(&mut disk.parts) {
-            disk.flows.insert(id, flow);
-            let chunks = disk.states.entry(id).or_default();
-            chunks.extend(state.into_iter().map(|chunk| (disk.number, chunk)));
-            chunks.retain(|(number, chunk)| matches!(chunk.part, Part::KeyGroup(group) if bases[usize::from(group)] <= *number));
+        (disk.committed, disk.is_taking) = (disk.committed + 1, false);
+        for (id, Snapshot { part, segments, .. }) in std::mem::take(&mut disk.taken) {
+            disk.parts.insert(id, part);
+            disk.segments.extend(segments.into_iter().map(|segment| (segment.id, segment)));
         }
-        self.instances.values_mut().for_each(|instance| instance.commit(disk.committed));
+        let spans: Vec<_> = disk.parts.values().flat_map(Part::logs).flat_map(|log| log.spans()).collect();
+        disk.segments.retain(|id, _| {
+            spans.iter().any(|(series, indices)| *series == id.series && indices.contains(&id.index))
+        });
+        self.instances
+            .values_mut()
+            .for_each(|instance| instance.obey(Order::Commit(disk.committed)).unwrap());
+    }
+
+    /// Takes a whole checkpoint. Time stands still meanwhile.
+    pub(crate) fn checkpoint(&mut self) {
+        let now = self.now;
+        self.push_checkpoint(1.0);
+        while self.disk.is_taking {
+            self.round(0.0, |_| true);
+            self.push_checkpoint(0.0);
+            self.now = now;
+        }
     }
 
     /// All goes back to the latest checkpoint committed, but for what the sinks have written.
     pub(crate) fn crash(&mut self) {
-        self.wire = Wire::default();
-        self.disk.parts.clear();
-        for (id, instance) in &mut self.instances {
-            let chunks =
-                self.disk.flows[id].iter().chain(self.disk.states[id].iter().map(|(_, chunk)| chunk));
-            *instance = Instance::recover(
-                self.graph.clone(),
-                *id,
-                &host(),
-                self.disk.committed,
-                chunks.cloned().map(Ok),
-            )
-            .unwrap();
+        self.disk.epoch.step += 1;
+        (self.disk.taken, self.disk.is_taking) = (BTreeMap::new(), false);
+        for id in InstanceId::all(&self.graph.clone()) {
+            let read = &mut |id| Ok(self.disk.segments[&id].clone());
+            let recovered =
+                Instance::recover(Standby::new(&self.graph, id), &self.recovery(id, &host()), read);
+            self.instances.insert(id, started(recovered.unwrap()));
         }
     }
 
-    /// Gives how often it crashed on the way.
-    pub(crate) fn finish_through_crashes(&mut self, faults: f64) -> u32 {
+    /// With checkpoints and moves. Gives how often it crashed on the way.
+    pub(crate) fn finish_through(&mut self, faults: f64, crash_chance: f64) -> u32 {
         let mut crashes = 0;
         for _ in 0..100_000 {
             if self.instances.values().all(Instance::is_finished) {
                 return crashes;
             }
             self.round(faults, |_| true);
-            self.checkpoint(0.15);
-            if self.random.random_bool(0.015) {
+            self.push_checkpoint(if self.disk.is_taking { 0.3 } else { 0.01 });
+            if self.random.random_bool(crash_chance) {
                 self.crash();
                 crashes += 1;
             }
@@ -230,12 +293,12 @@ impl World {
         panic!("the plan is stuck");
     }
 
-    pub(crate) fn finish(&mut self, faults: f64) -> Written {
+    pub(crate) fn finish(&mut self) -> Written {
         for _ in 0..100_000 {
             if self.instances.values().all(Instance::is_finished) {
                 return self.written.lock().unwrap().clone();
             }
-            self.round(faults, |_| true);
+            self.round(0.0, |_| true);
         }
         panic!("the plan is stuck: {:#?}", self.instances.values().map(Instance::status).collect::<Vec<_>>());
     }
