@@ -1,0 +1,103 @@
+//! A sink's output, against that of a run in one process.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use garua_plan::{Guarantee, WhenFull};
+use garua_stage::{Graph, Release};
+
+use crate::Path;
+use crate::outside::{Row, State};
+
+/// What a sink's output may differ in. Within a key, records always first come in order.
+pub(crate) struct Leeway {
+    repeats: bool,
+    gaps: bool,
+    /// An aggregate before it may have had records twice, or not at all.
+    values: bool,
+    is_live: bool,
+    has_fallen_back: bool,
+}
+
+impl Leeway {
+    /// Until an instance `has_restarted`, every guarantee is exactly once.
+    pub(crate) fn of(graph: &Graph, sink: usize, has_restarted: bool, has_fallen_back: bool) -> Self {
+        let stage = &graph.stages[sink];
+        let guarantee = match graph.guarantee_of(stage) {
+            _ if !has_restarted => Guarantee::ExactlyOnce,
+            Guarantee::AtMostOnce if stage.commits() => Guarantee::ExactlyOnce,
+            guarantee => guarantee,
+        };
+        let is_live = has_restarted && graph.stages.iter().any(|stage| stage.is_live());
+        let sheds = graph.sheds || graph.wait_for_sites.is_some();
+        let renumbers =
+            graph.edges.iter().any(|edge| edge.journal.is_some_and(|it| it.release == Release::Renumbered));
+        Self {
+            repeats: guarantee == Guarantee::AtLeastOnce || has_fallen_back,
+            gaps: guarantee == Guarantee::AtMostOnce || sheds || stage.when_full == Some(WhenFull::Drop),
+            values: has_fallen_back
+                || is_live
+                || sheds
+                || has_restarted && renumbers && graph.guarantee == Guarantee::AtLeastOnce,
+            is_live,
+            has_fallen_back,
+        }
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        match (self.repeats, self.gaps) {
+            _ if self.has_fallen_back => Path::Fallback,
+            (true, _) => Path::AtLeastOnce,
+            (false, true) => Path::AtMostOnce,
+            (false, false) => Path::Exact,
+        }
+    }
+}
+
+/// Only what would outlive a power cut counts as written.
+pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Leeway) -> Result<(), String> {
+    if !leeway.has_fallen_back
+        && outside.files.iter().any(|((stage, _), file)| *stage == sink && file.has_differed)
+    {
+        return Err("found other records in its file than it was replaying".to_owned());
+    }
+    let expected: BTreeMap<_, _> = expected.iter().map(|row| ((row.key, row.id), row)).collect();
+    let (mut written, mut latest) = (BTreeSet::new(), BTreeMap::<i64, Row>::new());
+    for line in outside.lines(sink, false) {
+        let row = line.row;
+        match line.is_torn {
+            // The sink leaves alone what its checkpoint does not know of.
+            true if leeway.has_fallen_back => continue,
+            true => return Err(format!("left half of {row:?}")),
+            false => {}
+        }
+        match expected.get(&(row.key, row.id)) {
+            Some(right) if leeway.values || **right == row => {}
+            right => return Err(format!("wrote {row:?} in place of {right:?}")),
+        }
+        if !written.insert((row.key, row.id)) {
+            match leeway.repeats {
+                true => continue,
+                false => return Err(format!("wrote {row:?} twice")),
+            }
+        }
+        let before = latest.insert(row.key, row);
+        // The lives of a live source interleave as they like, but state must agree with what came out.
+        let is_miscounted = || row.seen != Some(before.and_then(|it| it.seen).unwrap_or(0) + 1);
+        if before.is_some_and(|before| before.id > row.id) && !leeway.is_live
+            || leeway.is_live && leeway.path() == Path::Exact && is_miscounted()
+        {
+            return Err(format!("wrote {row:?} after {before:?}"));
+        }
+    }
+    let settled: BTreeSet<_> =
+        outside.lines(sink, true).iter().map(|line| (line.row.key, line.row.id)).collect();
+    let was_read =
+        |id: &i64| !leeway.is_live || outside.surely_read.as_ref().is_none_or(|read| read.contains(id));
+    match expected.iter().find(|(name, row)| !leeway.gaps && was_read(&row.id) && !settled.contains(name)) {
+        Some((name, row)) if written.contains(name) => {
+            Err(format!("never made {row:?} safe from a power cut"))
+        }
+        Some((_, row)) => Err(format!("never wrote {row:?}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,23 @@
+//! The seeds that every change must pass. `scripts/simulate` runs any others.
+
+use garua_simulator::{Path, Tally, simulate};
+
+const SEEDS: u64 = 400;
+
+#[test]
+fn the_first_seeds_pass_and_take_every_path() {
+    let mut tally = Tally::default();
+    for seed in 0..SEEDS {
+        tally.add(&simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}")));
+    }
+    for (path, text) in Path::ALL {
+        assert!(tally.of(*path) >= 3, "too few {text}:\n{tally}");
+    }
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    for seed in 0..10 {
+        assert_eq!(simulate(seed, false).unwrap(), simulate(seed, false).unwrap(), "seed {seed}");
+    }
+}
