@@ -32,6 +32,8 @@ struct Member {
     sent_after_ping: u64,
     pinged_at: Option<i64>,
     is_watched: bool,
+    /// It was told of a life, and has yet to confirm a directive that ends that.
+    may_host: bool,
 }
 
 /// All that the leader wants of one member.
@@ -47,8 +49,9 @@ pub(super) struct Wishes {
 impl Members {
     /// Those that are no longer needed stay until they have ended their instances.
     pub(super) fn choose(&mut self, watched: &BTreeSet<NodeName>, informed: BTreeSet<NodeName>) {
-        let may_host =
-            |member: &Member| member.status.as_ref().is_some_and(|(_, status)| status.hosting.is_some());
+        let may_host = |member: &Member| {
+            member.may_host || member.status.as_ref().is_some_and(|(_, status)| status.hosting.is_some())
+        };
         self.all.retain(|node, member| informed.contains(node) || watched.contains(node) || may_host(member));
         for node in informed.into_iter().chain(watched.iter().cloned()) {
             self.all.entry(node).or_default();
@@ -92,6 +95,8 @@ impl Members {
             _ => {}
         }
         member.boot = Some((boot, ping));
+        member.may_host &=
+            serials.0 != member.serial || member.sent.as_ref().is_none_or(|sent| sent.life.is_some());
         // A member that was dropped and is back remembers the serials of before.
         member.sent.take_if(|_| serials.0 > member.serial);
         member.serial = member.serial.max(serials.0);
@@ -166,6 +171,7 @@ impl Members {
             wants_offer: wishes.wants_offer,
             life: wishes.life.clone(),
         };
+        member.may_host |= wishes.life.is_some();
         member.sent = Some(wishes);
         context.send(node, Body::Directive(Box::new(directive)));
     }
