@@ -16,6 +16,8 @@ pub(crate) struct Leeway {
     values: bool,
     is_live: bool,
     has_fallen_back: bool,
+    /// Nothing fences a sink that does not commit, so one that was given up for dead may write late.
+    late_writers: bool,
 }
 
 impl Leeway {
@@ -40,6 +42,7 @@ impl Leeway {
                 || has_restarted && renumbers && graph.guarantee == Guarantee::AtLeastOnce,
             is_live,
             has_fallen_back,
+            late_writers: guarantee == Guarantee::AtMostOnce && !stage.commits(),
         }
     }
 
@@ -61,7 +64,7 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
         return Err("found other records in its file than it was replaying".to_owned());
     }
     let expected: BTreeMap<_, _> = expected.iter().map(|row| ((row.key, row.id), row)).collect();
-    let (mut written, mut latest) = (BTreeSet::new(), BTreeMap::<i64, Row>::new());
+    let (mut written, mut latest) = (BTreeSet::new(), BTreeMap::new());
     for line in outside.lines(sink, false) {
         let row = line.row;
         match line.is_torn {
@@ -80,7 +83,7 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
                 false => return Err(format!("wrote {row:?} twice")),
             }
         }
-        let before = latest.insert(row.key, row);
+        let before: Option<Row> = latest.insert((row.key, leeway.late_writers.then_some(line.writer)), row);
         // The lives of a live source interleave as they like, but state must agree with what came out.
         let is_miscounted = || row.seen != Some(before.and_then(|it| it.seen).unwrap_or(0) + 1);
         if before.is_some_and(|before| before.id > row.id) && !leeway.is_live
