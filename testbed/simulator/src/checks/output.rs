@@ -8,7 +8,7 @@ use garua_stage::{Graph, Release};
 use crate::Path;
 use crate::outside::{Row, State};
 
-/// What a sink's output may differ in. Within a key, records always first come in order.
+/// What a sink's output may differ in.
 pub(crate) struct Leeway {
     repeats: bool,
     gaps: bool,
@@ -44,6 +44,11 @@ impl Leeway {
             has_fallen_back,
             late_writers: guarantee == Guarantee::AtMostOnce && !stage.commits(),
         }
+    }
+
+    /// A record that was dropped may come after all when its successors are repeated.
+    fn keeps_order(&self) -> bool {
+        !(self.is_live || self.gaps && self.repeats)
     }
 
     pub(crate) fn path(&self) -> Path {
@@ -86,7 +91,7 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
         let before: Option<Row> = latest.insert((row.key, leeway.late_writers.then_some(line.writer)), row);
         // The lives of a live source interleave as they like, but state must agree with what came out.
         let is_miscounted = || row.seen != Some(before.and_then(|it| it.seen).unwrap_or(0) + 1);
-        if before.is_some_and(|before| before.id > row.id) && !leeway.is_live
+        if before.is_some_and(|before| before.id > row.id) && leeway.keeps_order()
             || leeway.is_live && leeway.path() == Path::Exact && is_miscounted()
         {
             return Err(format!("wrote {row:?} after {before:?}"));
