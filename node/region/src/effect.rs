@@ -26,8 +26,10 @@ pub enum Effect {
 /// Work that may wait for the disk. Jobs may run at once, and end in any order.
 pub struct Job {
     region: usize,
-    work: Box<dyn FnOnce(&dyn Disk) -> Outcome + Send>,
+    work: Box<Work>,
 }
+
+type Work = dyn FnOnce(&dyn Disk) -> Outcome + Send;
 
 pub struct Done {
     pub(crate) region: usize,
