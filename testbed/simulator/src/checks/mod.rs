@@ -103,10 +103,8 @@ impl World<'_> {
             self.run_until(self.agenda.now + cut_off::LOOK_EVERY)?;
             let now = cut_off::gauges(self);
             // A leader that is down just now has no number.
-            let stands_still = |(now, before): &(&(String, Option<u64>), &(String, Option<u64>))| {
-                now.1 <= before.1 && (now.1.is_some() || before.1.is_none())
-            };
-            if let Some(((what, _), _)) = now.iter().zip(&before).find(stands_still) {
+            let mut still = now.iter().zip(&before).filter(|(now, before)| now.1 <= before.1);
+            if let Some(((what, _), _)) = still.find(|(now, before)| now.1.is_some() || before.1.is_none()) {
                 return Err(format!("{what} stood still while site `a` was cut off{}", self.describe()));
             }
             before = now;
