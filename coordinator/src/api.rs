@@ -88,7 +88,7 @@ words! {
 }
 
 /// Every [`Event::kind`].
-pub const EVENT_KINDS: [&str; 25] = [
+pub const EVENT_KINDS: [&str; 28] = [
     "node-joined",
     "node-suspect",
     "node-down",
@@ -111,6 +111,9 @@ pub const EVENT_KINDS: [&str; 25] = [
     "holder-removed",
     "holder-added",
     "guarantee-broken",
+    "savepoint-taken",
+    "savepoint-imported",
+    "savepoint-deleted",
     "coordinator-active",
     "coordinator-restored",
     "run-unknown",
@@ -283,6 +286,24 @@ pub struct Rate {
     #[serde(deserialize_with = "Option::deserialize")]
     #[schema(required)]
     pub rate: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TakeSavepoint {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Savepoint {
+    pub name: String,
+    /// The plan that it was taken of, and when. Null if there is a `problem`.
+    pub plan: Option<String>,
+    pub taken_at: Option<String>,
+    /// The size of its file.
+    pub bytes: u64,
+    /// Why the head of its file cannot be read.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

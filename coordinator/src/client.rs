@@ -1,5 +1,7 @@
 //! A blocking client of the REST API.
 
+mod savepoints;
+
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -143,11 +145,11 @@ impl Client {
     }
 
     pub fn apply(&self, plan: &str, text: &PlanText) -> Result<Plan, ClientError> {
-        let media_type = match text.syntax {
-            Syntax::Toml => "application/toml",
-            Syntax::Json => "application/json",
-        };
-        self.parse(&self.send(Method::PUT, &plan_path(plan), Some((media_type, text.text.as_bytes())))?)
+        self.parse(&self.send(
+            Method::PUT,
+            &plan_path(plan),
+            Some((media_type(text), text.text.as_bytes())),
+        )?)
     }
 
     pub fn delete(&self, plan: &str) -> Result<(), ClientError> {
@@ -355,6 +357,13 @@ fn roots(ca_pem: Option<&str>, needed: bool) -> Result<RootCerts, ClientError> {
 fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
+}
+
+fn media_type(text: &PlanText) -> &'static str {
+    match text.syntax {
+        Syntax::Toml => "application/toml",
+        Syntax::Json => "application/json",
+    }
 }
 
 fn plan_path(plan: &str) -> String {

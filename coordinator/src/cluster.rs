@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::credentials::Credentials;
 use crate::refusal::Refusal;
+use crate::savepoints::Savepoints;
 use crate::state::State;
 use crate::store::{Store, StoreError};
 
@@ -32,6 +33,7 @@ pub(crate) struct Cluster {
     pub(crate) credentials: Credentials,
     pub(crate) registry: Registry,
     pub(crate) transport: Transport,
+    pub(crate) savepoints: Arc<Savepoints>,
     /// `None` once it is shutting down or standing by.
     tasks: Mutex<Option<JoinSet<()>>>,
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
@@ -54,6 +56,7 @@ impl Cluster {
         credentials: Credentials,
         registry: Registry,
         transport: Transport,
+        savepoints: Arc<Savepoints>,
     ) -> Self {
         Self {
             state: Mutex::new(state),
@@ -61,6 +64,7 @@ impl Cluster {
             credentials,
             registry,
             transport,
+            savepoints,
             tasks: Mutex::new(Some(JoinSet::new())),
             turns: Mutex::default(),
             changes: Arc::new(Semaphore::new(MAX_PENDING_CHANGES)),

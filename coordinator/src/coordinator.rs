@@ -15,6 +15,7 @@ use crate::election::{self, Candidate};
 use crate::etcd::{Etcd, EtcdOptions};
 use crate::folder::{Folder, unusable};
 use crate::http;
+use crate::savepoints::Savepoints;
 use crate::seat::{Reception, Seat};
 use crate::state::State;
 use crate::store::Store;
@@ -82,6 +83,8 @@ impl Coordinator {
             }
         };
         let Credentials { authority, admin_token } = credentials.clone();
+        let path = data.clone();
+        let savepoints = on_disk(&data, move || Savepoints::open(&path)).await?;
 
         let unbound =
             |error: std::io::Error| CoordinatorError::Api { address: api, cause: error.to_string() };
@@ -101,8 +104,14 @@ impl Coordinator {
             TransportOptions { identity, listen: Some(listen), admission: Some(admission), wrap_socket };
         let transport = Transport::start(options, reception.clone())?;
         let router = http::router(reception.clone(), admin_token, is_exposed);
-        let seat =
-            Arc::new(Seat { transport, credentials, registry, reception, cluster: Default::default() });
+        let seat = Arc::new(Seat {
+            transport,
+            credentials,
+            registry,
+            savepoints,
+            reception,
+            cluster: Default::default(),
+        });
 
         let mut tasks = JoinSet::new();
         match source {

@@ -18,6 +18,7 @@ use crate::events::About;
 use crate::prepare::prepare;
 use crate::refusal::Refusal;
 use crate::run::Run;
+use crate::savepoints::Origin;
 use crate::state::State;
 
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +35,7 @@ impl Cluster {
         self: Arc<Self>,
         name: String,
         text: PlanText,
+        savepoint: Option<String>,
     ) -> Result<(bool, api::Plan), Refusal> {
         let _turn = self.turn(&name).await;
         let earlier = self
@@ -41,14 +43,18 @@ impl Cluster {
             .runs
             .get(&name)
             .map(|run| !run.has_ended() && run.definition.text.means_the_same(&text));
-        if earlier != Some(true) {
-            let (definition, placement) = prepare(&self, &name, text).await?;
+        let origin = match savepoint {
+            Some(savepoint) => Some(Origin::open(&self.savepoints, savepoint).await?),
+            None => None,
+        };
+        if earlier != Some(true) || origin.is_some() {
+            let (definition, placement) = prepare(&self, &name, text, origin.as_ref()).await?;
             let run = {
                 let mut state = self.state();
                 Run::new(state.reserve_run(&name)?, definition, placement, &state.nodes, now())
             };
             let id = run.id;
-            let launched = self.launch(run).await;
+            let launched = self.launch(run, origin.as_ref()).await;
             self.state().opened(id);
             launched?;
         }
@@ -62,14 +68,17 @@ impl Cluster {
         }
     }
 
-    async fn launch(self: &Arc<Self>, mut run: Run) -> Result<(), Refusal> {
+    async fn launch(self: &Arc<Self>, mut run: Run, origin: Option<&Origin>) -> Result<(), Refusal> {
         let (name, id) = (run.name().to_owned(), run.id);
         refuse_shared_files(&self.state(), &run)?;
         // The run's number must never be given out again.
         self.store.flush().await?;
+        if let Some(origin) = origin {
+            origin.seed(self, &mut run).await?;
+        }
         let replaced = self.stop_plan(&name, "a different plan was applied under its name").await?;
         let active = run.active_nodes();
-        if let Err(refusal) = self.open(&mut run, &active).await {
+        if let Err(refusal) = self.open(&mut run, &active, origin).await {
             self.ask_all(active, &Command::Stop(id), CALL_TIMEOUT).await;
             let message = format!("plan `{name}` could not start: {}", refusal.0.detail);
             self.state().events.record("plan-refused", About::plan(&name), &message, json!({ "run": id }));
@@ -83,6 +92,7 @@ impl Cluster {
                 (false, true) => " again, and starts from scratch",
                 (false, false) => "",
             };
+            let how = origin.map_or(how.to_owned(), |origin| format!(" from savepoint `{}`", origin.name));
             let message = format!("plan `{name}` was applied{how}");
             let details = json!({ "run": id, "nodes": run.nodes_where(|_| true), "replaced": replaced });
             state.events.record("plan-applied", About::plan(&name), &message, details);
@@ -100,12 +110,18 @@ impl Cluster {
 
     /// Until every region has opened its instances and committed its first checkpoint. The driver gives the run
     /// to the nodes that only stand ready.
-    async fn open(&self, run: &mut Run, active: &BTreeSet<PeerName>) -> Result<(), Refusal> {
+    async fn open(
+        &self,
+        run: &mut Run,
+        active: &BTreeSet<PeerName>,
+        origin: Option<&Origin>,
+    ) -> Result<(), Refusal> {
         let unanswered = |node: &str, cause| {
             Refusal::conflict(format!("node `{node}` did not open its instances: {cause}"))
         };
         let mut command = Command::Open(run.deployment());
-        let (deadline, mut pause) = (Instant::now() + OPEN_TIMEOUT, FIRST_POLL);
+        let patience = OPEN_TIMEOUT + origin.map_or(Duration::ZERO, Origin::time_to_spread);
+        let (deadline, mut pause) = (Instant::now() + patience, FIRST_POLL);
         loop {
             for (node, answer) in self.ask_all(active.clone(), &command, OPEN_TIMEOUT).await {
                 match answer {
@@ -126,6 +142,7 @@ impl Cluster {
             let conditions =
                 || (0..run.regions.len()).map(|region| run.lead(region).map(|lead| &lead.condition));
             let awaited = conditions().position(|condition| condition != Some(&Condition::Running));
+            let awaited = awaited.or_else(|| origin?.region_without_own_checkpoint(run));
             let Some(awaited) = awaited else { return Ok(()) };
             for condition in conditions().flatten() {
                 match condition {
@@ -140,7 +157,7 @@ impl Cluster {
                 let region = run.outline().describe_region(awaited);
                 return Err(Refusal::conflict(format!(
                     "{region} did not open within {} s",
-                    OPEN_TIMEOUT.as_secs()
+                    patience.as_secs()
                 )));
             }
             command = Command::Report;

@@ -36,6 +36,7 @@ mod restored;
 mod run;
 #[cfg(test)]
 mod samples;
+mod savepoints;
 mod seat;
 mod state;
 mod steps;
@@ -45,3 +46,4 @@ mod view;
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
 pub use etcd::EtcdOptions;
+pub use savepoints::{SavepointError, verify_savepoint};

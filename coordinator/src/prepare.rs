@@ -17,18 +17,20 @@ use crate::outline::Outline;
 use crate::placement::{self, CannotTalk, Loads, Placement};
 use crate::refusal::Refusal;
 use crate::run::Definition;
+use crate::savepoints::Origin;
 
 /// Inspecting a source lists and samples its files.
 const INSPECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STAGES_INSPECTED_AT_ONCE: usize = 8;
 
 /// The nodes on which a stage can run, with what it finds on each: at least one.
-type Findings = BTreeMap<PeerName, Facts>;
+pub(crate) type Findings = BTreeMap<PeerName, Facts>;
 
 pub(crate) async fn prepare(
     cluster: &Cluster,
     name: &str,
     text: PlanText,
+    origin: Option<&Origin>,
 ) -> Result<(Definition, Placement), Refusal> {
     let (registry, plan_name, plan_text) = (cluster.registry.clone(), name.to_owned(), text.clone());
     let plan = Arc::new(off_thread(move || parse(&plan_name, &plan_text, &registry)).await?);
@@ -40,14 +42,17 @@ pub(crate) async fn prepare(
     };
     let inspections: Vec<_> =
         plan.stages.iter().map(|stage| inspect(cluster, name, &text, stage, &nodes)).collect();
-    let findings = stream::iter(inspections).buffered(STAGES_INSPECTED_AT_ONCE).collect().await;
+    let mut findings: Vec<_> = stream::iter(inspections).buffered(STAGES_INSPECTED_AT_ONCE).collect().await;
+    if let Some(origin) = origin {
+        origin.impose_facts(&plan, &mut findings);
+    }
 
     let registry = cluster.registry.clone();
     off_thread(move || arrange(&plan, text, &registry, findings, &nodes, loads)).await
 }
 
 /// A large plan takes long enough to check that the nodes' reports would queue behind it.
-async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, PlanError> + Send + 'static,
 ) -> Result<T, Refusal> {
     let outcome = tokio::task::spawn_blocking(work).await;

@@ -15,6 +15,7 @@ use crate::cluster::{Cluster, lock};
 use crate::credentials::Credentials;
 use crate::driver::Driver;
 use crate::names::{self, Admitted};
+use crate::savepoints::Savepoints;
 use crate::state::State;
 use crate::store::Store;
 
@@ -25,6 +26,7 @@ pub(crate) struct Seat {
     pub(crate) transport: Transport,
     pub(crate) credentials: Credentials,
     pub(crate) registry: Registry,
+    pub(crate) savepoints: Arc<Savepoints>,
     pub(crate) reception: Arc<Reception>,
     /// `None` while it stands by.
     pub(crate) cluster: Mutex<Option<Arc<Cluster>>>,
@@ -37,7 +39,14 @@ pub(crate) struct Reception(Mutex<Weak<Cluster>>);
 impl Seat {
     pub(crate) fn take(&self, state: State, store: Store) {
         let (credentials, registry) = (self.credentials.clone(), self.registry.clone());
-        let cluster = Arc::new(Cluster::new(state, store, credentials, registry, self.transport.clone()));
+        let cluster = Arc::new(Cluster::new(
+            state,
+            store,
+            credentials,
+            registry,
+            self.transport.clone(),
+            self.savepoints.clone(),
+        ));
         *lock(&self.reception.0) = Arc::downgrade(&cluster);
         let drivers: Vec<Driver> =
             cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();

@@ -1,6 +1,7 @@
 //! The commands that are clients of a coordinator's REST API.
 
 mod connection;
+mod savepoints;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::{plan_file, terminal};
 use connection::Connection;
+use savepoints::SavepointCommand;
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -29,6 +31,9 @@ pub(crate) enum ClientCommand {
         /// Wait until the plan finishes or fails
         #[arg(long)]
         wait: bool,
+        /// Start a new run with this savepoint's state
+        #[arg(long, value_name = "NAME")]
+        from_savepoint: Option<String>,
         #[command(flatten)]
         options: Options,
     },
@@ -92,6 +97,9 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    /// Save a running plan's state under a name, and manage such savepoints
+    #[command(subcommand)]
+    Savepoint(SavepointCommand),
     /// Save all that the coordinator keeps, its secrets included, for `garua restore`
     Backup {
         file: PathBuf,
@@ -123,7 +131,9 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         Ok(Session { client: options.connection.client(config)?, json: options.json })
     };
     match command {
-        ClientCommand::Apply { plan, wait, options } => open(options)?.apply(&plan, wait),
+        ClientCommand::Apply { plan, wait, from_savepoint, options } => {
+            open(options)?.apply(&plan, from_savepoint.as_deref(), wait)
+        }
         ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
         ClientCommand::Nodes { options } => open(options)?.nodes(),
         ClientCommand::Migrate { plan, stage, to, instance, no_wait, options } => {
@@ -133,14 +143,19 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
+        ClientCommand::Savepoint(command) => savepoints::run(command, open),
         ClientCommand::Backup { file, options } => open(options)?.backup(&file),
     }
 }
 
 impl Session {
-    fn apply(&self, path: &Path, wait: bool) -> Result<(), Failure> {
+    fn apply(&self, path: &Path, savepoint: Option<&str>, wait: bool) -> Result<(), Failure> {
         let (text, parsed) = plan_file::read(path)?;
-        let mut plan = self.client.apply(&parsed.name, &text).map_err(|error| match error.status() {
+        let applied = match savepoint {
+            Some(savepoint) => self.client.apply_from_savepoint(&parsed.name, &text, savepoint),
+            None => self.client.apply(&parsed.name, &text),
+        };
+        let mut plan = applied.map_err(|error| match error.status() {
             Some(422) => Failure::usage(format!("{}: {error}", path.display())),
             _ => failure(error),
         })?;

@@ -1,7 +1,7 @@
 //! The API's answers, for people.
 
 use garua_coordinator::api::{
-    Disk, Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected,
+    Disk, Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected, Savepoint,
 };
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
@@ -161,6 +161,23 @@ pub(super) fn rejected(rejected: &[Rejected]) -> String {
             raw,
         ]
     })
+}
+
+pub(super) fn savepoints(savepoints: &[Savepoint]) -> String {
+    listing(
+        "there are no savepoints",
+        &["name", "plan", "taken", "size", "problem"],
+        savepoints,
+        |savepoint| {
+            vec![
+                savepoint.name.clone(),
+                savepoint.plan.clone().unwrap_or(NOTHING.into()),
+                savepoint.taken_at.as_deref().map_or(NOTHING.into(), to_the_second),
+                bytes(savepoint.bytes as f64),
+                savepoint.problem.clone().unwrap_or_default(),
+            ]
+        },
+    )
 }
 
 fn listing<T>(if_empty: &str, header: &[&str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> String {

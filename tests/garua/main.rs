@@ -15,6 +15,7 @@ mod moves;
 mod public_suites;
 mod recovery;
 mod running;
+mod savepoints;
 mod spooling;
 mod stored_checkpoints;
 mod stored_formats;

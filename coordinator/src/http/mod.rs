@@ -3,6 +3,7 @@
 mod body;
 mod metrics;
 mod routes;
+mod savepoints;
 mod server;
 
 use std::sync::Arc;
@@ -41,6 +42,14 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
         .route("/v1/plans/{plan}/stages/{stage}/migrate", post(routes::migrate))
         .route("/v1/plans/{plan}/stages/{stage}/rate", post(routes::set_rate))
+        .route("/v1/plans/{plan}/savepoints", post(savepoints::take_savepoint))
+        .route("/v1/savepoints", get(savepoints::list_savepoints))
+        .route(
+            "/v1/savepoints/{name}",
+            get(savepoints::export_savepoint)
+                .put(savepoints::import_savepoint)
+                .delete(savepoints::delete_savepoint),
+        )
         .route("/v1/operations/{id}", get(routes::get_operation))
         .route("/v1/events", get(routes::list_events))
         .route("/v1/backup", get(routes::backup))

@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::body;
+use super::{body, savepoints};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -22,7 +22,7 @@ use crate::view;
 
 const SECURITY_SCHEME: &str = "token";
 
-type Shared = Extension<Arc<Cluster>>;
+pub(super) type Shared = Extension<Arc<Cluster>>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -39,6 +39,11 @@ type Shared = Extension<Arc<Cluster>>;
         list_rejected,
         migrate,
         set_rate,
+        savepoints::take_savepoint,
+        savepoints::list_savepoints,
+        savepoints::export_savepoint,
+        savepoints::import_savepoint,
+        savepoints::delete_savepoint,
         get_operation,
         list_events,
         backup
@@ -52,6 +57,15 @@ struct Description;
 pub(super) struct PlanQuery {
     /// Adds each sink's `latency_buckets`.
     histograms: Option<bool>,
+}
+
+/// A misspelt `savepoint` must not start the plan from scratch.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ApplyQuery {
+    /// Starts a new run from this savepoint, whatever the text.
+    savepoint: Option<String>,
 }
 
 /// Whether the coordinator is serving, and whether it is the active one.
@@ -128,7 +142,7 @@ pub(super) async fn get_plan(
 ///
 /// The same text changes nothing while the plan runs. Different text stops the old run, and starts from scratch.
 #[utoipa::path(
-    put, path = "/v1/plans/{plan}", params(("plan" = String, Path)),
+    put, path = "/v1/plans/{plan}", params(("plan" = String, Path), ApplyQuery),
     request_body(content((String = "application/toml"), (Object = "application/json"))),
     responses(
         (status = 200, description = "The plan existed", body = Plan),
@@ -138,11 +152,12 @@ pub(super) async fn get_plan(
 pub(super) async fn apply_plan(
     Extension(cluster): Shared,
     Path(plan): Path<String>,
+    Query(query): Query<ApplyQuery>,
     request: Request,
 ) -> Result<(StatusCode, Json<Plan>), Refusal> {
     garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
     let text = body::plan(request).await?;
-    let (is_new, status) = cluster.see_through(cluster.clone().apply(plan, text)).await?;
+    let (is_new, status) = cluster.see_through(cluster.clone().apply(plan, text, query.savepoint)).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
 }
 

@@ -13,6 +13,7 @@ mod node;
 pub mod protocol;
 mod reporter;
 mod run;
+mod savepoints;
 mod store;
 mod workers;
 

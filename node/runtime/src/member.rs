@@ -18,6 +18,7 @@ use crate::driver::{Driver, Wiring};
 use crate::envelope::{Content, Envelope};
 use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId, cut_into_regions};
 use crate::run::Run;
+use crate::savepoints::Leases;
 use crate::store::{RunFolder, Store};
 use crate::workers::Workers;
 use crate::{lock, memory, reporter};
@@ -48,6 +49,7 @@ pub(crate) struct Member {
 pub(crate) struct Deployed {
     pub(crate) driver: Driver,
     pub(crate) deployment: Mutex<Deployment>,
+    pub(crate) leases: Leases,
     /// The revision on the disk. It is held while a later one is written.
     saved: tokio::sync::Mutex<u64>,
 }
@@ -87,6 +89,7 @@ impl Member {
                 return Ok(Reply::Rejects(self.run(run)?.driver.run.kept_rejects().await));
             }
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
+            Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
         }
         Ok(Reply::Done)
     }
@@ -135,6 +138,7 @@ impl Member {
             driver: Driver::start(share, run, folder, wiring),
             saved: deployment.revision.into(),
             deployment: Mutex::new(deployment.clone()),
+            leases: Leases::default(),
         };
         self.tell_links(&deployed, &deployment);
         lock(&self.runs).insert(deployment.run, Arc::new(deployed));
@@ -262,7 +266,7 @@ fn save(folder: &RunFolder, deployment: &Deployment) -> Result<(), String> {
     folder.save_plan(&Deployment { charter, ..deployment.clone() }).map_err(cannot_store)
 }
 
-fn cannot_store(error: std::io::Error) -> String {
+pub(crate) fn cannot_store(error: std::io::Error) -> String {
     format!("cannot write to its data folder: {error}")
 }
 

@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use garua_instance::{InstanceId, InstanceStatus};
+use garua_instance::{InstanceId, InstanceStatus, Segment, SegmentId};
 use garua_plan::{Place, PlanError, PlanText};
 use garua_record::Reject;
-use garua_region::{Charter, Location, Standing};
+use garua_region::{Charter, Location, Manifest, Standing};
 use garua_stage::{Facts, Graph, check};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
@@ -46,7 +47,11 @@ pub fn cut_into_regions(graph: &mut Graph, sites: &[Option<String>]) {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Could this stage run here? Answered with [`Reply::Inspected`].
-    Inspect { name: String, text: PlanText, stage: String },
+    Inspect {
+        name: String,
+        text: PlanText,
+        stage: String,
+    },
     /// Makes the run known here, or brings it up to date. A node that has lost the run must be given it only
     /// in a later term (see `garua_region::Term::after_loss_at`).
     Open(Deployment),
@@ -58,6 +63,34 @@ pub enum Command {
     Rejects(RunId),
     /// Answered with [`Reply::Report`].
     Report,
+    Savepoint(RunId, SavepointStep),
+}
+
+/// A pin that is not renewed for this long is dropped, since its coordinator may be gone.
+pub const PIN_LEASE: Duration = Duration::from_secs(30);
+
+/// What a region's leader does for a savepoint. `reader` tells the pins of different savepoints apart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SavepointStep {
+    /// Takes a checkpoint now, and keeps its segments. Answered with [`Reply::Checkpoint`].
+    Pin {
+        region: u32,
+        reader: u64,
+    },
+    Renew {
+        reader: u64,
+    },
+    Unpin {
+        reader: u64,
+    },
+    /// Answered with [`Reply::Segment`].
+    Read(SegmentId),
+    /// These two come before [`Command::Open`], and a region's manifest after its segments.
+    SeedSegment(Segment),
+    SeedManifest {
+        region: u32,
+        manifest: Manifest,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +100,8 @@ pub enum Reply {
     Inspected(Result<Facts, PlanError>),
     Rejects(Vec<(InstanceId, Reject)>),
     Report(Box<NodeReport>),
+    Checkpoint(Manifest),
+    Segment(Segment),
 }
 
 /// A node's one request to the coordinator: sent every second, and at once when a region has

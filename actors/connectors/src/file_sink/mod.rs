@@ -39,6 +39,8 @@ struct FileSink {
     is_new: bool,
     /// Set while it writes exactly once.
     cursor: Option<Cursor>,
+    /// How the file differs from what the checkpoint had.
+    remark: Option<String>,
 }
 
 /// Lines are written at their own offset, unless the file has them. So neither a replay nor a copy of the
@@ -99,7 +101,16 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
         .map_err(|error| write_error(&path, &error))?;
-    let sink = FileSink { path, file, encoder, lines: Vec::new(), prepared: false, is_new, cursor: None };
+    let sink = FileSink {
+        path,
+        file,
+        encoder,
+        lines: Vec::new(),
+        prepared: false,
+        is_new,
+        cursor: None,
+        remark: None,
+    };
     sink.check_header()?;
     Ok(Box::new(sink))
 }
@@ -160,6 +171,7 @@ impl FileSink {
                 tracing::warn!(
                     "the guarantee is broken: from byte {at} on, {path} holds what the checkpoint lacks, so records may repeat"
                 );
+                self.remark = Some(format!("records may repeat: the file had others from byte {at} on"));
                 let rest = self.lines.split_off(bytes);
                 (self.prepared, self.cursor) = (false, None);
                 self.start_lines()?;
@@ -228,6 +240,7 @@ impl Sink for FileSink {
             tracing::warn!(
                 "{path} is shorter than it was at the checkpoint; what it has lost is not written again"
             );
+            self.remark = Some(format!("goes on after byte {fence} of the earlier file"));
         }
         if how.replays {
             let file = File::options().write(true).open(&self.path).map_err(error)?;
@@ -236,6 +249,10 @@ impl Sink for FileSink {
             resume::cut_torn_line(&self.file, fence).map_err(error)?;
         }
         Ok(())
+    }
+
+    fn status(&self) -> Option<String> {
+        self.remark.clone()
     }
 
     /// A CSV file has its header even if there was no record.

@@ -1,0 +1,164 @@
+//! Taking a savepoint of a running plan.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
+use garua_node::protocol::{Command, PIN_LEASE, Reply, RunId, SavepointStep};
+use garua_record::time::now;
+use garua_region::Manifest;
+use garua_transport::PeerName;
+use serde_json::json;
+
+use super::SEGMENTS_IN_FLIGHT;
+use super::file::{self, Head, Label};
+use super::folder::Draft;
+use super::rounds::{MAX_ROUNDS, Rounds, Verdict};
+use super::shape::Shape;
+use crate::api::{PlanState, Savepoint};
+use crate::cluster::{CALL_TIMEOUT, Cluster};
+use crate::events::About;
+use crate::refusal::Refusal;
+use crate::run::Definition;
+
+const OFF_TOPIC: &str = "the answer of its leader is not to the question";
+
+struct Taking<'a> {
+    cluster: &'a Cluster,
+    run: RunId,
+    definition: Arc<Definition>,
+    /// One for each region.
+    leaders: Vec<PeerName>,
+    reader: u64,
+}
+
+impl Cluster {
+    pub(crate) async fn take_savepoint(
+        self: Arc<Self>,
+        plan: String,
+        name: String,
+    ) -> Result<Savepoint, Refusal> {
+        self.await_known_nodes().await;
+        let taking = Taking::new(&self, &plan)?;
+        let draft = self.savepoints.draft(name).await?;
+        let copied = tokio::select! {
+            copied = taking.copy_to(&draft) => copied,
+            never = taking.renew_pins() => never,
+        };
+        // A leader that misses this lets the pins expire.
+        let (cluster, (leaders, unpin)) =
+            (self.clone(), taking.to_all(SavepointStep::Unpin { reader: taking.reader }));
+        self.spawn(async move { drop(cluster.ask_all(leaders, &unpin, CALL_TIMEOUT).await) });
+        copied?;
+        let savepoint = draft.keep().await?;
+        let message = format!("savepoint `{}` was taken of plan `{plan}`", savepoint.name);
+        self.state().events.record("savepoint-taken", About::plan(&plan), &message, json!(savepoint));
+        Ok(savepoint)
+    }
+}
+
+impl<'a> Taking<'a> {
+    fn new(cluster: &'a Cluster, plan: &str) -> Result<Self, Refusal> {
+        let state = cluster.state();
+        let run = state.plan(plan)?;
+        if run.has_ended() || run.state == PlanState::Failed {
+            let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let detail = format!("a savepoint needs a running plan, and `{plan}` is {}{reason}", run.state);
+            return Err(Refusal::conflict(detail));
+        }
+        let leaders = run.regions.iter().map(|region| region.term.leader.clone()).collect();
+        let reader = RandomState::new().hash_one(now());
+        Ok(Self { cluster, run: run.id, definition: run.definition.clone(), leaders, reader })
+    }
+
+    async fn copy_to(&self, draft: &Arc<Draft>) -> Result<(), Refusal> {
+        let Definition { name, text, facts, .. } = &*self.definition;
+        let (plan, graph) = self.cluster.rebuild(self.definition.clone()).await?;
+        let stages = Shape::all(&plan, &graph, facts).into_iter().zip(facts.iter().cloned()).collect();
+        let (manifests, has_overlap) = self.pin_fitting(Rounds::new(graph)).await?;
+        let head = Head {
+            text: text.clone(),
+            stages,
+            last_term: self.last_term(&manifests)?,
+            has_overlap,
+            manifests,
+        };
+        draft.append(file::beginning(&Label { plan: name.clone(), taken_at_micros: now() }, &head)).await?;
+
+        for (region, manifest) in head.manifests.iter().enumerate() {
+            let reads =
+                stream::iter(manifest.segment_ids()).map(|id| self.ask(region, SavepointStep::Read(id)));
+            let mut replies = reads.buffered(SEGMENTS_IN_FLIGHT);
+            while let Some(reply) = replies.next().await {
+                let Reply::Segment(segment) = reply? else { return Err(self.refuse(region, OFF_TOPIC)) };
+                draft.append(file::frame(&segment)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A checkpoint of each region, and whether they overlap.
+    async fn pin_fitting(&self, mut rounds: Rounds) -> Result<(Vec<Manifest>, bool), Refusal> {
+        loop {
+            let one_way = |node: &PeerName| {
+                self.cluster.transport.link(node).map_or(Duration::ZERO, |link| link.rtt / 2)
+            };
+            let ways: Vec<Duration> = self.leaders.iter().map(one_way).collect();
+            let longest = ways.iter().max().copied().unwrap_or_default();
+            let pins =
+                (0..ways.len()).map(|region| self.pin(region, rounds.delay(region) + longest - ways[region]));
+            let manifests = try_join_all(Vec::from_iter(pins)).await?;
+            match rounds.judge(&manifests) {
+                Verdict::Fit { has_overlap } => return Ok((manifests, has_overlap)),
+                Verdict::Again => {}
+                Verdict::GiveUp => {
+                    return Err(Refusal::conflict(format!(
+                        "the checkpoints of the plan's regions did not fit together in {MAX_ROUNDS} tries; \
+                         try again, or under less load"
+                    )));
+                }
+            }
+        }
+    }
+
+    async fn pin(&self, region: usize, delay: Duration) -> Result<Manifest, Refusal> {
+        tokio::time::sleep(delay).await;
+        match self.ask(region, SavepointStep::Pin { region: region as u32, reader: self.reader }).await? {
+            Reply::Checkpoint(manifest) => Ok(manifest),
+            _ => Err(self.refuse(region, OFF_TOPIC)),
+        }
+    }
+
+    /// A sender may have heard of a later term than its receiver's checkpoint has.
+    fn last_term(&self, manifests: &[Manifest]) -> Result<u32, Refusal> {
+        let mut state = self.cluster.state();
+        let ended = || Refusal::conflict("the plan ended before the savepoint was taken");
+        let it = state.live(&self.definition.name, self.run).ok_or_else(ended)?;
+        let terms = it.run.regions.iter().map(|region| region.term.number);
+        Ok(terms.chain(manifests.iter().map(|manifest| manifest.id.epoch.term)).max().unwrap_or(0))
+    }
+
+    async fn renew_pins<T>(&self) -> T {
+        let (leaders, renew) = self.to_all(SavepointStep::Renew { reader: self.reader });
+        loop {
+            tokio::time::sleep(PIN_LEASE / 6).await;
+            self.cluster.ask_all(leaders.clone(), &renew, CALL_TIMEOUT).await;
+        }
+    }
+
+    fn to_all(&self, step: SavepointStep) -> (BTreeSet<PeerName>, Command) {
+        (self.leaders.iter().cloned().collect(), Command::Savepoint(self.run, step))
+    }
+
+    async fn ask(&self, region: usize, step: SavepointStep) -> Result<Reply, Refusal> {
+        let reply = self.cluster.ask_step(&self.leaders[region], self.run, step).await;
+        reply.map_err(|cause| self.refuse(region, &cause))
+    }
+
+    fn refuse(&self, region: usize, cause: &str) -> Refusal {
+        Refusal::conflict(format!("cannot save {}: {cause}", self.definition.outline.describe_region(region)))
+    }
+}
