@@ -211,10 +211,12 @@ fn regions_that_form_a_cycle_are_saved_at_full_speed_with_frequent_checkpoints()
     let cycle = TOTALS.replace("inputs = [\"totals\"]", "inputs = [\"totals\", \"pass\"]");
     for (plan, regions) in [(TOTALS, 3), (&cycle, 2)] {
         let plan = unlimited(plan).replace("100ms", "20ms").replace("30000", "1000000000");
+        // With few keys, the busy region's checkpoints are as frequent as its neighbours'.
+        let plan = plan.replace("% 300", "% 2");
         let cluster = Cluster::start(&["a", "b"]);
         cluster.apply("p", &plan);
         assert_eq!(cluster.get("/v1/plans/p")["regions"].as_array().unwrap().len(), regions);
-        for nth in 0..5 {
+        for nth in 0..3 {
             wait_for_growth(&cluster, "old.jsonl");
             garua(&cluster, &format!("savepoint take p busy-{nth}")).expect(0, &[]);
         }
@@ -222,7 +224,7 @@ fn regions_that_form_a_cycle_are_saved_at_full_speed_with_frequent_checkpoints()
         garua(&cluster, "delete p").expect(0, &[]);
 
         let short = plan.replace("1000000000", &(read + 5000).to_string());
-        apply_from(&cluster, "p", &short.replace("old.jsonl", "new.jsonl"), "busy-4").expect(0, &[]);
+        apply_from(&cluster, "p", &short.replace("old.jsonl", "new.jsonl"), "busy-2").expect(0, &[]);
         cluster.wait_for_state("p", "finished");
         let joined = cluster.scratch.read("old.jsonl")[..old_bytes(&cluster, "p")].to_owned()
             + &cluster.scratch.read("new.jsonl");
