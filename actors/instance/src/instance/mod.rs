@@ -25,6 +25,9 @@ use saving::Checkpoints;
 /// How often a watermark that follows the clock is passed on.
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
 
+/// An export keeps up with the work, so that it also ends soon in an instance that is never idle.
+const RECORDS_PER_EXPORT_STEP: u64 = 512;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct InstanceId {
     /// The stage's position in its graph.
@@ -227,12 +230,14 @@ impl Instance {
         clock: Clock,
         links: &dyn Links,
     ) -> Result<Step, StageError> {
-        let is_saving = self.save_more(links);
+        let records_before = self.core.progress.counts.records_in;
         let step = match self.mode {
             Mode::Starting | Mode::Departed => Step::Wait(None),
             Mode::Departing(number) => self.depart(number, task, clock, links).map(|()| Step::Wait(None))?,
             Mode::Running => self.run(task, clock, links)?,
         };
+        let records = self.core.progress.counts.records_in - records_before;
+        let is_saving = (0..=records / RECORDS_PER_EXPORT_STEP).all(|_| self.save_more(links));
         Ok(if is_saving { Step::Again } else { step })
     }
 

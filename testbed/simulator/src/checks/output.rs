@@ -26,7 +26,9 @@ impl Leeway {
         let stage = &graph.stages[sink];
         let guarantee = match graph.guarantee_of(stage) {
             _ if !has_restarted => Guarantee::ExactlyOnce,
-            Guarantee::AtMostOnce if stage.commits() => Guarantee::ExactlyOnce,
+            Guarantee::AtMostOnce if stage.commits() && graph.writes_at_commits(stage) => {
+                Guarantee::ExactlyOnce
+            }
             guarantee => guarantee,
         };
         let is_live = has_restarted && graph.stages.iter().any(|stage| stage.is_live());
@@ -42,7 +44,8 @@ impl Leeway {
                 || has_restarted && renumbers && graph.guarantee == Guarantee::AtLeastOnce,
             is_live,
             has_fallen_back,
-            late_writers: guarantee == Guarantee::AtMostOnce && !stage.commits(),
+            late_writers: guarantee == Guarantee::AtMostOnce
+                && !(stage.commits() && graph.writes_at_commits(stage)),
         }
     }
 
