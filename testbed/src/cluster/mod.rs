@@ -244,7 +244,7 @@ impl Cluster {
         self.member(name).map(|member| member.load = None)
     }
 
-    /// Whether the coordinator has heard from the latest processes of these nodes. It is an error if one has
+    /// Whether the coordinator has heard from the latest processes of these nodes, where it can. It is an error if one has
     /// ended or takes too long.
     pub(crate) fn have_started(&mut self, names: &[String]) -> Result<bool> {
         let asked_at = Instant::now();
@@ -252,8 +252,9 @@ impl Cluster {
         let listed = listed.map_err(|error| self.casualties().err().unwrap_or(error.into()))?;
         let mut all = true;
         for name in names {
+            let is_cut_off = self.round_trip(name).is_none();
             let member = self.member(name)?;
-            let Some(since) = member.awaited_since else { continue };
+            let Some(since) = member.awaited_since.filter(|_| !is_cut_off) else { continue };
             let waited_s = asked_at.saturating_duration_since(since).as_secs_f64();
             let heard = listed.iter().find(|node| {
                 node.name == *name

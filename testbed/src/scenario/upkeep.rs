@@ -46,7 +46,7 @@ pub(super) fn memory(item: Item, names: &Names) -> Read<Vec<Expectation>> {
     item.fields(["node"], &[SPAN_KEYS, BOUND_KEYS].concat())?;
     let (node, (span, during)) = (names.node(required(item, "node", "\"NAME\"")?)?, span(item)?);
     let (range, words) = bounds(item, |text| parse_size(text).map(|size| size as f64), bytes)?;
-    Ok(vec![Expectation::new(format!("the memory of {node} peaks at {words}{during}"), move |evidence| {
+    Ok(vec![Expectation::new(format!("the peak memory of {node} is {words}{during}"), move |evidence| {
         let samples = evidence.recording.memory.get(&node).into_iter().flatten();
         let within = samples.filter(|(at_s, _)| (span.since_s..=span.until_s).contains(at_s));
         let peak = within.map(|(_, resident)| *resident).max().ok_or_else(unobserved)? as f64;

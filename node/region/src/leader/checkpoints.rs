@@ -166,8 +166,10 @@ impl Leader {
         let checkpoints = &mut self.checkpoints;
         checkpoints.taken += 1;
         checkpoints.demands[1] = checkpoints.demands[0];
-        (checkpoints.parts, checkpoints.began_at, checkpoints.is_forced) =
-            (Some(BTreeMap::new()), Some(context.now), false);
+        checkpoints.parts = Some(BTreeMap::new());
+        // The first of a life has no records, and those that follow should not wait a whole interval.
+        let was_forced = std::mem::take(&mut checkpoints.is_forced);
+        checkpoints.began_at = (!was_forced).then_some(context.now);
     }
 
     /// If an instance has changed since the latest checkpoint, whether the next is urgent.
