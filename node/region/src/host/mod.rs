@@ -68,13 +68,10 @@ impl Host {
                 .collect();
         }
         stock.drop_fresh(life.committed);
-        let arriving = life
-            .moving
-            .as_ref()
-            .filter(|moving| moving.to.node == *context.me())
-            .map(|moving| moving.instance);
-        let gone = |id: &InstanceId| !life.instances.contains(id) && arriving != Some(*id);
-        for id in Vec::from_iter(self.slots.keys().copied().filter(gone)) {
+        // One that has left may be on its way back already.
+        let is_arrival = |slot: &Slot| life.moving.as_ref().is_some_and(|moving| moving.to == slot.location);
+        let gone = self.slots.iter().filter(|(id, slot)| !life.instances.contains(id) && !is_arrival(slot));
+        for id in Vec::from_iter(gone.map(|(id, _)| *id)) {
             self.stop(id, context);
         }
         self.life = Some(life);
