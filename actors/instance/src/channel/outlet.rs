@@ -123,6 +123,7 @@ impl Outlet {
         if let Some(last) = self.queue.back_mut().filter(|_| self.is_fresh) {
             (last.frontier, self.saved.told) = (frontier, frontier);
         }
+        self.repeat_end_if_passed(due, epoch);
     }
 
     /// Sends what the credit allows, and a probe if it is time. If a receiver in another region waits only
