@@ -134,6 +134,10 @@ impl Holder {
         self.saved.as_ref()
     }
 
+    pub(crate) fn has_files(&self) -> bool {
+        self.saved.is_some() || !self.files.is_empty()
+    }
+
     /// Its disk is as it seems.
     pub(crate) fn is_settled(&self) -> bool {
         self.job.is_none() && self.saved.as_ref() == Some(&self.ledger)

@@ -164,7 +164,7 @@ impl Region {
         );
         self.host.poll(&mut self.stock, context);
         // A node with no part in the region has nothing to promise, and so nothing to write.
-        if is_keeper || self.holder.saved_ledger().is_some() {
+        if is_keeper || self.holder.has_files() {
             self.holder.poll(&self.stock, context);
         }
         // What a candidate had fetched before a restart is of use once the leader has spoken.
