@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use garua_instance::SegmentId;
+use garua_instance::{Epoch, SegmentId};
 use garua_record::time::SECOND;
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +128,13 @@ impl Holder {
             self.target.take_if(|_| term.leader != self.ledger.term.leader);
             (self.ledger.term, self.ledger.needs_candidate) = (term.clone(), false);
         }
+    }
+
+    /// Says whether the ledger was behind `used`, as it can be after it and the manifests were damaged.
+    pub(crate) fn leap_past(&mut self, used: Epoch) -> bool {
+        let is_behind = used.term == self.ledger.term.number && used.step >= self.ledger.step;
+        let step = used.step.checked_add(STEPS_LEFT_OUT).filter(|_| is_behind);
+        step.inspect(|step| self.ledger.step = *step).is_some()
     }
 
     pub(crate) fn saved_ledger(&self) -> Option<&Ledger> {

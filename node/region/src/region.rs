@@ -144,6 +144,10 @@ impl Region {
         if term.leader != *context.me() {
             self.leader = None;
         } else {
+            let used = context.own_locations().map(|(_, location)| location.epoch).max();
+            if used.is_some_and(|used| self.holder.leap_past(used)) {
+                self.leader = None;
+            }
             self.leader.get_or_insert_with(|| Leader::new(&mut self.holder)).poll(
                 &mut self.holder,
                 &self.stock,
