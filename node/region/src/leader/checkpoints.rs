@@ -12,7 +12,7 @@ use crate::holder::Holder;
 use crate::message::Offer;
 use crate::segment_set::SegmentSet;
 use crate::stock::Stock;
-use crate::{CheckpointId, Condition, Incident, Manifest, NodeName};
+use crate::{CheckpointId, Condition, Incident, Manifest, NodeName, Term};
 
 /// A source that cannot read again loses, in a crash, what it has neither passed on nor committed.
 const LIVE_INTERVAL: i64 = 200 * MILLISECOND;
@@ -22,6 +22,8 @@ pub(super) struct Checkpoints {
     /// Whether it knows what the region goes on from; or else, whether that is because all is damaged.
     pub(super) has_base: bool,
     is_unreadable: bool,
+    /// What it goes on from lacks a segment.
+    is_base_in_doubt: bool,
     pub(super) committed: Option<Arc<Manifest>>,
     /// The number of the latest one begun, its parts so far, and then its manifest until that commits.
     pub(super) taken: u64,
@@ -58,20 +60,8 @@ impl Checkpoints {
         self.taken = self.committed.as_ref().map_or(0, |manifest| manifest.id.number);
     }
 
-    /// Only a segment that a holder once had counts. A new one is missing because its life has ended, and then
-    /// its checkpoint must not commit.
-    pub(super) fn note_lost(&mut self, term: u32, has_life: bool, stock: &Stock) {
-        if self.lost.0 != term {
-            self.lost = (term, SegmentSet::default());
-        }
-        let mut news = stock.lost().filter(|id| !self.lost.1.contains(*id)).peekable();
-        let base = self.committed.as_ref().or(self.proposed.as_ref().filter(|_| !has_life));
-        if let (Some(_), Some(base)) = (news.peek(), base) {
-            let old = base.segments();
-            Vec::from_iter(news.filter(|id| old.contains(*id)))
-                .into_iter()
-                .for_each(|id| self.lost.1.insert(id));
-        }
+    pub(super) fn wants_offers(&self) -> bool {
+        !self.has_base || self.is_base_in_doubt && self.committed.is_none()
     }
 
     pub(super) fn unreadable(&self) -> Option<Condition> {
@@ -123,6 +113,34 @@ impl Leader {
             }
             None => {}
         }
+    }
+
+    /// Only a segment that a holder once had counts. A new one is missing because its life has ended, and then
+    /// its checkpoint must not commit.
+    pub(super) fn note_lost(&mut self, term: &Term, stock: &Stock) {
+        let Checkpoints { lost, committed, proposed, is_base_in_doubt, .. } = &mut self.checkpoints;
+        if lost.0 != term.number {
+            *lost = (term.number, SegmentSet::default());
+        }
+        let mut news: Vec<_> = stock.lost().filter(|id| !lost.1.contains(*id)).collect();
+        let base = committed.as_ref().or(proposed.as_ref().filter(|_| self.life.is_none()));
+        let Some(base) = base.filter(|_| !news.is_empty()) else { return };
+        let (old, parent) = (base.segments(), base.parent);
+        news.retain(|id| old.contains(*id));
+        // If the deputy never got further than its parent, it has not committed, and nothing is lost with it.
+        if let Some(deputy) = term.deputy.as_ref().filter(|_| committed.is_none() && !news.is_empty()) {
+            *is_base_in_doubt = true;
+            let Some(offer) = self.members.status(deputy).and_then(|status| status.offer.as_ref()) else {
+                return;
+            };
+            if let Some(manifest) =
+                offer.manifest.as_ref().filter(|it| !offer.is_second_best && Some(it.id) == parent)
+            {
+                *proposed = Some(manifest.clone());
+                return;
+            }
+        }
+        news.into_iter().for_each(|id| lost.1.insert(id));
     }
 
     /// No life may have committed anything in `epoch`.

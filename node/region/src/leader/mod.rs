@@ -98,7 +98,7 @@ impl Leader {
         }
         if self.reign.is_some() {
             self.find_checkpoint(holder, context);
-            self.checkpoints.note_lost(term.number, self.life.is_some(), stock);
+            self.note_lost(&term, stock);
             self.commit(holder, context);
             self.restart_if_needed(holder, context);
             self.move_on(context);
@@ -114,7 +114,7 @@ impl Leader {
                 hold: self.checkpoints.to_hold().filter(|_| is_keeper).cloned(),
                 locations: context.locations.clone(),
                 lost: self.checkpoints.lost.1.clone(),
-                wants_offer: is_keeper && !self.checkpoints.has_base,
+                wants_offer: is_keeper && self.checkpoints.wants_offers(),
                 life: self.life_of(&node, &term, context),
             };
             let origin = || Some(self.life.as_ref()?.origin_of(&node));
