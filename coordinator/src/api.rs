@@ -88,7 +88,7 @@ words! {
 }
 
 /// Every [`Event::kind`].
-pub const EVENT_KINDS: [&str; 28] = [
+pub const EVENT_KINDS: [&str; 29] = [
     "node-joined",
     "node-suspect",
     "node-down",
@@ -110,6 +110,7 @@ pub const EVENT_KINDS: [&str; 28] = [
     "leader-replaced",
     "holder-removed",
     "holder-added",
+    "files-damaged",
     "guarantee-broken",
     "savepoint-taken",
     "savepoint-imported",

@@ -23,6 +23,9 @@ pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A status is better a second old than late.
 pub(crate) const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// With a few round trips on top.
+const PROBE_PATIENCE: Duration = Duration::from_millis(1500);
+
 const AGING_PERIOD: Duration = Duration::from_millis(100);
 /// Applies and deletes under way, their callers gone or not.
 const MAX_PENDING_CHANGES: usize = 128;
@@ -125,6 +128,24 @@ impl Cluster {
     /// Right after a restart, a plan would otherwise be placed on whichever nodes were back first.
     pub(crate) async fn await_known_nodes(&self) {
         let _ = self.settled.subscribe().wait_for(|settled| *settled).await;
+    }
+
+    /// A node that died a moment ago still counts as up, and no plan must be placed on it.
+    pub(crate) async fn probe_nodes(&self) {
+        let up: Vec<PeerName> = self
+            .state()
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.is_up())
+            .map(|(name, _)| name.clone())
+            .collect();
+        let probes = up.iter().map(|name| async move {
+            let round_trip = self.transport.link(name).map(|link| link.rtt).unwrap_or_default();
+            if !self.transport.answers_within(name, PROBE_PATIENCE + 8 * round_trip).await {
+                self.state().suspect(name);
+            }
+        });
+        join_all(probes).await;
     }
 
     pub(crate) async fn watch_nodes(self: Arc<Self>) {

@@ -8,7 +8,7 @@ use garua_region::Term;
 use garua_transport::PeerName;
 
 use crate::nodes::{Node, Nodes};
-use crate::run::Run;
+use crate::run::{Folders, Run};
 
 /// Beside those in use, this many nodes stand ready for each stage, and for each region's checkpoints.
 const SPARES: usize = 3;
@@ -47,6 +47,13 @@ pub(crate) fn first_term(run: &Run, region: usize, nodes: &Nodes) -> Term {
 /// The nodes that could hold the region's checkpoints beside `leader`, best first.
 pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Nodes) -> Vec<PeerName> {
     let hosts = hosts(run, region);
+    // What it reads while it waits for another holder would be lost in a crash, and it can run nowhere else.
+    if run
+        .instances_in(region)
+        .all(|it| run.outline().stage(it.id.stage).is_live && run.outline().stage(it.id.stage).tied.is_some())
+    {
+        return Vec::new();
+    }
     let is_shared = run.outline().homes[region].is_none();
     let fits = |(name, node): &(&PeerName, &Node)| {
         // Other sites' gateways are no place for a shared region's checkpoints.
@@ -69,13 +76,17 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     let outline = run.outline().stage(stage);
     let mut allowed = run.nodes_where(|instance| instance.id.stage == stage);
     let inspected = run.definition.inspected.get(stage as usize).and_then(Option::as_ref);
+    let has_its_file = |found: &Folders, folder: &_| {
+        !outline.commits || allowed.iter().any(|host| found.get(host) == Some(folder))
+    };
     let fits = |(name, node): &(&PeerName, &Node)| {
         outline.tied.is_none()
             && !allowed.contains(*name)
             && !node.is_down()
             && node.satisfies(name, outline.place.as_ref())
             && is_at_home(run, outline.region, node)
-            && inspected.is_none_or(|found| found.contains(name))
+            && inspected
+                .is_none_or(|found| found.get(*name).is_some_and(|folder| has_its_file(found, folder)))
     };
     let mut others: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
     let is_holder = |name| run.regions[outline.region].term.holders().any(|holder| holder == name);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use garua_instance::{InstanceId, Phase};
+use garua_record::time::{SECOND, now};
 use garua_region::Condition;
 use garua_transport::PeerName;
 
@@ -12,6 +13,8 @@ use crate::run::Run;
 
 /// A plan counts as failed once a region has failed this often in a row, which takes about three seconds.
 const FAILURES_TO_FAIL: u32 = 6;
+
+const BLOCKING_AFTER: i64 = 3 * SECOND;
 
 /// With the reason. It finishes only between moves.
 pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
@@ -36,17 +39,26 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
         .filter_map(|name| nodes.get_key_value(name).filter(|(_, node)| node.is_troubled()))
         .map(|(name, node)| format!("node `{name}` is {}", node.status))
         .collect();
-    let waiting = conditions().find_map(|(at, condition)| match condition {
+    let mut waits = conditions().filter_map(|(at, condition)| match condition {
         Condition::Waiting(cause) => Some(cause.clone()),
-        Condition::Starting if run.started_at.is_some() => {
+        Condition::Starting if run.started_at.is_some() && troubles.is_empty() => {
             Some(format!("{} is being restored", run.outline().describe_region(at)))
         }
         _ => None,
     });
-    let mut cuts =
-        run.live.unreachable.iter().flat_map(|(from, peers)| peers.iter().map(move |to| (from, to)));
-    let cut = cuts.find(|(from, to)| needed.contains(*from) && needed.contains(*to));
-    let cut = cut.map(|(from, to)| format!("node `{from}` cannot reach node `{to}`"));
+    let names_no_trouble =
+        |cause: &String| needed.iter().all(|name| is_up(name) || !cause.contains(&format!("`{name}`")));
+    let waiting = waits.find(names_no_trouble);
+    // Either end may say so first.
+    let cuts = run
+        .live
+        .unreachable
+        .iter()
+        .flat_map(|(from, peers)| peers.iter().map(move |to| (from.min(to), from.max(to))));
+    let cut = cuts.filter(|(from, to)| needed.contains(*from) && needed.contains(*to)).min();
+    let cut = cut
+        .filter(|_| troubles.is_empty())
+        .map(|(from, to)| format!("node `{from}` cannot reach node `{to}`"));
     let is_full = |name: &&PeerName| {
         nodes.get(*name).and_then(|node| node.heard.as_ref()).is_some_and(|heard| heard.disk.is_full)
     };
@@ -56,21 +68,29 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
         .find(is_full)
         .filter(|_| spools)
         .map(|name| format!("the disk budget of node `{name}` is spent"));
-    let reasons: Vec<String> = Some(troubles.join(", "))
-        .filter(|it| !it.is_empty())
-        .or(waiting)
-        .or(cut)
-        .into_iter()
-        .chain(full)
-        .collect();
+    let troubled = Some(troubles.join(", ")).filter(|it| !it.is_empty());
+    let reasons: Vec<String> = [troubled, waiting.or(cut), full].into_iter().flatten().collect();
 
     let is_starting =
         run.started_at.is_none() && run.instances.iter().any(|it| it.status.phase == Phase::Starting);
     match (is_starting && troubles.is_empty() && run.state == PlanState::Starting, reasons.is_empty()) {
         (true, _) => (PlanState::Starting, None),
-        (false, true) => (PlanState::Running, None),
+        (false, true) => (PlanState::Running, blocking_sink(run, now())),
         (false, false) => (PlanState::Degraded, Some(reasons.join(", and "))),
     }
+}
+
+/// Names a sink that has taken nothing for a while, and holds a sender up.
+fn blocking_sink(run: &Run, now: i64) -> Option<String> {
+    let blockers: BTreeSet<&String> =
+        run.instances.iter().filter_map(|it| it.status.blocked_by.as_ref()).collect();
+    let sink = run.instances.iter().find(|it| {
+        let stage = run.outline().stage(it.id.stage);
+        stage.is_sink
+            && it.status.last_record_at.is_some_and(|at| now.saturating_sub(at) > BLOCKING_AFTER)
+            && blockers.contains(&format!("{}[{}]", stage.name, it.id.index))
+    })?;
+    Some(format!("{} takes nothing, and holds its senders up", run.outline().describe(sink.id)))
 }
 
 /// Why the instance keeps its region from going on, if it does.

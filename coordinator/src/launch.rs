@@ -19,7 +19,6 @@ use crate::prepare::prepare;
 use crate::refusal::Refusal;
 use crate::run::Run;
 use crate::savepoints::Origin;
-use crate::state::State;
 
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -70,7 +69,7 @@ impl Cluster {
 
     async fn launch(self: &Arc<Self>, mut run: Run, origin: Option<&Origin>) -> Result<(), Refusal> {
         let (name, id) = (run.name().to_owned(), run.id);
-        refuse_shared_files(&self.state(), &run)?;
+        run.written_files().try_for_each(|(node, file)| self.state().refuse_used_file(&name, node, file))?;
         // The run's number must never be given out again.
         self.store.flush().await?;
         if let Some(origin) = origin {
@@ -164,25 +163,6 @@ impl Cluster {
             back_off(&mut pause).await;
         }
     }
-}
-
-/// A sink that commits tells what it has written by its file's length, so it must have the file to itself.
-fn refuse_shared_files(state: &State, run: &Run) -> Result<(), Refusal> {
-    fn written(run: &Run) -> impl Iterator<Item = (&PeerName, &String)> {
-        let sinks = run.instances.iter().filter(|instance| run.outline().stage(instance.id.stage).commits);
-        sinks.flat_map(|sink| {
-            run.definition.facts[sink.id.stage as usize].files.iter().map(|file| (&sink.location.node, file))
-        })
-    }
-    for other in state.live_runs().filter(|other| other.name() != run.name()) {
-        if let Some((node, file)) = written(run).find(|ours| written(other).any(|theirs| theirs == *ours)) {
-            return Err(Refusal::conflict(format!(
-                "the plan `{}` is writing {file} on node `{node}`; write to another file, or delete that plan",
-                other.name()
-            )));
-        }
-    }
-    Ok(())
 }
 
 async fn back_off(pause: &mut Duration) {

@@ -23,6 +23,8 @@ pub(crate) struct StageOutline {
     pub(crate) name: String,
     pub(crate) is_source: bool,
     pub(crate) is_sink: bool,
+    /// It is a source that cannot read a record again.
+    pub(crate) is_live: bool,
     pub(crate) instances: u32,
     pub(crate) place: Option<Place>,
     /// Why it cannot move, if so.
@@ -47,6 +49,7 @@ impl Outline {
             name: stage.name.clone(),
             is_source: matches!(stage.behaviour, Behaviour::Source(..)),
             is_sink: matches!(stage.behaviour, Behaviour::Sink(_)),
+            is_live: stage.is_live(),
             instances: stage.instances,
             place: stage.place.clone(),
             tied: stage.tied().map(String::from),

@@ -79,7 +79,13 @@ impl Cluster {
         stage: &str,
         request: Migrate,
     ) -> Result<Operation, Refusal> {
-        let operation = self.state().plan_mut(name)?.request_move(stage, request)?;
+        let operation = {
+            let mut state = self.state();
+            let run = state.plan(name)?;
+            run.files_of(run.outline().find(stage)?)
+                .try_for_each(|file| state.refuse_used_file(name, &request.to, file))?;
+            state.plan_mut(name)?.request_move(stage, request)?
+        };
         self.store.flush().await?;
         Ok(operation)
     }

@@ -36,6 +36,7 @@ pub(crate) async fn prepare(
     let plan = Arc::new(off_thread(move || parse(&plan_name, &plan_text, &registry)).await?);
 
     cluster.await_known_nodes().await;
+    cluster.probe_nodes().await;
     let (nodes, loads) = {
         let state = cluster.state();
         (state.nodes.clone(), state.loads(Some(name)))
@@ -159,8 +160,10 @@ fn arrange(
     let sites: Vec<Option<String>> = graph.stages.iter().enumerate().map(site).collect();
     cut_into_regions(&mut graph, &sites);
     let needs_inspection = |stage| registry.type_of(stage).is_ok_and(|found| found.inspect.is_some());
-    let inspected = (plan.stages.iter().zip(&findings))
-        .map(|(stage, found)| needs_inspection(stage).then(|| found.keys().cloned().collect()));
+    let inspected = (plan.stages.iter().zip(&findings)).map(|(stage, found)| {
+        needs_inspection(stage)
+            .then(|| found.iter().map(|(node, facts)| (node.clone(), facts.folder)).collect())
+    });
 
     let (outline, inspected) = (Outline::of(&graph), inspected.collect());
     let (name, guarantee) = (plan.name.clone(), plan.guarantee.to_string());

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use garua_region::{Circumstances, Term};
+use garua_stage::MAY_REPEAT;
 use garua_transport::PeerName;
 use serde_json::{Value, json};
 
@@ -84,8 +85,10 @@ impl RunMut<'_> {
             self.run.live.lacking.insert(name.clone(), (heard.boot, None));
             for region in 0..self.run.regions.len() {
                 let Some(next) = self.run.regions[region].term.after_loss_at(&name) else { continue };
-                let message =
-                    format!("node `{name}` no longer has {}", self.run.outline().describe_region(region));
+                let message = format!(
+                    "node `{name}` has lost its files of {}, or cannot read them",
+                    self.run.outline().describe_region(region)
+                );
                 self.record(
                     "holder-removed",
                     Some(&name),
@@ -137,8 +140,14 @@ impl RunMut<'_> {
         for position in 0..self.run.instances.len() {
             let instance = &mut self.run.instances[position];
             let (id, lost) = (instance.id, instance.status.counts.lost.saturating_sub(instance.told_lost));
+            instance.told_lost += lost;
+            let remark = instance.status.connection.clone().filter(|remark| remark.starts_with(MAY_REPEAT));
+            if let Some(remark) = remark.filter(|_| !std::mem::replace(&mut instance.told_repeats, true)) {
+                let message = format!("at {}, {remark}", self.run.outline().describe(id));
+                self.record("guarantee-broken", None, &message, json!({}));
+                self.save();
+            }
             if lost > 0 {
-                instance.told_lost += lost;
                 let message = format!(
                     "{} passed over {lost} records that no disk has any more",
                     self.run.outline().describe(id)

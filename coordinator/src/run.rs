@@ -21,16 +21,18 @@ use crate::nodes::Nodes;
 use crate::outline::Outline;
 use crate::placement::Placement;
 
+pub(crate) type Folders = BTreeMap<PeerName, Option<(u64, u64)>>;
+
 /// What never changes in a run.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Definition {
     pub(crate) name: String,
     pub(crate) text: PlanText,
     /// These three have an entry for each stage. The last has the nodes on which a stage that has to be
-    /// inspected was found to fit.
+    /// inspected was found to fit, each with its [`Facts::folder`].
     pub(crate) facts: Vec<Facts>,
     pub(crate) sites: Vec<Option<String>>,
-    pub(crate) inspected: Vec<Option<Vec<PeerName>>>,
+    pub(crate) inspected: Vec<Option<Folders>>,
     pub(crate) outline: Outline,
     pub(crate) guarantee: String,
     pub(crate) notes: Vec<String>,
@@ -98,6 +100,8 @@ pub(crate) struct Instance {
     pub(crate) status: InstanceStatus,
     /// How many of its lost records an event has told of.
     pub(crate) told_lost: u64,
+    /// Likewise, that its sink may repeat records.
+    pub(crate) told_repeats: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -137,6 +141,7 @@ impl Run {
             location: Location::first(node),
             status: InstanceStatus::default(),
             told_lost: 0,
+            told_repeats: false,
         });
         let mut run = Self {
             id,
@@ -208,6 +213,16 @@ impl Run {
         let mut active = self.nodes_where(|_| true);
         active.extend(self.regions.iter().flat_map(|region| region.term.keepers()).cloned());
         active
+    }
+
+    /// The files that its sinks commit to, with their nodes.
+    pub(crate) fn written_files(&self) -> impl Iterator<Item = (&PeerName, &String)> {
+        self.instances.iter().flat_map(|it| self.files_of(it.id.stage).map(|file| (&it.location.node, file)))
+    }
+
+    pub(crate) fn files_of(&self, stage: u32) -> impl Iterator<Item = &String> {
+        let facts = self.definition.facts.get(stage as usize).filter(|_| self.outline().stage(stage).commits);
+        facts.into_iter().flat_map(|facts| &facts.files)
     }
 
     pub(crate) fn neighbour_nodes(&self, id: InstanceId) -> BTreeSet<PeerName> {

@@ -213,6 +213,14 @@ impl State {
             let details = json!({ "site": report.info.site, "address": address });
             self.events.record(kind, About::node(name), &format!("node `{name}` {what}"), details);
         }
+        let told =
+            heard.filter(|heard| heard.boot == report.boot).map_or(0, |heard| heard.disk.files_set_aside);
+        if let files @ 1.. = report.disk.files_set_aside.saturating_sub(told) {
+            let message = format!(
+                "node `{name}` has set aside damaged or unfinished checkpoint files: {files}; see store/damaged in its data folder"
+            );
+            self.events.record("files-damaged", About::node(name), &message, json!({ "files": files }));
+        }
         for reported in report.runs.iter().filter(|reported| reported.run < self.first_id) {
             let is_news = heard.is_none_or(|heard| !heard.runs.contains(&reported.run));
             if is_news && self.runs.get(&reported.plan).is_none_or(|run| run.id != reported.run) {
@@ -256,6 +264,29 @@ impl State {
             if is_changed || run.peers.contains_key(name) {
                 run.live.wake.notify_one();
             }
+        }
+    }
+
+    /// Until its next report.
+    pub(crate) fn suspect(&mut self, name: &PeerName) {
+        if let Some(node) = self.nodes.get_mut(name).filter(|node| node.is_up()) {
+            node.status = NodeStatus::Suspect;
+            let message = format!("node `{name}` is suspect: it does not answer");
+            self.events.record("node-suspect", About::node(name), &message, json!({}));
+        }
+    }
+
+    /// A sink that commits tells what it has written by its file's length, so it must have the file to itself.
+    pub(crate) fn refuse_used_file(&self, plan: &str, node: &str, file: &str) -> Result<(), Refusal> {
+        let mut others = self.live_runs().filter(|other| other.name() != plan);
+        match others
+            .find(|other| other.written_files().any(|(at, theirs)| (&**at, &**theirs) == (node, file)))
+        {
+            None => Ok(()),
+            Some(other) => Err(Refusal::conflict(format!(
+                "the plan `{}` is writing {file} on node `{node}`; write to another file, or delete that plan",
+                other.name()
+            ))),
         }
     }
 

@@ -108,10 +108,36 @@ fn a_sink_does_not_fail_over_to_a_node_that_lacks_its_file() {
     cluster.apply("p", COUNTING);
     cluster.wait_for_output("out.jsonl");
     cluster.nodes.remove("c");
-    wait_until("the wait", || region(&cluster, "out")["waiting"] == "instance 0 of `out` waits for node `c`");
+    wait_until("it to be missed", || cluster.get("/v1/plans/p")["reason"] == "node `c` is suspect");
+    assert_eq!(
+        (&region(&cluster, "out")["holders"], cluster.events("region-restarted").len()),
+        (&json!(["c", "a"]), 0)
+    );
     assert!(!cluster.scratch.path("elsewhere/out.jsonl").exists());
     cluster.start_node("c", LISTENING);
     finish_counting(&cluster);
+}
+
+#[test]
+fn two_plans_never_come_to_write_one_file_on_one_node() {
+    let cluster = Cluster::start(&["a", "b", "c"]);
+    cluster.apply("p", COUNTING);
+    let (status, refusal) = cluster.try_apply("q", COUNTING);
+    assert!(status == 409 && refusal["detail"].to_string().contains("`p` is writing"), "{refusal}");
+    cluster.apply("q", &COUNTING.replace(r#"start_on = "c""#, r#"start_on = "b""#));
+    assert_eq!(cluster.ask_to_move("q", "out", 0, "c").0, 409);
+}
+
+#[test]
+fn a_plan_is_not_given_to_a_node_that_has_just_died() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.nodes.remove("b");
+    let plan = r#"sources.in = { type = "generator", rate = 10, start_on = "a" }
+                  sinks.out = { type = "stdout", inputs = ["in"] }"#;
+    cluster.apply("p", plan);
+    assert_eq!(region(&cluster, "in")["holders"], json!(["a"]));
+    cluster.start_node("b", LISTENING);
+    wait_for_two_holders(&cluster, "in");
 }
 
 #[test]
@@ -155,6 +181,7 @@ fn files_that_are_damaged_on_one_holder_are_fetched_from_the_other() {
         cluster.wait_for_output("out.jsonl");
     }
     finish_counting(&cluster);
+    assert_eq!(cluster.events("files-damaged")[0]["node"], "c");
     assert!(fs::read_dir(cluster.scratch.path("nodes/c/store/damaged")).unwrap().count() > 0);
 }
 

@@ -107,15 +107,23 @@ fn a_sink_that_is_down_blocks_spools_or_drops_as_it_says() {
         let (cluster, server) = (Cluster::start(&["a"]), TcpListener::bind("127.0.0.1:0").unwrap());
         cluster.apply("p", &two_sinks(when_full, server.local_addr().unwrap()));
         match when_full {
-            "block" => {
-                wait_until("backpressure", || cluster.instance("p", "in", 0)["blocked_by"] == "far[0]")
+            "block" => wait_until("the sink to be named", || {
+                cluster.get("/v1/plans/p")["reason"]
+                    == "instance 0 of `far` takes nothing, and holds its senders up"
+            }),
+            "spool" => {
+                wait_until("the other sink", || count_lines(&cluster.scratch, "local.jsonl") == RECORDS)
             }
-            _ => wait_until("the other sink", || count_lines(&cluster.scratch, "local.jsonl") == RECORDS),
+            _ => drop(cluster.wait_for_state("p", "finished")),
         }
         let received = BufReader::new(server.accept().unwrap().0).lines().count();
         cluster.wait_for_state("p", "finished");
-        let dropped = cluster.instance("p", "far", 0)["dropped"].as_u64().unwrap() as usize;
-        assert_eq!((received + dropped, dropped > 0), (RECORDS, when_full == "drop"), "{when_full}");
+        let count = |name: &str| cluster.instance("p", "far", 0)[name].as_u64().unwrap() as usize;
+        assert_eq!(
+            (count("records_out") + count("dropped"), count("dropped") > 0),
+            (RECORDS, when_full == "drop")
+        );
+        assert!((count("records_out")..=RECORDS).contains(&received), "{when_full}: {received}");
         assert!(has_all(&cluster.scratch, "local.jsonl"));
     }
 }
@@ -140,7 +148,7 @@ fn a_spooling_sink_gets_its_backlog_after_a_crash_of_one_process() {
 
 #[test]
 fn what_a_live_source_has_read_outlives_the_nodes_after_it() {
-    let mut cluster = Cluster::start(&["a", "b"]);
+    let mut cluster = Cluster::start(&["a", "a2", "b"]);
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     cluster.apply(
         "p",
@@ -150,6 +158,7 @@ fn what_a_live_source_has_read_outlives_the_nodes_after_it() {
                sinks.out = {{ type = "file", inputs = ["seen"], path = "out.jsonl", place = {{ site = "b" }} }}"#
         ),
     );
+    assert_eq!(cluster.get("/v1/plans/p")["regions"][0]["holders"], json!(["a"]));
     let mut peer = wait_for("the port", || TcpStream::connect(address).ok());
     for n in 0..3000 {
         writeln!(peer, "{{\"n\":{n}}}").unwrap();

@@ -317,6 +317,24 @@ fn a_plan_that_waits_for_a_dead_node_ends_the_run_and_its_stall_is_a_miss() {
 }
 
 #[test]
+fn a_node_restarts_while_it_is_cut_off_and_events_and_memory_are_judged() {
+    let scratch = with_scenario(
+        "timeline = [{ when = { stage = 'out', records = 5 }, isolate = 'c' }, { restart = 'c' }, { heal = true },\n\
+                     { when = { state = 'running' }, rate = { stage = 'readings', to = 'unlimited' } }]\n\
+         [expect]\n\
+         output = { order = 'same' }\n\
+         events = [{ kind = 'guarantee-broken', at_most = 0 }, { kind = 'region-restarted', at_most = 0 }]\n\
+         memory = [{ node = 'c', at_least = '1MB' }, { node = 'c', at_most = '1MB' }]",
+    );
+    let finished = scratch.garua("testbed run s.toml");
+    finished.expect(1, &["2 of 6 expectations missed"]);
+    for words in ["MISS  there are at most 0 region-restarted", "MISS  the peak memory of c is at most 1 MB"]
+    {
+        assert!(finished.stdout.contains(words), "no {words:?} in: {}", finished.stdout);
+    }
+}
+
+#[test]
 fn a_start_that_fails_leaves_no_earlier_report() {
     let scratch = with_scenario("");
     scratch.write("reports/s/report.json", "{\"passed\": true}").write("reports/s/cluster/testbed.lock", "");

@@ -22,6 +22,9 @@ const MAX_JOURNAL_BYTES: usize = 8 << 20;
 /// With `when_full = "drop"`, how long a write may wait before further records are dropped.
 const DROP_AFTER: i64 = SECOND;
 
+/// And once all its input has come, before it ends without what it still has.
+const GIVE_UP_AFTER: i64 = 5 * SECOND;
+
 /// What a batch in the journal costs beyond its records.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 
@@ -196,7 +199,9 @@ impl SinkWork {
         output: &mut Output,
     ) -> Result<Step, StageError> {
         if inputs.frontier.flow == Flow::Ended && self.journal.is_empty() {
-            let Poll::Ready(()) = self.sink.poll_close(task)? else { return Ok(Step::Wait(None)) };
+            if self.sink.poll_close(task)?.is_pending() {
+                return Ok(self.wait_or_drop(clock, inputs, progress));
+            }
             (self.unflushed, progress.frontier) = (None, inputs.frontier);
             return Ok(Step::Again);
         }
@@ -210,9 +215,20 @@ impl SinkWork {
     }
 
     fn wait_or_drop(&mut self, clock: Clock, inputs: &mut Inputs, progress: &mut Progress) -> Step {
-        let drop_from = *self.stalled_since.get_or_insert(clock.steady) + DROP_AFTER;
+        let has_all = inputs.frontier.flow == Flow::Ended;
+        let drop_from = *self.stalled_since.get_or_insert(clock.steady)
+            + if has_all { GIVE_UP_AFTER } else { DROP_AFTER };
         if !self.drops || clock.steady < drop_from {
             return Step::Wait(self.drops.then_some(drop_from));
+        }
+        if has_all {
+            // Some of the batch that was written last may have got out.
+            let unflushed = self.unflushed.take().map_or(0, |held| held.batch.len() as u64);
+            progress.counts.records_out = progress.counts.records_out.saturating_sub(unflushed);
+            progress.counts.dropped +=
+                unflushed + self.journal.drain(..).map(|held| held.batch.len() as u64).sum::<u64>();
+            (self.journal_bytes, progress.frontier) = (0, inputs.frontier);
+            return Step::Again;
         }
         let Some(message) = inputs.take(clock.steady) else { return Step::Wait(None) };
         let records = message.batch.map_or(0, |batch| batch.len());

@@ -22,6 +22,9 @@ pub struct Facts {
     pub files: Vec<String>,
     /// The fields of a sample of a source's records. `None` if there was no record to look at.
     pub sampled: Option<Schema>,
+    /// For a sink: the inode and birth time of the folder that its file is in or under. Two machines that
+    /// differ in this do not share the file.
+    pub folder: Option<(u64, u64)>,
 }
 
 /// What an instance of a source or sink is opened with. Opening may happen outside any async runtime.

@@ -24,7 +24,7 @@ pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
 pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefinition, Output};
 pub use region::{Journal, Region, Release, Spool};
 pub use registry::{Define, Inspect, Registry, StageType};
-pub use sink::{Fence, Resumption, Sink, SinkDefinition};
+pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
 pub use source::{PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup};
 pub use state::{Entry, Export, KeyedState};
 pub use timing::{EventTime, Timing};

@@ -6,6 +6,9 @@ use garua_record::Batch;
 
 use crate::{Opening, StageError};
 
+/// A sink that commits begins its [`Sink::status`] with this once it has found that it cannot keep its promise.
+pub const MAY_REPEAT: &str = "records may repeat";
+
 /// All its methods are called within a tokio runtime, and none may wait for a peer.
 pub trait Sink: Send {
     /// Ready once all that was written has left the process. While it is pending, the sink's inputs wait.

@@ -97,6 +97,9 @@ impl Holder {
         }
 
         let saved: Option<Ledger> = read_if_whole(disk, FileName::Ledger { region })?;
+        if has_ledger && saved.is_none() {
+            tracing::warn!("the ledger of region {region} is damaged, and is written anew");
+        }
         let ledger = saved.clone().unwrap_or_else(|| {
             let is_lost = has_ledger || !files.is_empty();
             let step = latest.as_ref().map_or(0, |latest| latest.manifest.id.epoch.step);

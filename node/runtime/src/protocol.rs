@@ -125,6 +125,8 @@ pub struct DiskUse {
     pub budget_bytes: Option<u64>,
     /// Journals may not grow.
     pub is_full: bool,
+    /// Since the node started.
+    pub files_set_aside: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

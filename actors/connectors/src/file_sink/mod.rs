@@ -7,12 +7,15 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
+use std::time::UNIX_EPOCH;
 
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
 use garua_record::{Batch, Schema};
-use garua_stage::{Define, Facts, Fence, Host, Resumption, Sink, SinkDefinition, StageError, StageType};
+use garua_stage::{
+    Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType,
+};
 
 use crate::lines::{LineEncoder, LineFormat};
 use crate::threaded_sink::{ThreadedSink, WriterThread};
@@ -86,7 +89,11 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
         }
         _ => {}
     }
-    Ok(Facts { files: vec![path.to_string_lossy().into_owned()], sampled: None })
+    let folder = path.ancestors().skip(1).find_map(|folder| fs::metadata(folder).ok()).map(|found| {
+        let birth = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        (found.ino(), birth.map_or(0, |birth| birth.as_micros() as u64))
+    });
+    Ok(Facts { files: vec![path.to_string_lossy().into_owned()], sampled: None, folder })
 }
 
 fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError> {
@@ -171,7 +178,7 @@ impl FileSink {
                 tracing::warn!(
                     "the guarantee is broken: from byte {at} on, {path} holds what the checkpoint lacks, so records may repeat"
                 );
-                self.remark = Some(format!("records may repeat: the file had others from byte {at} on"));
+                self.remark = Some(format!("{MAY_REPEAT}: the file had others from byte {at} on"));
                 let rest = self.lines.split_off(bytes);
                 (self.prepared, self.cursor) = (false, None);
                 self.start_lines()?;

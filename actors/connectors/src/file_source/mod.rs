@@ -35,10 +35,10 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
         let headers =
             sample::headers(&files, &options, &declared).map_err(|cause| settings.error_at("path", cause))?;
         check_declared(settings, &declared, &headers)?;
-        return Ok(Facts { files, sampled: None });
+        return Ok(Facts { files, ..Facts::default() });
     }
     let sampled = sample::schema(&files, &options).map_err(|cause| settings.error_at("path", cause))?;
-    Ok(Facts { files, sampled })
+    Ok(Facts { files, sampled, folder: None })
 }
 
 /// A field that no header has would be null for ever.

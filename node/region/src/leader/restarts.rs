@@ -9,7 +9,7 @@ use super::{Leader, Life};
 use crate::effect::Context;
 use crate::holder::Holder;
 use crate::message::{Failure, FailureKind};
-use crate::{Condition, Incident, Location, NodeName, Term};
+use crate::{Condition, Incident, Location, Manifest, NodeName, Term};
 
 const FIRST_BACKOFF: i64 = 100 * MILLISECOND;
 const MOST_BACKOFF: i64 = 30 * SECOND;
@@ -209,10 +209,11 @@ impl Leader {
         context: &mut Context<'_>,
     ) {
         let origin = self.checkpoints.committed.clone();
-        let cause = cause.or(origin
-            .as_ref()
-            .filter(|_| context.charter.is_started)
-            .map(|_| format!("node `{}` took the lead", context.me())));
+        let how = |origin: &Manifest| {
+            if origin.id.epoch.term == epoch.term { "restarted" } else { "took the lead" }
+        };
+        let resumed = origin.as_deref().filter(|_| context.charter.is_started);
+        let cause = cause.or(resumed.map(|origin| format!("node `{}` {}", context.me(), how(origin))));
         if let Some(cause) = cause {
             tracing::info!(plan = %context.setting.graph.name, "restarting from the latest checkpoint, since {cause}");
             self.abandon_move(&cause);

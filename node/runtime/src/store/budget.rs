@@ -14,6 +14,7 @@ pub(crate) struct Budget {
     limit_bytes: Option<u64>,
     used_bytes: AtomicU64,
     is_file_system_full: AtomicBool,
+    files_set_aside: AtomicU64,
 }
 
 impl Budget {
@@ -23,6 +24,7 @@ impl Budget {
             limit_bytes,
             used_bytes: AtomicU64::new(0),
             is_file_system_full: AtomicBool::new(false),
+            files_set_aside: AtomicU64::new(0),
         }
     }
 
@@ -32,6 +34,10 @@ impl Budget {
 
     pub(super) fn subtract(&self, bytes: u64) {
         let _ = self.used_bytes.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    pub(super) fn count_set_aside(&self) {
+        self.files_set_aside.fetch_add(1, Relaxed);
     }
 
     /// Others fill the file system too. It may wait for the disk.
@@ -49,6 +55,7 @@ impl Budget {
         DiskUse {
             used_bytes,
             budget_bytes: self.limit_bytes,
+            files_set_aside: self.files_set_aside.load(Relaxed),
             is_full: is_spent || self.is_file_system_full.load(Relaxed),
         }
     }

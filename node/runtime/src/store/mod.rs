@@ -41,7 +41,7 @@ pub enum StoreError {
     InUse,
     #[error("it has format version {0}, and this Garua reads version {FORMAT_VERSION}; upgrade Garua")]
     Newer(u32),
-    #[error("{0} is missing or damaged")]
+    #[error("{0} is damaged; restore it, or remove its folder to start anew")]
     Damaged(String),
 }
 

@@ -186,6 +186,7 @@ impl Disk for RunFolder {
         kept.iter().rev().skip(MAX_DAMAGED_FILES - 1).for_each(|oldest| drop(fs::remove_file(oldest.path())));
         let target = aside.join(format!("{}-{}", self.run, names::format(name)));
         if unless_missing(fs::rename(self.forget(name), &target))?.is_some() {
+            self.store.budget.count_set_aside();
             tracing::warn!("a damaged or unfinished file was set aside as {}", target.display());
         }
         Ok(())
