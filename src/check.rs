@@ -34,7 +34,7 @@ pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(
         .map(|sink| {
             vec![
                 sink.name.clone(),
-                graph.guarantee_of(sink).to_string(),
+                graph.describe_guarantee(sink),
                 when(graph.writes_at_commits(sink)).to_owned(),
             ]
         })

@@ -54,7 +54,7 @@ impl Outline {
             place: stage.place.clone(),
             tied: stage.tied().map(String::from),
             region: stage.region,
-            guarantee: stage.output().is_none().then(|| graph.guarantee_of(stage).to_string()),
+            guarantee: stage.output().is_none().then(|| graph.describe_guarantee(stage)),
             commits: stage.commits(),
         });
         let edges = graph.edges.iter().map(|edge| EdgeOutline {

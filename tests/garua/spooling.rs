@@ -176,12 +176,20 @@ fn what_a_live_source_has_read_outlives_the_nodes_after_it() {
 fn check_shows_the_regions_and_what_each_sink_gets() {
     let scratch = Scratch::new();
     let screen = r#"sinks.screen = { type = "stdout", inputs = ["in"] }"#;
+    let screen = format!(
+        r#"{screen}
+        sinks.lossy = {{ type = "stdout", inputs = ["in"], when_full = "drop" }}"#
+    );
     let checked = scratch.write("plan.toml", format!("{}\n{screen}", shop(""))).garua("check plan.toml");
     let lines: Vec<String> =
         checked.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    for line in
-        ["site `b` far", "shared screen", "far exactly-once at each commit", "screen at-least-once at once"]
-    {
+    for line in [
+        "site `b` far",
+        "shared screen",
+        "far exactly-once at each commit",
+        "screen at-least-once at once",
+        "lossy best-effort at once",
+    ] {
         assert!(lines.contains(&line.to_owned()), "no {line:?} in {}", checked.stdout);
     }
     assert!(

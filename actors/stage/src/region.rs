@@ -50,6 +50,16 @@ impl Graph {
         }
     }
 
+    /// As users see it, with shedding taken into account.
+    pub fn describe_guarantee(&self, stage: &Stage) -> String {
+        let drops = stage.when_full == Some(WhenFull::Drop) || self.sheds && self.regions.len() > 1;
+        match self.guarantee_of(stage) {
+            Guarantee::AtLeastOnce if drops => "best-effort".to_owned(),
+            _ if drops => Guarantee::AtMostOnce.to_string(),
+            guarantee => guarantee.to_string(),
+        }
+    }
+
     /// Whether the sink `stage` holds its records back until a checkpoint commits.
     pub fn writes_at_commits(&self, stage: &Stage) -> bool {
         match self.guarantee {

@@ -114,8 +114,11 @@ fn a_plan_waits_for_a_node_that_it_cannot_do_without() {
     cluster.await_state("p", PlanState::Running);
     cluster.await_flow("p");
     let events = cluster.events(&EventQuery::default()).unwrap();
-    let of_node: Vec<_> =
-        events.iter().filter(|event| event.node.as_deref() == Some("b")).map(|it| &it.kind).collect();
+    let of_node: Vec<_> = events
+        .iter()
+        .filter(|event| event.node.as_deref() == Some("b") && event.kind.starts_with("node-"))
+        .map(|it| &it.kind)
+        .collect();
     assert_eq!(of_node[of_node.len() - 2..], ["node-down", "node-up"]);
     let runs = || std::fs::read_dir(cluster.folder("data-b").join("store/runs")).unwrap().count();
     wait_for("the deleted plan's files are gone", || (runs() == 1).then_some(()));

@@ -43,7 +43,10 @@ impl Cluster {
     }
 
     pub(crate) fn node_arguments(&self, name: &str) -> String {
-        let (join, site) = (self.join_address(), name.trim_end_matches(char::is_numeric));
+        let (join, site) = (
+            self.join_address(),
+            Some(name.trim_end_matches(char::is_numeric)).filter(|it| !it.is_empty()).unwrap_or(name),
+        );
         format!(
             "node --data nodes/{name} --name {name} --site {site} --join {join} --token-file coordinator/join.token"
         )
