@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use garua_node::protocol::{Command, Reply, cut_into_regions};
-use garua_plan::{Place, Plan, PlanError, PlanText, Role, StagePlan};
+use garua_plan::{Plan, PlanError, PlanText, Role, StagePlan};
 use garua_stage::check::{check, check_files};
 use garua_stage::{Facts, Registry, Stage};
 use garua_transport::PeerName;
 
 use crate::cluster::{CallError, Cluster};
-use crate::nodes::Nodes;
+use crate::nodes::{Node, Nodes};
 use crate::outline::Outline;
 use crate::placement::{self, CannotTalk, Loads, Placement};
 use crate::refusal::Refusal;
@@ -149,13 +149,15 @@ fn arrange(
     }
     check_files(plan, &facts, |one, other| nodes_of(one).any(|node| nodes_of(other).any(|it| it == node)))?;
 
-    // A stage that is tied to a machine is as good as pinned to it.
+    // A stage that is tied to a machine is as good as pinned to it, and so is one whose label is at one site only.
     let site = |(position, stage): (usize, &Stage)| {
-        let is_pinned =
-            matches!(stage.place, Some(Place::Site(_) | Place::Node(_))) || stage.tied().is_some();
+        let is_open_to = |(name, node): &(&PeerName, &Node)| match stage.tied() {
+            Some(_) => nodes_of(position).any(|host| host == *name),
+            None => stage.place.is_some() && node.satisfies(name, stage.place.as_ref()),
+        };
         let sites: BTreeSet<&String> =
-            nodes_of(position).filter_map(|node| Some(&nodes.get(node)?.info.site)).collect();
-        sites.first().filter(|_| is_pinned && sites.len() == 1).map(|site| (*site).clone())
+            nodes.iter().filter(is_open_to).map(|(_, node)| &node.info.site).collect();
+        sites.first().filter(|_| sites.len() == 1).map(|site| (*site).clone())
     };
     let sites: Vec<Option<String>> = graph.stages.iter().enumerate().map(site).collect();
     cut_into_regions(&mut graph, &sites);

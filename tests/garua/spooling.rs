@@ -173,6 +173,15 @@ fn what_a_live_source_has_read_outlives_the_nodes_after_it() {
 }
 
 #[test]
+fn a_label_that_only_one_site_has_pins_a_stage_there() {
+    let mut cluster = Cluster::start(&["b"]);
+    cluster.start_node("a", &format!("{LISTENING} --label edge"));
+    cluster.apply("p", &shop("").replace(r#"site = "a""#, r#"label = "edge""#));
+    let regions = cluster.get("/v1/plans/p")["regions"].clone();
+    assert_eq!(field(regions.as_array().unwrap(), "site"), json!(["a", "b"]));
+}
+
+#[test]
 fn check_shows_the_regions_and_what_each_sink_gets() {
     let scratch = Scratch::new();
     let screen = r#"sinks.screen = { type = "stdout", inputs = ["in"] }"#;
