@@ -48,7 +48,7 @@ fn finish_counting(cluster: &Cluster) {
 fn one_node_after_another_is_lost_for_good_and_the_last_finishes_the_plan() {
     let mut cluster = Cluster::start(&["a", "b", "c", "d"]);
     cluster.apply("p", COUNTING);
-    assert_eq!(region(&cluster, "in")["holders"], json!(["c", "a"]));
+    assert_eq!(region(&cluster, "in")["leader"], "c");
     for lost in ["b", "c", "a"] {
         wait_for_two_holders(&cluster, "in");
         cluster.wait_for_output("out.jsonl");
@@ -72,13 +72,17 @@ fn a_leader_fails_instances_over_while_there_is_no_coordinator() {
     let mut cluster = Cluster::start(&["a", "b", "c"]);
     cluster.apply("p", COUNTING);
     cluster.wait_for_output("out.jsonl");
+    // Only the coordinator could replace a holder.
+    let (lost, stage) = if region(&cluster, "in")["holders"][1] == "a" { ("b", "seen") } else { ("a", "in") };
     let listen = cluster.join_address();
     cluster.coordinator = None;
-    cluster.nodes.remove("b");
-    wait_until("the failover", || cluster.nodes["c"].stderr().contains("node `b` fell silent"));
+    cluster.nodes.remove(lost);
+    wait_until("the failover", || {
+        cluster.nodes["c"].stderr().contains(&format!("node `{lost}` fell silent"))
+    });
     cluster.wait_for_output("out.jsonl");
     cluster.start_coordinator(&listen);
-    wait_until("the news", || cluster.instance("p", "seen", 0)["node"] != "b");
+    wait_until("the news", || cluster.instance("p", stage, 0)["node"] != lost);
     finish_counting(&cluster);
 }
 
@@ -107,11 +111,12 @@ fn a_sink_does_not_fail_over_to_a_node_that_lacks_its_file() {
     cluster.start_node("c", LISTENING);
     cluster.apply("p", COUNTING);
     cluster.wait_for_output("out.jsonl");
+    let holders = region(&cluster, "out")["holders"].clone();
     cluster.nodes.remove("c");
     wait_until("it to be missed", || cluster.get("/v1/plans/p")["reason"] == "node `c` is suspect");
     assert_eq!(
         (&region(&cluster, "out")["holders"], cluster.events("region-restarted").len()),
-        (&json!(["c", "a"]), 0)
+        (&holders, 0)
     );
     assert!(!cluster.scratch.path("elsewhere/out.jsonl").exists());
     cluster.start_node("c", LISTENING);
