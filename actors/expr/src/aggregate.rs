@@ -15,6 +15,8 @@ pub struct AggregateCall {
     pub distinct: bool,
     /// Of type bool.
     pub filter: Option<Expr>,
+    /// The whole call, whatever its spacing and the case of its keywords and functions.
+    pub sql: String,
 }
 
 /// An expression whose fields all lie inside aggregate calls, such as `round(max(t) - min(t), 1)`.
@@ -30,8 +32,9 @@ impl AggregateExpr {
     /// `functions` are the names that count as aggregates.
     pub fn compile(sql: &str, schema: &Schema, functions: &[&str]) -> Result<AggregateExpr, ExprError> {
         let functions: Vec<String> = functions.iter().map(|name| name.to_lowercase()).collect();
-        let mut aggregates = Aggregates::collecting(&functions);
-        let root = Checker::new(schema, Some(&mut aggregates)).check(&syntax::parse(sql)?)?;
+        let ast = syntax::parse(sql)?;
+        let mut aggregates = Aggregates::collecting(&functions, syntax::Wording::new(sql)?);
+        let root = Checker::new(schema, Some(&mut aggregates)).check(&ast)?;
         let calls = aggregates.into_calls();
         if calls.is_empty() {
             let message = format!("`{}` has no aggregate function", root.label);

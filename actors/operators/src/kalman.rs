@@ -4,7 +4,9 @@ use arrow_array::builder::Float64Builder;
 use garua_expr::{Expr, Failures};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Batch, Column, FieldType, Schema, Value};
-use garua_stage::{Context, Define, Entry, Keys, Operator, OperatorDefinition, Output, StageType, fields};
+use garua_stage::{
+    Context, Define, Entry, Keys, Operator, OperatorDefinition, Output, StageType, StateLayout, fields,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::computed::{ComputedField, extended, failure_of};
@@ -41,6 +43,8 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let ttl = Ttl::from_settings(settings)?;
     let kalman = Kalman { key: key.clone(), position, measured, model: Model::from_settings(settings)?, ttl };
     let mut definition = OperatorDefinition::new(schema, move || kalman.clone());
+    definition.layout =
+        StateLayout { settings: vec![("field", name.clone())], ..StateLayout::keyed(input, &key) };
     definition.key = Some(key);
     definition.needs_order = true;
     definition.waits_for_time = ttl.sets_timers();

@@ -6,10 +6,11 @@ use garua_expr::Failures;
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
-    Context, Define, Entry, KeyedState, Keys, Operator, OperatorDefinition, Output, StageType, fields,
+    Context, Define, Entry, KeyedState, Keys, Operator, OperatorDefinition, Output, StageType, StateLayout,
+    fields,
 };
 
-use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Results};
+use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Packing, Results};
 use crate::computed::{Arrangement, extended};
 use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 use crate::ttl::{Lapsing, Ttl};
@@ -24,7 +25,7 @@ pub(crate) const TYPE: StageType = StageType {
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let key = fields::list(settings, "key", input)?;
     let table: Settings = settings.require("aggregate", "{ n = \"count(*)\" }")?;
-    let aggregates = Arc::new(Aggregates::compile(Some(&table), input, &key)?);
+    let aggregates = Arc::new(Aggregates::compile(Some(&table), input, &key, Packing::ByField)?);
     if aggregates.fields().is_empty() {
         return Err(table.error("the table is empty").with_fix("add `n = \"count(*)\"` or the like"));
     }
@@ -40,6 +41,8 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
         arrangement: arrangement.clone(),
         results: Results::new(own_aggregates.clone()),
     });
+    definition.layout =
+        StateLayout { parts: aggregates.parts(), can_grow: true, ..StateLayout::keyed(input, &key) };
     definition.key = Some(key);
     definition.needs_order = true;
     definition.waits_for_time = ttl.sets_timers();
@@ -133,6 +136,9 @@ impl Running {
         let (shape, can_fail) = (self.aggregates.shape(), self.aggregates.results_can_fail());
         for row in rows {
             let mut entry = state.entry(keys.get(row));
+            if let Some(totals) = entry.value_mut() {
+                totals.grow(shape);
+            }
             if arguments.can_overflow()
                 && let Some(totals) = self.ttl.current(&entry, marks[row])
                 && let Err(reason) = arguments.check(row, &[totals.view()])

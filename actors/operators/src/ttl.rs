@@ -22,6 +22,12 @@ impl<V> Lapsing<V> {
     pub(crate) fn is_new(&self) -> bool {
         self.latest_mark.is_none()
     }
+
+    /// The value, lapsed or not, unless the key is new.
+    #[inline]
+    pub(crate) fn value_mut(&mut self) -> Option<&mut V> {
+        self.latest_mark.map(|_| &mut self.value)
+    }
 }
 
 impl Ttl {
@@ -67,6 +73,8 @@ impl Ttl {
     pub(crate) fn on_timer<V: Default>(self, time: i64, mut entry: Entry<'_, Lapsing<V>>) {
         match entry.latest_mark.and_then(|latest| self.lapses_at(latest)) {
             Some(lapse) if lapse > time => entry.wake_at(lapse),
+            // The timer was set before a change of plan removed the `ttl`.
+            None if !entry.is_new() => {}
             _ => entry.remove(),
         }
     }

@@ -7,7 +7,7 @@ use garua_record::time::format_rfc3339;
 use garua_record::{Batch, Origin, Reject, Schema};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Entry, Export, KeyedState, StageError};
+use crate::{Entry, Export, KeyedState, StageError, StateLayout};
 
 /// The watermark once all inputs have ended. Every timer fires by then.
 pub const END_OF_TIME: i64 = i64::MAX;
@@ -92,6 +92,8 @@ pub struct OperatorDefinition {
     pub schema: Schema,
     /// The input fields that its state is keyed by: `None` if it has no state, empty if one for all records.
     pub key: Option<Vec<usize>>,
+    /// What its state means. An operator with state must set it, or any change of plan would keep that state.
+    pub layout: StateLayout,
     /// Its results depend on the order in which a key's records arrive.
     pub needs_order: bool,
     /// It sets timers for event times, and so holds state until the watermark comes.
@@ -111,6 +113,7 @@ impl OperatorDefinition {
         Self {
             schema,
             key: None,
+            layout: StateLayout::default(),
             needs_order: false,
             waits_for_time: false,
             overwrites: Some(Vec::new()),
@@ -118,6 +121,12 @@ impl OperatorDefinition {
             batch_records: BATCH_RECORDS,
             make: Box::new(move || Box::new(Hosted { operator: make(), state: KeyedState::default() })),
         }
+    }
+
+    /// Whether its operators can go on with the state of `earlier`, a stage of the same type, as that is in
+    /// memory or saved. The error says what differs, as in "its `size` was 10s".
+    pub fn can_inherit(&self, earlier: &Self) -> Result<(), String> {
+        self.layout.can_read(&earlier.layout)
     }
 
     pub fn instantiate(&self) -> Box<dyn HostedOperator> {

@@ -1,12 +1,14 @@
 //! Calls of functions and of aggregates.
 
 use garua_record::{FieldType, Value};
-use sqlparser::ast::{Expr as Ast, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast::{Expr as Ast, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned};
+use sqlparser::tokenizer::Span;
 
 use super::{Checked, Checker, unsupported};
 use crate::kernels::cast;
 use crate::limits::MAX_ARGUMENTS;
 use crate::node::{Node, shortened};
+use crate::syntax::Wording;
 use crate::{AggregateCall, Expr, ExprError, functions};
 
 /// A full batch of texts padded to this length fits a column.
@@ -17,17 +19,18 @@ const MAX_SHORT_PAD_CHARS: i64 = 1024;
 pub(crate) struct Aggregates<'a> {
     functions: &'a [String],
     results: Option<&'a [FieldType]>,
+    wording: Wording,
     calls: Vec<AggregateCall>,
     seen: usize,
 }
 
 impl<'a> Aggregates<'a> {
-    pub(crate) fn collecting(functions: &'a [String]) -> Self {
-        Self { functions, results: None, calls: Vec::new(), seen: 0 }
+    pub(crate) fn collecting(functions: &'a [String], wording: Wording) -> Self {
+        Self { functions, results: None, wording, calls: Vec::new(), seen: 0 }
     }
 
     pub(crate) fn with_results(functions: &'a [String], results: &'a [FieldType]) -> Self {
-        Self { results: Some(results), ..Self::collecting(functions) }
+        Self { results: Some(results), ..Self::collecting(functions, Wording::default()) }
     }
 
     pub(crate) fn into_calls(self) -> Vec<AggregateCall> {
@@ -49,6 +52,7 @@ struct Call<'a> {
     arguments: Vec<&'a Ast>,
     distinct: bool,
     filter: Option<&'a Ast>,
+    span: Span,
 }
 
 impl<'a> Call<'a> {
@@ -70,6 +74,7 @@ impl<'a> Call<'a> {
             arguments,
             distinct: list.duplicate_treatment.is_some(),
             filter: function.filter.as_deref(),
+            span: function.name.span(),
         })
     }
 
@@ -128,6 +133,7 @@ impl Checker<'_, '_> {
             arguments,
             distinct: call.distinct,
             filter: filter.map(Expr::of),
+            sql: self.aggregates.as_ref().ok_or_else(unsupported)?.wording.of(call.span),
         })
     }
 }

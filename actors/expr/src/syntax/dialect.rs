@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Word};
+use sqlparser::tokenizer::{Span, Token, Word};
 
 use super::INTERVAL;
 
@@ -138,10 +138,12 @@ fn interval(parser: &mut Parser, mut amount: String) -> Ast {
         amount = format!("{amount} {}", unit.value);
         parser.advance_token();
     }
-    function(INTERVAL.to_owned(), vec![text(amount)], false, None)
+    function(Ident::new(INTERVAL), vec![text(amount)], false, None)
 }
 
+/// The name that it gives the function has the span of the whole call.
 fn call(parser: &mut Parser, mut name: String) -> Parsed {
+    let start = parser.get_current_token().span.start;
     parser.expect_token(&Token::LParen)?;
     let distinct = starts_operand(&parser.peek_nth_token_ref(1).token) && take_word(parser, "distinct");
     let mut arguments = Vec::new();
@@ -152,7 +154,8 @@ fn call(parser: &mut Parser, mut name: String) -> Parsed {
     }
     parser.expect_token(&Token::RParen)?;
     let filter = if take_word(parser, "filter") { Some(filter(parser)?) } else { None };
-    Ok(function(name, arguments, distinct, filter))
+    let span = Span::new(start, parser.get_current_token().span.end);
+    Ok(function(Ident::with_span(span, name), arguments, distinct, filter))
 }
 
 fn listed_arguments(parser: &mut Parser, name: &str, arguments: &mut Vec<Ast>) -> Result<(), ParserError> {
@@ -208,12 +211,12 @@ fn filter(parser: &mut Parser) -> Result<Box<Ast>, ParserError> {
     Ok(Box::new(condition))
 }
 
-fn function(name: String, arguments: Vec<Ast>, distinct: bool, filter: Option<Box<Ast>>) -> Ast {
+fn function(name: Ident, arguments: Vec<Ast>, distinct: bool, filter: Option<Box<Ast>>) -> Ast {
     let args =
         arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
     let duplicate_treatment = distinct.then_some(DuplicateTreatment::Distinct);
     Ast::Function(Function {
-        name: ObjectName::from(vec![Ident::new(name)]),
+        name: ObjectName::from(vec![name]),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
         args: FunctionArguments::List(FunctionArgumentList {

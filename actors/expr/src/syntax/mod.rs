@@ -5,6 +5,7 @@
 //! called `timestamp` or `end`.
 
 mod dialect;
+mod wording;
 
 use sqlparser::ast::Expr as Ast;
 use sqlparser::keywords::Keyword;
@@ -15,6 +16,7 @@ use crate::ExprError;
 use crate::limits::{MAX_EXPRESSION_BYTES, MAX_NESTING, MAX_OPERATORS};
 use crate::node::shortened;
 use dialect::{Expressions, LIST_START};
+pub(crate) use wording::Wording;
 
 /// `INTERVAL '5' MINUTE` is parsed as a call of this function on `'5 MINUTE'`.
 pub(crate) const INTERVAL: &str = "interval";

@@ -68,6 +68,12 @@ pub(super) const MAX_WORDS: usize = 3;
 
 const SIGN: u64 = 1 << 63;
 
+/// The lowest bit of a fold's first word: see [`super::widening`]. There it does not lengthen the encoding.
+pub(super) const INTS: u64 = 1;
+
+/// What each value adds to the first word.
+const ONE: u64 = 2;
+
 /// How a call's values are folded into words. The first word always counts them; the others are listed.
 #[derive(Clone, Copy)]
 pub(super) enum Fold {
@@ -76,7 +82,7 @@ pub(super) enum Fold {
     IntSum {
         mean: bool,
     },
-    /// The sum.
+    /// The sum, and room for the rest of an [`Fold::IntSum`].
     FloatSum {
         mean: bool,
     },
@@ -101,6 +107,7 @@ pub(super) enum Fold {
     },
     /// The value's time, and the value.
     Edge {
+        float: bool,
         last: bool,
     },
     /// The value's time, and a text.
@@ -129,7 +136,7 @@ impl Fold {
     fn edge(kind: FieldType, last: bool) -> Self {
         match kind {
             FieldType::Text | FieldType::Json => Self::TextEdge { last },
-            _ => Self::Edge { last },
+            _ => Self::Edge { float: kind == FieldType::Float, last },
         }
     }
 
@@ -141,8 +148,8 @@ impl Fold {
     pub(super) fn shape(self) -> Shape {
         let (words, texts) = match self {
             Self::Count => (1, 0),
-            Self::FloatSum { .. } | Self::Extreme { .. } => (2, 0),
-            Self::IntSum { .. } | Self::Spread { .. } | Self::Edge { .. } => (3, 0),
+            Self::Extreme { .. } => (2, 0),
+            Self::IntSum { .. } | Self::FloatSum { .. } | Self::Spread { .. } | Self::Edge { .. } => (3, 0),
             Self::JsonSum | Self::JsonExtreme { .. } => (3, 0),
             Self::TextExtreme { .. } => (1, 1),
             Self::TextEdge { .. } => (2, 1),
@@ -210,26 +217,36 @@ impl Fold {
     ) {
         let words = &mut totals.words[offset.words..];
         let is_first = words[0] == 0;
-        words[0] += 1;
+        words[0] += ONE;
         match self {
             Self::Count => {}
-            Self::IntSum { .. } => add_wide(words, i128::from(values.bits[row] as i64)),
-            Self::FloatSum { .. } => add_float(&mut words[1], f64::from_bits(values.bits[row])),
+            Self::IntSum { .. } => {
+                words[0] |= INTS;
+                add_wide(words, i128::from(values.bits[row] as i64));
+            }
+            Self::FloatSum { .. } => {
+                self.claim(words, true);
+                add_float(&mut words[1], f64::from_bits(values.bits[row]));
+            }
             Self::JsonSum => json_numbers::add(words, values.json_number(row)),
             Self::JsonExtreme { least } => {
                 json_numbers::keep_extreme(words, values.json_number(row), is_first, least)
             }
             Self::Spread { .. } => {
                 let (value, old_mean) = (f64::from_bits(values.bits[row]), f64::from_bits(words[1]));
-                let mean = old_mean + (value - old_mean) / words[0] as f64;
+                let mean = old_mean + (value - old_mean) / (words[0] / ONE) as f64;
                 words[1] = mean.to_bits();
                 add_float(&mut words[2], (value - old_mean) * (value - mean));
             }
-            Self::Extreme { float, least } => words[1] = words[1].max(rank(values.bits[row], float, least)),
+            Self::Extreme { float, least } => {
+                self.claim(words, float);
+                words[1] = words[1].max(rank(values.bits[row], float, least));
+            }
             Self::TextExtreme { least } => {
                 keep_extreme(&mut totals.texts[offset.texts], values.text(row), is_first, least);
             }
-            Self::Edge { last } => {
+            Self::Edge { float, last } => {
+                self.claim(words, float);
                 let replaces = is_first | is_beyond(time, words[1], last);
                 words[1] = select_unpredictable(replaces, time as u64, words[1]);
                 words[2] = select_unpredictable(replaces, values.bits[row], words[2]);
@@ -243,12 +260,27 @@ impl Fold {
         }
     }
 
+    /// Makes `words` hold floats, or else notes that they do not.
+    #[inline(always)]
+    fn claim(self, words: &mut [u64], float: bool) {
+        if !float {
+            words[0] |= INTS;
+        } else if words[0] & INTS != 0 {
+            self.widen(words);
+        }
+    }
+
     pub(super) fn merge(self, TotalsMut { words, texts }: TotalsMut<'_>, other: Totals<'_>) {
-        let (count, other_count) = (words[0], other.words[0]);
+        let mut scratch = [0; MAX_WORDS];
+        let other = Totals { words: self.widened(other.words, &mut scratch), ..other };
+        let (count, other_count) = (words[0] / ONE, other.words[0] / ONE);
         if other_count == 0 {
             return;
         }
-        words[0] += other_count;
+        if self.must_widen(words) {
+            self.widen(words);
+        }
+        words[0] = other.words[0] + count * ONE;
         match self {
             Self::Count => {}
             Self::IntSum { .. } => add_wide(words, wide(other.words)),
@@ -259,13 +291,13 @@ impl Fold {
             }
             Self::Spread { .. } => {
                 let difference = f64::from_bits(other.words[1]) - f64::from_bits(words[1]);
-                let shift = difference * (other_count as f64 / words[0] as f64);
+                let shift = difference * (other_count as f64 / (count + other_count) as f64);
                 add_float(&mut words[1], shift);
                 add_float(&mut words[2], f64::from_bits(other.words[2]) + difference * shift * count as f64);
             }
             Self::Extreme { .. } => words[1] = words[1].max(other.words[1]),
             Self::TextExtreme { least } => keep_extreme(&mut texts[0], &other.texts[0], count == 0, least),
-            Self::Edge { last } | Self::TextEdge { last } => {
+            Self::Edge { last, .. } | Self::TextEdge { last } => {
                 if count == 0 || is_beyond(other.words[1] as i64, words[1], last) {
                     let shape = self.shape();
                     words[1..shape.words].copy_from_slice(&other.words[1..shape.words]);
@@ -278,7 +310,9 @@ impl Fold {
     /// `kind` is the fold's [`Fold::result_kind`]. A json number is given as an int or a float.
     #[inline]
     pub(super) fn result(self, Totals { words, texts }: Totals<'_>, kind: FieldType) -> Value<'_> {
-        let count = words[0];
+        let mut scratch = [0; MAX_WORDS];
+        let words = self.widened(words, &mut scratch);
+        let count = words[0] / ONE;
         match self {
             Self::Count => Value::Int(count as i64),
             _ if count == 0 => Value::Null,
@@ -301,7 +335,7 @@ impl Fold {
 }
 
 #[inline]
-fn wide(words: &[u64]) -> i128 {
+pub(super) fn wide(words: &[u64]) -> i128 {
     (u128::from(words[2]) << 64 | u128::from(words[1])) as i128
 }
 
@@ -319,12 +353,12 @@ fn add_float(word: &mut u64, value: f64) {
 
 /// A number that is greater for a better value, so that `min` and `max` of any type need no branch.
 #[inline]
-fn rank(bits: u64, float: bool, least: bool) -> u64 {
+pub(super) fn rank(bits: u64, float: bool, least: bool) -> u64 {
     sortable(bits, float) ^ SIGN ^ ones_if(least)
 }
 
 #[inline]
-fn unrank(rank: u64, float: bool, least: bool) -> u64 {
+pub(super) fn unrank(rank: u64, float: bool, least: bool) -> u64 {
     sortable(rank ^ SIGN ^ ones_if(least), float)
 }
 

@@ -10,11 +10,13 @@ mod functions;
 mod json_numbers;
 mod results;
 mod totals;
+mod widening;
 
 use garua_expr::{AggregateCall, AggregateExpr, Expr};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::limits::MAX_FIELDS;
 use garua_record::{FieldType, Schema};
+use garua_stage::StatePart;
 use garua_stage::fields::expression_error;
 
 pub(crate) use arguments::{Arguments, Order};
@@ -27,24 +29,36 @@ use crate::computed::ComputedField;
 /// The most calls in one stage.
 const MAX_CALLS: usize = MAX_FIELDS;
 
+/// The order of the calls in totals, which decides what a changed plan can do with those that it finds.
+#[derive(Clone, Copy)]
+pub(crate) enum Packing {
+    /// By their text, so the fields may be reordered.
+    Sorted,
+    /// By their first field and then their text, so fields may be appended.
+    ByField,
+}
+
 #[derive(Default)]
 pub(crate) struct Aggregates {
     /// Each one's expression is over the results of its own calls.
     fields: Vec<ComputedField>,
-    /// In the order of their fields.
+    /// For each field, the positions of its calls.
+    uses: Vec<Vec<usize>>,
+    /// In the order of their fields. One that is written several times is here once.
     calls: Vec<Call>,
     shape: Shape,
 }
 
 struct Call {
-    /// The position of the field that it belongs to.
+    /// The position of the first field that uses it.
     field: usize,
+    part: StatePart,
     fold: Fold,
     /// `None` for `count(*)`.
     argument: Option<Expr>,
     filter: Option<Expr>,
     result: FieldType,
-    /// The words and texts of the calls before it.
+    /// The words and texts of the calls that are packed before it.
     offset: Shape,
 }
 
@@ -54,6 +68,7 @@ impl Aggregates {
         table: Option<&Settings>,
         input: &Schema,
         key: &[usize],
+        packing: Packing,
     ) -> Result<Self, PlanError> {
         let mut aggregates = Self::default();
         for (name, setting) in table.into_iter().flat_map(Settings::entries) {
@@ -64,7 +79,21 @@ impl Aggregates {
             }
             aggregates.add_field(name, &setting, input)?;
         }
+        aggregates.pack(packing);
         Ok(aggregates)
+    }
+
+    fn pack(&mut self, packing: Packing) {
+        let mut calls: Vec<&mut Call> = self.calls.iter_mut().collect();
+        calls.sort_by(|a, b| a.part.name.cmp(&b.part.name));
+        if let Packing::ByField = packing {
+            calls.sort_by_key(|call| call.field);
+        }
+        for call in calls {
+            call.offset = self.shape;
+            self.shape.words += call.fold.shape().words;
+            self.shape.texts += call.fold.shape().texts;
+        }
     }
 
     fn add_field(&mut self, name: &str, setting: &Setting, input: &Schema) -> Result<(), PlanError> {
@@ -72,18 +101,21 @@ impl Aggregates {
         let known: Vec<&str> = FUNCTIONS.iter().map(|function| function.name).collect();
         let parsed =
             AggregateExpr::compile(&sql, input, &known).map_err(|error| expression_error(setting, error))?;
-        if self.calls.len() + parsed.calls.len() > MAX_CALLS || self.fields.len() == MAX_FIELDS {
+        let written: usize = self.uses.iter().map(Vec::len).sum();
+        if written + parsed.calls.len() > MAX_CALLS || self.fields.len() == MAX_FIELDS {
             let error = setting.error(format!("the stage has more than the limit of {MAX_CALLS} aggregates"));
             return Err(error.with_fix("split it into two stages"));
         }
-        let mut results = Vec::new();
+        let mut uses = Vec::new();
         for call in &parsed.calls {
-            let call = Call::compile(call, self.fields.len(), self.shape, setting)?;
-            self.shape.words += call.fold.shape().words;
-            self.shape.texts += call.fold.shape().texts;
-            results.push(call.result);
-            self.calls.push(call);
+            let known = self.calls.iter().position(|known| known.part.name == call.sql);
+            uses.push(known.unwrap_or(self.calls.len()));
+            if known.is_none() {
+                self.calls.push(Call::compile(call, self.fields.len(), setting)?);
+            }
         }
+        let results: Vec<FieldType> = uses.iter().map(|call| self.calls[*call].result).collect();
+        self.uses.push(uses);
         let expression = parsed.outer(&results).map_err(|error| expression_error(setting, error))?;
         self.fields.push(ComputedField { name: name.to_owned(), expression });
         Ok(())
@@ -95,6 +127,13 @@ impl Aggregates {
 
     pub(crate) fn shape(&self) -> Shape {
         self.shape
+    }
+
+    /// The calls, as they lie in totals.
+    pub(crate) fn parts(&self) -> Vec<StatePart> {
+        let mut calls: Vec<&Call> = self.calls.iter().collect();
+        calls.sort_by_key(|call| call.offset.words);
+        calls.into_iter().map(|call| call.part.clone()).collect()
     }
 
     pub(crate) fn reads_clock(&self) -> bool {
@@ -120,12 +159,7 @@ impl Aggregates {
 }
 
 impl Call {
-    fn compile(
-        call: &AggregateCall,
-        field: usize,
-        offset: Shape,
-        setting: &Setting,
-    ) -> Result<Self, PlanError> {
+    fn compile(call: &AggregateCall, field: usize, setting: &Setting) -> Result<Self, PlanError> {
         let name = &call.function;
         let refuse = |cause: String, fix: &str| Err(setting.error(cause).with_fix(fix));
         let coerce =
@@ -151,6 +185,15 @@ impl Call {
         let kind = argument.as_ref().map_or(FieldType::Int, Expr::kind);
         let fold = (function.fold)(kind);
         let filter = call.filter.as_ref().map(|filter| coerce(filter, FieldType::Bool)).transpose()?;
-        Ok(Self { field, fold, argument, filter, result: fold.result_kind(kind), offset })
+        let part = StatePart { name: call.sql.clone(), kind: (!matches!(fold, Fold::Count)).then_some(kind) };
+        Ok(Self {
+            field,
+            part,
+            fold,
+            argument,
+            filter,
+            result: fold.result_kind(kind),
+            offset: Shape::default(),
+        })
     }
 }

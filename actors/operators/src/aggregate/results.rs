@@ -61,10 +61,9 @@ impl Results {
 impl Aggregates {
     /// A column for each field, from `results`, which has one for each call.
     pub(crate) fn compute(&self, results: &[Column], rows: usize, failures: &mut Failures) -> Vec<Column> {
-        let mut start = 0;
-        let columns = self.fields.iter().enumerate().map(|(position, field)| {
-            let end = self.calls.partition_point(|call| call.field <= position);
-            field.evaluate(&results[std::mem::replace(&mut start, end)..end], rows, failures)
+        let columns = self.fields.iter().zip(&self.uses).map(|(field, uses)| {
+            let own: Vec<Column> = uses.iter().map(|call| results[*call].clone()).collect();
+            field.evaluate(&own, rows, failures)
         });
         columns.collect()
     }

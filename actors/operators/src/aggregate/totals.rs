@@ -25,7 +25,7 @@ pub(crate) struct TotalsMut<'a> {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OwnedTotals {
-    words: SmallVec<[u64; 5]>,
+    words: SmallVec<[u64; 6]>,
     texts: Box<[String]>,
 }
 
@@ -52,6 +52,18 @@ impl OwnedTotals {
         Self {
             words: SmallVec::from_elem(0, shape.words),
             texts: repeat_n(String::new(), shape.texts).collect(),
+        }
+    }
+
+    /// Makes room for calls that were added since, which have seen no record.
+    #[inline]
+    pub(crate) fn grow(&mut self, shape: Shape) {
+        // Every call has a word.
+        if self.words.len() < shape.words {
+            self.words.resize(shape.words, 0);
+            let mut texts = std::mem::take(&mut self.texts).into_vec();
+            texts.resize(shape.texts, String::new());
+            self.texts = texts.into();
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use garua_plan::{PlanError, Setting, Settings};
-use garua_record::time::{DAY, HOUR, RANGE, TimeZone, parse_zone};
+use garua_record::time::{DAY, HOUR, RANGE, TimeZone, format_duration, parse_zone};
 
 use super::calendar::{Calendar, Unit, ZoneClock};
 use super::{Span, positive_duration};
@@ -55,6 +55,18 @@ impl Grid {
                 clock: ZoneClock(zone.unwrap_or(TimeZone::UTC)),
             }),
         })
+    }
+
+    /// `size` and `slide`, each in one spelling.
+    pub(super) fn lengths(&self) -> [(&'static str, String); 2] {
+        let (Self::Epoch { size, slide }
+        | Self::Clock { size, slide, .. }
+        | Self::Calendar(Calendar { size, slide, .. })) = self;
+        let written = |length: i64| match self {
+            Self::Calendar(Calendar { unit: Unit::Months, .. }) => format!("{length}mo"),
+            _ => format_duration(length),
+        };
+        [("size", written(*size)), ("slide", written(*slide))]
     }
 
     /// About how many windows hold a record.

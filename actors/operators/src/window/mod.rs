@@ -11,10 +11,11 @@ mod timed;
 use std::sync::Arc;
 
 use garua_plan::{Micros, PlanError, Setting, Settings};
+use garua_record::time::format_duration;
 use garua_record::{Field, FieldType, Schema};
-use garua_stage::{Define, OperatorDefinition, StageType, fields};
+use garua_stage::{Define, OperatorDefinition, StageType, StateLayout, fields};
 
-use crate::aggregate::Aggregates;
+use crate::aggregate::{Aggregates, Packing};
 use crate::computed::ComputedField;
 use counted::CountWindows;
 use grid::Grid;
@@ -61,9 +62,13 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let summary = Summary::new(settings, input, bounds)?;
     let (key, schema) = (summary.key.clone(), summary.schema.clone());
     let reads_clock = summary.aggregates.reads_clock();
+    // It cannot grow: a new aggregate would cover only a part of each open window.
+    let mut layout = StateLayout { parts: summary.aggregates.parts(), ..StateLayout::keyed(input, &key) };
     let mut definition = match kind {
         "size" => {
             let grid = Grid::from_settings(settings, &setting)?;
+            layout.settings.extend(grid.lengths());
+            layout.settings.extend(settings.get("zone")?.map(|zone| ("zone", zone)));
             let batch_records = WINDOWS_PER_BATCH / grid.windows_per_record();
             let mut definition =
                 OperatorDefinition::new(schema, move || TimeWindows::new(&summary, grid.clone()));
@@ -72,6 +77,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
         }
         "gap" => {
             let gap = positive_duration(&setting)?;
+            layout.settings.push(("gap", format_duration(gap)));
             OperatorDefinition::new(schema, move || Sessions::new(&summary, gap))
         }
         _ => {
@@ -79,9 +85,11 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
             if count == 0 {
                 return Err(setting.error("a window cannot hold 0 records").with_fix("use 1 or more"));
             }
+            layout.settings.push(("count", count.to_string()));
             OperatorDefinition::new(schema, move || CountWindows::new(&summary, count))
         }
     };
+    definition.layout = layout;
     definition.key = Some(key);
     definition.needs_order = kind == "count";
     definition.waits_for_time = kind != "count";
@@ -104,7 +112,7 @@ impl Summary {
         {
             return Err(setting.error(taken(name)).with_fix("choose another name"));
         }
-        let aggregates = Arc::new(Aggregates::compile(table.as_ref(), input, &key)?);
+        let aggregates = Arc::new(Aggregates::compile(table.as_ref(), input, &key, Packing::Sorted)?);
         let bounds = BOUNDS.map(|name| Field::new(name, bounds));
         let computed = aggregates.fields().iter().map(ComputedField::field);
         let schema = Schema::new(key_fields().chain(bounds).chain(computed));

@@ -129,6 +129,15 @@ impl Instance {
         self.operator = arrived;
     }
 
+    /// An instance of a changed definition, with this one's exported state and nothing emitted.
+    pub(crate) fn changed(mut self, kind: &str, settings: &str, fields: &str) -> Self {
+        let mut heir = Self::new(kind, settings, fields);
+        heir.definition.can_inherit(&self.definition).unwrap();
+        std::mem::swap(&mut self.definition, &mut heir.definition);
+        self.relocate(|_| {});
+        Self { definition: self.definition, operator: self.operator, watermark: self.watermark, ..heir }
+    }
+
     fn each_row<T>(&self, describe: impl Fn(&Batch, usize) -> T) -> Vec<T> {
         let rows = self.emitted.iter().flat_map(|batch| (0..batch.len()).map(move |row| (batch, row)));
         rows.map(|(batch, row)| describe(batch, row)).collect()

@@ -4,6 +4,7 @@ mod aggregates;
 mod conformance;
 mod errors;
 mod harness;
+mod inheritance;
 mod kalman;
 mod model;
 mod running;

@@ -119,7 +119,8 @@ fn thousands_of_windows_opened_backwards_close_in_order() {
 
 #[test]
 fn a_key_cannot_open_windows_without_limit() {
-    let aggregates: Vec<String> = (0..600).map(|number| format!("a{number} = 'last(v)'")).collect();
+    let aggregates: Vec<String> =
+        (0..600).map(|number| format!("a{number} = 'last(v + {number})'")).collect();
     let settings = format!("size = '10000s'\nslide = '1s'\naggregate = {{ {} }}", aggregates.join(", "));
     let window = Instance::new("window", &settings, "v:int").feed(&["0|1"]);
     assert!(window.reasons()[0].contains("limit of 9310 open windows"), "{:?}", window.reasons());
