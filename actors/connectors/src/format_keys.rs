@@ -50,6 +50,16 @@ pub(crate) fn read_options(
     Ok(ReadOptions { format, time: time.clone(), csv })
 }
 
+/// The options that decide where records start and end, in words.
+pub(crate) fn framing(options: &ReadOptions) -> String {
+    let CsvOptions { delimiter, header, skip_lines, .. } = options.csv;
+    let mut words = vec![options.format.name().to_owned()];
+    words.extend(delimiter.map(|sign| format!("delimiter {:?}", char::from(sign))));
+    words.extend((header == Some(false)).then(|| "no header".to_owned()));
+    words.extend((skip_lines > 0).then(|| format!("{skip_lines} lines skipped")));
+    words.join(", ")
+}
+
 /// The schema of a source that reads with `options`.
 pub(crate) fn read_schema(setup: &SourceSetup<'_>, options: &ReadOptions) -> Result<Schema, PlanError> {
     if options.format == Format::Text && !setup.settings.has("schema") {

@@ -3,6 +3,7 @@
 //! They are polled on a runtime that other instances share. So they read and write regular files in place,
 //! but never wait for a peer, a pipe or a name server.
 
+mod adapting;
 mod file_sink;
 mod file_source;
 mod format_keys;

@@ -9,8 +9,11 @@ use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, SinkDefinition, StageError, StageType};
 
+use crate::adapting::running;
 use crate::lines::LineFormat;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
+
+const NAME: &str = "standard output";
 
 pub(crate) const TYPE: StageType = StageType {
     name: "stdout",
@@ -21,12 +24,15 @@ pub(crate) const TYPE: StageType = StageType {
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
     let format = LineFormat::read(settings, input, None)?;
+    let new_format = format.clone();
     Ok(SinkDefinition {
         commits: false,
         single: format.has_header().then_some("each instance would write a CSV header"),
         tied: None,
+        endpoint: Some(NAME.to_owned()),
+        adapt: Some(Box::new(move |sink| running::<ThreadedSink>(sink)?.adapt(new_format.encoder()?))),
         open: Box::new(move |_| {
-            Ok(Box::new(ThreadedSink::new("standard output".to_owned(), shared_thread()?, format.encoder()?)))
+            Ok(Box::new(ThreadedSink::new(NAME.to_owned(), shared_thread()?, format.encoder()?)))
         }),
     })
 }

@@ -12,6 +12,7 @@ use garua_record::Batch;
 use garua_stage::{Sink, StageError};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::adapting::require_flushed;
 use crate::lines::LineEncoder;
 
 /// A sink has at most one batch in the queue, so only sinks that share a thread ever fill it.
@@ -84,6 +85,15 @@ fn write_patiently(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
 impl ThreadedSink {
     pub(crate) fn new(name: String, thread: WriterThread, encoder: LineEncoder) -> Self {
         Self { name, thread, lines: encoder.header(), encoder, writing: None }
+    }
+
+    pub(crate) fn adapt(&mut self, encoder: LineEncoder) -> Result<(), StageError> {
+        require_flushed(self.writing.is_none())?;
+        if encoder.header() != self.encoder.header() {
+            self.lines.extend(encoder.header());
+        }
+        self.encoder = encoder;
+        Ok(())
     }
 }
 

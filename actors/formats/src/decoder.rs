@@ -72,15 +72,23 @@ impl Decoder {
         Self::resume(options, schema, &DecoderPosition::default())
     }
 
-    /// A decoder for the bytes that follow those consumed by the one that gave `position`.
+    /// A decoder for the bytes that follow those consumed by the one that gave `position`. That one read the same
+    /// format, but may have had another schema.
     pub fn resume(options: &ReadOptions, schema: &Schema, position: &DecoderPosition) -> Self {
+        let position = position.clone().fitted(options, schema);
         Self {
             options: options.clone(),
             schema: schema.clone(),
-            framer: Framer::new(options, schema, position.clone()),
-            reader: Reader::new(options, schema, position),
+            reader: Reader::new(options, schema, &position),
+            framer: Framer::new(options, schema, position),
             last_sizes: vec![Size::default(); schema.fields().len()],
         }
+    }
+
+    /// Reads the bytes that follow with other settings. In another format, only the count of lines goes on.
+    pub fn adapt(&mut self, options: &ReadOptions, schema: &Schema) {
+        let (position, same_format) = (self.position(), options.format == self.options.format);
+        *self = Self::resume(options, schema, &if same_format { position } else { position.of_any_format() });
     }
 
     pub fn position(&self) -> DecoderPosition {

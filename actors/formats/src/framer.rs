@@ -34,6 +34,28 @@ pub struct DecoderPosition {
     pub(crate) shows_commas: bool,
 }
 
+impl DecoderPosition {
+    /// Without what was learnt from other settings, and not from the bytes.
+    pub(crate) fn fitted(mut self, options: &ReadOptions, schema: &Schema) -> Self {
+        self.shows_commas &= options.csv.decimal_comma.is_none();
+        if let Some(header) = &mut self.header
+            && options.csv.header == Some(false)
+            && schema.names().next().is_some()
+            && !schema.names().eq(&header.titles)
+        {
+            let header = Arc::make_mut(header);
+            header.titles = schema.names().map(str::to_owned).collect();
+            header.least_cells = header.titles.len();
+        }
+        self
+    }
+
+    pub(crate) fn of_any_format(self) -> Self {
+        let Self { lines_ended, is_text, after_cr, skipping, .. } = self;
+        Self { lines_ended, is_text, after_cr, skipping, ..Self::default() }
+    }
+}
+
 /// What is left of a record that is too long.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Skip {

@@ -1,5 +1,6 @@
 //! Stages that take records out.
 
+use std::any::Any;
 use std::task::{Context, Poll};
 
 use garua_record::Batch;
@@ -10,7 +11,7 @@ use crate::{Opening, StageError};
 pub const MAY_REPEAT: &str = "records may repeat";
 
 /// All its methods are called within a tokio runtime, and none may wait for a peer.
-pub trait Sink: Send {
+pub trait Sink: Any + Send {
     /// Ready once all that was written has left the process. While it is pending, the sink's inputs wait.
     fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>>;
 
@@ -54,6 +55,7 @@ pub struct Fence {
 }
 
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Sink>, StageError> + Send + Sync;
+type Adapt = dyn Fn(&mut dyn Sink) -> Result<(), StageError> + Send + Sync;
 
 pub struct SinkDefinition {
     /// Its instances have a [`Sink::fence`].
@@ -62,5 +64,10 @@ pub struct SinkDefinition {
     pub single: Option<&'static str>,
     /// Why it cannot move, if so.
     pub tied: Option<&'static str>,
+    /// What it holds that must stay open or cannot be opened twice, in words.
+    pub endpoint: Option<String>,
     pub open: Box<Open>,
+    /// Makes a flushed sink with the same `endpoint` one of this definition, and keeps its connections. After an
+    /// error the sink is as it was.
+    pub adapt: Option<Box<Adapt>>,
 }

@@ -2,6 +2,7 @@
 //!
 //! A source only reads. Its pace, event times, watermarks and idleness are the runtime's business.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -14,7 +15,7 @@ use crate::{Facts, Opening, StageError, Timing};
 /// Names a partition within one instance, across moves too.
 pub type PartitionId = u64;
 
-pub trait Source: Send {
+pub trait Source: Any + Send {
     /// The partitions that have not ended and are known before they are read, in reading order. Each holds
     /// event time back until it is read. Any other partition begins with its first records.
     fn partitions(&self) -> Vec<PartitionId> {
@@ -80,6 +81,7 @@ pub struct Records {
 }
 
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Source>, StageError> + Send + Sync;
+type Adapt = dyn Fn(&mut dyn Source) -> Result<(), StageError> + Send + Sync;
 
 pub struct SourceDefinition {
     pub schema: Schema,
@@ -92,7 +94,15 @@ pub struct SourceDefinition {
     pub single: Option<&'static str>,
     /// Why it cannot move, if so.
     pub tied: Option<&'static str>,
+    /// The settings that a [`Source::position`] depends on, in words. Definitions with equal origins can open
+    /// each other's positions, given the same files and number of instances.
+    pub origin: String,
+    /// What it holds that must stay open and cannot be opened twice, in words.
+    pub endpoint: Option<String>,
     pub open: Box<Open>,
+    /// Makes a running source with the same `endpoint` one of this definition, between two reads. It keeps its
+    /// connections and what it has half read, and must then be polled again.
+    pub adapt: Option<Box<Adapt>>,
 }
 
 /// What a source is defined from.

@@ -69,7 +69,14 @@ fn define_gated(settings: &Settings, _: &Schema) -> Result<SinkDefinition, PlanE
         drop(GATE_OPENED.wait_timeout_while(gates, DEADLINE, |gates| gates.contains_key(&gate)));
         Ok(Box::new(Discarding) as Box<dyn Sink>)
     };
-    Ok(SinkDefinition { commits: false, single: None, tied: None, open: Box::new(open) })
+    Ok(SinkDefinition {
+        commits: false,
+        single: None,
+        tied: None,
+        endpoint: None,
+        open: Box::new(open),
+        adapt: None,
+    })
 }
 
 impl Sink for Discarding {

@@ -27,6 +27,7 @@ pub(crate) fn replace(graph: &mut Graph, outside: &Outside, is_folder_shared: bo
         let Behaviour::Sink(sink) = &mut stage.behaviour else { continue };
         let (outside, schema, commits) = (outside.clone(), stage.input.clone(), sink.commits);
         sink.tied = None;
+        (sink.endpoint, sink.adapt) = (None, None);
         sink.open = Box::new(move |_| {
             let mut state = outside.lock();
             let (node, outside, schema) = (state.here, outside.clone(), schema.clone());

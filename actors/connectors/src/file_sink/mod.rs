@@ -17,6 +17,7 @@ use garua_stage::{
     Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType,
 };
 
+use crate::adapting::running;
 use crate::lines::{LineEncoder, LineFormat};
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 use resume::Overlap;
@@ -66,10 +67,17 @@ fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
     let path = read_path(settings)?;
     let format = LineFormat::read(settings, input, Some(&path))?;
+    let new_format = format.clone();
     Ok(SinkDefinition {
         commits: true,
         single: Some("it writes one file"),
         tied: None,
+        // It may be a pipe, whose reader would take a close for the end.
+        endpoint: Some(format!("file {}", path.display())),
+        adapt: Some(Box::new(move |sink| match running::<ThreadedSink>(sink) {
+            Ok(pipe) => pipe.adapt(new_format.encoder()?),
+            Err(_) => running::<FileSink>(sink)?.adapt(new_format.encoder()?),
+        })),
         open: Box::new(move |opening| {
             open(opening.host.resolve(&path).map_err(StageError)?, format.encoder()?)
         }),
@@ -118,7 +126,7 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         cursor: None,
         remark: None,
     };
-    sink.check_header()?;
+    sink.check_header(&sink.encoder.header())?;
     Ok(Box::new(sink))
 }
 
@@ -127,8 +135,13 @@ fn write_error(path: &Path, error: &io::Error) -> StageError {
 }
 
 impl FileSink {
-    fn check_header(&self) -> Result<(), StageError> {
-        let header = self.encoder.header();
+    fn adapt(&mut self, encoder: LineEncoder) -> Result<(), StageError> {
+        self.check_header(&encoder.header())?;
+        (self.encoder, self.prepared) = (encoder, false);
+        Ok(())
+    }
+
+    fn check_header(&self, header: &[u8]) -> Result<(), StageError> {
         let Some(expected) = header.strip_suffix(b"\n") else { return Ok(()) };
         let mut head = vec![0; header.len() + HEADER_EXCESS_BYTES];
         let length = self.file.read_at(&mut head, 0).map_err(|error| write_error(&self.path, &error))?;

@@ -15,7 +15,7 @@ use garua_record::suggest::{fix_for, printable, quote};
 use garua_record::time::TimeFormat;
 use garua_stage::{Define, Facts, Host, SourceDefinition, SourceSetup, StageError, StageType, Timing};
 
-use crate::format_keys::{declared_format, is_tsv, read_options, read_schema, with_format_keys};
+use crate::format_keys::{declared_format, framing, is_tsv, read_options, read_schema, with_format_keys};
 use listing::Problem;
 use reader::FileReader;
 
@@ -59,7 +59,8 @@ fn check_declared(settings: &Settings, declared: &Schema, headers: &[CsvColumns]
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let (settings, time) = (setup.settings.clone(), setup.timing.format.clone());
     let (path, inspected) = (read_path(&settings)?, setup.facts.files.clone());
-    let schema = read_schema(setup, &options_for(&settings, &path, &inspected, &time)?)?;
+    let options = options_for(&settings, &path, &inspected, &time)?;
+    let schema = read_schema(setup, &options)?;
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
@@ -67,6 +68,9 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         repeats: inspected.len() == 1,
         single: None,
         tied: None,
+        origin: format!("file {path:?} as {}", framing(&options)),
+        endpoint: None,
+        adapt: None,
         open: Box::new(move |opening| {
             let listed;
             let files = if inspected.is_empty() {

@@ -56,6 +56,9 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         repeats: !recipe.reads_clock(),
         single: None,
         tied: None,
+        origin: TYPE.name.to_owned(),
+        endpoint: None,
+        adapt: None,
         open: Box::new(move |opening| Ok(Box::new(Generator::open(recipe.clone(), opening)?))),
     })
 }
@@ -64,11 +67,15 @@ impl Generator {
     fn open(recipe: Arc<Recipe>, opening: &Opening<'_>) -> Result<Self, StageError> {
         let (first, step) = (u64::from(opening.index), u64::from(opening.instances.max(1)));
         let end = recipe.count.unwrap_or(i64::MAX.unsigned_abs());
+        let share = end.saturating_sub(first).div_ceil(step);
+        let mut position: Position = opening.position.map(decode).transpose()?.unwrap_or_default();
+        // A change of plan may have raised `count`.
+        position.ended &= position.made >= share;
         Ok(Self {
             first,
             step,
-            share: end.saturating_sub(first).div_ceil(step),
-            position: opening.position.map(decode).transpose()?.unwrap_or_default(),
+            share,
+            position,
             batch_records: (BATCH_BYTES / recipe.noise_bytes.max(1)).clamp(1, FIRST_BATCH_RECORDS),
             recipe,
         })
@@ -115,6 +122,6 @@ impl Source for Generator {
     }
 
     fn progress(&self) -> Option<(u64, u64)> {
-        self.recipe.count.map(|_| (self.position.made, self.share))
+        self.recipe.count.map(|_| (self.position.made, self.share.max(self.position.made)))
     }
 }

@@ -1,5 +1,6 @@
 //! The `listen` and `connect` keys.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use garua_plan::{PlanError, Setting, Settings};
@@ -25,6 +26,15 @@ impl Address {
             ("listen", _) => Ok(Self::Listen(text)),
             (_, 0) => Err(with_fix(setting.error("nothing listens on port 0"))),
             _ => Ok(Self::Connect(text)),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Listen(address) => write!(formatter, "tcp listen {address}"),
+            Self::Connect(address) => write!(formatter, "tcp connect {address}"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use garua_formats::{Decoded, Decoder};
+use garua_formats::{Decoded, Decoder, ReadOptions};
 use garua_record::limits::MAX_RECORD_BYTES;
 use garua_record::{Reject, Schema};
 use garua_stage::{PartitionId, Records};
@@ -64,6 +64,14 @@ impl Inlet {
             end: 0,
             flow: Flow::Starved,
             spans: Spans::default(),
+        }
+    }
+
+    pub(super) fn adapt(&mut self, options: &ReadOptions, schema: &Schema) {
+        self.decoder.adapt(options, schema);
+        // What was half a record may be a whole one in another format.
+        if self.flow == Flow::Starved {
+            self.flow = Flow::Decoding;
         }
     }
 

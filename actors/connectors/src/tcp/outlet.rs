@@ -18,6 +18,8 @@ const MAX_DISCARDS_A_TURN: usize = 64;
 
 pub(super) struct Outlet {
     pub(super) connection: Connection,
+    /// What goes before the next lines.
+    header: Vec<u8>,
     header_sent: usize,
     /// How far into the sink's current lines it is.
     pub(super) sent: usize,
@@ -25,28 +27,32 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    pub(super) fn new(connection: Connection, sent: usize) -> Self {
-        Self { connection, header_sent: 0, sent, shut_down: false }
+    pub(super) fn new(connection: Connection, header: Vec<u8>, sent: usize) -> Self {
+        Self { connection, header, header_sent: 0, sent, shut_down: false }
+    }
+
+    /// The next lines have this header. One that is half sent is finished first.
+    pub(super) fn announce(&mut self, header: &[u8]) {
+        if self.header_sent == 0 || self.header_sent == self.header.len() {
+            self.header.clear();
+            self.header_sent = 0;
+        }
+        self.header.extend_from_slice(header);
     }
 
     /// Ready once the header and all of `lines` are sent. Nothing is sent to a peer known to have closed.
-    pub(super) fn poll_send(
-        &mut self,
-        task: &mut Context<'_>,
-        header: &[u8],
-        lines: &[u8],
-    ) -> Poll<io::Result<()>> {
+    pub(super) fn poll_send(&mut self, task: &mut Context<'_>, lines: &[u8]) -> Poll<io::Result<()>> {
         if let Poll::Ready(closed) = self.poll_closed(task) {
             return Poll::Ready(closed.and(Err(io::Error::other("closed by the peer"))));
         }
-        ready!(poll_write_all(&mut self.connection.stream, task, header, &mut self.header_sent))?;
+        ready!(poll_write_all(&mut self.connection.stream, task, &self.header, &mut self.header_sent))?;
         poll_write_all(&mut self.connection.stream, task, lines, &mut self.sent)
     }
 
     /// Tells the peer that nothing follows. Ready once the peer has closed too, and so has read everything.
-    pub(super) fn poll_finish(&mut self, task: &mut Context<'_>, header: &[u8]) -> Poll<io::Result<()>> {
+    pub(super) fn poll_finish(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.shut_down {
-            ready!(poll_write_all(&mut self.connection.stream, task, header, &mut self.header_sent))?;
+            ready!(poll_write_all(&mut self.connection.stream, task, &self.header, &mut self.header_sent))?;
             SockRef::from(&self.connection.stream).shutdown(Shutdown::Write)?;
             self.shut_down = true;
         }

@@ -12,6 +12,7 @@ use tokio::time::{Sleep, sleep};
 use super::address::Address;
 use super::endpoint::Endpoint;
 use super::outlet::Outlet;
+use crate::adapting::{require_flushed, running};
 use crate::lines::{LineEncoder, LineFormat};
 
 /// How long a sink that has closed its side waits for its peers to close theirs.
@@ -51,10 +52,13 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let address = Address::read(settings)?;
     let format = LineFormat::read(settings, input, None)?;
     let listens = matches!(address, Address::Listen(_));
+    let new_format = format.clone();
     Ok(SinkDefinition {
         commits: false,
         single: listens.then_some("it listens on one port"),
         tied: listens.then_some("its clients connect to this node"),
+        endpoint: Some(address.to_string()),
+        adapt: Some(Box::new(move |sink| running::<TcpSink>(sink)?.adapt(new_format.encoder()?))),
         open: Box::new(move |_| {
             let encoder = format.encoder()?;
             Ok(Box::new(TcpSink {
@@ -71,11 +75,21 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
 }
 
 impl TcpSink {
+    fn adapt(&mut self, encoder: LineEncoder) -> Result<(), StageError> {
+        require_flushed(self.lines.is_empty())?;
+        let header = encoder.header();
+        if header != self.header {
+            self.outlets.iter_mut().for_each(|outlet| outlet.announce(&header));
+        }
+        (self.encoder, self.header) = (encoder, header);
+        Ok(())
+    }
+
     /// Sends what each connection takes. Returns whether any broke, which makes room for another.
     fn send(&mut self, task: &mut Context<'_>) -> bool {
         let before = self.outlets.len();
         self.outlets.retain_mut(|outlet| {
-            let Poll::Ready(Err(error)) = outlet.poll_send(task, &self.header, &self.lines) else {
+            let Poll::Ready(Err(error)) = outlet.poll_send(task, &self.lines) else {
                 return true;
             };
             self.resume_at = self.resume_at.max(self.encoder.whole_bytes(&self.lines[..outlet.sent]));
@@ -95,7 +109,7 @@ impl TcpSink {
     /// Ready unless it is waiting for its peers to close.
     fn poll_closing(&mut self, task: &mut Context<'_>) -> Poll<()> {
         if let Phase::Closing(deadline) = &mut self.phase {
-            self.outlets.retain_mut(|outlet| outlet.poll_finish(task, &self.header).is_pending());
+            self.outlets.retain_mut(|outlet| outlet.poll_finish(task).is_pending());
             if !self.outlets.is_empty() {
                 ready!(deadline.as_mut().poll(task));
             }
@@ -114,7 +128,7 @@ impl Sink for TcpSink {
         }
         for round in 1.. {
             while let Poll::Ready(connection) = self.endpoint.poll_connection(task, self.outlets.len())? {
-                self.outlets.push(Outlet::new(connection, self.resume_at));
+                self.outlets.push(Outlet::new(connection, self.header.clone(), self.resume_at));
             }
             if !self.send(task) {
                 break;

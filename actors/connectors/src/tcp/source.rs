@@ -14,6 +14,7 @@ use garua_stage::{
 use super::address::Address;
 use super::endpoint::Endpoint;
 use super::inlet::Inlet;
+use crate::adapting::running;
 use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
 use crate::records;
 
@@ -48,12 +49,22 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         return Err(error.with_fix("list them in order in `schema`"));
     }
     let schema = read_schema(setup, &options)?;
+    let (new_options, new_schema) = (options.clone(), schema.clone());
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: false,
         repeats: false,
         single: Some("it has one address"),
         tied: Some("what its senders have in flight would be lost"),
+        origin: address.to_string(),
+        endpoint: Some(address.to_string()),
+        adapt: Some(Box::new(move |source| {
+            let source: &mut TcpSource = running(source)?;
+            source.inlets.iter_mut().for_each(|inlet| inlet.adapt(&new_options, &new_schema));
+            (source.options, source.schema) = (new_options.clone(), new_schema.clone());
+            source.until_closed = until_closed;
+            Ok(())
+        })),
         open: Box::new(move |_| {
             Ok(Box::new(TcpSource {
                 endpoint: Endpoint::open(&address)?,

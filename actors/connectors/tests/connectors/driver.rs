@@ -61,8 +61,17 @@ impl Folder {
 
     /// Its input has the fields of [`batch`].
     pub(crate) fn sink(&self, kind: &str, keys: &str) -> Result<(SinkDefinition, Facts), PlanError> {
-        let source = "type = 'tcp'\nlisten = '127.0.0.1:0'\nschema = { n = 'int', note = 'text' }";
-        match define(Some(&self.host), source, &format!("type = '{kind}'\n{keys}"))?.pop() {
+        self.sink_of("n = 'int', note = 'text'", kind, keys)
+    }
+
+    pub(crate) fn sink_of(
+        &self,
+        fields: &str,
+        kind: &str,
+        keys: &str,
+    ) -> Result<(SinkDefinition, Facts), PlanError> {
+        let source = format!("type = 'tcp'\nlisten = '127.0.0.1:0'\nschema = {{ {fields} }}");
+        match define(Some(&self.host), &source, &format!("type = '{kind}'\n{keys}"))?.pop() {
             Some((Behaviour::Sink(sink), facts)) => Ok((sink, facts)),
             _ => panic!("the last stage is the sink"),
         }

@@ -1,5 +1,6 @@
 //! The connectors, polled directly, on real files and loopback sockets.
 
+mod changes;
 mod conformance;
 mod driver;
 mod file_listing;

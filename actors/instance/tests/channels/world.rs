@@ -140,6 +140,7 @@ impl World {
         for stage in &mut graph.stages {
             if let Behaviour::Sink(sink) = &mut stage.behaviour {
                 let (name, written) = (stage.name.clone(), written.clone());
+                (sink.endpoint, sink.adapt) = (None, None);
                 sink.open = Box::new(move |_| {
                     Ok(Box::new(Collect { name: name.clone(), written: written.clone(), replaying_at: None }))
                 });
