@@ -33,6 +33,7 @@ impl Identity {
             Self::load(dir)?;
             join::load_key(dir)?;
             Boots::load(dir)?;
+            crate::RevokedKeys::load(dir)?;
         }
         Ok(())
     }

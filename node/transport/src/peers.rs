@@ -11,7 +11,7 @@ use quinn::{Connection, Endpoint};
 use tokio::{runtime::Handle, sync::watch, task::AbortHandle};
 
 use crate::{
-    COORDINATOR, Denial, Identity, Inbox, PeerName, TransportError,
+    COORDINATOR, Denial, Identity, Inbox, PeerName, RevokedKeys, TransportError,
     boots::Start,
     dial,
     error::Close,
@@ -247,6 +247,14 @@ impl Peers {
     pub(crate) fn expel(&self, peer: &str, reason: &str) {
         let _announcing = lock(&self.announcing);
         if let Some(link) = self.link(peer) {
+            link.retire();
+            Close::Expelled.apply(&link.connection, reason);
+        }
+    }
+
+    pub(crate) fn expel_revoked(&self, keys: &RevokedKeys, reason: &str) {
+        let _announcing = lock(&self.announcing);
+        for link in self.links().iter().filter(|link| keys.contains(&link.greeted.claim.public_key)) {
             link.retire();
             Close::Expelled.apply(&link.connection, reason);
         }

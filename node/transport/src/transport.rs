@@ -13,8 +13,9 @@ use bytes::Bytes;
 use quinn::AsyncUdpSocket;
 
 use crate::{
-    Admission, Claim, Denial, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, TransportError,
-    WrapSocket, accept, call, error::Close, hello::WIRE_VERSIONS, lane::Priority, peers::Peers, quic,
+    Admission, Claim, Denial, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, RevokedKeys,
+    TransportError, WrapSocket, accept, call, error::Close, hello::WIRE_VERSIONS, lane::Priority,
+    peers::Peers, quic,
 };
 
 /// Unacknowledged messages on all the data lanes to one peer.
@@ -152,6 +153,11 @@ impl Transport {
     /// Ends the connection to `peer`, and tells it to stop for good. Not to be called from the inbox.
     pub fn expel(&self, peer: &str, reason: &str) {
         self.0.peers.expel(peer, reason);
+    }
+
+    /// [`Self::expel`] for every peer that is connected with one of these keys.
+    pub fn expel_revoked(&self, keys: &RevokedKeys, reason: &str) {
+        self.0.peers.expel_revoked(keys, reason);
     }
 
     /// Waits until this node is refused as a copy or as replaced, which has closed the transport, and says why.
