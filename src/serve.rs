@@ -5,11 +5,13 @@ use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdOptions};
+use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdOptions, MAX_DRAIN_DEADLINE};
 use garua_netem::Tunnel;
 use garua_netem::units::parse_size;
 use garua_node::{Node, NodeError, NodeOptions};
+use garua_record::time::parse_duration;
 use garua_stage::Registry;
 use garua_transport::{JoinToken, WrapSocket};
 
@@ -20,6 +22,8 @@ use crate::signals::StopSignals;
 
 const DEFAULT_ETCD_PREFIX: &str = "/garua";
 const MIN_DISK_BUDGET: u64 = 1_000_000;
+/// Within the 30 s that Kubernetes allows by default.
+const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
 pub(crate) struct CoordinatorArguments {
@@ -90,6 +94,9 @@ pub(crate) struct NodeArguments {
     /// The most that checkpoints and journals may take of the disk, such as 10GB [default: what is free]
     #[arg(long, value_name = "SIZE")]
     disk_budget: Option<Size>,
+    /// How long it may take to move its work away on SIGTERM or Ctrl-C; 0 stops at once [default: 25s]
+    #[arg(long, value_name = "DURATION")]
+    drain_deadline: Option<Deadline>,
     #[command(flatten)]
     workers: Workers,
     #[command(flatten)]
@@ -120,6 +127,9 @@ struct Variable(String, String);
 /// In bytes.
 #[derive(Clone)]
 struct Size(u64);
+
+#[derive(Clone)]
+struct Deadline(Duration);
 
 pub(crate) async fn coordinator(
     arguments: CoordinatorArguments,
@@ -172,6 +182,8 @@ pub(crate) async fn node(
         registry,
         wrap_socket: arguments.emulation.wrap_socket(),
     };
+    let deadline =
+        settings.pick(arguments.drain_deadline, "drain_deadline")?.map_or(DEFAULT_DRAIN_DEADLINE, |it| it.0);
     let (name, dial_only) = (options.name.clone(), options.listen.is_none());
     let mut signals = StopSignals::catch()?;
     let node = tokio::select! {
@@ -185,8 +197,16 @@ pub(crate) async fn node(
         true => tracing::info!("node {name} has started, and only dials out"),
         false => tracing::info!("node {name} listens at {}", node.local_addr()),
     }
+    let leaving = async {
+        signals.next().await;
+        tracing::info!("draining before it stops; a second signal stops it at once");
+        tokio::select! {
+            () = node.leave(deadline) => {}
+            () = signals.next() => {}
+        }
+    };
     let ending = tokio::select! {
-        () = signals.next() => Ok(()),
+        () = leaving => Ok(()),
         error = node.expelled() => Err(Failure::running(error)),
     };
     node.shutdown().await;
@@ -259,6 +279,17 @@ impl FromStr for Size {
         match text.parse().or_else(|_| parse_size(text))? {
             bytes @ MIN_DISK_BUDGET.. => Ok(Self(bytes)),
             _ => Err(format!("{text:?} is too little; give at least 1MB")),
+        }
+    }
+}
+
+impl FromStr for Deadline {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Duration::from_micros(parse_duration(text)?.unsigned_abs()) {
+            within if within <= MAX_DRAIN_DEADLINE => Ok(Self(within)),
+            _ => Err(format!("{text:?} is over the limit of {}h", MAX_DRAIN_DEADLINE.as_secs() / 3600)),
         }
     }
 }

@@ -12,13 +12,14 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "allow_path",
     "api",
     "ca_file",
     "data",
     "dir",
     "disk_budget",
+    "drain_deadline",
     "etcd",
     "etcd_ca_file",
     "etcd_cert_file",

@@ -34,6 +34,8 @@ words! {
         Up = "up",
         Suspect = "suspect",
         Down = "down",
+        /// It is up, and takes no new work.
+        Draining = "draining",
     }
 }
 
@@ -67,6 +69,7 @@ words! {
 words! {
     OperationKind {
         Migrate = "migrate",
+        Drain = "drain",
     }
 }
 
@@ -76,6 +79,14 @@ words! {
         Running = "running",
         Done = "done",
         Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    RegionRole {
+        Leader = "leader",
+        Holder = "holder",
     }
 }
 
@@ -88,12 +99,18 @@ words! {
 }
 
 /// Every [`Event::kind`].
-pub const EVENT_KINDS: [&str; 29] = [
+pub const EVENT_KINDS: [&str; 36] = [
     "node-joined",
     "node-suspect",
     "node-down",
     "node-up",
     "node-replaced",
+    "node-removed",
+    "drain-started",
+    "drain-done",
+    "drain-failed",
+    "drain-cancelled",
+    "drain-undone",
     "plan-applied",
     "plan-refused",
     "plan-deleted",
@@ -106,6 +123,7 @@ pub const EVENT_KINDS: [&str; 29] = [
     "move-started",
     "move-done",
     "move-cancelled",
+    "operation-cancelled",
     "region-restarted",
     "leader-replaced",
     "holder-removed",
@@ -129,7 +147,7 @@ impl PlanState {
 
 impl OperationState {
     pub fn has_ended(self) -> bool {
-        matches!(self, Self::Done | Self::Failed)
+        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
     }
 }
 
@@ -159,6 +177,8 @@ pub struct Node {
     pub last_report_age_s: Option<f64>,
     /// Likewise.
     pub disk: Option<Disk>,
+    /// How much more memory it could take, within its cgroup's limit. Null if that is not known.
+    pub free_memory_bytes: Option<u64>,
 }
 
 /// A node's checkpoints and journals.
@@ -307,21 +327,104 @@ pub struct Savepoint {
     pub problem: Option<String>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    /// A duration such as `90s`, of at most `24h`; `5m` by default.
+    pub deadline: Option<String>,
+}
+
+/// A member that its `kind` does not have, or not yet, is left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Operation {
     pub id: u64,
     pub kind: OperationKind,
-    pub plan: String,
-    pub stage: String,
-    pub instance: u32,
-    /// While it is queued, where the instance was when it was asked for.
-    pub from: String,
-    pub to: String,
     pub state: OperationState,
+    /// Why it failed or was cancelled.
     pub error: Option<String>,
+    /// The operation that asked for this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<u32>,
+    /// While a move is queued, where the instance was when it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub state_bytes: Option<u64>,
     /// How long the instance handled no records.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_ms: Option<f64>,
+    /// The node that is drained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<String>,
+    /// How many instances a drain has moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved: Option<usize>,
+    /// What was left on the node at the drain's end: the first 100, and how many more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stayed: Option<Vec<Stayed>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more_stayed: Option<usize>,
+}
+
+impl Operation {
+    /// With none of the members of its kind.
+    pub(crate) fn new(id: u64, kind: OperationKind, state: OperationState) -> Self {
+        let (error, part_of, plan, stage, instance, from, to, state_bytes, pause_ms) = Default::default();
+        let (node, deadline, moved, stayed, more_stayed) = Default::default();
+        Self {
+            id,
+            kind,
+            state,
+            error,
+            part_of,
+            plan,
+            stage,
+            instance,
+            from,
+            to,
+            state_bytes,
+            pause_ms,
+            node,
+            deadline,
+            moved,
+            stayed,
+            more_stayed,
+        }
+    }
+}
+
+/// An instance, or a role in a region, that a drain left on its node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Stayed {
+    pub plan: String,
+    /// Its position in the plan's `regions`.
+    pub region: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<RegionRole>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct OperationQuery {
+    /// At most this many; 1000 by default.
+    pub limit: Option<usize>,
+    /// Only those of this plan.
+    pub plan: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,6 @@
 //! A blocking client of the REST API.
 
+mod nodes;
 mod savepoints;
 
 use std::fmt::{self, Write};
@@ -183,7 +184,7 @@ impl Client {
         self.get(&format!("/v1/operations/{id}"))
     }
 
-    /// Waits until the operation is done or has failed.
+    /// Waits until the operation has ended.
     pub fn await_operation(&self, id: u64) -> Result<Operation, ClientError> {
         let mut pause = FIRST_POLL;
         loop {

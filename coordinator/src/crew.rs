@@ -7,8 +7,9 @@ use garua_plan::Place;
 use garua_region::Term;
 use garua_transport::PeerName;
 
+use crate::inspection;
 use crate::nodes::{Node, Nodes};
-use crate::run::{Folders, Run};
+use crate::run::Run;
 
 /// Beside those in use, this many nodes stand ready for each stage, and for each region's checkpoints.
 const SPARES: usize = 3;
@@ -60,13 +61,20 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
         let is_a_stranger = is_shared && node.dial_only() && !hosts.contains(*name);
         *name != leader
             && !node.is_down()
+            && !node.is_stopping()
             && !is_a_stranger
             && is_at_home(run, region, node)
             && hosts.iter().chain([leader]).all(|host| can_talk(nodes, name, host))
     };
     let mut found: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
     found.sort_by_key(|(name, node)| {
-        (node.dial_only(), !hosts.contains(*name), !run.peers.contains_key(*name), remoteness(node))
+        (
+            node.is_draining(),
+            node.dial_only(),
+            !hosts.contains(*name),
+            !run.peers.contains_key(*name),
+            remoteness(node),
+        )
     });
     found.into_iter().take(SPARES).map(|(name, _)| name.clone()).collect()
 }
@@ -75,23 +83,27 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
 pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     let outline = run.outline().stage(stage);
     let mut allowed = run.nodes_where(|instance| instance.id.stage == stage);
-    let inspected = run.definition.inspected.get(stage as usize).and_then(Option::as_ref);
-    let has_its_file = |found: &Folders, folder: &_| {
-        !outline.commits || allowed.iter().any(|host| found.get(host) == Some(folder))
-    };
     let fits = |(name, node): &(&PeerName, &Node)| {
         outline.tied.is_none()
             && !allowed.contains(*name)
             && !node.is_down()
             && node.satisfies(name, outline.place.as_ref())
             && is_at_home(run, outline.region, node)
-            && inspected
-                .is_none_or(|found| found.get(*name).is_some_and(|folder| has_its_file(found, folder)))
+            && inspection::fit(run, stage, name).is_ok()
     };
     let mut others: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
     let is_holder = |name| run.regions[outline.region].term.holders().any(|holder| holder == name);
-    others.sort_by_key(|(name, node)| (!is_holder(*name), node.dial_only(), !run.peers.contains_key(*name)));
+    others.sort_by_key(|(name, node)| {
+        (node.is_draining(), !is_holder(*name), node.dial_only(), !run.peers.contains_key(*name))
+    });
+    let hosts = allowed.clone();
     allowed.extend(others.into_iter().take(SPARES).map(|(name, _)| name.clone()));
+    // Draining nodes are left out once every host has another to fall back on.
+    let takes_work =
+        |name: &&PeerName| nodes.get(*name).is_some_and(|it| !it.is_draining() && !it.is_troubled());
+    if hosts.iter().all(|host| allowed.iter().filter(takes_work).any(|other| other != host)) {
+        allowed.retain(|name| !nodes.get(name).is_some_and(Node::is_draining));
+    }
     allowed.into_iter().collect()
 }
 
@@ -99,7 +111,7 @@ fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
     run.instances_in(region).map(|instance| instance.location.node.clone()).collect()
 }
 
-fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
+pub(crate) fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
     run.outline().homes[region].as_ref().is_none_or(|site| *site == node.info.site)
 }
 
@@ -131,6 +143,17 @@ mod tests {
         assert_eq!(holders(&samples::run("b")), "ba");
         assert_eq!(holders(&samples::run("xxay")), "ab");
         assert_eq!(holders(&samples::run("x")), "xa");
+    }
+
+    #[test]
+    fn a_draining_node_is_a_last_resort() {
+        let (mut nodes, run) = (nodes(), samples::run("b"));
+        samples::drain(&mut nodes, "a");
+        assert_eq!(first_term(&run, 0, &nodes).deputy, Some("c".into()));
+        assert_eq!(allowed(&run, 0, &nodes).concat(), "bcxy");
+        nodes.retain(|name, _| "ab".contains(&**name));
+        assert_eq!(first_term(&run, 0, &nodes).deputy, Some("a".into()));
+        assert_eq!(allowed(&run, 0, &nodes).concat(), "ab");
     }
 
     #[test]

@@ -36,7 +36,10 @@ impl Driver {
             self.with_run(|it| (it.next_step(Instant::now()), it.run.live.wake.clone()))
         {
             match step {
-                Step::Wait => wake.notified().await,
+                Step::Wait => {
+                    self.cluster.inspect_newcomers(&self.plan, self.run);
+                    wake.notified().await
+                }
                 Step::Publish => self.publish().await,
                 Step::Offer(nodes, deployment) => {
                     nodes.into_iter().for_each(|node| self.offer(node, &deployment))

@@ -36,8 +36,10 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
     }
     let needed = needed_nodes(run);
     let troubles: Vec<String> = (needed.iter())
-        .filter_map(|name| nodes.get_key_value(name).filter(|(_, node)| node.is_troubled()))
-        .map(|(name, node)| format!("node `{name}` is {}", node.status))
+        .filter_map(|name| match nodes.get(name) {
+            Some(node) => node.is_troubled().then(|| format!("node `{name}` is {}", node.status)),
+            None => Some(format!("node `{name}` was removed")),
+        })
         .collect();
     let mut waits = conditions().filter_map(|(at, condition)| match condition {
         Condition::Waiting(cause) => Some(cause.clone()),

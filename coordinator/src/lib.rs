@@ -9,11 +9,13 @@
 
 pub mod api;
 mod backup;
+mod cancel;
 pub mod client;
 mod cluster;
 mod coordinator;
 mod credentials;
 mod crew;
+mod drains;
 mod driver;
 mod election;
 mod etcd;
@@ -21,6 +23,7 @@ mod events;
 mod folder;
 mod health;
 mod http;
+mod inspection;
 mod launch;
 mod moves;
 mod names;
@@ -32,7 +35,9 @@ mod plans;
 mod prepare;
 mod recovery;
 mod refusal;
+mod removal;
 mod restored;
+mod revocations;
 mod run;
 #[cfg(test)]
 mod samples;
@@ -45,5 +50,6 @@ mod view;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
+pub use drains::MAX_DRAIN_DEADLINE;
 pub use etcd::EtcdOptions;
 pub use savepoints::{SavepointError, verify_savepoint};

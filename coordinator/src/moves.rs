@@ -1,13 +1,13 @@
 //! Whether a move is allowed, and what the reports say has become of it.
 
 use garua_instance::InstanceId;
-use garua_record::suggest::{fix_for, quote};
-use garua_region::{MoveOrder, MoveOutcome};
+use garua_region::{Condition, MoveOrder, MoveOutcome};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::api::PlanState;
-use crate::nodes::{Node, Nodes};
+use crate::cancel::Withdrawal;
+use crate::nodes::{Node, Nodes, unknown};
 use crate::refusal::Refusal;
 use crate::run::Run;
 
@@ -16,6 +16,7 @@ use crate::run::Run;
 pub(crate) struct Move {
     pub(crate) order: MoveOrder,
     pub(crate) from: PeerName,
+    pub(crate) withdrawn: Option<Withdrawal>,
 }
 
 /// The node that `id` would leave for `to`. If that is `to` itself, there is nothing to do.
@@ -26,10 +27,7 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
         let (index, count) = (id.index, stage.instances);
         Refusal::not_found(format!("`{name}` has no instance {index}; it has {count}, numbered from 0"))
     })?;
-    let target = nodes.get(to).ok_or_else(|| {
-        let fix = fix_for(to, nodes.keys().map(|known| &**known));
-        Refusal::invalid(format!("there is no node {}; {fix}", quote(to)))
-    })?;
+    let target = nodes.get(to).ok_or_else(|| Refusal::invalid(unknown(to, nodes)))?;
     if run.has_ended() || run.state == PlanState::Failed {
         return Err(not_running(run));
     }
@@ -50,6 +48,12 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
         [to, &*from, &*term.leader].into_iter().find(|name| nodes.get(*name).is_some_and(Node::is_down))
     {
         return Err(Refusal::conflict(format!("node `{down}` is down")));
+    }
+    if target.is_draining() {
+        return Err(Refusal::conflict(format!("node `{to}` is draining")));
+    }
+    if let Some(lack) = target.lack_of_room(0) {
+        return Err(Refusal::conflict(format!("node `{to}` is full: {lack}")));
     }
     let partners = [(from.clone(), "the instance is now")].into_iter();
     let partners = partners
@@ -81,8 +85,20 @@ pub(crate) fn outcome(run: &Run, moving: &Move, nodes: &Nodes) -> Option<MoveOut
         _ if run.state == PlanState::Failed => {
             Some(MoveOutcome::Cancelled("the plan failed first".to_owned()))
         }
-        _ => None,
+        _ => outcome_of_withdrawal(run, moving, region),
     }
+}
+
+/// A leader that never began the move has no outcome to tell. It will not begin one whose withdrawal it has seen.
+fn outcome_of_withdrawal(run: &Run, moving: &Move, region: usize) -> Option<MoveOutcome> {
+    let (withdrawn, lead) = (moving.withdrawn.as_ref()?, run.lead(region)?);
+    let has_seen = *run.live.revisions.get(&run.regions[region].term.leader)? >= withdrawn.revision;
+    // An earlier leader may have carried it out.
+    let has_moved = run.instance(moving.order.instance)?.location.node == moving.order.to;
+    (has_seen && !lead.is_moving && lead.condition != Condition::Starting).then(|| match has_moved {
+        true => MoveOutcome::Moved(None),
+        false => MoveOutcome::Cancelled(withdrawn.reason.clone()),
+    })
 }
 
 #[cfg(test)]
@@ -117,6 +133,21 @@ mod tests {
         assert!(refusal(&run, 0, "y", &nodes).contains("where the instance is now"));
         assert!(refusal(&run, 1, "y", &nodes).contains("where a neighbour"));
         assert!(check(&run, id(1), "x", &nodes).is_ok() && check(&run, id(2), "y", &nodes).is_ok());
+    }
+
+    #[test]
+    fn a_withdrawn_move_ends_once_the_leader_knows_and_has_none_in_hand() {
+        let (nodes, mut run) = (nodes(), samples::run("ab"));
+        begin_move(&mut run, 1, "c");
+        run.moving.as_mut().unwrap().withdrawn = Some(Withdrawal { revision: 9, reason: "why".into() });
+        assert_eq!(run.deployment().charter.upcoming, None);
+        let mut after = |revision, is_moving| {
+            lead(&mut run, |lead| lead.is_moving = is_moving);
+            run.live.revisions.insert("a".into(), revision);
+            judge(&run, &nodes)
+        };
+        assert_eq!([after(8, false), after(9, true)], [None, None]);
+        assert_eq!(after(9, false), Some(MoveOutcome::Cancelled("why".into())));
     }
 
     #[test]

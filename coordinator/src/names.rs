@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::events::{About, Events};
 use crate::nodes::{DOWN_AFTER, MAX_NODES, NodeRecord, Nodes};
+use crate::revocations::Revocations;
 use crate::store::{Shelf, Store};
 
 /// For each name. Once there are as many, every key but the present one is refused.
@@ -18,6 +19,7 @@ pub(crate) struct Names<'a> {
     pub(crate) records: &'a mut BTreeMap<String, NodeRecord>,
     pub(crate) nodes: &'a Nodes,
     pub(crate) events: &'a mut Events,
+    pub(crate) revocations: &'a mut Revocations,
     pub(crate) store: &'a Store,
     pub(crate) loaded_at: Instant,
 }
@@ -35,6 +37,7 @@ impl Names<'_> {
 
     /// A name belongs to the first key that asks for it, until its holder is down.
     pub(crate) fn admit(&mut self, name: &str, public_key: &[u8], now: Instant) -> Result<Admitted, Denial> {
+        self.refuse_revoked(public_key)?;
         let admitted = match self.records.get(name) {
             Some(record) if record.public_key == public_key => return Ok(Admitted::AsItself),
             Some(record) if record.has_retired(public_key) => return Err(replaced(name).into()),
@@ -59,8 +62,9 @@ impl Names<'_> {
         Ok(admitted)
     }
 
-    /// Lets a node with a certificate connect, unless it has been replaced or its folder is a stale copy.
+    /// Lets a node with a certificate connect, unless its key is revoked or its folder is a stale copy.
     pub(crate) fn vet(&mut self, name: &str, claim: &Claim, now: Instant) -> Result<(), Denial> {
+        self.refuse_revoked(&claim.public_key)?;
         let boot = claim.boots.latest();
         match self.records.get_mut(name) {
             Some(record) if record.public_key == claim.public_key => {
@@ -80,10 +84,23 @@ impl Names<'_> {
             {
                 return Err(replaced(name).into());
             }
+            _ if self.revocations.has_forgotten_any() => {
+                return Err(format!(
+                    "the key of node `{name}` is unknown, and may be revoked; start it on an empty folder"
+                )
+                .into());
+            }
             // No key is certified before it is saved, so this one is later than the backup that we came from.
-            _ => self.give(name, &claim.public_key, boot, now),
+            _ => {
+                self.give(name, &claim.public_key, boot, now);
+                self.revocations.publish(self.revocations.latest());
+            }
         }
         Ok(())
+    }
+
+    fn refuse_revoked(&self, public_key: &[u8]) -> Result<(), Denial> {
+        self.revocations.reason(public_key).map_or(Ok(()), |reason| Err(reason.into()))
     }
 
     fn give(&mut self, name: &str, public_key: &[u8], boot: Option<Boot>, now: Instant) {
@@ -94,6 +111,7 @@ impl Names<'_> {
             if record.retired_keys.len() >= MAX_RETIRED_KEYS {
                 record.retired_keys.remove(0);
             }
+            self.revocations.add(&earlier, replaced(name));
             record.retired_keys.push(earlier);
             let message =
                 format!("node `{name}` was replaced by one with a new data folder; the old one is refused");
@@ -133,9 +151,15 @@ mod tests {
         let store = Store::open(folder.path()).unwrap();
         let (mut records, mut events, mut now) =
             (BTreeMap::new(), Events::load(&store, 0).unwrap(), Instant::now());
-        let nodes = &Nodes::new();
-        let mut names =
-            Names { records: &mut records, nodes, events: &mut events, store: &store, loaded_at: now };
+        let (nodes, revocations) = (&Nodes::new(), &mut Revocations::load(&store).unwrap());
+        let mut names = Names {
+            records: &mut records,
+            nodes,
+            events: &mut events,
+            revocations,
+            store: &store,
+            loaded_at: now,
+        };
         assert_eq!(names.admit("a", &[0], now), Ok(Admitted::AsItself));
         let last = MAX_RETIRED_KEYS as u8 + 2;
         for key in 1..=last {

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use garua_node::protocol::{DiskUse, NodeInfo, RunId};
 use garua_plan::Place;
+use garua_record::suggest::{fix_for, quote};
 use garua_region::CONFIRMING_SILENCE;
 use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::NodeStatus;
+use crate::drains::Drain;
 
 pub(crate) const MAX_NODES: usize = 1024;
 pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);
@@ -33,6 +35,7 @@ pub(crate) struct NodeRecord {
     pub(crate) given_at: Option<Instant>,
     pub(crate) info: Option<NodeInfo>,
     pub(crate) address: Option<SocketAddr>,
+    pub(crate) drain: Option<Drain>,
 }
 
 impl NodeRecord {
@@ -45,7 +48,9 @@ impl NodeRecord {
 pub(crate) struct Node {
     pub(crate) info: NodeInfo,
     pub(crate) address: Option<SocketAddr>,
+    /// Never `Draining`, which is how the API shows one that is up and has a `drain`.
     pub(crate) status: NodeStatus,
+    pub(crate) drain: Option<Drain>,
     /// Its last report, or else the coordinator's start.
     pub(crate) silent_since: Instant,
     /// `None` until it has reported to this process.
@@ -60,12 +65,21 @@ pub(crate) struct Heard {
     pub(crate) sequence: u64,
     pub(crate) runs: BTreeSet<RunId>,
     pub(crate) disk: DiskUse,
+    pub(crate) free_memory_bytes: Option<u64>,
     pub(crate) round_trip: Duration,
 }
 
 impl Node {
     pub(crate) fn remembered(info: NodeInfo, address: Option<SocketAddr>, now: Instant) -> Self {
-        Self { info, address, status: NodeStatus::Suspect, silent_since: now, heard: None, awaited: true }
+        Self {
+            info,
+            address,
+            status: NodeStatus::Suspect,
+            drain: None,
+            silent_since: now,
+            heard: None,
+            awaited: true,
+        }
     }
 
     pub(crate) fn dial_only(&self) -> bool {
@@ -78,6 +92,24 @@ impl Node {
 
     pub(crate) fn is_down(&self) -> bool {
         self.status == NodeStatus::Down
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.drain.is_some()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.drain.is_some_and(|drain| drain.is_stopping)
+    }
+
+    /// Why it can take no instance with this much state, if so.
+    pub(crate) fn lack_of_room(&self, state_bytes: u64) -> Option<String> {
+        let heard = self.heard.as_ref()?;
+        match heard.free_memory_bytes.filter(|free| *free < state_bytes) {
+            _ if heard.disk.is_full => Some("its disk is full, or its disk budget spent".into()),
+            free => free
+                .map(|free| format!("it has {free} bytes of memory free, and the state takes {state_bytes}")),
+        }
     }
 
     pub(crate) fn is_troubled(&self) -> bool {
@@ -111,6 +143,19 @@ impl Node {
     }
 }
 
+pub(crate) fn unknown(name: &str, nodes: &Nodes) -> String {
+    format!("there is no node {}; {}", quote(name), fix_for(name, nodes.keys().map(|known| &**known)))
+}
+
+/// Leaves out those that are draining, unless all are.
+pub(crate) fn spare_draining(mut names: Vec<PeerName>, nodes: &Nodes) -> Vec<PeerName> {
+    let takes_work = |name: &PeerName| nodes.get(name).is_some_and(|node| !node.is_draining());
+    if names.iter().any(takes_work) {
+        names.retain(takes_work);
+    }
+    names
+}
+
 /// Where others reach a node that listens on `listen`, and whose packets come from `seen`.
 pub(crate) fn address_of(listen: SocketAddr, seen: Option<IpAddr>) -> Option<SocketAddr> {
     match listen.ip().is_unspecified() {
@@ -131,6 +176,16 @@ mod tests {
         let news = [2, 3, 9, 10, 60].map(|seconds| node.age(start + Duration::from_secs(seconds)));
         assert_eq!(news, [None, Some(NodeStatus::Suspect), None, Some(NodeStatus::Down), None]);
         assert!(node.is_troubled());
+    }
+
+    #[test]
+    fn a_node_has_room_for_what_fits_its_free_memory() {
+        let mut node = Node::remembered(NodeInfo::default(), None, Instant::now());
+        node.heard = Some(Heard::default());
+        assert_eq!(node.lack_of_room(u64::MAX), None);
+        node.heard = Some(Heard { free_memory_bytes: Some(100), ..Heard::default() });
+        assert_eq!(node.lack_of_room(100), None);
+        assert!(node.lack_of_room(101).unwrap().contains("100 bytes of memory free"));
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{Operation, OperationState};
+use crate::api::{Operation, OperationQuery, OperationState};
+use crate::refusal::Refusal;
 use crate::store::{Shelf, Store, StoreError};
 
 /// Beyond this many, the oldest that have ended are forgotten.
 const MAX_OPERATIONS: usize = 10_000;
+const DEFAULT_LIMIT: usize = 1000;
 
 pub(crate) struct Operations {
     store: Store,
@@ -23,6 +25,24 @@ impl Operations {
 
     pub(crate) fn get(&self, id: u64) -> Option<&Operation> {
         self.kept.get(&id)
+    }
+
+    pub(crate) fn find(&self, id: u64) -> Result<&Operation, Refusal> {
+        self.get(id)
+            .ok_or_else(|| Refusal::not_found(format!("there is no operation {id}, or none any more")))
+    }
+
+    /// The latest, oldest first.
+    pub(crate) fn list(&self, query: &OperationQuery) -> Vec<Operation> {
+        let matching = self.kept.values().rev().filter(|it| query.plan.is_none() || it.plan == query.plan);
+        let mut latest: Vec<Operation> =
+            matching.take(query.limit.unwrap_or(DEFAULT_LIMIT)).cloned().collect();
+        latest.reverse();
+        latest
+    }
+
+    pub(crate) fn parts_of(&self, id: u64) -> impl Iterator<Item = &Operation> {
+        self.kept.range(id..).map(|(_, later)| later).filter(move |later| later.part_of == Some(id))
     }
 
     pub(crate) fn next_id(&self) -> u64 {
@@ -52,9 +72,10 @@ impl Operations {
     }
 
     pub(crate) fn fail(&mut self, id: u64, error: &str) {
-        self.update(id, |operation| {
-            operation.state = OperationState::Failed;
-            operation.error = Some(error.to_owned());
-        });
+        self.end(id, OperationState::Failed, Some(error.to_owned()));
+    }
+
+    pub(crate) fn end(&mut self, id: u64, state: OperationState, error: Option<String>) {
+        self.update(id, |operation| (operation.state, operation.error) = (state, error));
     }
 }

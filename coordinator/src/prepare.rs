@@ -12,7 +12,7 @@ use garua_stage::{Facts, Registry, Stage};
 use garua_transport::PeerName;
 
 use crate::cluster::{CallError, Cluster};
-use crate::nodes::{Node, Nodes};
+use crate::nodes::{Node, Nodes, spare_draining};
 use crate::outline::Outline;
 use crate::placement::{self, CannotTalk, Loads, Placement};
 use crate::refusal::Refusal;
@@ -20,7 +20,7 @@ use crate::run::Definition;
 use crate::savepoints::Origin;
 
 /// Inspecting a source lists and samples its files.
-const INSPECT_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const INSPECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STAGES_INSPECTED_AT_ONCE: usize = 8;
 
 /// The nodes on which a stage can run, with what it finds on each: at least one.
@@ -123,7 +123,7 @@ fn arrange(
     let mut facts = vec![Facts::default(); plan.stages.len()];
     for ((stage, found), facts) in plan.stages.iter().zip(&mut findings).zip(&mut facts) {
         if let (Role::Source, Ok(found)) = (stage.role, found) {
-            *facts = agree_on_files(stage, found, &loads);
+            *facts = agree_on_files(stage, found, nodes, &loads);
         }
     }
     // What is wrong with the plan itself is told before what is missing on a node.
@@ -137,7 +137,9 @@ fn arrange(
         .zip(&findings)
         .map(|(stage, found)| starts(stage, found).cloned().collect())
         .collect();
-    let placement = placement::place(&outline, &candidates, nodes, loads)
+    let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
+    let placement = placement::place(&outline, &preferred, nodes, loads.clone())
+        .or_else(|_| placement::place(&outline, &candidates, nodes, loads))
         .map_err(|pair| cannot_talk(plan, &pair, &candidates))?;
     let nodes_of = |stage: usize| outline.instances_of(stage as u32).filter_map(|id| placement.get(&id));
     for (position, (found, facts)) in findings.iter().zip(&mut facts).enumerate() {
@@ -180,8 +182,9 @@ fn starts<'a>(stage: &'a StagePlan, found: &'a Findings) -> impl Iterator<Item =
 }
 
 /// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.
-fn agree_on_files(stage: &StagePlan, found: &mut Findings, loads: &Loads) -> Facts {
-    let chosen = placement::least_loaded(starts(stage, found), loads).and_then(|node| found.get(node));
+fn agree_on_files(stage: &StagePlan, found: &mut Findings, nodes: &Nodes, loads: &Loads) -> Facts {
+    let preferred = spare_draining(starts(stage, found).cloned().collect(), nodes);
+    let chosen = placement::least_loaded(&preferred, loads).and_then(|node| found.get(node));
     let chosen = chosen.cloned().unwrap_or_default();
     found.retain(|_, facts| facts.files == chosen.files);
     chosen

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::crew;
 use crate::events::About;
+use crate::nodes::{Node, spare_draining};
 use crate::steps::RunMut;
 
 const OFFER_INTERVAL: Duration = Duration::from_secs(2);
@@ -19,21 +20,33 @@ impl RunMut<'_> {
         for region in 0..self.run.regions.len() {
             let Some(next) = self.successor(region, now) else { continue };
             let (before, of) = (&self.run.regions[region].term, self.run.outline().describe_region(region));
+            let why = |name| match self.nodes.get(name) {
+                None => "was removed",
+                Some(node) if node.is_draining() && !node.is_silent(now) => "is draining",
+                Some(_) => "fell silent",
+            };
             let news = match (&before.deputy, &next.deputy) {
                 _ if before.leader != next.leader => {
                     let message = format!(
-                        "node `{}` leads {of} in place of node `{}`, which fell silent",
-                        next.leader, before.leader
+                        "node `{}` leads {of} in place of node `{}`, which {}",
+                        next.leader,
+                        before.leader,
+                        why(&before.leader)
                     );
                     Some(("leader-replaced", before.leader.clone(), message))
                 }
                 (Some(gone), None) => Some((
                     "holder-removed",
                     gone.clone(),
-                    format!("node `{gone}` fell silent, and no longer holds {of}"),
+                    format!("node `{gone}` {}, and no longer holds {of}", why(gone)),
                 )),
                 (None, Some(new)) => {
                     Some(("holder-added", new.clone(), format!("node `{new}` now holds {of} too")))
+                }
+                (Some(old), Some(new)) if old != new => {
+                    let message =
+                        format!("node `{new}` holds {of} in place of node `{old}`, which {}", why(old));
+                    Some(("holder-added", new.clone(), message))
                 }
                 _ => None,
             };
@@ -54,13 +67,28 @@ impl RunMut<'_> {
                 run.allowed[instance.id.stage as usize].iter().all(|other| other == name || is_silent(other))
             })
         };
-        let mut eligible =
-            if term.deputy.is_none() { crew::eligible(run, region, &term.leader, nodes) } else { Vec::new() };
+        let is_draining = |name: &PeerName| nodes.get(name).is_some_and(Node::is_draining);
+        // Until a move has committed, a restart would bring its instance back.
+        let moving = run.moving.as_ref().filter(|it| run.outline().region_of(it.order.instance) == region);
+        let is_leaving = |name: &PeerName| {
+            is_draining(name)
+                && run.instances_in(region).all(|instance| instance.location.node != *name)
+                && moving.is_none_or(|it| ![&it.from, &it.order.to, &term.leader].contains(&name))
+        };
+        let mut eligible = match term.deputy.as_ref().is_none_or(is_leaving) {
+            true => crew::eligible(run, region, &term.leader, nodes),
+            false => Vec::new(),
+        };
+        eligible.retain(|name| nodes.get(name).is_some_and(|node| !node.is_troubled()));
+        eligible.retain(|name| term.deputy.is_none() || !is_draining(name));
+        let mut eligible = spare_draining(eligible, nodes);
         eligible.retain(|name| nodes.get(name).and_then(|node| node.has_run(run.id)) == Some(true));
         term.successor(&Circumstances {
             standing: &|name| run.standing(region, name),
             is_silent: &is_silent,
             is_irreplaceable: &is_irreplaceable,
+            is_leaving: &is_leaving,
+            is_stopping: &|name| nodes.get(name).is_some_and(Node::is_stopping),
             eligible: &eligible,
         })
     }

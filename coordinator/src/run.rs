@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::api::{PlanState, Rejected};
 use crate::crew;
+use crate::inspection::Findings;
 use crate::moves::Move;
 use crate::nodes::Nodes;
 use crate::outline::Outline;
@@ -58,6 +59,9 @@ pub(crate) struct Run {
     pub(crate) allowed: Vec<Vec<PeerName>>,
     pub(crate) rates: BTreeMap<u32, Option<f64>>,
     pub(crate) is_started: bool,
+    /// What nodes have said of its stages' files since it was applied.
+    #[serde(default)]
+    pub(crate) findings: Findings,
     /// The nodes that are to have the run.
     pub(crate) peers: BTreeMap<PeerName, Peer>,
     pub(crate) moving: Option<Move>,
@@ -79,6 +83,10 @@ pub(crate) struct Live {
     /// What each node last said: of each region, and of the others that it has no connection to.
     pub(crate) standings: BTreeMap<PeerName, Vec<Option<Standing>>>,
     pub(crate) unreachable: BTreeMap<PeerName, BTreeSet<PeerName>>,
+    /// The revision that each had seen by then.
+    pub(crate) revisions: BTreeMap<PeerName, u64>,
+    /// The stages that nodes are being asked about.
+    pub(crate) inspecting: BTreeSet<(u32, PeerName)>,
     /// The nodes that were found to lack the run: their boot then, and when they were last offered it.
     pub(crate) lacking: BTreeMap<PeerName, (u64, Option<Instant>)>,
     /// Since it was restored, it has been found to be over, for this reason.
@@ -157,6 +165,7 @@ impl Run {
             allowed: Vec::new(),
             rates: BTreeMap::new(),
             is_started: false,
+            findings: Findings::new(),
             peers: BTreeMap::new(),
             moving: None,
             queue: VecDeque::new(),
@@ -284,7 +293,7 @@ impl Run {
                 .collect(),
             is_started: self.is_started,
             rates: self.rates.clone(),
-            upcoming: self.moving.as_ref().map(|moving| moving.order.clone()),
+            upcoming: self.moving.as_ref().filter(|it| it.withdrawn.is_none()).map(|it| it.order.clone()),
         };
         Deployment {
             run: self.id,
@@ -339,6 +348,7 @@ impl Run {
             }
         }
         self.live.standings.insert(node.clone(), report.standings);
+        self.live.revisions.insert(node.clone(), report.revision);
         self.live.unreachable.insert(node.clone(), report.unreachable);
         if is_revised {
             self.revise(nodes);

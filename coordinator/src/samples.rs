@@ -33,6 +33,10 @@ pub(crate) fn set_status(nodes: &mut Nodes, name: &str, status: NodeStatus) {
     nodes.get_mut(name).unwrap().status = status;
 }
 
+pub(crate) fn drain(nodes: &mut Nodes, name: &str) {
+    nodes.get_mut(name).unwrap().drain = Some(Default::default());
+}
+
 /// Stages `s0`, `s1` and so on, each reading the one before.
 pub(crate) fn chain(instances: &[u32], forward: bool) -> Outline {
     let stages = instances.iter().enumerate().map(|(position, &instances)| StageOutline {
@@ -84,6 +88,7 @@ pub(crate) fn lead(run: &mut Run, change: impl FnOnce(&mut Lead)) {
         has_candidate_joined: false,
         last_restart: None,
         last_loss: None,
+        is_moving: false,
         last_move: None,
     };
     change(&mut lead);
@@ -95,5 +100,6 @@ pub(crate) fn lead(run: &mut Run, change: impl FnOnce(&mut Lead)) {
 
 pub(crate) fn begin_move(run: &mut Run, stage: u32, to: &str) {
     let from = run.instance(id(stage)).unwrap().location.node.clone();
-    run.moving = Some(Move { order: MoveOrder { id: 1, instance: id(stage), to: to.into() }, from });
+    run.moving =
+        Some(Move { order: MoveOrder { id: 1, instance: id(stage), to: to.into() }, from, withdrawn: None });
 }

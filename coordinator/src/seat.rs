@@ -52,6 +52,7 @@ impl Seat {
             cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();
         drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
         cluster.spawn(cluster.clone().watch_nodes());
+        cluster.resume_drains();
         *lock(&self.cluster) = Some(cluster);
     }
 
@@ -90,7 +91,8 @@ impl Reception {
         if admitted == Admitted::AsReplacement {
             cluster.transport.expel(name, &names::replaced(name));
         }
-        let saved = cluster.store.flush_blocking();
+        let revoked = cluster.state().revocations.latest();
+        let saved = cluster.store.flush_blocking().map(|()| cluster.state().revocations.publish(revoked));
         saved.map_err(|error| format!("the coordinator cannot save its state: {error}").into())
     }
 }
@@ -106,7 +108,9 @@ impl Inbox for Reception {
         let mut directions = Directions::default();
         if let (Some(cluster), Ok(report)) = (self.cluster(), decode::<NodeReport>(&bytes)) {
             directions = cluster.state().directions(&report);
+            let drain_within = report.drain_within;
             cluster.hear(from, report);
+            directions.is_drained = drain_within.is_some_and(|within| cluster.drain_to_stop(from, within));
         }
         Box::pin(std::future::ready(encode(&directions)))
     }

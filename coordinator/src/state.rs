@@ -17,6 +17,7 @@ use crate::operations::Operations;
 use crate::placement::Loads;
 use crate::refusal::Refusal;
 use crate::restored::{self, CONFIRM_WITHIN, Restore};
+use crate::revocations::Revocations;
 use crate::run::{Definition, Run};
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
@@ -34,8 +35,8 @@ const REVISION_LEAP: u64 = 1 << 32;
 const OWN_STALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct State {
-    store: Store,
-    records: BTreeMap<String, NodeRecord>,
+    pub(crate) store: Store,
+    pub(crate) records: BTreeMap<String, NodeRecord>,
     pub(crate) nodes: Nodes,
     /// The latest run of each plan, by the plan's name.
     pub(crate) runs: BTreeMap<String, Run>,
@@ -48,13 +49,15 @@ pub(crate) struct State {
     aged_at: Instant,
     pub(crate) operations: Operations,
     pub(crate) events: Events,
+    pub(crate) revocations: Revocations,
 }
 
 impl State {
     pub(crate) fn load(store: &Store, now: Instant) -> Result<Self, StoreError> {
         let records: BTreeMap<String, NodeRecord> = store.load(Shelf::Nodes)?.into_iter().collect();
         let nodes = records.iter().filter_map(|(name, record)| {
-            Some((name.as_str().into(), Node::remembered(record.info.clone()?, record.address, now)))
+            let node = Node::remembered(record.info.clone()?, record.address, now);
+            Some((name.as_str().into(), Node { drain: record.drain, ..node }))
         });
         let counters: BTreeMap<String, u64> = store.load(Shelf::Counters)?.into_iter().collect();
         let restore = Restore::of(&counters);
@@ -71,6 +74,7 @@ impl State {
             aged_at: now,
             operations: Operations::load(store, first_id)?,
             events: Events::load(store, first_id)?,
+            revocations: Revocations::load(store)?,
         };
         restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
@@ -80,8 +84,9 @@ impl State {
     /// A crash may fall between saving an operation and saving its run.
     fn fail_orphaned_operations(&mut self) {
         let in_hand = |run: &Run| run.moving.as_ref().map(|moving| moving.order.id);
-        let held: BTreeSet<u64> =
+        let mut held: BTreeSet<u64> =
             self.runs.values().flat_map(|run| run.queue.iter().copied().chain(in_hand(run))).collect();
+        held.extend(self.nodes.values().filter_map(|node| Some(node.drain?.operation)));
         let unended: BTreeSet<u64> = self.operations.unended().map(|operation| operation.id).collect();
         for id in unended.difference(&held) {
             self.operations.fail(*id, "the coordinator restarted; see the plan for where the instance is");
@@ -160,13 +165,14 @@ impl State {
     }
 
     pub(crate) fn names(&mut self) -> Names<'_> {
-        let Self { records, nodes, events, store, loaded_at, .. } = self;
-        Names { records, nodes, events, store, loaded_at: *loaded_at }
+        let Self { records, nodes, events, revocations, store, loaded_at, .. } = self;
+        Names { records, nodes, events, revocations, store, loaded_at: *loaded_at }
     }
 
     /// What a node that sent this report has to catch up on.
     pub(crate) fn directions(&self, report: &NodeReport) -> Directions {
-        let mut directions = Directions::default();
+        let revoked = self.revocations.news_after(report.revoked_digest);
+        let mut directions = Directions { revoked, ..Directions::default() };
         let reported = report.runs.iter().map(|reported| (reported.run, reported.revision));
         let all = reported.chain(report.dormant.iter().map(|run| (*run, u64::MAX)));
         for (id, revision) in all.filter(|(id, _)| !self.opening.contains_key(id)) {
@@ -191,6 +197,11 @@ impl State {
         link: Option<LinkStats>,
         now: Instant,
     ) {
+        // It was under way when its node was removed.
+        if !self.records.contains_key(&**name) {
+            return;
+        }
+        self.end_drain_of_earlier_boot(name, report.boot);
         let seen = link.map(|link| link.remote.ip());
         let before = self.nodes.get(name);
         let heard = before.and_then(|node| node.heard.as_ref());
@@ -238,12 +249,14 @@ impl State {
             sequence: report.sequence,
             runs,
             disk: report.disk,
+            free_memory_bytes: report.free_memory_bytes,
             round_trip: link.map_or(Duration::MAX, |link| link.rtt),
         });
         let node = Node {
             info: report.info,
             address,
             status: NodeStatus::Up,
+            drain: record.drain,
             silent_since: now,
             heard,
             awaited: false,

@@ -145,18 +145,16 @@ impl RunMut<'_> {
             )));
         }
         let is_done = *from == *request.to && self.run.moving.is_none() && self.run.queue.is_empty();
+        let state = if is_done { OperationState::Done } else { OperationState::Queued };
         let operation = Operation {
-            id: self.operations.next_id(),
-            kind: OperationKind::Migrate,
-            plan: self.run.name().to_owned(),
-            stage: stage.to_owned(),
-            instance: id.index,
-            from: from.to_string(),
-            to: request.to,
-            state: if is_done { OperationState::Done } else { OperationState::Queued },
-            error: None,
+            plan: Some(self.run.name().to_owned()),
+            stage: Some(stage.to_owned()),
+            instance: Some(id.index),
+            from: Some(from.to_string()),
+            to: Some(request.to),
             state_bytes: is_done.then_some(0),
             pause_ms: is_done.then_some(0.0),
+            ..Operation::new(self.operations.next_id(), OperationKind::Migrate, state)
         };
         self.operations.add(operation.clone());
         if !is_done {
@@ -168,19 +166,20 @@ impl RunMut<'_> {
     }
 
     fn begin_move(&mut self, operation: u64) -> Result<(), Refusal> {
-        let Some(asked) = self.operations.get(operation).filter(|asked| !asked.state.has_ended()) else {
+        let asked = self.operations.get(operation).filter(|asked| !asked.state.has_ended());
+        let Some(Operation { stage: Some(stage), instance: Some(index), to: Some(to), .. }) = asked else {
             return Ok(());
         };
-        let instance = InstanceId { stage: self.run.outline().find(&asked.stage)?, index: asked.instance };
-        let to: PeerName = asked.to.as_str().into();
+        let instance = InstanceId { stage: self.run.outline().find(stage)?, index: *index };
+        let to: PeerName = to.as_str().into();
         let from = moves::check(self.run, instance, &to, self.nodes)?;
-        self.operations.update(operation, |asked| asked.from = from.to_string());
+        self.operations.update(operation, |asked| asked.from = Some(from.to_string()));
         if from == to {
             self.complete(operation, Some((0, 0)));
             return Ok(());
         }
         self.operations.update(operation, |asked| asked.state = OperationState::Running);
-        let moving = Move { order: MoveOrder { id: operation, instance, to }, from };
+        let moving = Move { order: MoveOrder { id: operation, instance, to }, from, withdrawn: None };
         self.record_move("move-started", &moving, "began", json!({}));
         self.run.moving = Some(moving);
         self.run.revise(self.nodes);
@@ -204,13 +203,17 @@ impl RunMut<'_> {
                 self.complete(moving.order.id, figures);
             }
             MoveOutcome::Cancelled(reason) => {
+                let (state, reason) = match &moving.withdrawn {
+                    Some(withdrawn) => (OperationState::Cancelled, withdrawn.reason.clone()),
+                    None => (OperationState::Failed, reason),
+                };
                 self.record_move(
                     "move-cancelled",
                     &moving,
                     &format!("was cancelled: {reason}"),
                     json!({ "reason": reason }),
                 );
-                self.operations.fail(moving.order.id, &reason);
+                self.operations.end(moving.order.id, state, Some(reason));
             }
         }
         self.run.revise(self.nodes);

@@ -38,6 +38,7 @@ pub(crate) enum Shelf {
     Runs,
     Operations,
     Events,
+    Revocations,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -70,6 +71,7 @@ impl Shelf {
             Self::Runs => "runs",
             Self::Operations => "operations",
             Self::Events => "events",
+            Self::Revocations => "revocations",
         };
         format!("{shelf}/{name}")
     }

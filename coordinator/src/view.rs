@@ -18,7 +18,7 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
     let nodes = state.nodes.iter().map(|(name, node)| api::Node {
         name: name.to_string(),
         site: node.info.site.clone(),
-        status: node.status,
+        status: if node.is_up() && node.is_draining() { api::NodeStatus::Draining } else { node.status },
         address: node.address.map(|address| address.to_string()),
         dial_only: node.dial_only(),
         labels: node.info.labels.clone(),
@@ -33,6 +33,7 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
             budget_bytes: disk.budget_bytes,
             full: disk.is_full,
         }),
+        free_memory_bytes: node.heard.as_ref().and_then(|heard| heard.free_memory_bytes),
     });
     nodes.collect()
 }

@@ -1,6 +1,8 @@
 //! The commands that are clients of a coordinator's REST API.
 
 mod connection;
+mod nodes;
+mod operations;
 mod savepoints;
 mod tables;
 
@@ -9,7 +11,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use garua_coordinator::Backup;
-use garua_coordinator::api::{EventQuery, OperationState, Plan, PlanState};
+use garua_coordinator::api::{EventQuery, Plan, PlanState};
 use garua_coordinator::client::{Client, ClientError};
 use garua_transport::write_private;
 use serde::Serialize;
@@ -65,6 +67,10 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    #[command(flatten)]
+    Node(nodes::NodeCommand),
+    #[command(flatten)]
+    Operation(operations::OperationCommand),
     /// Show what happened in a cluster, and why
     Events {
         /// Only this plan's
@@ -139,6 +145,8 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Migrate { plan, stage, to, instance, no_wait, options } => {
             open(options)?.migrate(&plan, &stage, instance, &to, !no_wait)
         }
+        ClientCommand::Node(command) => nodes::run(command, open),
+        ClientCommand::Operation(command) => operations::run(command, open),
         ClientCommand::Events { plan, follow, options } => open(options)?.events(plan, follow),
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
@@ -193,15 +201,7 @@ impl Session {
     }
 
     fn migrate(&self, plan: &str, stage: &str, instance: u32, to: &str, wait: bool) -> Result<(), Failure> {
-        let mut operation = self.client.migrate(plan, stage, instance, to).map_err(failure)?;
-        if wait {
-            operation = self.client.await_operation(operation.id).map_err(Failure::running)?;
-        }
-        let failed = operation.state == OperationState::Failed;
-        if self.json || !failed {
-            self.show(&operation, tables::operation)?;
-        }
-        if failed { Err(Failure::running(tables::operation(&operation))) } else { Ok(()) }
+        self.follow(self.client.migrate(plan, stage, instance, to).map_err(failure)?, wait)
     }
 
     fn events(&self, plan: Option<String>, follow: bool) -> Result<(), Failure> {

@@ -1,8 +1,6 @@
 //! The API's answers, for people.
 
-use garua_coordinator::api::{
-    Disk, Event, Instance, InstanceState, Node, Operation, OperationState, Plan, Rejected, Savepoint,
-};
+use garua_coordinator::api::{Disk, Event, Instance, InstanceState, Node, Plan, Rejected, Savepoint};
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 
@@ -113,25 +111,6 @@ fn remarks(instance: &Instance) -> String {
     let while_running =
         while_running.into_iter().flatten().filter(|_| instance.state == InstanceState::Running);
     counts.chain(while_running).collect::<Vec<_>>().join("; ")
-}
-
-pub(super) fn operation(operation: &Operation) -> String {
-    let Operation { id, stage, instance, from, to, .. } = operation;
-    let what = format!("instance {instance} of `{stage}`");
-    printable(&match (operation.state, operation.state_bytes.zip(operation.pause_ms)) {
-        (OperationState::Done, _) if from == to => format!("{what} is on `{to}` already"),
-        (OperationState::Done, None) => format!("moved {what} from `{from}` to `{to}`"),
-        (OperationState::Done, Some((bytes, pause_ms))) => {
-            let bytes = grouped(bytes);
-            format!(
-                "moved {what} from `{from}` to `{to}`: {bytes} bytes of state, paused for {pause_ms:.1} ms"
-            )
-        }
-        (OperationState::Failed, _) => {
-            format!("could not move {what} to `{to}`: {}", operation.error.as_deref().unwrap_or_default())
-        }
-        (state, _) => format!("the move of {what} to `{to}` is {state}, as operation {id}"),
-    })
 }
 
 pub(super) fn events(events: &[Event]) -> String {

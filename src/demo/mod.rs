@@ -163,7 +163,7 @@ impl Demo {
         let id = client.migrate(name, WINDOW, 0, TARGET).map_err(Error::from)?.id;
         let done = self
             .wait_for(|| Ok(Some(client.operation(id)?).filter(|operation| operation.state.has_ended())))?;
-        if done.state == OperationState::Failed {
+        if done.state != OperationState::Done {
             return Err(Failure::running(format!("the move failed: {}", done.error.unwrap_or_default())));
         }
         let (size, pause) =

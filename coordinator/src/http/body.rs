@@ -34,11 +34,24 @@ pub(super) async fn plan(request: Request) -> Result<PlanText, Refusal> {
 
 /// The Content-Type is not looked at. `example` shows what is expected.
 pub(super) async fn json<T: DeserializeOwned>(body: Body, example: &str) -> Result<T, Refusal> {
+    parse(&read(body, MAX_JSON_BYTES).await?, example)
+}
+
+/// [`json`] for a body that may be left out.
+pub(super) async fn json_or_default<T: DeserializeOwned + Default>(
+    body: Body,
+    example: &str,
+) -> Result<T, Refusal> {
+    let bytes = read(body, MAX_JSON_BYTES).await?;
+    if bytes.is_empty() { Ok(T::default()) } else { parse(&bytes, example) }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], example: &str) -> Result<T, Refusal> {
     let refuse = |status, cause: &str| {
         Refusal::new(status, format!("the body is not like {example}: {}", printable(cause)))
     };
-    let value: serde_json::Value = serde_json::from_slice(&read(body, MAX_JSON_BYTES).await?)
-        .map_err(|error| refuse(StatusCode::BAD_REQUEST, &error.to_string()))?;
+    let value: serde_json::Value =
+        serde_json::from_slice(bytes).map_err(|error| refuse(StatusCode::BAD_REQUEST, &error.to_string()))?;
     if !value.is_object() {
         return Err(refuse(StatusCode::UNPROCESSABLE_ENTITY, "it is not an object"));
     }

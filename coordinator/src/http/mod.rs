@@ -2,6 +2,8 @@
 
 mod body;
 mod metrics;
+mod nodes;
+mod operations;
 mod routes;
 mod savepoints;
 mod server;
@@ -13,7 +15,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use garua_record::suggest::quote;
 use garua_transport::secrets_match;
 
@@ -37,6 +39,8 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/openapi.json", get(routes::openapi))
         .route("/metrics", get(routes::metrics))
         .route("/v1/nodes", get(routes::list_nodes))
+        .route("/v1/nodes/{name}", delete(nodes::remove_node))
+        .route("/v1/nodes/{name}/drain", post(nodes::drain_node).delete(nodes::undo_drain))
         .route("/v1/plans", get(routes::list_plans))
         .route("/v1/plans/{plan}", get(routes::get_plan).put(routes::apply_plan).delete(routes::delete_plan))
         .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
@@ -50,7 +54,9 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
                 .put(savepoints::import_savepoint)
                 .delete(savepoints::delete_savepoint),
         )
+        .route("/v1/operations", get(operations::list_operations))
         .route("/v1/operations/{id}", get(routes::get_operation))
+        .route("/v1/operations/{id}/cancel", post(operations::cancel_operation))
         .route("/v1/events", get(routes::list_events))
         .route("/v1/backup", get(routes::backup))
         .layer(from_fn_with_state(reception, find_cluster));

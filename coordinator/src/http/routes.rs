@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, savepoints};
+use super::{body, nodes, operations, savepoints};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -32,6 +32,9 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         openapi,
         metrics,
         list_nodes,
+        nodes::drain_node,
+        nodes::undo_drain,
+        nodes::remove_node,
         list_plans,
         get_plan,
         apply_plan,
@@ -44,7 +47,9 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         savepoints::export_savepoint,
         savepoints::import_savepoint,
         savepoints::delete_savepoint,
+        operations::list_operations,
         get_operation,
+        operations::cancel_operation,
         list_events,
         backup
     ),
@@ -200,12 +205,7 @@ pub(super) async fn migrate(
     body: Body,
 ) -> Result<impl IntoResponse, Refusal> {
     let request = body::json(body, r#"{"instance": 0, "to": "NODE"}"#).await?;
-    let operation = cluster.migrate(&plan, &stage, request).await?;
-    Ok((
-        StatusCode::ACCEPTED,
-        [(header::LOCATION, format!("/v1/operations/{}", operation.id))],
-        Json(operation),
-    ))
+    cluster.migrate(&plan, &stage, request).await.map(operations::accepted)
 }
 
 /// Sets a source's records a second for the rest of the run.
@@ -233,10 +233,7 @@ pub(super) async fn get_operation(
     Extension(cluster): Shared,
     Path(id): Path<u64>,
 ) -> Result<Json<Operation>, Refusal> {
-    let operation = cluster.state().operations.get(id).cloned();
-    operation
-        .map(Json)
-        .ok_or_else(|| Refusal::not_found(format!("there is no operation {id}, or none any more")))
+    cluster.state().operations.find(id).cloned().map(Json)
 }
 
 /// What happened, and why.

@@ -13,7 +13,7 @@ fn twenty_moves_asked_for_at_once_take_turns_and_lose_nothing() {
     cluster.put("p", &counting("count = 50000\nrate = 200", "")).unwrap();
     let targets = ["b", "x", "x", "a"].into_iter().cycle().take(21);
     let asked: Vec<_> = targets.map(|to| cluster.migrate("p", "sum", 0, to).unwrap()).collect();
-    let mut at = "a".to_owned();
+    let mut at = Some("a".to_owned());
     for operation in asked.iter().map(|operation| cluster.outcome(operation)) {
         assert_eq!((operation.state, &operation.from), (OperationState::Done, &at), "{operation:?}");
         assert_eq!(operation.state_bytes.unwrap() > 0, operation.to != at);
@@ -90,4 +90,46 @@ fn queued_moves_are_bounded_checked_again_and_failed_by_a_delete() {
             .iter()
             .all(|operation| cluster.operation(operation.id).unwrap().state == OperationState::Failed)
     );
+}
+
+#[test]
+fn a_running_move_is_cancelled_unless_its_handover_has_begun() {
+    let cluster = Cluster::start(&["a", "b"]);
+    cluster.put("p", &gated("cancel", "a")).unwrap();
+    let gate = ClosedGate::new("cancel");
+    let held = cluster.migrate("p", "out", 0, "b").unwrap();
+    wait_for("the handover is under way", || gate.is_reached().then_some(()));
+    assert_eq!(cluster.cancel(held.id).unwrap().state, OperationState::Running);
+    drop(gate);
+    assert_eq!(cluster.outcome(&held).state, OperationState::Done);
+
+    let mut at = "b";
+    for _ in 0..20 {
+        let to = if at == "a" { "b" } else { "a" };
+        let asked = cluster.migrate("p", "out", 0, to).unwrap();
+        let _ = cluster.cancel(asked.id);
+        match cluster.outcome(&asked).state {
+            OperationState::Done => at = to,
+            state => assert_eq!(state, OperationState::Cancelled),
+        }
+        assert_eq!(instance(&cluster.plan("p").unwrap(), "out").node, at);
+    }
+    assert!(cluster.event_kinds("p").iter().any(|kind| kind == "move-cancelled"));
+    cluster.await_flow("p");
+}
+
+#[test]
+fn a_drain_goes_on_after_a_restart_of_the_coordinator() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.put("p", &gated("drain", "a")).unwrap();
+    let gate = ClosedGate::new("drain");
+    let drain = cluster.drain("a", None).unwrap();
+    wait_for("its last move is under way", || gate.is_reached().then_some(()));
+    assert_eq!(cluster.drain("a", None).unwrap().id, drain.id);
+    cluster.stop_coordinator();
+    cluster.start_coordinator();
+    drop(gate);
+    let ended = cluster.outcome(&drain);
+    assert_eq!((ended.state, ended.moved), (OperationState::Done, Some(2)), "{ended:?}");
+    assert_eq!(cluster.plan("p").unwrap().regions[0].leader, "b");
 }

@@ -36,7 +36,7 @@ pub struct Term {
     pub leader: NodeName,
     /// The second holder. A checkpoint commits when the leader and it both have it.
     pub deputy: Option<NodeName>,
-    /// It is catching up, to become the deputy.
+    /// It is catching up, to become the deputy. A deputy that is leaving stays until then.
     pub candidate: Option<NodeName>,
 }
 

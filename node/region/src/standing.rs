@@ -33,6 +33,8 @@ pub struct Lead {
     pub has_candidate_joined: bool,
     pub last_restart: Option<Incident>,
     pub last_loss: Option<Incident>,
+    /// It has begun a move that has no outcome yet.
+    pub is_moving: bool,
     /// With the id of its order.
     pub last_move: Option<(u64, MoveOutcome)>,
 }

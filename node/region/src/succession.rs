@@ -5,7 +5,7 @@
 
 use garua_record::time::MILLISECOND;
 
-use crate::{NodeName, Standing, Term};
+use crate::{Condition, NodeName, Standing, Term};
 
 /// A node reports every second. If a holder misses it too, this much silence at the coordinator confirms it.
 pub const CONFIRMING_SILENCE: i64 = 1150 * MILLISECOND;
@@ -19,7 +19,12 @@ pub struct Circumstances<'a> {
     /// One of the region's instances can run only there. The region has to wait for it anyway, and so may as
     /// well keep both copies.
     pub is_irreplaceable: &'a dyn Fn(&NodeName) -> bool,
-    /// The nodes that could be holders beside the leader, best first.
+    /// It is being drained, and has none of the region's instances any more. Its role is to pass to another.
+    pub is_leaving: &'a dyn Fn(&NodeName) -> bool,
+    /// It is about to exit, whatever it still has.
+    pub is_stopping: &'a dyn Fn(&NodeName) -> bool,
+    /// The nodes that could be holders beside the leader, best first. One that is being drained is among them only
+    /// if the leader would otherwise be alone.
     pub eligible: &'a [NodeName],
 }
 
@@ -39,18 +44,33 @@ impl Term {
             standing.long_silent.contains(node) || standing.silent.contains(node) && (of.is_silent)(node)
         };
         let (lead, alone) = (standing.lead.as_ref()?, Self::alone(number, self.leader.clone()));
-        let others = || of.eligible.iter().filter(|node| **node != self.leader && !(of.is_silent)(node));
+        let is_new = |node: &&NodeName| self.holders().all(|holder| holder != *node) && !(of.is_silent)(node);
+        let others = || of.eligible.iter().filter(is_new);
+        let with =
+            |candidate: Option<&NodeName>| Self { number, candidate: candidate.cloned(), ..self.clone() };
         match (&self.deputy, &self.candidate) {
-            (Some(deputy), _) => (is_gone(deputy) && !(of.is_irreplaceable)(deputy)).then_some(alone),
-            (None, Some(candidate)) if is_gone(candidate) => {
-                let next = others().skip_while(|node| *node != candidate).nth(1).or(others().next());
-                (next != Some(candidate) || lead.needs_candidate)
-                    .then(|| Self { candidate: next.cloned(), ..alone })
+            (Some(deputy), _) if is_gone(deputy) => (!(of.is_irreplaceable)(deputy)).then_some(alone),
+            (Some(deputy), Some(_)) if !(of.is_leaving)(deputy) => Some(with(None)),
+            (Some(deputy), None) if !(of.is_leaving)(deputy) => {
+                let is_ready = witness(deputy).is_some() && lead.condition == Condition::Running;
+                ((of.is_leaving)(&self.leader) && is_ready && !(of.is_stopping)(deputy))
+                    .then(|| Self::alone(number, deputy.clone()))
             }
-            (None, Some(candidate)) => {
+            (_, Some(candidate)) if is_gone(candidate) => {
+                let next = others().skip_while(|node| *node != candidate).nth(1).or(others().next());
+                (next != Some(candidate) || lead.needs_candidate).then(|| with(next))
+            }
+            (_, Some(candidate)) if (of.is_leaving)(candidate) && !of.eligible.contains(candidate) => {
+                Some(with(others().next()))
+            }
+            (_, Some(candidate)) => {
                 lead.has_candidate_joined.then(|| Self { deputy: Some(candidate.clone()), ..alone })
             }
-            (None, None) => others().next().map(|node| Self { candidate: Some(node.clone()), ..alone }),
+            // Commits would pause when it stops. If the leader stops too, they may as well keep both copies.
+            (Some(deputy), None) if others().next().is_none() => {
+                ((of.is_stopping)(deputy) && !(of.is_stopping)(&self.leader)).then_some(alone)
+            }
+            (_, None) => others().next().map(|node| with(Some(node))),
         }
     }
 
@@ -66,7 +86,7 @@ impl Term {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Condition, Lead};
+    use crate::Lead;
 
     /// Nodes are letters. `a` leads.
     #[derive(Clone, Copy, Default)]
@@ -76,6 +96,8 @@ mod tests {
         missed: &'static str,
         long_missed: &'static str,
         irreplaceable: &'static str,
+        leaving: &'static str,
+        stopping: &'static str,
         needs_candidate: bool,
         has_candidate_joined: bool,
         is_outdated: bool,
@@ -103,6 +125,7 @@ mod tests {
             has_candidate_joined: case.has_candidate_joined,
             last_restart: None,
             last_loss: None,
+            is_moving: false,
             last_move: None,
         };
         let (silent, long_silent) = (nodes(case.missed), nodes(case.long_missed));
@@ -116,7 +139,9 @@ mod tests {
             standing: &|_| Some(&standing),
             is_silent: &|node| case.silent.contains(&**node),
             is_irreplaceable: &|node| case.irreplaceable.contains(&**node),
-            eligible: &nodes::<Vec<_>>("abcd"),
+            is_leaving: &|node| case.leaving.contains(&**node),
+            is_stopping: &|node| case.stopping.contains(&**node),
+            eligible: &nodes::<Vec<_>>(&"abcd".replace(|letter| case.leaving.contains(letter), "")),
         })
     }
 
@@ -160,6 +185,32 @@ mod tests {
         let only = Case { silent: "bd", ..unreached };
         assert_eq!(next("a-c", only), None);
         assert_eq!(next("a-c", Case { needs_candidate: true, ..only }), Some(term(6, "a-c")));
+    }
+
+    #[test]
+    fn a_leaving_leader_hands_over_to_a_deputy_that_stays() {
+        let leaving = Case { leaving: "a", ..Case::default() };
+        assert_eq!(next("ab-", leaving), Some(term(6, "b--")));
+        assert_eq!(next("ab-", Case { silent: "b", ..leaving }), None);
+        assert_eq!(next("ab-", Case { stopping: "b", ..leaving }), None);
+        assert_eq!(next("a--", leaving), Some(term(6, "a-b")));
+        assert_eq!(next("ab-", Case { leaving: "ab", ..leaving }), Some(term(6, "abc")));
+    }
+
+    #[test]
+    fn a_leaving_deputy_stays_until_another_has_caught_up() {
+        let leaving = Case { leaving: "b", ..Case::default() };
+        assert_eq!(next("ab-", leaving), Some(term(6, "abc")));
+        assert_eq!(next("abc", leaving), None);
+        assert_eq!(next("abc", Case { has_candidate_joined: true, ..leaving }), Some(term(6, "ac-")));
+        assert_eq!(next("abc", Case { long_missed: "c", ..leaving }), Some(term(6, "abd")));
+        assert_eq!(next("abc", Case { leaving: "bc", ..leaving }), Some(term(6, "abd")));
+        assert_eq!(next("abc", Case::default()), Some(term(6, "ab-")));
+
+        let last = Case { silent: "cd", ..leaving };
+        assert_eq!(next("ab-", last), None);
+        assert_eq!(next("ab-", Case { stopping: "b", ..last }), Some(term(6, "a--")));
+        assert_eq!(next("ab-", Case { stopping: "ab", ..last }), None);
     }
 
     #[test]

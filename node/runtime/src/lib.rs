@@ -7,11 +7,14 @@
 mod driver;
 mod embedded;
 mod envelope;
+mod free_memory;
+mod leaving;
 mod member;
 mod memory;
 mod node;
 pub mod protocol;
 mod reporter;
+mod revocations;
 mod run;
 mod savepoints;
 mod store;

@@ -11,12 +11,14 @@ use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
 use garua_stage::{Host, Registry, check};
-use garua_transport::{COORDINATOR, Inbox, PeerName, Transport};
+use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
 use tokio::sync::{Notify, watch};
 
 use crate::driver::{Driver, Wiring};
 use crate::envelope::{Content, Envelope};
+use crate::leaving::Leaving;
 use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId, cut_into_regions};
+use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::savepoints::Leases;
 use crate::store::{RunFolder, Store};
@@ -44,6 +46,9 @@ pub(crate) struct Member {
     pub(crate) peers_changed: Arc<Notify>,
     /// A copy of a node must do nothing, so runs wait a moment for the coordinator to accept this one.
     pub(crate) may_act: watch::Sender<bool>,
+    pub(crate) leaving: Leaving,
+    pub(crate) revocations: Revocations,
+    pub(crate) free_memory_bytes: Mutex<Option<u64>>,
 }
 
 pub(crate) struct Deployed {
@@ -306,6 +311,10 @@ impl Inbox for MemberInbox {
                 &answer.await.unwrap_or_else(|error| Err(error.to_string())).unwrap_or_else(Reply::Refused),
             )
         })
+    }
+
+    fn vet(&self, _peer: &PeerName, claim: &Claim) -> Result<(), Denial> {
+        self.0.upgrade().map_or(Ok(()), |member| member.revocations.vet(claim))
     }
 
     fn link_changed(&self, peer: &PeerName, up: bool) {

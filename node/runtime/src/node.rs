@@ -16,9 +16,10 @@ use tokio::task::JoinSet;
 
 use crate::member::{Member, MemberInbox};
 use crate::protocol::NodeInfo;
-use crate::reporter;
+use crate::revocations::Revocations;
 use crate::store::Store;
 use crate::workers::Workers;
+use crate::{free_memory, leaving, reporter};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
@@ -102,6 +103,9 @@ impl Node {
             news: Default::default(),
             peers_changed: Default::default(),
             may_act: Default::default(),
+            leaving: Default::default(),
+            revocations: Revocations::load(&folder)?,
+            free_memory_bytes: Default::default(),
         });
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
         let transport =
@@ -114,6 +118,7 @@ impl Node {
         tasks.spawn(reporter::keep_reporting(member.clone()));
         tasks.spawn(member.clone().keep_connections());
         tasks.spawn(keep_house(member.clone()));
+        tasks.spawn(free_memory::keep_measuring(member.clone()));
         Ok(Self { member, tasks })
     }
 
@@ -121,9 +126,15 @@ impl Node {
         self.member.transport().local_addr()
     }
 
-    /// Waits until the cluster refuses it for good, as a copy or as replaced. It must then be shut down.
+    /// Waits until the cluster refuses it for good, as a copy, replaced or removed. It must then be shut down.
     pub async fn expelled(&self) -> NodeError {
         self.member.transport().expelled().await.into()
+    }
+
+    /// Has the coordinator move its work away, and checkpoints the rest. It returns within `deadline`, and
+    /// [`Self::shutdown`] must follow.
+    pub async fn leave(&self, deadline: Duration) {
+        leaving::leave(&self.member, deadline).await;
     }
 
     /// Ends its instances, each between two batches, and closes its connections. Its runs stay on its disk.

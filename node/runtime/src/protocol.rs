@@ -11,7 +11,7 @@ use garua_plan::{Place, PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
 use garua_stage::{Facts, Graph, check};
-use garua_transport::PeerName;
+use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
 
 /// One application of a plan. Applying it again, or deleting and applying it, is a new run.
@@ -117,6 +117,12 @@ pub struct NodeReport {
     /// The runs of which it has files, but no deployment that it can use.
     pub dormant: Vec<RunId>,
     pub disk: DiskUse,
+    /// How much more memory it could take, if its system tells.
+    pub free_memory_bytes: Option<u64>,
+    /// It has been told to stop, and asks for a drain that ends within this time.
+    pub drain_within: Option<Duration>,
+    /// The digest of the revoked keys that it was last sent.
+    pub revoked_digest: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,4 +175,8 @@ pub struct Directions {
     pub stop: Vec<RunId>,
     /// Reported runs whose deployment has changed.
     pub updates: Vec<Deployment>,
+    /// The drain that it asked for has ended.
+    pub is_drained: bool,
+    /// All of them, unless it has them.
+    pub revoked: Option<RevokedKeys>,
 }

@@ -10,7 +10,7 @@ use garua_transport::COORDINATOR;
 
 use crate::lock;
 use crate::member::{Deployed, Member};
-use crate::protocol::{Deployment, Directions, NodeInfo, NodeReport, RunId, RunReport};
+use crate::protocol::{Directions, NodeInfo, NodeReport, RunReport};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,16 +21,20 @@ pub(crate) async fn keep_reporting(member: Arc<Member>) {
         let _ = tokio::time::timeout(REPORT_INTERVAL, member.news.notified()).await;
         let reply =
             member.transport().call(COORDINATOR, encode(&report(&member)).into(), REPORT_TIMEOUT).await;
-        let Ok(Ok(Directions { stop, updates })) = reply.map(|bytes| decode(&bytes)) else { continue };
+        let Ok(Ok(directions)) = reply.map(|bytes| decode::<Directions>(&bytes)) else { continue };
+        member.leaving.hear(directions.is_drained);
         member.may_act.send_if_modified(|may| !std::mem::replace(may, true));
         // These wait for the disk, and a late report would look like this node's death.
         if following.is_finished() {
-            following = tokio::spawn(follow(member.clone(), stop, updates));
+            following = tokio::spawn(follow(member.clone(), directions));
         }
     }
 }
 
-async fn follow(member: Arc<Member>, stop: Vec<RunId>, updates: Vec<Deployment>) {
+async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, .. }: Directions) {
+    if let Some(keys) = revoked {
+        member.revoke(keys).await;
+    }
     for deployment in updates.into_iter().filter(|deployment| member.run(deployment.run).is_ok()) {
         if let Err(cause) = member.update(deployment).await {
             tracing::warn!("cannot take a plan's update: {cause}");
@@ -61,5 +65,8 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         runs: member.all_runs().iter().map(of_run).collect(),
         dormant: dormant.into_iter().filter(|run| member.run(*run).is_err()).collect(),
         disk: member.store.budget.usage(),
+        free_memory_bytes: *lock(&member.free_memory_bytes),
+        drain_within: member.leaving.drain_within(),
+        revoked_digest: member.revocations.digest(),
     }
 }

@@ -154,6 +154,8 @@ impl Coordinator {
                 is_irreplaceable: &|node| {
                     stages.iter().any(|at| self.charter().allowed[*at] == [node.clone()])
                 },
+                is_leaving: &|_| false,
+                is_stopping: &|_| false,
                 eligible: &self.eligible[region],
             });
             *term = next.unwrap_or(term.clone());

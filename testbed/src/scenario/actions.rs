@@ -221,7 +221,9 @@ fn move_instance(item: Item, names: &mut Names) -> Read<Action> {
             let Some(client) = cluster.answering_client() else { return Ok(None) };
             let operation = client.operation(id)?;
             match operation.state {
-                OperationState::Failed => Err(Error::Failed(operation.error.unwrap_or_default())),
+                OperationState::Failed | OperationState::Cancelled => {
+                    Err(Error::Failed(operation.error.unwrap_or_default()))
+                }
                 state => Ok(state.has_ended().then(|| {
                     let size = bytes(operation.state_bytes.unwrap_or(0) as f64);
                     format!("{size} of state, paused for {}", milliseconds(operation.pause_ms.unwrap_or(0.0)))

@@ -195,6 +195,7 @@ impl Leader {
             has_candidate_joined: self.has_candidate_joined(holder),
             last_restart: self.restarts.last.clone(),
             last_loss: self.checkpoints.loss.clone(),
+            is_moving: self.moving.is_some(),
             last_move: self.last_move.clone(),
         }
     }

@@ -1,0 +1,39 @@
+//! The calls that drain and remove nodes, and that list and cancel operations.
+
+use ureq::http::Method;
+
+use super::{Client, ClientError, escape};
+use crate::api::{Drain, Operation, OperationQuery};
+
+impl Client {
+    /// Asks for a drain, and does not wait for it. `deadline` is a duration such as `5m`.
+    pub fn drain(&self, node: &str, deadline: Option<&str>) -> Result<Operation, ClientError> {
+        self.post(&format!("{}/drain", node_path(node)), &Drain { deadline: deadline.map(String::from) })
+    }
+
+    pub fn undo_drain(&self, node: &str) -> Result<(), ClientError> {
+        self.send(Method::DELETE, &format!("{}/drain", node_path(node)), None).map(drop)
+    }
+
+    pub fn remove_node(&self, node: &str, force: bool) -> Result<(), ClientError> {
+        self.send(Method::DELETE, &format!("{}?force={force}", node_path(node)), None).map(drop)
+    }
+
+    /// Oldest first.
+    pub fn operations(&self, query: &OperationQuery) -> Result<Vec<Operation>, ClientError> {
+        let pairs = [
+            query.limit.map(|limit| format!("limit={limit}")),
+            query.plan.as_deref().map(|plan| format!("plan={}", escape(plan))),
+        ];
+        self.get(&format!("/v1/operations?{}", pairs.into_iter().flatten().collect::<Vec<_>>().join("&")))
+    }
+
+    /// Does not wait for the outcome.
+    pub fn cancel(&self, id: u64) -> Result<Operation, ClientError> {
+        self.post(&format!("/v1/operations/{id}/cancel"), &serde_json::json!({}))
+    }
+}
+
+fn node_path(node: &str) -> String {
+    format!("/v1/nodes/{}", escape(node))
+}

@@ -1,0 +1,44 @@
+//! The handlers that list and cancel operations.
+
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+
+use super::routes::Shared;
+use crate::api::{Operation, OperationQuery};
+use crate::refusal::Refusal;
+
+/// The answer to a request that goes on as an operation.
+pub(super) fn accepted(operation: Operation) -> impl IntoResponse {
+    (StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/operations/{}", operation.id))], Json(operation))
+}
+
+/// The latest operations.
+#[utoipa::path(
+    get, path = "/v1/operations", params(OperationQuery),
+    responses((status = 200, description = "Oldest first", body = [Operation]))
+)]
+pub(super) async fn list_operations(
+    Extension(cluster): Shared,
+    Query(query): Query<OperationQuery>,
+) -> Json<Vec<Operation>> {
+    Json(cluster.state().operations.list(&query))
+}
+
+/// Cancels an operation. A move that is running ends a little later, and may still end as `done`.
+#[utoipa::path(
+    post, path = "/v1/operations/{id}/cancel", params(("id" = u64, Path)),
+    responses((
+        status = 202, description = "The operation, to follow if it has not ended", body = Operation,
+        headers(("Location" = String, description = "The operation's path"))
+    ))
+)]
+pub(super) async fn cancel_operation(
+    Extension(cluster): Shared,
+    Path(id): Path<u64>,
+) -> Result<impl IntoResponse, Refusal> {
+    let operation = cluster.state().cancel(id)?;
+    cluster.store.flush().await?;
+    Ok(accepted(operation))
+}
