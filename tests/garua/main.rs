@@ -5,6 +5,7 @@ mod bad_plans;
 mod bad_records;
 mod checkpoints;
 mod cluster;
+mod draining;
 mod event_time;
 mod failover;
 mod groupings;
