@@ -10,6 +10,7 @@ mod chain;
 mod channel;
 mod epoch;
 mod frontier;
+mod held_watermark;
 mod inputs;
 mod instance;
 mod latency;

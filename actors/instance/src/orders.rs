@@ -27,6 +27,8 @@ pub enum Order {
     EndSource,
     /// Makes a source read no more, without ending it, and a sink expect no more.
     PauseSource,
+    /// Takes that back.
+    ResumeSource,
     /// Frames to these instances may have been lost.
     Doubt(Arc<BTreeSet<InstanceId>>),
 }

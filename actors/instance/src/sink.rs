@@ -10,6 +10,7 @@ use garua_stage::{Fence, Output, Resumption, Sink, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::Flow;
+use crate::held_watermark::HeldWatermark;
 use crate::inputs::Inputs;
 use crate::latency::{Due, LatencyRecorder};
 use crate::lease::Lease;
@@ -47,6 +48,8 @@ pub(crate) struct SinkWork {
     /// The latest checkpoints that it has taken part in, and that it knows to be committed.
     taken: u64,
     committed: u64,
+    /// Only a sink that publishes has it.
+    watermark: Option<HeldWatermark>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,6 +98,7 @@ impl SinkWork {
             unflushed: None,
             taken: 0,
             committed: 0,
+            watermark: stage.publishes().then(HeldWatermark::new),
         }
     }
 
@@ -114,7 +118,8 @@ impl SinkWork {
             (Guarantee::AtMostOnce, false) => Release::AtMostOnce,
             _ => Release::AtOnce,
         };
-        let how = Resumption { replays: self.release == Release::Exactly, is_elsewhere };
+        let held_records = self.journal.iter().map(|held| held.batch.len() as u64).sum();
+        let how = Resumption { replays: self.release == Release::Exactly, is_elsewhere, held_records };
         fence.or(present).map_or(Ok(()), |fence| self.sink.resume(&fence, how))
     }
 
@@ -146,6 +151,7 @@ impl SinkWork {
     /// For checkpoint `number`, which may commit only once the fence is settled.
     pub(crate) fn checkpoint(&mut self, number: u64) -> Result<(SavedSink, Option<Fence>), StageError> {
         self.taken = number;
+        self.watermark.iter_mut().for_each(|watermark| watermark.checkpoint(number));
         let fence = self.sink.fence()?;
         let mut saved =
             SavedSink { fence: fence.as_ref().map(|fence| fence.position.clone()), ..self.save() };
@@ -179,6 +185,19 @@ impl SinkWork {
         self.release != Release::AtOnce && self.journal.iter().rev().any(|held| held.checkpoint > self.taken)
     }
 
+    pub(crate) fn holds_watermark(&self) -> bool {
+        self.watermark.as_ref().is_some_and(HeldWatermark::awaits_checkpoint)
+    }
+
+    fn pass_watermark(&mut self, seen: i64) {
+        let Some(watermark) = &mut self.watermark else { return };
+        watermark.seen = seen;
+        let written = self.journal.front().map_or(u64::MAX, |held| held.checkpoint.saturating_sub(1));
+        if let Some(released) = watermark.release(written.min(self.committed)) {
+            self.sink.advance(released);
+        }
+    }
+
     /// It has run past a lease, and should not have to wait for the next regular checkpoint.
     pub(crate) fn is_hurried(&self) -> bool {
         self.release == Release::Leased && self.awaits_checkpoint()
@@ -199,6 +218,7 @@ impl SinkWork {
         output: &mut Output,
     ) -> Result<Step, StageError> {
         if inputs.frontier.flow == Flow::Ended && self.journal.is_empty() {
+            self.sink.advance(inputs.frontier.watermark);
             if self.sink.poll_close(task)?.is_pending() {
                 return Ok(self.wait_or_drop(clock, inputs, progress));
             }
@@ -211,6 +231,7 @@ impl SinkWork {
         (self.unflushed, self.stalled_since) = (None, None);
         let took = self.journal_bytes < MAX_JOURNAL_BYTES && self.take(clock, inputs, progress);
         let wrote = self.write_next(clock, progress, output)?;
+        self.pass_watermark(inputs.frontier.watermark);
         Ok(if took || wrote { Step::Again } else { Step::Wait(None) })
     }
 

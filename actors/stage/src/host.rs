@@ -1,10 +1,14 @@
 //! The machine that a stage runs on, as far as a plan may see it.
 
+use std::any::Any;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use garua_record::Schema;
 use serde::{Deserialize, Serialize};
+
+use crate::StreamUse;
 
 /// The files that a plan may touch here.
 #[derive(Clone, Debug)]
@@ -13,6 +17,8 @@ pub struct Host {
     base: Option<PathBuf>,
     /// `None` allows every path.
     allowed: Option<Vec<PathBuf>>,
+    /// A node's named streams. Their crate builds on this one, so their type has no name here.
+    pub streams: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// What inspecting a stage found on its machine. It is kept with the plan, so that all nodes agree on it.
@@ -25,6 +31,8 @@ pub struct Facts {
     /// For a sink: the inode and birth time of the folder that its file is in or under. Two machines that
     /// differ in this do not share the file.
     pub folder: Option<(u64, u64)>,
+    /// For a `stream` stage. The coordinator fills it in, and gives the stream's fields as `sampled`.
+    pub stream: Option<StreamUse>,
 }
 
 /// What an instance of a source or sink is opened with. Opening may happen outside any async runtime.
@@ -51,7 +59,7 @@ impl From<garua_record::encoding::DecodeError> for StageError {
 impl Host {
     /// The machine of the plan's own author: any path goes.
     pub fn unrestricted(base: &Path) -> Self {
-        Self { base: Some(base.to_owned()), allowed: None }
+        Self { base: Some(base.to_owned()), allowed: None, streams: None }
     }
 
     /// A node: only paths under these folders go, and relative paths start at the first.
@@ -60,7 +68,7 @@ impl Host {
             folder.canonicalize().map_err(|error| format!("--allow-path {}: {error}", folder.display()))
         };
         let allowed: Vec<PathBuf> = folders.iter().map(real).collect::<Result<_, _>>()?;
-        Ok(Self { base: allowed.first().cloned(), allowed: Some(allowed) })
+        Ok(Self { base: allowed.first().cloned(), allowed: Some(allowed), streams: None })
     }
 
     /// The real, absolute form of `path`, whose last parts need not exist yet, provided that it is allowed.

@@ -17,6 +17,7 @@ mod registry;
 mod sink;
 mod source;
 mod state;
+mod stream;
 mod timing;
 
 pub use graph::{Behaviour, Edge, Graph, Route, Stage};
@@ -27,6 +28,9 @@ pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefin
 pub use region::{Journal, Region, Release, Spool};
 pub use registry::{Define, Inspect, Registry, StageType};
 pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
-pub use source::{PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup};
+pub use source::{
+    PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, Stamps,
+};
 pub use state::{Entry, Export, KeyedState};
+pub use stream::{STREAM_TYPE, StreamUse};
 pub use timing::{EventTime, Timing};

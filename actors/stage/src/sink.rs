@@ -34,6 +34,9 @@ pub trait Sink: Any + Send {
         Ok(())
     }
 
+    /// For a sink that publishes: all records before this watermark are written, and no rollback brings more.
+    fn advance(&mut self, _watermark: i64) {}
+
     /// Its connection and last error, in a few words.
     fn status(&self) -> Option<String> {
         None
@@ -46,6 +49,8 @@ pub struct Resumption {
     pub replays: bool,
     /// The fence was set on another node. A sink that cannot see what was written there must fail.
     pub is_elsewhere: bool,
+    /// How many of the records to come the checkpoint holds. Only these are sure to be the same as before.
+    pub held_records: u64,
 }
 
 pub struct Fence {

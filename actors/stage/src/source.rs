@@ -6,6 +6,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use arrow_buffer::ScalarBuffer;
 use garua_plan::{PlanError, Settings};
 use garua_record::limits::MAX_FIELDS;
 use garua_record::{Column, Field, FieldType, OTHER_FIELDS, Reject, Schema};
@@ -37,6 +38,32 @@ pub trait Source: Any + Send {
     /// What another node needs to go on after the last record given.
     fn position(&self) -> Vec<u8> {
         Vec::new()
+    }
+
+    /// For a source whose records have event times already: those of the latest read.
+    fn take_stamps(&mut self) -> Option<Stamps> {
+        None
+    }
+
+    /// For such a source: its watermark after the latest read.
+    fn watermark(&self) -> Option<i64> {
+        None
+    }
+
+    /// How many records it has passed over since the last call, because they were no longer there.
+    fn take_missed(&mut self) -> u64 {
+        0
+    }
+
+    /// Its present position goes into a checkpoint.
+    fn checkpoint(&mut self) {}
+
+    /// The latest checkpoint is committed. Its region may still fall back on the one before.
+    fn commit(&mut self) {}
+
+    /// It has something to acknowledge that takes a further checkpoint.
+    fn awaits_checkpoint(&self) -> bool {
+        false
     }
 
     /// How much is done and how much there is in all, in any one unit, if the source has a known end.
@@ -78,6 +105,12 @@ pub struct Records {
     /// Each good record's line in the partition.
     pub lines: Vec<i64>,
     pub rejects: Vec<Reject>,
+}
+
+/// As in a [`garua_record::Batch`].
+pub struct Stamps {
+    pub times: ScalarBuffer<i64>,
+    pub read_marks: Option<ScalarBuffer<i64>>,
 }
 
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Source>, StageError> + Send + Sync;

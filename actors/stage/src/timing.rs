@@ -68,6 +68,13 @@ impl Timing {
         Ok(Self { format, event_time: Some(event_time), rate })
     }
 
+    /// Without a `time` key, a subscriber's records keep the event times that they were published with.
+    pub(crate) fn or_as_published(mut self, type_name: &str) -> Self {
+        let published = EventTime { field: String::new(), lateness: 0, idle_after: None, max_skew: 0 };
+        self.event_time = self.event_time.or((type_name == crate::STREAM_TYPE).then_some(published));
+        self
+    }
+
     pub fn validate_rate(rate: f64) -> Result<(), String> {
         match (1e-6..=1e12).contains(&rate) {
             true => Ok(()),

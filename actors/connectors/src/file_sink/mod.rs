@@ -101,7 +101,7 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
         let birth = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         (found.ino(), birth.map_or(0, |birth| birth.as_micros() as u64))
     });
-    Ok(Facts { files: vec![path.to_string_lossy().into_owned()], sampled: None, folder })
+    Ok(Facts { files: vec![path.to_string_lossy().into_owned()], folder, ..Facts::default() })
 }
 
 fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError> {

@@ -38,7 +38,7 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
         return Ok(Facts { files, ..Facts::default() });
     }
     let sampled = sample::schema(&files, &options).map_err(|cause| settings.error_at("path", cause))?;
-    Ok(Facts { files, sampled, folder: None })
+    Ok(Facts { files, sampled, ..Facts::default() })
 }
 
 /// A field that no header has would be null for ever.

@@ -210,6 +210,8 @@ impl Instance {
             }
             (Order::PauseSource, _, Work::Source(_)) => self.paused = true,
             (Order::PauseSource, _, Work::Sink(sink)) => sink.is_winding_down = true,
+            (Order::ResumeSource, _, Work::Source(_)) => self.paused = false,
+            (Order::ResumeSource, _, Work::Sink(sink)) => sink.is_winding_down = false,
             (Order::EndSource, _, Work::Source(_)) => {
                 self.core.progress.frontier.flow = Flow::Ended;
                 self.tell_frontiers();

@@ -70,7 +70,10 @@ impl Instance {
         self.core.inputs.inlets.iter_mut().for_each(Inlet::checkpoint);
         self.outputs.outlets.iter_mut().for_each(|outlet| outlet.seal(epoch, &mut segments));
         let (work, fence) = match &mut self.work {
-            Work::Source(source) => (SavedWork::Source(source.save()), None),
+            Work::Source(work) => {
+                work.source.checkpoint();
+                (SavedWork::Source(work.save()), None)
+            }
             Work::Operator(_) => (SavedWork::Operator, None),
             Work::Sink(sink) => {
                 sink.checkpoint(number).map(|(saved, fence)| (SavedWork::Sink(saved), fence))?
@@ -133,8 +136,10 @@ impl Instance {
     pub(super) fn release_committed(&mut self, number: u64) {
         self.core.inputs.inlets.iter_mut().for_each(Inlet::commit);
         self.outputs.commit();
-        if let Work::Sink(sink) = &mut self.work {
-            sink.commit(number);
+        match &mut self.work {
+            Work::Source(work) => work.source.commit(),
+            Work::Operator(_) => {}
+            Work::Sink(sink) => sink.commit(number),
         }
     }
 
@@ -153,7 +158,8 @@ impl Instance {
             || checkpoints.reached != Some(self.reached())
             || core.inputs.inlets.iter().any(Inlet::awaits_checkpoint)
             || outputs.outlets.iter().any(Outlet::awaits_checkpoint)
-            || matches!(work, Work::Sink(sink) if sink.awaits_checkpoint());
+            || matches!(work, Work::Source(work) if work.source.awaits_checkpoint())
+            || matches!(work, Work::Sink(sink) if sink.awaits_checkpoint() || sink.holds_watermark());
         let cannot_wait = match work {
             Work::Sink(sink) => core.inputs.frontier.flow == Flow::Ended || sink.is_hurried(),
             _ => core.progress.frontier.flow == Flow::Ended,

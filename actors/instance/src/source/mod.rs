@@ -10,7 +10,7 @@ use garua_expr::Failures;
 use garua_record::limits::BATCH_RECORDS;
 use garua_record::{Batch, Origin, Reject, Schema};
 use garua_stage::{
-    Opening, Output, ReadRequest, Records, Source, SourceDefinition, SourceEvent, StageError, Timing,
+    Opening, Output, ReadRequest, Records, Source, SourceDefinition, SourceEvent, StageError, Stamps, Timing,
 };
 use serde::{Deserialize, Serialize};
 
@@ -121,7 +121,9 @@ impl SourceWork {
                 return Ok(Step::Wait(Some(next_due)));
             }
         };
-        let Poll::Ready(event) = self.source.poll_read(task, &request)? else {
+        let read = self.source.poll_read(task, &request)?;
+        progress.counts.dropped += self.source.take_missed();
+        let Poll::Ready(event) = read else {
             if let Some(pace) = self.saved.pace.as_mut().filter(|_| !self.replayable) {
                 pace.restart();
             }
@@ -202,6 +204,10 @@ impl SourceWork {
         if records.lines.is_empty() {
             return;
         }
+        if let Some(Stamps { times, read_marks }) = self.source.take_stamps() {
+            let origin = Some(Origin { partition: records.partition_name, lines: records.lines.into() });
+            return output.emit(Batch { columns: records.columns, times, read_marks, origin });
+        }
         let mut failures = Failures::default();
         let times = self.times(&records, clock, watermark, &mut failures);
         let origin = Origin { partition: records.partition_name.clone(), lines: records.lines.into() };
@@ -239,7 +245,9 @@ impl SourceWork {
     }
 
     fn advance(&self, frontier: &mut Frontier) {
-        if !self.goes_by_the_clock() {
+        if let Some(watermark) = self.source.watermark() {
+            frontier.watermark = frontier.watermark.max(watermark);
+        } else if !self.goes_by_the_clock() {
             self.saved.partitions.advance(frontier, self.quiet_since());
         }
     }

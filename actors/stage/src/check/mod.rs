@@ -68,9 +68,10 @@ fn decide_alignment(graph: &mut Graph) {
         Behaviour::Source(source, timing) => !source.replayable || timing.event_time.is_none(),
         _ => false,
     });
+    let published = downstream(graph, Stage::publishes);
     let mut has_clock = vec![false; graph.stages.len()];
     for edge in &mut graph.edges {
-        edge.feeds_timers = waits[edge.to];
+        edge.feeds_timers = waits[edge.to] || published[edge.to];
         has_clock[edge.to] |= has_clock[edge.from] || edge.port == garua_plan::Port::Rejected;
     }
     for (position, stage) in graph.stages.iter_mut().enumerate() {

@@ -143,7 +143,7 @@ fn define(
             let timing = Timing::from_settings(settings)?;
             let source = define(&SourceSetup { settings, timing: &timing, facts, demanded })?;
             check_time_field(settings, &timing, &source.schema)?;
-            Behaviour::Source(source, timing)
+            Behaviour::Source(source, timing.or_as_published(&planned.type_name))
         }
         Define::Operator(define) => Behaviour::Operator(define(settings, &input)?),
         Define::Sink(define) => Behaviour::Sink(define(settings, &input)?),
