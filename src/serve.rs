@@ -91,7 +91,7 @@ pub(crate) struct NodeArguments {
     /// A variable of this node, shown with it in the API
     #[arg(long, value_name = "KEY=VALUE")]
     var: Vec<Variable>,
-    /// The most that checkpoints and journals may take of the disk, such as 10GB [default: what is free]
+    /// The most that checkpoints, journals and streams may take of the disk, such as 10GB [default: what is free]
     #[arg(long, value_name = "SIZE")]
     disk_budget: Option<Size>,
     /// How long it may take to move its work away on SIGTERM or Ctrl-C; 0 stops at once [default: 25s]

@@ -1,10 +1,14 @@
 //! What the REST API takes and gives. Times are RFC 3339 text in UTC.
 
+mod streams;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+
+pub use streams::{Kept, Stream, StreamField, Subscription};
 
 /// An enum of plain words, which are the same in JSON and on a terminal.
 macro_rules! words {
@@ -99,7 +103,7 @@ words! {
 }
 
 /// Every [`Event::kind`].
-pub const EVENT_KINDS: [&str; 36] = [
+pub const EVENT_KINDS: &[&str] = &[
     "node-joined",
     "node-suspect",
     "node-down",
@@ -133,6 +137,12 @@ pub const EVENT_KINDS: [&str; 36] = [
     "savepoint-taken",
     "savepoint-imported",
     "savepoint-deleted",
+    "stream-created",
+    "stream-deleted",
+    "stream-full",
+    "stream-records-lost",
+    "subscription-deleted",
+    "plan-cut-short",
     "coordinator-active",
     "coordinator-restored",
     "run-unknown",

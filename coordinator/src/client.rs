@@ -2,6 +2,7 @@
 
 mod nodes;
 mod savepoints;
+mod streams;
 
 use std::fmt::{self, Write};
 use std::net::IpAddr;

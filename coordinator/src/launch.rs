@@ -75,6 +75,7 @@ impl Cluster {
         if let Some(origin) = origin {
             origin.seed(self, &mut run).await?;
         }
+        self.admit_to_streams(&run).await?;
         let replaced = self.stop_plan(&name, "a different plan was applied under its name").await?;
         let active = run.active_nodes();
         if let Err(refusal) = self.open(&mut run, &active, origin).await {

@@ -46,6 +46,7 @@ mod seat;
 mod state;
 mod steps;
 mod store;
+mod streams;
 mod view;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};

@@ -25,6 +25,7 @@ const MAX_REJECTED: usize = 1000;
 impl Cluster {
     /// Stops the plan's run if it has not ended, and gives whether it had not. The caller has the plan's turn.
     pub(crate) async fn stop_plan(&self, name: &str, reason: &str) -> Result<bool, StoreError> {
+        self.wind_down(name).await;
         let stopping = (self.state().plan_mut(name).ok())
             .filter(|it| !it.run.has_ended())
             .map(|mut it| (it.run.id, it.end(PlanState::Stopped, Some(reason.to_owned()))));

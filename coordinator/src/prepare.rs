@@ -47,6 +47,7 @@ pub(crate) async fn prepare(
     if let Some(origin) = origin {
         origin.impose_facts(&plan, &mut findings);
     }
+    cluster.state().pin_to_streams(&plan, &mut findings)?;
 
     let registry = cluster.registry.clone();
     off_thread(move || arrange(&plan, text, &registry, findings, &nodes, loads)).await
@@ -177,7 +178,7 @@ fn arrange(
     ))
 }
 
-fn starts<'a>(stage: &'a StagePlan, found: &'a Findings) -> impl Iterator<Item = &'a PeerName> {
+pub(crate) fn starts<'a>(stage: &'a StagePlan, found: &'a Findings) -> impl Iterator<Item = &'a PeerName> {
     found.keys().filter(|node| stage.start_on.as_ref().is_none_or(|start| ***node == **start))
 }
 

@@ -53,6 +53,7 @@ impl Seat {
         drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
         cluster.spawn(cluster.clone().watch_nodes());
         cluster.resume_drains();
+        cluster.spawn(cluster.clone().watch_streams());
         *lock(&self.cluster) = Some(cluster);
     }
 

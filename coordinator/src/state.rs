@@ -21,6 +21,7 @@ use crate::revocations::Revocations;
 use crate::run::{Definition, Run};
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
+use crate::streams::Catalog;
 
 const MAX_PLANS: usize = 256;
 const LAST_RUN: &str = "last-run";
@@ -50,6 +51,7 @@ pub(crate) struct State {
     pub(crate) operations: Operations,
     pub(crate) events: Events,
     pub(crate) revocations: Revocations,
+    pub(crate) streams: Catalog,
 }
 
 impl State {
@@ -75,6 +77,7 @@ impl State {
             operations: Operations::load(store, first_id)?,
             events: Events::load(store, first_id)?,
             revocations: Revocations::load(store)?,
+            streams: Catalog::load(store)?,
         };
         restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
@@ -142,6 +145,10 @@ impl State {
         self.store.put(Shelf::Counters, LAST_RUN, &self.last_run);
         self.opening.insert(self.last_run, name.to_owned());
         Ok(self.last_run)
+    }
+
+    pub(crate) fn is_opening(&self, id: RunId) -> bool {
+        self.opening.contains_key(&id)
     }
 
     pub(crate) fn opened(&mut self, id: RunId) {

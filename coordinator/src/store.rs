@@ -39,6 +39,7 @@ pub(crate) enum Shelf {
     Operations,
     Events,
     Revocations,
+    Streams,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -72,6 +73,7 @@ impl Shelf {
             Self::Operations => "operations",
             Self::Events => "events",
             Self::Revocations => "revocations",
+            Self::Streams => "streams",
         };
         format!("{shelf}/{name}")
     }

@@ -4,6 +4,7 @@ mod connection;
 mod nodes;
 mod operations;
 mod savepoints;
+mod streams;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use crate::settings::Settings;
 use crate::{plan_file, terminal};
 use connection::Connection;
 use savepoints::SavepointCommand;
+use streams::StreamsCommand;
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -106,6 +108,9 @@ pub(crate) enum ClientCommand {
     /// Save a running plan's state under a name, and manage such savepoints
     #[command(subcommand)]
     Savepoint(SavepointCommand),
+    /// Show the named streams that plans publish and subscribe to, and remove them
+    #[command(subcommand)]
+    Streams(StreamsCommand),
     /// Save all that the coordinator keeps, its secrets included, for `garua restore`
     Backup {
         file: PathBuf,
@@ -152,6 +157,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
         ClientCommand::Savepoint(command) => savepoints::run(command, open),
+        ClientCommand::Streams(command) => streams::run(command, open),
         ClientCommand::Backup { file, options } => open(options)?.backup(&file),
     }
 }

@@ -7,6 +7,7 @@ mod operations;
 mod routes;
 mod savepoints;
 mod server;
+mod streams;
 
 use std::sync::Arc;
 
@@ -55,6 +56,9 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
                 .delete(savepoints::delete_savepoint),
         )
         .route("/v1/operations", get(operations::list_operations))
+        .route("/v1/streams", get(streams::list_streams))
+        .route("/v1/streams/{name}", delete(streams::delete_stream))
+        .route("/v1/streams/{name}/subscriptions/{subscription}", delete(streams::delete_subscription))
         .route("/v1/operations/{id}", get(routes::get_operation))
         .route("/v1/operations/{id}/cancel", post(operations::cancel_operation))
         .route("/v1/events", get(routes::list_events))

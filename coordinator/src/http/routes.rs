@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, nodes, operations, savepoints};
+use super::{body, nodes, operations, savepoints, streams};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -48,6 +48,9 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         savepoints::import_savepoint,
         savepoints::delete_savepoint,
         operations::list_operations,
+        streams::list_streams,
+        streams::delete_stream,
+        streams::delete_subscription,
         get_operation,
         operations::cancel_operation,
         list_events,

@@ -44,7 +44,7 @@ pub(crate) async fn on_disk<T: Send + 'static>(
 
 impl Cluster {
     /// The plan and graph, as the nodes build them.
-    async fn rebuild(&self, definition: Arc<Definition>) -> Result<(Plan, Graph), Refusal> {
+    pub(crate) async fn rebuild(&self, definition: Arc<Definition>) -> Result<(Plan, Graph), Refusal> {
         let registry = self.registry.clone();
         off_thread(move || {
             let plan = Plan::parse(&definition.text, Some(&definition.name))?;
@@ -56,7 +56,12 @@ impl Cluster {
     }
 
     /// An error names the node.
-    async fn ask_step(&self, node: &str, run: RunId, step: SavepointStep) -> Result<Reply, String> {
+    pub(crate) async fn ask_step(
+        &self,
+        node: &str,
+        run: RunId,
+        step: SavepointStep,
+    ) -> Result<Reply, String> {
         self.check_term().map_err(|error| error.to_string())?;
         let is_bulk = matches!(step, SavepointStep::Read(_) | SavepointStep::SeedSegment(_));
         let request = encode(&Command::Savepoint(run, step)).into();

@@ -18,6 +18,7 @@ mod revocations;
 mod run;
 mod savepoints;
 mod store;
+mod streams;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -11,6 +11,7 @@ use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
 use garua_stage::{Host, Registry, check};
+use garua_streams::Streams;
 use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
 use tokio::sync::{Notify, watch};
 
@@ -33,6 +34,7 @@ pub(crate) struct Member {
     pub(crate) registry: Registry,
     pub(crate) host: Arc<Host>,
     pub(crate) store: Arc<Store>,
+    pub(crate) streams: Arc<Streams>,
     pub(crate) workers: Arc<Workers>,
     /// Set as soon as it has started, which takes this member's inbox.
     pub(crate) transport: OnceLock<Transport>,
@@ -95,6 +97,7 @@ impl Member {
             }
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
+            Command::Stream(step) => return self.serve_streams(step).await,
         }
         Ok(Reply::Done)
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use garua_stage::{Host, Registry};
+use garua_streams::Streams;
 use garua_transport::{
     COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
     validate_name,
@@ -45,7 +46,7 @@ pub struct NodeOptions {
     pub allowed_paths: Vec<PathBuf>,
     pub labels: Vec<String>,
     pub variables: BTreeMap<String, String>,
-    /// The most bytes of checkpoints and journals. With `None` only the file system limits them.
+    /// The most bytes of checkpoints, journals and streams. With `None` only the file system limits them.
     pub disk_budget: Option<u64>,
     /// How many threads run instances.
     pub workers: usize,
@@ -77,12 +78,15 @@ impl Node {
     /// it; later it starts whether or not the coordinator is there.
     pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
         validate(&options).map_err(NodeError::Options)?;
-        let host = Arc::new(Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?);
+        let mut host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
         Identity::check(&options.data)?;
         let folder = options.data.clone();
         let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };
+        Streams::check_format(&folder.join("streams")).map_err(unusable)?;
         let store = Store::open(&folder.join("store"), options.disk_budget)
             .map_err(|error| unusable(error.to_string()))?;
+        let streams = Streams::open(&folder.join("streams"), store.clone()).map_err(unusable)?;
+        host.streams = Some(streams.clone());
         let identity = identity(&options).await?.started_in(&options.data)?;
         let workers = Arc::new(Workers::start(options.workers).map_err(NodeError::Workers)?);
         let NodeOptions { name, site, listen, labels, variables, registry, wrap_socket, .. } = options;
@@ -93,8 +97,9 @@ impl Node {
             boot: RandomState::new().hash_one(std::process::id()),
             reports_made: Default::default(),
             registry,
-            host,
+            host: Arc::new(host),
             store,
+            streams,
             workers,
             transport: Default::default(),
             runs: Default::default(),
@@ -154,6 +159,7 @@ async fn keep_house(member: Arc<Member>) {
     member.may_act.send_replace(true);
     loop {
         let _ = member.blocking(|member| member.store.budget.look_at_file_system()).await;
+        let _ = member.blocking(|member| member.streams.tend()).await;
         tokio::time::sleep(FREE_SPACE_INTERVAL).await;
     }
 }

@@ -11,8 +11,11 @@ use garua_plan::{Place, PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
 use garua_stage::{Facts, Graph, check};
+use garua_streams::StreamStatus;
 use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
+
+pub use crate::streams::StreamStep;
 
 /// One application of a plan. Applying it again, or deleting and applying it, is a new run.
 pub type RunId = u64;
@@ -64,6 +67,7 @@ pub enum Command {
     /// Answered with [`Reply::Report`].
     Report,
     Savepoint(RunId, SavepointStep),
+    Stream(StreamStep),
 }
 
 /// A pin that is not renewed for this long is dropped, since its coordinator may be gone.
@@ -102,6 +106,9 @@ pub enum Reply {
     Report(Box<NodeReport>),
     Checkpoint(Manifest),
     Segment(Segment),
+    /// Each named stream on the node, or why it cannot be used.
+    Streams(BTreeMap<String, Result<StreamStatus, String>>),
+    Found(bool),
 }
 
 /// A node's one request to the coordinator: sent every second, and at once when a region has

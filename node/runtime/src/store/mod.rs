@@ -11,6 +11,7 @@
 //! Large values pile up in sled's log, so they are files. The index spares a starting node from reading them
 //! all; if it is lost, it is rebuilt that way.
 
+mod allowance;
 mod budget;
 mod names;
 mod run_folder;

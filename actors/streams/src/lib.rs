@@ -1,0 +1,33 @@
+//! Named streams: one plan publishes, and others subscribe.
+//!
+//! A stream is a log in the data folder of one node, its home, and outlives the plans that use it. Its records
+//! are numbered from 0, and a number is never used twice once a subscriber may have seen it. So the publisher's
+//! fence and each subscription's cursor are just such numbers.
+
+mod conform;
+mod folder;
+mod keys;
+mod log;
+mod sink;
+mod source;
+mod status;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use conform::{check_readable, merge_fields};
+pub use folder::{Allowance, MAX_STREAMS, Streams};
+pub use keys::{Budget, stream_use};
+pub use status::{Reading, StreamStatus, SubscriptionStatus};
+
+pub const STAGE_TYPES: &[garua_stage::StageType] = &[source::TYPE, sink::TYPE];
+
+/// What they guard stays whole at every step, so a panic in one instance must not spread through them.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For identities that must differ between processes too.
+fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(garua_record::time::now())
+}

@@ -1,0 +1,102 @@
+//! The `stream` sink.
+
+use std::task::{Context, Poll};
+
+use garua_plan::{PlanError, Settings};
+use garua_record::encoding::{decode, encode};
+use garua_record::{Batch, Schema};
+use garua_stage::{
+    Define, Fence, MAY_REPEAT, Resumption, STREAM_TYPE, Sink, SinkDefinition, StageError, StageType,
+};
+
+use crate::log::Publisher;
+use crate::{Budget, Streams, keys, random};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: STREAM_TYPE,
+    keys: &["name", "budget", "when_spent"],
+    define: Define::Sink(define),
+    inspect: Some(keys::inspect),
+};
+
+pub(crate) struct StreamSink {
+    publisher: Publisher,
+    /// Kept in its fences, to tell whether the records beyond one are its own.
+    identity: u64,
+    /// How many of the records to come the stream has from before a crash.
+    written_already: u64,
+    waits_because: Option<&'static str>,
+    may_repeat: bool,
+}
+
+fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
+    let (name, budget, schema) =
+        (keys::stream_name(settings)?, Budget::from_settings(settings)?, input.clone());
+    Ok(SinkDefinition {
+        commits: true,
+        single: Some("a stream has one publisher"),
+        tied: Some(keys::TIED),
+        open: Box::new(move |opening| {
+            let open = || Publisher::new(Streams::of(opening.host)?.log(&name)?, schema.clone(), budget);
+            Ok(Box::new(StreamSink::new(open().map_err(StageError)?)))
+        }),
+    })
+}
+
+impl StreamSink {
+    pub(crate) fn new(publisher: Publisher) -> Self {
+        Self { publisher, identity: random(), written_already: 0, waits_because: None, may_repeat: false }
+    }
+}
+
+impl Sink for StreamSink {
+    fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        let cause = self.publisher.lacks_room(task.waker()).map_err(StageError)?;
+        self.waits_because = cause.filter(|_| self.written_already == 0);
+        if self.waits_because.is_some() { Poll::Pending } else { Poll::Ready(Ok(())) }
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
+        let skipped = self.written_already.min(batch.len() as u64) as usize;
+        self.written_already -= skipped as u64;
+        self.publisher.append(&batch.slice(skipped, batch.len() - skipped)).map_err(StageError)?;
+        Ok(Vec::new())
+    }
+
+    /// It needs no room for that.
+    fn poll_close(&mut self, _task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn fence(&mut self) -> Result<Option<Fence>, StageError> {
+        let end = self.publisher.end().map_err(StageError)? - self.written_already;
+        let log = self.publisher.log.clone();
+        let settle = Box::new(move || log.tend().map_err(StageError));
+        Ok(Some(Fence { position: encode(&(self.identity, end)), settle }))
+    }
+
+    /// Records beyond those that the checkpoint holds may come out differently this time, so they are written
+    /// again rather than passed over.
+    fn resume(&mut self, position: &[u8], how: Resumption) -> Result<(), StageError> {
+        let (identity, fence): (u64, u64) = decode(position)?;
+        self.identity = identity;
+        let is_own = self.publisher.claim(identity).map_err(StageError)?;
+        let beyond = self.publisher.end().map_err(StageError)?.saturating_sub(fence);
+        if how.replays {
+            self.written_already = if is_own { beyond.min(how.held_records) } else { 0 };
+            self.may_repeat = beyond > self.written_already;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, watermark: i64) {
+        self.publisher.advance(watermark);
+    }
+
+    fn status(&self) -> Option<String> {
+        let repeats =
+            self.may_repeat.then(|| format!("{MAY_REPEAT}: the stream has more than the checkpoint"));
+        let waits = self.waits_because.map(|cause| format!("waits: {cause}"));
+        repeats.into_iter().chain(waits).reduce(|repeats, waits| format!("{repeats}; {waits}"))
+    }
+}

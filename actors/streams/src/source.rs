@@ -1,0 +1,171 @@
+//! The `stream` source.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use garua_expr::Failures;
+use garua_plan::PlanError;
+use garua_record::encoding::{decode, encode};
+use garua_record::{Batch, Origin, Schema};
+use garua_stage::{
+    Define, Output, ReadRequest, Records, STREAM_TYPE, Source, SourceDefinition, SourceEvent, SourceSetup,
+    StageError, StageType, Stamps,
+};
+
+use crate::conform::Conformer;
+use crate::log::{Position, Read, Start, Subscriber};
+use crate::{Streams, keys};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: STREAM_TYPE,
+    keys: &["name", "subscription", "from", "schema"],
+    define: Define::Source(define),
+    inspect: Some(keys::inspect),
+};
+
+pub(crate) struct StreamSource {
+    subscriber: Subscriber,
+    schema: Schema,
+    /// For the records last read.
+    conformer: Option<(Arc<Schema>, Conformer)>,
+    stamps: Option<Stamps>,
+    /// `None` if the source has a `time` key, and so its own event times.
+    watermark: Option<i64>,
+    told_lost: u64,
+    /// Its positions in the latest checkpoint taken, and in the latest committed.
+    taken: Position,
+    committed: Option<Position>,
+}
+
+fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
+    let settings = setup.settings;
+    let name = keys::stream_name(settings)?;
+    let planned = setup.facts.stream.as_ref().and_then(|stream| stream.subscription.clone());
+    let subscription = keys::subscription(settings)?.or(planned);
+    let start = settings.choose("from", &[("oldest", Start::Oldest), ("latest", Start::Latest)])?;
+    let schema = match &setup.facts.sampled {
+        Some(published) if !settings.has("schema") => published.clone(),
+        _ => setup.schema()?,
+    };
+    let keeps_times = !settings.has("time");
+    Ok(SourceDefinition {
+        schema: schema.clone(),
+        replayable: true,
+        repeats: true,
+        single: Some("a stream is one partition"),
+        tied: Some(keys::TIED),
+        open: Box::new(move |opening| {
+            let saved = opening.position.map(decode).transpose()?;
+            let open = || {
+                let subscription = subscription.as_deref().ok_or("the subscription has no name")?;
+                let log = Streams::of(opening.host)?.log(&name)?;
+                Subscriber::new(log, subscription, start.unwrap_or(Start::Oldest), saved)
+            };
+            Ok(Box::new(StreamSource::new(open().map_err(StageError)?, schema.clone(), keeps_times)))
+        }),
+    })
+}
+
+impl StreamSource {
+    pub(crate) fn new(subscriber: Subscriber, schema: Schema, keeps_times: bool) -> Self {
+        Self {
+            schema,
+            conformer: None,
+            stamps: None,
+            watermark: keeps_times.then_some(i64::MIN),
+            told_lost: subscriber.position.cursor.lost,
+            taken: subscriber.position,
+            committed: None,
+            subscriber,
+        }
+    }
+
+    fn records(&mut self, first: u64, mut batch: Batch, stored: &Arc<Schema>) -> Result<Records, StageError> {
+        let stream: Arc<str> = self.subscriber.log.name.as_str().into();
+        let conformer = match self.conformer.take().filter(|(known, _)| Arc::ptr_eq(known, stored)) {
+            Some((_, conformer)) => conformer,
+            None => Conformer::new(stored, &self.schema).map_err(|cause| {
+                StageError(format!(
+                    "from record {} of stream `{stream}` on, {cause}; delete the plan, and apply it with that type",
+                    first + 1
+                ))
+            })?,
+        };
+        let lines = (first..first + batch.len() as u64).map(|number| (number + 1).cast_signed()).collect();
+        batch.origin = Some(Origin { partition: stream.clone(), lines });
+        let mut failures = Failures::default();
+        let mut conformed = batch.with_columns(conformer.apply(&batch, &mut failures));
+        self.conformer = Some((stored.clone(), conformer));
+        let rejects =
+            failures.iter().map(|(row, reason)| Output::rejection(stored, &batch, row, reason)).collect();
+        if !failures.is_empty() {
+            conformed = conformed.take(failures.survivors(batch.len()));
+        }
+
+        let Batch { columns, times, read_marks, origin } = conformed;
+        self.stamps = self.watermark.map(|watermark| {
+            // A later publisher may begin behind the watermark of an earlier one.
+            let marks = read_marks.as_ref().unwrap_or(&times);
+            let is_behind = marks.iter().any(|mark| *mark < watermark);
+            let raised = is_behind.then(|| marks.iter().map(|mark| watermark.max(*mark)).collect());
+            Stamps { times, read_marks: raised.or(read_marks) }
+        });
+        let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
+        Ok(Records { partition: 0, partition_name: stream, columns, lines, rejects })
+    }
+
+    fn hear(&mut self, watermark: i64) {
+        self.watermark = self.watermark.map(|known| known.max(watermark));
+    }
+}
+
+impl Source for StreamSource {
+    fn poll_read(
+        &mut self,
+        task: &mut Context<'_>,
+        request: &ReadRequest,
+    ) -> Poll<Result<SourceEvent, StageError>> {
+        match self.subscriber.read(request.max_records, task.waker()).map_err(StageError)? {
+            Read::Records { first, batch, schema, watermark } => {
+                self.hear(watermark);
+                Poll::Ready(self.records(first, batch, &schema).map(SourceEvent::Records))
+            }
+            Read::CaughtUp { watermark } => {
+                self.hear(watermark);
+                Poll::Pending
+            }
+        }
+    }
+
+    fn position(&self) -> Vec<u8> {
+        encode(&self.subscriber.position)
+    }
+
+    fn take_stamps(&mut self) -> Option<Stamps> {
+        self.stamps.take()
+    }
+
+    fn watermark(&self) -> Option<i64> {
+        self.watermark
+    }
+
+    fn take_missed(&mut self) -> u64 {
+        let lost = self.subscriber.position.cursor.lost;
+        lost - std::mem::replace(&mut self.told_lost, lost)
+    }
+
+    fn checkpoint(&mut self) {
+        self.taken = self.subscriber.position;
+    }
+
+    fn commit(&mut self) {
+        if let Some(before) = self.committed.replace(self.taken) {
+            self.subscriber.acknowledge(before);
+        }
+    }
+
+    /// Or else a publisher that waits for room would wait for ever, once all is read.
+    fn awaits_checkpoint(&self) -> bool {
+        self.subscriber.keeps(self.taken)
+    }
+}
