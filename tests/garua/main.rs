@@ -20,5 +20,7 @@ mod savepoints;
 mod spooling;
 mod stored_checkpoints;
 mod stored_formats;
+mod stored_streams;
+mod streams;
 mod testbed;
 mod wan;
