@@ -207,8 +207,9 @@ fn a_spent_budget_makes_the_publisher_wait_for_a_subscriber() {
     wait_until("the event", || !cluster.events("stream-full").is_empty());
     let kept = stream(&cluster, "raw")["kept"].clone();
     assert!(kept["full"] == true && kept["bytes"].as_u64() < Some(128_000), "{kept}");
-    assert!(cluster.node("a1")["disk"]["used_bytes"].as_u64() >= Some(64_000));
-    assert_eq!(cluster.instance("collect", "out", 0)["connection"], "waits: the stream's budget is spent");
+    wait_until("the node's report", || cluster.node("a1")["disk"]["used_bytes"].as_u64() >= Some(64_000));
+    let status = || cluster.instance("collect", "out", 0)["connection"].clone();
+    wait_until("the sink's status", || status() == "waits: the stream's budget is spent");
 
     cluster.apply("store", &store("raw", "", "out.jsonl"));
     cluster.wait_for_state("collect", "finished");

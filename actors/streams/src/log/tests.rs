@@ -285,6 +285,21 @@ fn all_is_kept_for_the_first_subscription_and_seen_only_once_synced() {
 }
 
 #[test]
+fn records_stay_until_no_checkpoint_can_fall_back_on_them() {
+    let home = Home::new();
+    home.sink(SMALL, None, 0).write(&batch(0..5)).unwrap();
+    let mut source = home.source("a", Start::Oldest, None);
+    source.commit();
+    assert_eq!(read_all(&mut source).len(), 5);
+    for is_kept in [true, false] {
+        source.checkpoint();
+        source.commit();
+        home.streams.tend();
+        assert_eq!([!home.segments().is_empty(), source.awaits_checkpoint()], [is_kept; 2]);
+    }
+}
+
+#[test]
 fn damaged_records_are_passed_over_and_counted_and_their_numbers_stay_used() {
     let mut home = Home::new();
     let mut sink = home.sink(Budget::default(), None, 0);
