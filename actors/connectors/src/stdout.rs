@@ -7,9 +7,8 @@ use std::sync::{Mutex, PoisonError};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
-use garua_stage::{Define, SinkDefinition, StageError, StageType};
+use garua_stage::{Define, SinkDefinition, StageError, StageType, running};
 
-use crate::adapting::running;
 use crate::lines::LineFormat;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 

@@ -116,7 +116,7 @@ impl Handler<Mail> for InstanceActor {
                 instance.receive(decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?)
             })),
             Mail::Order(order) => {
-                let changes_phase = matches!(order, Order::Start | Order::Thaw);
+                let changes_phase = matches!(order, Order::Start | Order::Recall(_));
                 self.guarded(|instance, _| instance.obey(order));
                 if changes_phase {
                     self.publish(0);

@@ -3,8 +3,13 @@
 //! A checkpoint saves the keys that have changed. For each of those it also saves a key of whole key groups,
 //! the stalest first, after which their older chunks are not needed. So the disk holds about twice the live
 //! state, and no checkpoint costs much more than its changes.
+//!
+//! Key groups that come from another instance are not saved anew. Their chunks stay in its log, as a *legacy*,
+//! until their turn comes.
 
-use garua_stage::{Export, HostedOperator, KEY_GROUPS};
+use std::collections::BTreeMap;
+
+use garua_stage::{Export, HostedOperator, KEY_GROUPS, KeyGroups};
 use serde::{Deserialize, Serialize};
 
 use crate::{Chunk, Content, Epoch, InstanceId, Log, LogKind, Segment};
@@ -13,39 +18,94 @@ use crate::{Chunk, Content, Epoch, InstanceId, Log, LogKind, Segment};
 const LONGEST_CHAIN: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Chain {
+pub struct Chain {
     pub(crate) log: Log,
     /// For each key group, the segment in which its last whole copy begins. Empty until there is state.
     pub(crate) bases: Vec<u64>,
+    /// What comes before `log`, oldest first.
+    pub(crate) legacies: Vec<Legacy>,
     /// Keys of whole groups that are yet to be saved.
     owed_keys: i64,
 }
 
+/// The log of an earlier owner, as it was when that gave key groups up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Legacy {
+    pub(crate) log: Log,
+    /// For each of those groups, the first segment that counts.
+    pub(crate) bases: BTreeMap<usize, u64>,
+}
+
 /// An export under way.
 pub(crate) struct Extension {
-    /// The groups that are saved whole, and that have had no chunk yet.
+    /// The groups that are saved whole, and those of them that have had no chunk yet.
+    whole: KeyGroups,
     unbegun: Vec<bool>,
     pub(crate) segments: Vec<Segment>,
 }
 
 impl Chain {
-    pub(crate) fn new(instance: InstanceId) -> Self {
-        Self { log: Log::new(instance, LogKind::State), bases: Vec::new(), owed_keys: 0 }
+    pub(crate) fn new(instance: InstanceId, edition: u32) -> Self {
+        let log = Log::new(instance, LogKind::State, edition);
+        Self { log, bases: Vec::new(), legacies: Vec::new(), owed_keys: 0 }
     }
 
-    /// Fixes the state as it is now. `None` if nothing has changed, and then neither does the chain.
-    pub(crate) fn begin(&mut self, operator: &mut dyn HostedOperator) -> Option<Extension> {
+    pub fn logs(&self) -> impl Iterator<Item = &Log> {
+        self.legacies.iter().map(|legacy| &legacy.log).chain([&self.log])
+    }
+
+    pub(crate) fn base(&self, group: usize) -> u64 {
+        self.bases.get(group).copied().unwrap_or(0)
+    }
+
+    /// Whether any segment may have chunks of the group.
+    pub(crate) fn has(&self, group: usize) -> bool {
+        self.base(group) < self.log.indices().end
+            || self.legacies.iter().any(|it| it.bases.contains_key(&group))
+    }
+
+    /// What it has of `groups` no longer counts.
+    pub(crate) fn forget(&mut self, groups: KeyGroups) {
+        self.bases.resize(KEY_GROUPS, 0);
+        groups.iter().for_each(|group| self.bases[group] = self.log.indices().end);
+        self.trim(groups);
+    }
+
+    /// It goes on from where `donor` has `groups`.
+    pub(crate) fn inherit(&mut self, mut donor: Self, groups: KeyGroups) {
+        self.forget(groups);
+        let bases = groups.iter().map(|group| (group, donor.base(group))).collect();
+        donor.legacies.push(Legacy { log: donor.log, bases });
+        donor.legacies.retain_mut(|legacy| legacy.do_without(!groups));
+        self.legacies.append(&mut donor.legacies);
+    }
+
+    fn trim(&mut self, renewed: KeyGroups) {
+        self.legacies.retain_mut(|legacy| legacy.do_without(renewed));
+        self.log.drop_before(self.bases.iter().min().copied().unwrap_or(0));
+    }
+
+    /// Fixes the state as it is now. `None` if nothing has changed, and then neither does the chain. The
+    /// `pledged` groups keep their chunks, since their heirs may yet build on them.
+    pub(crate) fn begin(
+        &mut self,
+        operator: &mut dyn HostedOperator,
+        pledged: KeyGroups,
+    ) -> Option<Extension> {
         let counts: Vec<(usize, usize)> = (0..KEY_GROUPS).map(|group| operator.changes(group)).collect();
         let (changed, all) = counts.iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
         if changed == 0 {
             return None;
         }
         let mut whole: Vec<bool> = counts.iter().map(|(changed, all)| 2 * changed >= *all).collect();
+        pledged.iter().for_each(|group| whole[group] = false);
+        let inherited: KeyGroups =
+            self.legacies.iter().flat_map(|legacy| legacy.bases.keys().copied()).collect();
         self.bases.resize(KEY_GROUPS, 0);
         self.owed_keys += changed.max(all.div_ceil(LONGEST_CHAIN)) as i64;
         while self.owed_keys > 0 {
-            let Some(stalest) =
-                (0..KEY_GROUPS).filter(|group| !whole[*group]).min_by_key(|group| self.bases[*group])
+            let rest = (!pledged).iter().filter(|group| !whole[*group]);
+            let Some(stalest) = rest.min_by_key(|group| (!inherited.contains(*group), self.bases[*group]))
             else {
                 self.owed_keys = 0;
                 break;
@@ -54,7 +114,8 @@ impl Chain {
             self.owed_keys -= counts[stalest].1 as i64;
         }
         operator.begin_export(&whole);
-        Some(Extension { unbegun: whole, segments: Vec::new() })
+        let groups = (0..KEY_GROUPS).filter(|group| whole[*group]).collect();
+        Some(Extension { whole: groups, unbegun: whole, segments: Vec::new() })
     }
 
     /// Does a little of the export, and says whether it is complete.
@@ -77,9 +138,18 @@ impl Chain {
             Export::Done => {
                 let empty = self.bases.iter_mut().zip(&work.unbegun).filter(|(_, is_empty)| **is_empty);
                 empty.for_each(|(base, _)| *base = self.log.indices().end);
-                self.log.drop_before(self.bases.iter().min().copied().unwrap_or(0));
+                self.trim(work.whole);
                 true
             }
         }
+    }
+}
+
+impl Legacy {
+    /// Says whether anything is left of it.
+    fn do_without(&mut self, groups: KeyGroups) -> bool {
+        self.bases.retain(|group, _| !groups.contains(*group));
+        self.log.drop_before(self.bases.values().min().copied().unwrap_or(u64::MAX));
+        !self.log.indices().is_empty()
     }
 }

@@ -1,6 +1,7 @@
 //! All the channels into an instance: which to take from next, and how far they have come together.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use garua_stage::Graph;
 use serde::{Deserialize, Serialize};
@@ -15,15 +16,20 @@ const MAX_LEAD_RECORDS: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inputs {
-    /// In the order of their channels.
+    /// In the order of their channels. During a change they are of two editions.
     pub(crate) inlets: Vec<Inlet>,
+    /// The one that the instance works by.
+    pub(crate) edition: u32,
     pub(crate) frontier: Frontier,
-    /// One for each inlet if they are aligned, or else none.
+    /// One for each of that edition's inlets if they are aligned, or else none.
     leads: Vec<Lead>,
     /// The inlet taken from last. They take turns, except that of aligned ones the furthest behind goes first.
     turn: usize,
     /// The largest batch that the instance takes.
     most_records: usize,
+    /// It takes nothing from other regions.
+    #[serde(skip)]
+    pub(crate) is_shut: bool,
 }
 
 /// The watermark and size of each message taken that is still ahead of the instance's watermark.
@@ -35,24 +41,45 @@ struct Lead {
 
 impl Inputs {
     pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
-        let inlets: Vec<Inlet> = ChannelId::entering(graph, id)
-            .map(|channel| {
-                let has_journal = graph.edges[channel.edge as usize].journal.is_some();
-                Inlet::new(channel, channel.sender_id(graph), has_journal)
-            })
-            .collect();
-        let stage = &graph.stages[id.stage as usize];
-        let aligned = stage.aligns_inputs && inlets.len() > 1;
-        let leads = vec![Lead::default(); if aligned { inlets.len() } else { 0 }];
-        let mut inputs = Self {
-            inlets,
-            frontier: Frontier::default(),
-            leads,
-            turn: 0,
-            most_records: stage.batch_records(),
-        };
-        inputs.advance();
+        let (inlets, frontier, leads) = Default::default();
+        let mut inputs =
+            Self { inlets, edition: 0, frontier, leads, turn: 0, most_records: 0, is_shut: false };
+        inputs.add(graph, id);
+        inputs.work_by(graph, id);
         inputs
+    }
+
+    /// The channels of a later edition.
+    pub(crate) fn add(&mut self, graph: &Graph, id: InstanceId) {
+        self.inlets.extend(ChannelId::entering(graph, id).map(|channel| {
+            let has_journal = graph.edges[channel.edge as usize].journal.is_some();
+            Inlet::new(channel, channel.sender_id(graph), has_journal)
+        }));
+    }
+
+    /// The watermark stays where it is.
+    pub(crate) fn work_by(&mut self, graph: &Graph, id: InstanceId) {
+        let stage = &graph.stages[id.stage as usize];
+        (self.edition, self.turn, self.most_records) = (graph.edition, 0, stage.batch_records());
+        let count = self.active().len();
+        self.leads = vec![Lead::default(); if stage.aligns_inputs && count > 1 { count } else { 0 }];
+        self.advance();
+    }
+
+    /// The positions of the inlets of its edition.
+    fn span(&self) -> Range<usize> {
+        let before =
+            |edition| self.inlets.partition_point(|inlet| u64::from(inlet.channel.edition) < edition);
+        before(self.edition.into())..before(u64::from(self.edition) + 1)
+    }
+
+    fn active(&self) -> &[Inlet] {
+        &self.inlets[self.span()]
+    }
+
+    /// All that its edition will ever bring is handled.
+    pub(crate) fn are_closed(&self) -> bool {
+        self.active().iter().all(|inlet| inlet.is_closed)
     }
 
     pub(crate) fn inlet(&mut self, channel: ChannelId) -> Option<&mut Inlet> {
@@ -62,17 +89,22 @@ impl Inputs {
 
     /// The next message to handle. [`Inputs::frontier`] then says how things stand after it.
     pub(crate) fn take(&mut self, now: i64) -> Option<Message> {
-        let count = self.inlets.len();
+        let span = self.span();
+        let inlets = &mut self.inlets[span];
+        let count = inlets.len();
+        // The watermark of a closed channel never catches up.
+        let may_lead = |lead: &Lead| lead.records < MAX_LEAD_RECORDS || inlets.iter().any(|it| it.is_closed);
         let may_go = |at: &usize| {
-            self.inlets[*at].has_next()
-                && self.leads.get(*at).is_none_or(|lead| lead.records < MAX_LEAD_RECORDS)
+            inlets[*at].has_next()
+                && !(self.is_shut && inlets[*at].keeping.is_some())
+                && self.leads.get(*at).is_none_or(may_lead)
         };
         let mut ready = (1..=count).map(|offset| (self.turn + offset) % count).filter(may_go);
         self.turn = match self.leads.is_empty() {
             true => ready.next()?,
-            false => ready.min_by_key(|at| self.inlets[*at].frontier.watermark)?,
+            false => ready.min_by_key(|at| inlets[*at].frontier.watermark)?,
         };
-        let message = self.inlets[self.turn].take(now, self.most_records)?;
+        let message = inlets[self.turn].take(now, self.most_records)?;
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));
             lead.records += batch.len();
@@ -86,8 +118,8 @@ impl Inputs {
         let is_awaited = |inlet: &&mut Inlet| {
             inlet.keeping.is_some() && inlet.frontier.flow == Flow::Active && !inlet.has_next()
         };
-        let mut next = None;
-        for inlet in self.inlets.iter_mut().filter(is_awaited) {
+        let (mut next, span) = (None, self.span());
+        for inlet in self.inlets[span].iter_mut().filter(is_awaited) {
             match *inlet.heard_at.get_or_insert(now) + patience {
                 until if until <= now => inlet.frontier.flow = Flow::Idle,
                 until => next = next.into_iter().chain([until]).min(),
@@ -104,12 +136,13 @@ impl Inputs {
 
     /// The sender that holds the watermark back.
     pub(crate) fn slowest(&self) -> Option<InstanceId> {
-        let active = self.inlets.iter().filter(|inlet| inlet.frontier.flow == Flow::Active);
+        let active = self.active().iter().filter(|inlet| inlet.frontier.flow == Flow::Active);
         active.min_by_key(|inlet| inlet.frontier.watermark).map(|inlet| inlet.sender)
     }
 
     pub(crate) fn advance(&mut self) {
-        self.frontier.follow(self.inlets.iter().map(|inlet| inlet.frontier));
+        let span = self.span();
+        self.frontier.follow(self.inlets[span].iter().map(|inlet| inlet.frontier));
         for lead in &mut self.leads {
             while let Some((_, records)) =
                 lead.messages.pop_front_if(|(mark, _)| *mark <= self.frontier.watermark)

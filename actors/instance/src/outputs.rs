@@ -18,7 +18,7 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const MAX_GROWN_RECORD_BYTES: usize = 32 << 20;
 
 pub(crate) struct Outputs {
-    /// In the order of their channels.
+    /// In the order of their channels. During a change they are of two editions.
     pub(crate) outlets: Vec<Outlet>,
     fans: Vec<Fan>,
     pub(crate) epoch: Epoch,
@@ -38,18 +38,51 @@ struct Fan {
 
 impl Outputs {
     pub(crate) fn new(graph: &Graph, id: InstanceId, epoch: Epoch) -> Self {
-        let outlet = |(channel, number): (ChannelId, u32)| {
+        let mut outputs =
+            Self { outlets: Vec::new(), fans: Vec::new(), epoch, has_room: true, sheds: false, dropped: 0 };
+        outputs.add(graph, id);
+        outputs.work_by(graph, id);
+        outputs
+    }
+
+    /// The channels of another edition.
+    pub(crate) fn add(&mut self, graph: &Graph, id: InstanceId) {
+        self.outlets.extend(ChannelId::leaving(graph, id).zip(0..).map(|(channel, number)| {
             let journal = graph.edges[channel.edge as usize].journal;
-            Outlet::new(channel, [id, channel.receiver_id(graph)], number, journal)
-        };
-        let outlets: Vec<Outlet> = ChannelId::leaving(graph, id).zip(0..).map(outlet).collect();
-        let mut fans: Vec<Fan> = Vec::new();
-        for of_edge in outlets.chunk_by(|a, b| a.channel.edge == b.channel.edge) {
-            let start = fans.last().map_or(0, |fan| fan.outlets.end);
-            let edge = of_edge[0].channel.edge as usize;
-            fans.push(Fan { edge, outlets: start..start + of_edge.len(), shuffle_turn: id.index as usize });
+            let mut outlet = Outlet::new(channel, [id, channel.receiver_id(graph)], number, journal);
+            outlet.begin(self.epoch);
+            outlet
+        }));
+        self.outlets.sort_by_key(|outlet| outlet.channel);
+    }
+
+    /// It is due whenever outlets have come or gone.
+    pub(crate) fn work_by(&mut self, graph: &Graph, id: InstanceId) {
+        (self.fans, self.sheds) = (Vec::new(), graph.sheds);
+        let edge_of = |outlet: &Outlet| (outlet.channel.edition, outlet.channel.edge as usize);
+        let mut start = 0;
+        for of_edge in self.outlets.chunk_by(|a, b| edge_of(a) == edge_of(b)) {
+            let ((edition, edge), outlets) = (edge_of(&of_edge[0]), start..start + of_edge.len());
+            start = outlets.end;
+            self.fans.extend((edition == graph.edition).then_some(Fan {
+                edge,
+                outlets,
+                shuffle_turn: id.index as usize,
+            }));
         }
-        Self { outlets, fans, epoch, has_room: true, sheds: graph.sheds, dropped: 0 }
+    }
+
+    /// Those of the edition that it works by.
+    pub(crate) fn active(&self) -> impl Iterator<Item = &Outlet> {
+        self.fans.iter().flat_map(|fan| &self.outlets[fan.outlets.clone()])
+    }
+
+    /// Closes them, each with the frontier of its port.
+    pub(crate) fn close(&mut self, graph: &Graph, frontier: impl Fn(Port) -> Frontier, due: Due) {
+        for fan in std::mem::take(&mut self.fans) {
+            let frontier = frontier(graph.edges[fan.edge].port);
+            self.outlets[fan.outlets].iter_mut().for_each(|outlet| outlet.close(frontier, due, self.epoch));
+        }
     }
 
     pub(crate) fn outlet(&mut self, channel: ChannelId) -> Option<&mut Outlet> {
@@ -86,10 +119,10 @@ impl Outputs {
         for fan in self.fans.iter_mut().filter(|fan| graph.edges[fan.edge].port == port) {
             let edge = &graph.edges[fan.edge];
             let outlets = &mut self.outlets[fan.outlets.clone()];
-            let input = &graph.stages[edge.to].input;
-            let most = graph.stages[edge.to].batch_records();
+            let to = &graph.stages[edge.to];
+            let most = to.batch_records();
             let failures =
-                routing::deal(edge, input, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
+                routing::deal(edge, to, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
                     if self.sheds && outlets[receiver].is_full(self.has_room) {
                         self.dropped += share.len() as u64;
                         return;
@@ -104,12 +137,7 @@ impl Outputs {
                     }
                 });
             rejects.extend(failures.iter().map(|(row, reason)| {
-                Output::rejection(
-                    schema,
-                    batch,
-                    row,
-                    format!("on its way to `{}`: {reason}", graph.stages[edge.to].name),
-                )
+                Output::rejection(schema, batch, row, format!("on its way to `{}`: {reason}", to.name))
             }));
         }
     }

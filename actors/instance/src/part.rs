@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use garua_stage::{Graph, Release, StageError};
+use garua_stage::StageError;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Chain;
@@ -36,29 +36,47 @@ pub struct Part {
     pub is_finished: bool,
     /// It has no record on its way to another instance or out of the plan.
     pub is_drained: bool,
+    /// It was told to [`crate::Rest::Wholly`], and nothing of it is on its way within its region.
+    pub is_at_rest: bool,
+    pub stance: Stance,
+}
+
+/// How far an instance has followed its run's editions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stance {
+    /// Of the latest [`garua_stage::Editions`] that it has heard of.
+    pub serial: u32,
+    /// The one that it works by.
+    pub edition: u32,
+    /// It needs nothing of the current edition any more: no channel, and no key group of another instance.
+    pub has_turned: bool,
+    /// Why it cannot work by the next.
+    pub objection: Option<String>,
 }
 
 impl Part {
-    pub fn state(&self) -> &Log {
-        &self.chain.log
+    pub fn chain(&self) -> &Chain {
+        &self.chain
     }
 
     /// The logs that it takes to start the instance. Journals are read later, as they are needed.
-    pub fn starting_logs(&self) -> [&Log; 2] {
-        [&self.flow_log, &self.chain.log]
+    pub fn starting_logs(&self) -> impl Iterator<Item = &Log> {
+        self.chain.logs().chain([&self.flow_log])
     }
 
     pub fn logs(&self) -> impl Iterator<Item = &Log> {
-        self.starting_logs().into_iter().chain(&self.journals)
+        self.starting_logs().chain(&self.journals)
     }
 
     /// Whether a plan that started from these parts, one of each instance, would lose and repeat nothing
-    /// between its regions.
-    pub fn fit_together<'a>(graph: &Graph, parts: impl Iterator<Item = &'a Self> + Clone) -> bool {
+    /// between its regions. `may_be_ahead` says of an edge whether its receiver may have more than was sent.
+    pub fn fit_together<'a>(
+        parts: impl Iterator<Item = &'a Self> + Clone,
+        may_be_ahead: impl Fn(usize) -> bool,
+    ) -> bool {
         let handled: BTreeMap<_, _> = parts.clone().flat_map(|part| part.handled.iter().copied()).collect();
         parts.flat_map(|part| &part.reach).all(|(channel, oldest, last)| {
-            let journal = graph.edges.get(channel.edge as usize).and_then(|edge| edge.journal);
-            let may_be_ahead = journal.is_some_and(|journal| journal.release != Release::Committed);
+            let may_be_ahead = may_be_ahead(channel.edge as usize);
             handled.get(channel).is_some_and(|at| oldest <= at && (at <= last || may_be_ahead))
         })
     }

@@ -1,14 +1,14 @@
 //! Dealing a batch out over the channels of one edge.
 
 use garua_expr::Failures;
-use garua_record::{Batch, Column, Schema, Value};
-use garua_stage::{Edge, Keys, Route};
+use garua_record::{Batch, Column, Value};
+use garua_stage::{Edge, Keys, Route, Stage};
 
-/// Gives each of the edge's `receivers` its share of `batch`, in the receiver's `schema`, by its position
+/// Gives each of the edge's `receivers` its share of `batch`, in the schema of their stage `to`, by its position
 /// among them. `turn` is where a shuffle goes on. The rows in the result went nowhere.
 pub(crate) fn deal(
     edge: &Edge,
-    schema: &Schema,
+    to: &Stage,
     batch: &Batch,
     receivers: usize,
     turn: &mut usize,
@@ -19,7 +19,7 @@ pub(crate) fn deal(
     let batch = match &edge.conform {
         None => batch.clone(),
         Some(sources) => {
-            let columns = sources.iter().zip(schema.fields()).map(|(source, field)| match source {
+            let columns = sources.iter().zip(to.input.fields()).map(|(source, field)| match source {
                 Some(expression) => expression.evaluate(&batch.columns, rows, &mut failures),
                 None => Column::nulls(field.kind, rows),
             });
@@ -31,7 +31,7 @@ pub(crate) fn deal(
             let columns: Vec<Column> =
                 expressions.iter().map(|key| key.evaluate(&batch.columns, rows, &mut failures)).collect();
             let keys = Keys::new(&columns, rows);
-            group_rows(rows, receivers, |row| keys.get(row).owner(receivers))
+            group_rows(rows, receivers, |row| to.owners.of(keys.get(row).group()))
         }
         Route::Direct(expression) => {
             let targets = expression.evaluate(&batch.columns, rows, &mut failures);

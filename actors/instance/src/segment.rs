@@ -21,10 +21,10 @@ pub struct Chunk {
 pub enum Content {
     /// Positions, watermarks, counts, and what a sink holds back. It comes first.
     Core,
-    /// The outgoing channel at this position among the instance's.
-    Outlet(u32),
-    /// A message of that channel.
-    Message(u32),
+    /// An outgoing channel.
+    Outlet,
+    /// A message of the channel that came last.
+    Message,
     /// Some of one key group's state.
     KeyGroup(u16),
 }
@@ -47,6 +47,8 @@ pub struct SegmentId {
 pub struct Series {
     pub instance: InstanceId,
     pub kind: LogKind,
+    /// The edition with which the log began. An instance may be removed, and another made under its number.
+    pub edition: u32,
     pub epoch: Epoch,
 }
 
@@ -55,7 +57,7 @@ pub enum LogKind {
     /// All but keyed state and journals. Each checkpoint replaces it.
     Flow,
     State,
-    /// That of the outgoing channel at this position.
+    /// That of the outgoing channel at this position among those of the edition.
     Journal(u32),
 }
 
@@ -64,6 +66,7 @@ pub enum LogKind {
 pub struct Log {
     instance: InstanceId,
     kind: LogKind,
+    edition: u32,
     first: u64,
     /// Each epoch that has segments here, with the index after its last.
     ends: Vec<(Epoch, u64)>,
@@ -76,12 +79,12 @@ impl Segment {
 }
 
 impl Log {
-    pub(crate) fn new(instance: InstanceId, kind: LogKind) -> Self {
-        Self { instance, kind, first: 0, ends: Vec::new() }
+    pub(crate) fn new(instance: InstanceId, kind: LogKind, edition: u32) -> Self {
+        Self { instance, kind, edition, first: 0, ends: Vec::new() }
     }
 
-    pub fn kind(&self) -> LogKind {
-        self.kind
+    pub(crate) fn series(&self, epoch: Epoch) -> Series {
+        Series { instance: self.instance, kind: self.kind, edition: self.edition, epoch }
     }
 
     pub(crate) fn indices(&self) -> Range<u64> {
@@ -90,9 +93,7 @@ impl Log {
 
     pub fn spans(&self) -> impl Iterator<Item = (Series, Range<u64>)> {
         let starts = [self.first].into_iter().chain(self.ends.iter().map(|(_, end)| *end));
-        self.ends.iter().zip(starts).map(|(&(epoch, end), start)| {
-            (Series { instance: self.instance, kind: self.kind, epoch }, start..end)
-        })
+        self.ends.iter().zip(starts).map(|(&(epoch, end), start)| (self.series(epoch), start..end))
     }
 
     pub(crate) fn id(&self, index: u64) -> Option<SegmentId> {
@@ -107,7 +108,7 @@ impl Log {
 
     /// Adds `chunk` to the last of the `fresh` segments, or to a new one. Gives that segment's index.
     pub(crate) fn append(&mut self, epoch: Epoch, chunk: Chunk, fresh: &mut Vec<Segment>) -> u64 {
-        let series = Series { instance: self.instance, kind: self.kind, epoch };
+        let series = self.series(epoch);
         match fresh.last_mut().filter(|last| last.id.series == series && last.size_bytes() < SEGMENT_BYTES) {
             Some(last) => last.chunks.push(chunk),
             None => {
@@ -132,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_log_remembers_the_epoch_of_each_index() {
-        let mut log = Log::new(InstanceId { stage: 0, index: 0 }, LogKind::State);
+        let mut log = Log::new(InstanceId { stage: 0, index: 0 }, LogKind::State, 0);
         for step in [1, 1, 4, 4, 4] {
             let chunk = Chunk { content: Content::Core, bytes: Bytes::new() };
             log.append(Epoch { term: 1, step }, chunk, &mut Vec::new());

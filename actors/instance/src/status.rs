@@ -10,6 +10,8 @@ pub struct InstanceStatus {
     pub counts: Counts,
     /// How many keys have state.
     pub keys: u64,
+    /// Roughly what they take in a checkpoint.
+    pub state_bytes: u64,
     /// In microseconds; absent until there is one.
     pub watermark: Option<i64>,
     /// The input or partition that holds the watermark back.

@@ -2,7 +2,8 @@
 
 use std::task::Context;
 
-use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, Opening, Output, Stage, StageError};
+use garua_plan::Guarantee;
+use garua_stage::{Behaviour, END_OF_TIME, HostedOperator, KeyGroups, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::{Flow, Frontier};
@@ -66,17 +67,52 @@ impl Work {
         })
     }
 
-    /// Does about a batch's worth.
+    /// Whether it could go on as `new`, as far as that shows without disturbing it.
+    pub(crate) fn rehearse(&self, old: &Stage, new: &Stage, opening: Opening<'_>) -> Result<(), StageError> {
+        match (self, &new.behaviour) {
+            _ if new.works_like(old) || new.keeps_endpoint_of(old) => Ok(()),
+            (Self::Source(source), Behaviour::Source(definition, _)) => {
+                source.reopen(definition, opening).map(drop)
+            }
+            (Self::Sink(_), Behaviour::Sink(definition)) => (definition.open)(&opening).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// It goes on as `new`. A sink that changes holds nothing.
+    pub(crate) fn change(
+        &mut self,
+        old: &Stage,
+        new: &Stage,
+        guarantee: Guarantee,
+        opening: Opening<'_>,
+    ) -> Result<(), StageError> {
+        match (self, &new.behaviour) {
+            (Self::Sink(sink), _) => sink.change(old, new, guarantee, &opening),
+            _ if new.works_like(old) => Ok(()),
+            (Self::Source(source), Behaviour::Source(definition, timing)) => {
+                source.change(definition, timing, new.keeps_endpoint_of(old), opening)
+            }
+            (Self::Operator(operator), Behaviour::Operator(definition)) => {
+                let mut before = std::mem::replace(operator, definition.instantiate());
+                if new.is_keyed() { operator.take_over(&mut *before, KeyGroups::ALL) } else { Ok(()) }
+            }
+            _ => Err(StageError("it has changed into another kind of stage".to_owned())),
+        }
+    }
+
+    /// Does about a batch's worth. A source reads at most its `allowance`.
     pub(crate) fn step(
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
+        allowance: u64,
         inputs: &mut Inputs,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         match self {
-            Self::Source(source) => source.step(task, clock, progress, output),
+            Self::Source(source) => source.step(task, clock, allowance, progress, output),
             Self::Operator(operator) => Ok(compute(operator.as_mut(), clock, inputs, progress, output)),
             Self::Sink(sink) => sink.step(task, clock, inputs, progress, output),
         }

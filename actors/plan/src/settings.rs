@@ -59,6 +59,18 @@ impl Setting {
         }
     }
 
+    /// The value as it could be written, whatever the syntax and layout of its plan.
+    pub fn words(&self) -> String {
+        if let Ok(table) = self.read::<Settings>() {
+            let entries = table.entries().map(|(key, value)| format!("{key} = {}", value.words()));
+            return format!("{{ {} }}", Vec::from_iter(entries).join(", "));
+        }
+        let text = || self.read::<String>().ok().map(|text| serde_json::Value::from(text).to_string());
+        let list =
+            |items: Vec<Self>| format!("[{}]", Vec::from_iter(items.iter().map(Self::words)).join(", "));
+        self.literal().or_else(text).or_else(|| self.read().ok().map(list)).unwrap_or_default()
+    }
+
     /// The choice whose name this is.
     pub fn choose<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, PlanError> {
         let name: String = self.read()?;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use garua_record::time::{DAY, SECOND};
 use serde::{Deserialize, Serialize};
 
-use crate::{FromSetting, PlanError, Setting, Settings, validate_name};
+use crate::{FromSetting, Micros, PlanError, Setting, Settings, validate_name};
 
 /// The most instances of a stage: one for each key group.
 pub const MAX_PARALLELISM: u32 = 128;
@@ -26,6 +27,8 @@ pub struct StagePlan {
     pub start_on: Option<String>,
     /// Only a sink has it.
     pub when_full: Option<WhenFull>,
+    /// Only an operator has it. In microseconds.
+    pub recover_within: Option<i64>,
     /// The stage's whole table.
     pub settings: Settings,
 }
@@ -105,8 +108,28 @@ impl StagePlan {
             place: settings.get("place")?,
             start_on: settings.get("start_on")?,
             when_full: if role == Role::Sink { settings.choose("when_full", &WHEN_FULL)? } else { None },
+            recover_within: parse_recover_within(&settings)?,
             settings,
         })
+    }
+
+    /// The keys that decide what its instances do, with their values in words, by name.
+    pub fn own_settings(&self) -> Vec<(String, String)> {
+        let is_own =
+            |key: &str| !STAGE_KEYS.contains(&key) && !["recover_within", "when_full"].contains(&key);
+        let own = self.settings.entries().filter(|(key, _)| is_own(key));
+        let mut own: Vec<_> = own.map(|(key, value)| (key.to_owned(), value.words())).collect();
+        own.sort();
+        own
+    }
+}
+
+fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
+    match settings.get("recover_within")? {
+        Some(Micros(time)) if !(SECOND / 2..=DAY).contains(&time) => {
+            Err(settings.error_at("recover_within", "it is not from \"500ms\" to \"1d\""))
+        }
+        time => Ok(time.map(|Micros(time)| time)),
     }
 }
 

@@ -5,18 +5,21 @@ use garua_plan::{Guarantee, Place, Port, WhenFull};
 use garua_record::Schema;
 use garua_record::limits::BATCH_RECORDS;
 
-use crate::{Journal, OperatorDefinition, Region, SinkDefinition, SourceDefinition, Timing};
+use crate::{Journal, OperatorDefinition, Owners, Region, SinkDefinition, SourceDefinition, Timing};
 
 /// Every node builds the same graph from the same plan and facts, so stages and edges go by their positions.
 pub struct Graph {
     pub name: String,
+    /// Its number among the [`crate::Editions`] of its run.
+    pub edition: u32,
     pub guarantee: Guarantee,
     /// In microseconds.
     pub checkpoint_every: i64,
     /// As in [`garua_plan::Plan`].
     pub sheds: bool,
     pub wait_for_sites: Option<i64>,
-    /// In the order of the plan's stages: each after its inputs.
+    /// In the order of the plan's stages, each after its inputs, until a [`crate::check::Seating`] numbers them.
+    /// A stage that a later edition has removed keeps its place, with no instance.
     pub stages: Vec<Stage>,
     pub edges: Vec<Edge>,
     /// In the order of their first stages. There is one until [`crate::check::cut`].
@@ -28,10 +31,15 @@ pub struct Graph {
 pub struct Stage {
     pub name: String,
     pub type_name: String,
+    /// As [`garua_plan::StagePlan::own_settings`] gives them.
+    pub settings: Vec<(String, String)>,
     pub behaviour: Behaviour,
     /// The union of its inputs' schemas; empty for a source.
     pub input: Schema,
     pub instances: u32,
+    pub owners: Owners,
+    /// In microseconds. Its instances have standbys.
+    pub recover_within: Option<i64>,
     pub place: Option<Place>,
     pub start_on: Option<String>,
     pub when_full: Option<WhenFull>,
@@ -80,7 +88,12 @@ pub enum Route {
 
 impl Graph {
     pub fn position(&self, stage: &str) -> Option<usize> {
-        self.stages.iter().position(|candidate| candidate.name == stage)
+        self.stages.iter().position(|candidate| candidate.instances > 0 && candidate.name == stage)
+    }
+
+    /// The least that any stage asks for.
+    pub fn recover_within(&self) -> Option<i64> {
+        self.stages.iter().filter_map(|stage| stage.recover_within).min()
     }
 
     /// The receiver's instances to which instance `sender` of the edge's sender has a channel.
@@ -94,6 +107,47 @@ impl Graph {
 }
 
 impl Stage {
+    /// What stands in the place of a stage that was removed.
+    pub(crate) fn gone(name: &str, region: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            type_name: String::new(),
+            settings: Vec::new(),
+            behaviour: Behaviour::Operator(OperatorDefinition::idle()),
+            input: Schema::default(),
+            instances: 0,
+            owners: Owners::even(1),
+            recover_within: None,
+            place: None,
+            start_on: None,
+            when_full: None,
+            region,
+            aligns_inputs: false,
+            has_steady_inputs: true,
+        }
+    }
+
+    /// Its instances do just what those of `other` do.
+    pub fn works_like(&self, other: &Self) -> bool {
+        (&self.type_name, &self.settings, &self.input, self.output())
+            == (&other.type_name, &other.settings, &other.input, other.output())
+    }
+
+    /// Its instances can go on with the listeners and connections that those of `other` have.
+    pub fn keeps_endpoint_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|stage| match &stage.behaviour {
+            Behaviour::Source(source, _) => source.endpoint.as_ref(),
+            Behaviour::Operator(_) => None,
+            Behaviour::Sink(sink) => sink.endpoint.as_ref(),
+        });
+        own.is_some() && own == others
+    }
+
+    /// It is an operator with state.
+    pub fn is_keyed(&self) -> bool {
+        self.operator().is_some_and(|operator| operator.key.is_some())
+    }
+
     /// The schema of its main output; none for a sink.
     pub fn output(&self) -> Option<&Schema> {
         match &self.behaviour {
@@ -135,7 +189,7 @@ impl Stage {
     }
 
     /// Why it can have only one instance, if so.
-    pub(crate) fn single(&self) -> Option<&'static str> {
+    pub fn single(&self) -> Option<&'static str> {
         match &self.behaviour {
             Behaviour::Source(source, _) => source.single,
             Behaviour::Operator(_) => None,

@@ -50,6 +50,11 @@ pub struct Opening<'a> {
 #[error("{0}")]
 pub struct StageError(pub String);
 
+/// The source or sink that a definition's `adapt` is given, as its own type.
+pub fn running<T: Any>(stage: &mut dyn Any) -> Result<&mut T, StageError> {
+    stage.downcast_mut().ok_or_else(|| StageError("the running stage is of another type".to_owned()))
+}
+
 impl From<garua_record::encoding::DecodeError> for StageError {
     fn from(error: garua_record::encoding::DecodeError) -> Self {
         Self(format!("saved state cannot be read: {error}"))

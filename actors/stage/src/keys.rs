@@ -39,12 +39,6 @@ impl<'a> Key<'a> {
     pub fn group(self) -> usize {
         (self.hash >> 32) as usize % KEY_GROUPS
     }
-
-    /// The instance that has this key, when `instances` share the key groups in even runs.
-    #[inline]
-    pub fn owner(self, instances: usize) -> usize {
-        self.group() * instances / KEY_GROUPS
-    }
 }
 
 /// The keys of a batch's records.

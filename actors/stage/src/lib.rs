@@ -6,9 +6,12 @@
 //! [`KeyedState`] of its [`Context`], and that alone makes it movable.
 
 pub mod check;
+mod edition;
 pub mod fields;
 mod graph;
 mod host;
+mod hosted;
+mod key_groups;
 mod keys;
 mod layout;
 mod operator;
@@ -20,17 +23,20 @@ mod state;
 mod stream;
 mod timing;
 
+pub use edition::Editions;
 pub use graph::{Behaviour, Edge, Graph, Route, Stage};
-pub use host::{Facts, Host, Opening, StageError};
+pub use host::{Facts, Host, Opening, StageError, running};
+pub use hosted::{HostedOperator, is_discarding};
+pub use key_groups::{KeyGroups, Owners};
 pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
 pub use layout::{StateLayout, StatePart};
-pub use operator::{Context, END_OF_TIME, HostedOperator, Operator, OperatorDefinition, Output};
+pub use operator::{Context, END_OF_TIME, Operator, OperatorDefinition, Output};
 pub use region::{Journal, Region, Release, Spool};
 pub use registry::{Define, Inspect, Registry, StageType};
 pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
 pub use source::{
     PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, Stamps,
 };
-pub use state::{Entry, Export, KeyedState};
+pub use state::{Entry, Export, KeyedState, Mirrored, Piece};
 pub use stream::{STREAM_TYPE, StreamUse};
 pub use timing::{EventTime, Timing};

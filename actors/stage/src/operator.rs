@@ -7,7 +7,7 @@ use garua_record::time::format_rfc3339;
 use garua_record::{Batch, Origin, Reject, Schema};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Entry, Export, KeyedState, StageError, StateLayout};
+use crate::{Entry, HostedOperator, KeyedState, StateLayout, hosted};
 
 /// The watermark once all inputs have ended. Every timer fires by then.
 pub const END_OF_TIME: i64 = i64::MAX;
@@ -119,7 +119,7 @@ impl OperatorDefinition {
             overwrites: Some(Vec::new()),
             reads_clock: false,
             batch_records: BATCH_RECORDS,
-            make: Box::new(move || Box::new(Hosted { operator: make(), state: KeyedState::default() })),
+            make: Box::new(move || hosted::host(make())),
         }
     }
 
@@ -129,101 +129,18 @@ impl OperatorDefinition {
         self.layout.can_read(&earlier.layout)
     }
 
+    /// One that takes records and gives none.
+    pub(crate) fn idle() -> Self {
+        struct Idle;
+        impl Operator for Idle {
+            type State = ();
+
+            fn process(&mut self, _: &Batch, _: &mut Context<'_, ()>) {}
+        }
+        Self::new(Schema::default(), || Idle)
+    }
+
     pub fn instantiate(&self) -> Box<dyn HostedOperator> {
         (self.make)()
-    }
-}
-
-/// An operator together with its state, as the runtime sees it.
-pub trait HostedOperator: Send {
-    fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output);
-
-    /// Fires up to a batch's worth of the timers due by `watermark`. Gives the time of the next if it is due too.
-    fn fire_timers(&mut self, watermark: i64, output: &mut Output) -> Option<i64>;
-
-    /// How many keys have state.
-    fn keys(&self) -> usize;
-
-    /// How many of a key group's keys have changed since the last cut, and how many it has.
-    fn changes(&self, key_group: usize) -> (usize, usize);
-
-    /// Fixes a cut of the state as it is now: all of each group where `whole[group]`, and of the others what
-    /// changed since the last cut. Its cost does not depend on the number of keys. The export of the last cut
-    /// must be done.
-    fn begin_export(&mut self, whole: &[bool]);
-
-    /// A fraction of a millisecond's work on the cut. Chunks come in rising order of key group, and a group with
-    /// nothing to say gives none. They show the state as of the cut, whatever is processed between the calls.
-    fn export_more(&mut self) -> Export;
-
-    /// What has changed since the last cut, whose export must be done, as chunks with their key groups. It
-    /// makes no new cut.
-    fn export_changes(&self) -> Vec<(usize, Vec<u8>)>;
-
-    /// Imports chunks that a checkpoint has, so they do not count as changes. One group's chunks are in order.
-    fn import_saved(&mut self, chunks: &[(usize, &[u8])]) -> Result<(), StageError>;
-
-    /// Imports what [`Self::export_changes`] gave, on top of that cut. These count as changes, removals included.
-    fn import_changes(&mut self, key_group: usize, chunk: &[u8]) -> Result<(), StageError>;
-
-    /// Forgets a group's keys and timers, before all of it is imported anew. This is not a change.
-    fn clear(&mut self, key_group: usize);
-}
-
-struct Hosted<O: Operator> {
-    operator: O,
-    state: KeyedState<O::State>,
-}
-
-impl<O: Operator> HostedOperator for Hosted<O> {
-    fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output) {
-        self.operator.process(batch, &mut Context { state: &mut self.state, output, watermark });
-    }
-
-    fn fire_timers(&mut self, watermark: i64, output: &mut Output) -> Option<i64> {
-        let mut fired = 0;
-        while fired < BATCH_RECORDS
-            && output.batches.is_empty()
-            && let Some((time, entry)) = self.state.pop_timer(watermark)
-        {
-            self.operator.on_timer(time, entry, output);
-            fired += 1;
-        }
-        if fired > 0 {
-            self.operator.after_timers(output);
-        }
-        self.state.next_timer().filter(|time| *time <= watermark)
-    }
-
-    fn keys(&self) -> usize {
-        self.state.len()
-    }
-
-    fn changes(&self, key_group: usize) -> (usize, usize) {
-        self.state.changes(key_group)
-    }
-
-    fn begin_export(&mut self, whole: &[bool]) {
-        self.state.begin_export(whole);
-    }
-
-    fn export_more(&mut self) -> Export {
-        self.state.export_more()
-    }
-
-    fn export_changes(&self) -> Vec<(usize, Vec<u8>)> {
-        self.state.export_changes()
-    }
-
-    fn import_saved(&mut self, chunks: &[(usize, &[u8])]) -> Result<(), StageError> {
-        self.state.import_saved(chunks)
-    }
-
-    fn import_changes(&mut self, key_group: usize, chunk: &[u8]) -> Result<(), StageError> {
-        self.state.import_changes(key_group, chunk)
-    }
-
-    fn clear(&mut self, key_group: usize) {
-        self.state.clear(key_group);
     }
 }

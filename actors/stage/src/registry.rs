@@ -67,7 +67,7 @@ impl Registry {
         }
         let role_keys: &[&str] = match stage.role {
             Role::Source => &["time", "rate"],
-            Role::Operator => &[],
+            Role::Operator => &["recover_within"],
             Role::Sink => &["when_full"],
         };
         stage.settings.allow_only(&[found.keys, role_keys, &STAGE_KEYS].concat())?;

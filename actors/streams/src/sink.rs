@@ -6,7 +6,7 @@ use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Schema};
 use garua_stage::{
-    Define, Fence, MAY_REPEAT, Resumption, STREAM_TYPE, Sink, SinkDefinition, StageError, StageType,
+    Define, Fence, MAY_REPEAT, Resumption, STREAM_TYPE, Sink, SinkDefinition, StageError, StageType, running,
 };
 
 use crate::log::Publisher;
@@ -32,10 +32,16 @@ pub(crate) struct StreamSink {
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
     let (name, budget, schema) =
         (keys::stream_name(settings)?, Budget::from_settings(settings)?, input.clone());
+    let adapted = schema.clone();
     Ok(SinkDefinition {
         commits: true,
         single: Some("a stream has one publisher"),
         tied: Some(keys::TIED),
+        endpoint: Some(format!("stream {name}")),
+        adapt: Some(Box::new(move |sink| {
+            let StreamSink { publisher, .. } = running(sink)?;
+            publisher.change(adapted.clone(), budget).map_err(StageError)
+        })),
         open: Box::new(move |opening| {
             let open = || Publisher::new(Streams::of(opening.host)?.log(&name)?, schema.clone(), budget);
             Ok(Box::new(StreamSink::new(open().map_err(StageError)?)))

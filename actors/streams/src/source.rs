@@ -9,7 +9,7 @@ use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Origin, Schema};
 use garua_stage::{
     Define, Output, ReadRequest, Records, STREAM_TYPE, Source, SourceDefinition, SourceEvent, SourceSetup,
-    StageError, StageType, Stamps,
+    StageError, StageType, Stamps, running,
 };
 
 use crate::conform::Conformer;
@@ -48,12 +48,22 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         _ => setup.schema()?,
     };
     let keeps_times = !settings.has("time");
+    let origin = format!("stream {name}, as {}", subscription.as_deref().unwrap_or_default());
+    let adapted = schema.clone();
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
         repeats: true,
         single: Some("a stream is one partition"),
         tied: Some(keys::TIED),
+        endpoint: Some(origin.clone()),
+        origin,
+        adapt: Some(Box::new(move |source| {
+            let source: &mut StreamSource = running(source)?;
+            (source.schema, source.conformer) = (adapted.clone(), None);
+            source.watermark = keeps_times.then(|| source.watermark.unwrap_or(i64::MIN));
+            Ok(())
+        })),
         open: Box::new(move |opening| {
             let saved = opening.position.map(decode).transpose()?;
             let open = || {

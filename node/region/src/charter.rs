@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use garua_instance::{Epoch, InstanceId};
-use garua_stage::Graph;
+use garua_stage::{Editions, Graph};
 use serde::{Deserialize, Serialize};
 
 pub type NodeName = Arc<str>;
@@ -15,7 +15,7 @@ pub type Locations = BTreeMap<InstanceId, Location>;
 pub struct Charter {
     /// One for each region.
     pub terms: Vec<Term>,
-    /// Of every instance, as last known.
+    /// Of every instance of the editions in force, as last known.
     pub locations: Locations,
     /// For each stage, the nodes on which its leader may restart it.
     pub allowed: Vec<Vec<NodeName>>,
@@ -27,6 +27,10 @@ pub struct Charter {
     /// The sources whose rate is no longer the plan's, by position.
     pub rates: BTreeMap<u32, Option<f64>>,
     pub upcoming: Option<MoveOrder>,
+    /// Its sources read nothing.
+    pub is_paused: bool,
+    /// For some instances, a node that keeps their state loaded.
+    pub standbys: BTreeMap<InstanceId, NodeName>,
 }
 
 /// Who leads a region and holds its checkpoints. Any change makes a new term.
@@ -45,7 +49,7 @@ pub struct Term {
 pub struct Location {
     pub node: NodeName,
     pub epoch: Epoch,
-    /// The number, within that epoch, of the move that brought it there; or 0.
+    /// The number, within that epoch, of the move that brought it there or of its own addition; or 0.
     pub moves: u32,
 }
 
@@ -56,6 +60,8 @@ pub struct MoveOrder {
     pub id: u64,
     pub instance: InstanceId,
     pub to: NodeName,
+    /// It goes ahead however long the instance has to pause.
+    pub is_forced: bool,
 }
 
 impl Charter {
@@ -70,11 +76,12 @@ impl Charter {
         }
     }
 
-    pub fn fits(&self, graph: &Graph) -> bool {
-        self.terms.len() == graph.regions.len()
-            && self.allowed.len() == graph.stages.len()
-            && InstanceId::all(graph).eq(self.locations.keys().copied())
-            && self.upcoming.iter().all(|order| self.locations.contains_key(&order.instance))
+    pub fn fits(&self, editions: &Editions) -> bool {
+        let mut named = self.upcoming.iter().map(|order| &order.instance).chain(self.standbys.keys());
+        self.terms.len() >= editions.latest().regions.len()
+            && self.allowed.len() >= editions.latest().stages.len()
+            && InstanceId::all_in(editions).iter().eq(self.locations.keys())
+            && named.all(|id| self.locations.contains_key(id))
     }
 
     pub(crate) fn can_talk(&self, one: &NodeName, other: &NodeName) -> bool {

@@ -12,7 +12,7 @@ use crate::effect::{self, Context};
 use crate::message::Offer;
 use crate::segment_set::SegmentSet;
 use crate::stock::Stock;
-use crate::{CheckpointId, Disk, FileName, Manifest, NodeName, ReadError, Term};
+use crate::{CheckpointId, Disk, FileName, Manifest, ReadError, Term};
 
 /// More steps than a leader can have taken since its latest checkpoint.
 const STEPS_LEFT_OUT: u32 = 1 << 16;
@@ -68,19 +68,18 @@ impl Held {
 }
 
 impl Holder {
-    /// `files` are the serials of the region's manifests. A manifest that fails `fits` counts as damaged.
+    /// `files` are the serials of the region's manifests.
     pub(crate) fn open(
         disk: &dyn Disk,
         region: u32,
         term: &Term,
         has_ledger: bool,
         mut files: Vec<u64>,
-        fits: impl Fn(&Manifest) -> bool,
     ) -> io::Result<Self> {
         files.sort_unstable();
         let (mut whole, mut damaged) = (Vec::new(), Vec::new());
         for &serial in &files {
-            match read_if_whole(disk, FileName::Manifest { region, serial })?.filter(&fits) {
+            match read_if_whole(disk, FileName::Manifest { region, serial })? {
                 Some(manifest) => whole.push(Held::new(Arc::new(manifest), serial)),
                 None => damaged.push(serial),
             }
@@ -109,20 +108,30 @@ impl Holder {
                 needs_candidate: is_lost,
             }
         });
-        let mut holder = Self {
-            ledger,
-            saved,
-            target: None,
-            excused: SegmentSet::default(),
-            latest,
-            before,
-            files,
-            damaged,
-            job: None,
-            problem: None,
-        };
+        let mut holder = Self { ledger, saved, latest, before, files, damaged, ..Self::new(term) };
         holder.accept(term);
         Ok(holder)
+    }
+
+    /// For a region of which the disk has nothing.
+    pub(crate) fn new(term: &Term) -> Self {
+        Self {
+            ledger: Ledger { term: term.clone(), step: 0, needs_candidate: false },
+            saved: None,
+            target: None,
+            excused: SegmentSet::default(),
+            latest: None,
+            before: None,
+            files: Vec::new(),
+            damaged: Vec::new(),
+            job: None,
+            problem: None,
+        }
+    }
+
+    /// Whether one of its manifests names the segment.
+    pub(crate) fn names(&self, id: SegmentId) -> bool {
+        self.latest.iter().chain(&self.before).any(|held| held.segments.contains(id))
     }
 
     /// Takes a later term on.
@@ -228,7 +237,7 @@ impl Holder {
             .filter(|target| !self.is_latest(target.manifest.id) && self.has_all_segments(stock));
         let next = next
             .map(|target| Held { serial: self.files.last().map_or(0, |last| last + 1), ..target.clone() });
-        if next.is_none() && (self.files.is_empty() || !self.is_relieved(context.me())) {
+        if next.is_none() && (self.files.is_empty() || !self.is_relieved(context)) {
             return;
         }
         let parent = next.as_ref().and_then(|next| self.parent_of(next)).map(|parent| parent.serial);
@@ -252,9 +261,11 @@ impl Holder {
         });
     }
 
-    /// Two other nodes hold the region.
-    fn is_relieved(&self, me: &NodeName) -> bool {
-        self.ledger.term.deputy.is_some() && self.ledger.term.keepers().all(|keeper| keeper != me)
+    /// Two other nodes hold the region, or it has no stage any more.
+    fn is_relieved(&self, context: &Context<'_>) -> bool {
+        let term = &self.ledger.term;
+        term.deputy.is_some() && term.keepers().all(|keeper| keeper != context.me())
+            || context.editions.is_vacant(context.region)
     }
 
     fn parent_of(&self, child: &Held) -> Option<&Held> {

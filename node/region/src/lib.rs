@@ -9,11 +9,13 @@
 //! | --- | --- |
 //! | `leader` | says where the instances run, and orders checkpoints, restarts and moves |
 //! | `holder` | keeps the latest two checkpoints on its disk; the leader is always one |
-//! | `host` | runs instances |
+//! | `host` | runs instances, and sends their state to where they or their key groups go |
+//! | `spares` | keeps the state of instances loaded, as their standby |
 //!
 //! The leader tells each member how things should be, and each answers how they are (see `message`), so nothing
 //! depends on one message arriving. Only the coordinator names leaders and holders (see `succession`).
 
+mod changes;
 mod charter;
 mod disk;
 mod effect;
@@ -26,15 +28,19 @@ mod pulse;
 mod region;
 mod segment_set;
 mod share;
+mod spares;
 mod standing;
 mod stock;
 mod succession;
+mod tempo;
 
+pub use changes::{ChangeStep, has_settled, next_change_step};
 pub use charter::{Charter, Location, Locations, MoveOrder, NodeName, Term};
 pub use disk::{Disk, FileName, ReadError, read_segment, seal, unseal, write_first_manifest, write_segment};
 pub use effect::{Done, Effect, Job};
 pub use manifest::{CheckpointId, Incident, Manifest};
 pub use message::Message;
 pub use share::{Setting, Share};
-pub use standing::{Condition, Lead, MoveOutcome, Standing};
-pub use succession::{CONFIRMING_SILENCE, Circumstances};
+pub use standing::{Condition, Copying, Lead, MoveOutcome, Standing, Uptake};
+pub use succession::Circumstances;
+pub use tempo::Tempo;

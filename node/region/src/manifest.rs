@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use garua_instance::{Epoch, InstanceId, Part, SegmentId};
+use garua_stage::Editions;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeName;
@@ -35,6 +36,11 @@ pub struct Incident {
     pub cause: String,
 }
 
+/// Otherwise the part is of an earlier instance under this number, or from before a change that is over.
+pub(crate) fn is_in_force(id: InstanceId, part: &Part, editions: &Editions) -> bool {
+    editions.get(part.stance.edition).is_some_and(|graph| id.is_in(graph))
+}
+
 impl Manifest {
     pub fn is_finished(&self) -> bool {
         self.parts.values().all(|(_, part)| part.is_finished)
@@ -42,6 +48,11 @@ impl Manifest {
 
     pub fn is_drained(&self) -> bool {
         self.parts.values().all(|(_, part)| part.is_drained)
+    }
+
+    /// That of the latest editions that any of its instances had heard of.
+    pub(crate) fn serial(&self) -> u32 {
+        self.parts.values().map(|(_, part)| part.stance.serial).max().unwrap_or(0)
     }
 
     pub fn segment_ids(&self) -> impl Iterator<Item = SegmentId> + use<> {

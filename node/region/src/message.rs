@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use garua_instance::{Chunk, Epoch, InstanceId, Part, Segment, SegmentId};
+use garua_instance::{Chain, Epoch, Frame, InstanceId, Parcel, Part, Rest, Segment, SegmentId, Transfer};
 use serde::{Deserialize, Serialize};
 
 use crate::segment_set::SegmentSet;
-use crate::{CheckpointId, Location, Locations, Manifest, NodeName, Term};
+use crate::{CheckpointId, Copying, Location, Locations, Manifest, NodeName, Term};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -49,13 +49,39 @@ pub(crate) enum Body {
     Supply(Segment),
     /// With the sender's term, since it may lack the segment for being no holder any more.
     Denial(SegmentId, Term),
-    /// Some of what a departed instance has become since its latest checkpoint.
+    /// Parcels count from 0. The chunks that end a transfer may be spread over several.
     Parcel {
-        to: Location,
-        index: u32,
-        count: u32,
-        chunks: Vec<Chunk>,
+        of: Consignment,
+        number: u64,
+        parcel: Parcel,
+        is_last: bool,
     },
+    /// So many parcels are taken in. With none, it asks for the transfer to begin.
+    Receipt(Consignment, u64),
+    /// A frame that came for an instance after it had departed.
+    Relay(Consignment, Frame),
+    Handover(Box<Handover>),
+}
+
+/// A transfer of an instance's state, within one life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Consignment {
+    pub(crate) epoch: Epoch,
+    pub(crate) from: InstanceId,
+    pub(crate) transfer: Transfer,
+}
+
+/// From a leader to its successor: a life that is well, and that it has stopped directing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Handover {
+    /// The successor's.
+    pub(crate) term: Term,
+    pub(crate) epoch: Epoch,
+    pub(crate) placement: Locations,
+    pub(crate) boots: BTreeMap<NodeName, u64>,
+    pub(crate) moves: u32,
+    /// The latest checkpoint begun.
+    pub(crate) taken: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,8 +100,11 @@ pub(crate) struct Directive {
     pub(crate) lost: SegmentSet,
     /// A holder is to say which checkpoint it has.
     pub(crate) wants_offer: bool,
-    /// `None` ends whatever instances it has.
+    /// `None` ends whatever instances it has, unless the leader has yet to see whether it can take them over.
     pub(crate) life: Option<Life>,
+    pub(crate) is_taking_over: bool,
+    /// For a standby: the state of its instances in the latest checkpoint.
+    pub(crate) spares: Vec<(InstanceId, Chain)>,
 }
 
 /// What a host's instances start from.
@@ -89,12 +118,19 @@ pub(crate) enum Origin {
 pub(crate) struct Life {
     pub(crate) epoch: Epoch,
     pub(crate) instances: Vec<InstanceId>,
+    /// Those of them that were added during the life, and so have no past.
+    pub(crate) newcomers: Vec<(InstanceId, Location)>,
+    /// That of the leader's editions. A host with earlier ones can open nothing.
+    pub(crate) serial: u32,
     /// The latest checkpoints begun and committed.
     pub(crate) taken: u64,
     pub(crate) committed: u64,
     pub(crate) may_run: bool,
     pub(crate) has_room: bool,
     pub(crate) moving: Option<Moving>,
+    pub(crate) rest: Rest,
+    /// A checkpoint has committed in which it rests wholly, or none can for now.
+    pub(crate) may_leave: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,8 +138,6 @@ pub(crate) struct Moving {
     pub(crate) instance: InstanceId,
     pub(crate) from: NodeName,
     pub(crate) to: Location,
-    /// For the target: the instance's part of the committed checkpoint.
-    pub(crate) part: Option<Part>,
     pub(crate) is_handing_over: bool,
 }
 
@@ -117,6 +151,9 @@ pub(crate) struct Status {
     pub(crate) has_room: bool,
     pub(crate) disk_problem: Option<String>,
     pub(crate) hosting: Option<Hosting>,
+    pub(crate) is_leaving: bool,
+    /// The instances whose state it keeps up with, as their standby.
+    pub(crate) spares: Vec<InstanceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +175,8 @@ pub(crate) struct Hosting {
     pub(crate) wish: Option<(u64, bool)>,
     /// With the number of the move.
     pub(crate) moving: Option<(u32, MoveProgress)>,
+    /// Of the key groups that its instances are to get.
+    pub(crate) gifts: Copying,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,8 +196,7 @@ pub(crate) enum FailureKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum MoveProgress {
-    /// The target has this checkpoint in memory.
-    Loaded(u64),
+    Copying(Copying),
     Arrived {
         state_bytes: u64,
     },
@@ -167,8 +205,13 @@ pub(crate) enum MoveProgress {
 }
 
 impl Message {
-    /// Bulk shares the link with records. All else should go ahead of them.
-    pub fn is_bulk(&self) -> bool {
-        matches!(self.body, Body::Supply(..) | Body::Parcel { .. })
+    /// Bulk shares the link with records, and the messages of one such lane wait for no other. All else should
+    /// go ahead of them.
+    pub fn bulk_lane(&self) -> Option<u8> {
+        match self.body {
+            Body::Supply(..) => Some(0),
+            Body::Parcel { .. } | Body::Relay(..) => Some(1),
+            _ => None,
+        }
     }
 }

@@ -5,13 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use garua_record::time::{MILLISECOND, SECOND};
+use garua_record::time::SECOND;
 
-use crate::NodeName;
+use crate::{NodeName, Tempo};
 
-pub(crate) const PING_INTERVAL: i64 = 250 * MILLISECOND;
-
-const LEAST_PATIENCE: i64 = 1200 * MILLISECOND;
 const MOST_PATIENCE: i64 = 15 * SECOND;
 /// Added for a node that has yet to answer, and may have to be dialled.
 const FIRST_CONTACT: i64 = 3 * SECOND;
@@ -22,13 +19,11 @@ const LONG_SILENCE: i64 = 5 * SECOND;
 /// A gap is forgotten by a millisecond in so many.
 const GAP_MEMORY: i64 = 100;
 
-/// A longer wait between two looks at the clock means that this process stood still, and not the others.
-const OWN_STALL: i64 = 500 * MILLISECOND;
-
 #[derive(Default)]
 pub(crate) struct Pulses {
     watched: BTreeMap<NodeName, Pulse>,
     now: Option<i64>,
+    pub(crate) tempo: Tempo,
 }
 
 #[derive(Default)]
@@ -43,13 +38,15 @@ struct Pulse {
 impl Pulses {
     pub(crate) fn advance(&mut self, now: i64) {
         let elapsed = now - self.now.replace(now).unwrap_or(now);
-        for pulse in self.watched.values_mut().filter(|_| elapsed > OWN_STALL) {
+        // So long a wait between two looks at the clock means that this process stood still, and not the others.
+        let has_stalled = elapsed > 2 * self.tempo.ping_interval;
+        for pulse in self.watched.values_mut().filter(|_| has_stalled) {
             pulse.heard_at += elapsed;
             pulse.answered_at += elapsed;
         }
     }
 
-    /// From now on just these are expected to speak every [`PING_INTERVAL`].
+    /// From now on just these are expected to speak at every ping.
     pub(crate) fn watch(&mut self, nodes: BTreeSet<NodeName>) {
         let now = self.now.unwrap_or(0);
         self.watched.retain(|node, _| nodes.contains(node));
@@ -67,8 +64,8 @@ impl Pulses {
         let gap = now - std::mem::replace(&mut pulse.heard_at, now);
         pulse.longest_gap -= gap / GAP_MEMORY;
         // An outage says nothing of how the link behaves while it works.
-        if pulse.has_answered && gap < pulse.patience() + SECOND {
-            pulse.longest_gap = pulse.longest_gap.max(gap - 2 * PING_INTERVAL);
+        if pulse.has_answered && gap < pulse.patience(self.tempo) + SECOND {
+            pulse.longest_gap = pulse.longest_gap.max(gap - 2 * self.tempo.ping_interval);
         }
         pulse.longest_gap = pulse.longest_gap.max(0);
         pulse.round_trip = round_trip.unwrap_or(pulse.round_trip);
@@ -95,19 +92,21 @@ impl Pulses {
 
     fn overdue(&self, node: &NodeName) -> i64 {
         let (Some(pulse), Some(now)) = (self.watched.get(node), self.now) else { return 0 };
-        let patience = pulse.patience() + if pulse.has_answered { 0 } else { FIRST_CONTACT };
+        let patience = pulse.patience(self.tempo) + if pulse.has_answered { 0 } else { FIRST_CONTACT };
         now - pulse.heard_at.min(pulse.answered_at + UNANSWERED) - patience
     }
 }
 
 impl Pulse {
-    fn patience(&self) -> i64 {
-        (LEAST_PATIENCE + 4 * self.round_trip + 2 * self.longest_gap).min(MOST_PATIENCE)
+    fn patience(&self, tempo: Tempo) -> i64 {
+        (tempo.patience + 4 * self.round_trip + 2 * self.longest_gap).min(MOST_PATIENCE)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use garua_record::time::MILLISECOND;
+
     use super::*;
 
     /// Lets the node answer after each of `gaps`, in milliseconds, and gives how long it may then be silent.

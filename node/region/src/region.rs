@@ -8,8 +8,9 @@ use crate::effect::{Context, Outcome};
 use crate::holder::Holder;
 use crate::host::Host;
 use crate::leader::Leader;
-use crate::message::{Body, Directive, Status};
+use crate::message::{Body, Directive, Handover, Status};
 use crate::segment_set::SegmentSet;
+use crate::spares::Spares;
 use crate::stock::Stock;
 use crate::{CheckpointId, NodeName, Standing, Term};
 
@@ -18,7 +19,11 @@ pub(crate) struct Region {
     pub(crate) stock: Stock,
     pub(crate) host: Host,
     pub(crate) leader: Option<Leader>,
+    spares: Spares,
     following: Option<Following>,
+    /// The node that it has just taken the lead from, and a handover on its way in or out.
+    predecessor: Option<NodeName>,
+    handover: Option<Box<Handover>>,
     /// Segments that callers are reading, by the callers' numbers.
     pub(crate) pinned: BTreeMap<u64, SegmentSet>,
 }
@@ -36,7 +41,8 @@ struct Following {
 
 impl Region {
     pub(crate) fn new(holder: Holder, stock: Stock) -> Self {
-        Self { holder, stock, host: Host::default(), leader: None, following: None, pinned: BTreeMap::new() }
+        let (host, leader, spares, following, predecessor, handover, pinned) = Default::default();
+        Self { holder, stock, host, leader, spares, following, predecessor, handover, pinned }
     }
 
     pub(crate) fn term(&self) -> &Term {
@@ -45,10 +51,15 @@ impl Region {
 
     /// From here on it answers no earlier leader.
     pub(crate) fn accept(&mut self, term: &Term) {
-        let had_led = self.term().leader.clone();
+        let before = self.term().clone();
         self.holder.accept(term);
         let leader = &self.holder.ledger.term.leader;
-        self.leader.take_if(|_| had_led != *leader);
+        if before.leader != *leader {
+            // In a term between, another may have led.
+            let is_next = before.number + 1 == term.number;
+            self.handover = self.leader.take().filter(|_| is_next).and_then(|leader| leader.hand_over(term));
+            self.predecessor = Some(before.leader).filter(|_| is_next);
+        }
         if self.following.take_if(|following| following.leader != *leader).is_some() {
             self.holder.aim_at(None);
         }
@@ -73,7 +84,15 @@ impl Region {
                 self.accept(&term);
                 self.stock.note_denial(from, id);
             }
-            Body::Parcel { to, index, count, chunks } => self.host.take_parcel(&to, index, count, chunks),
+            Body::Parcel { .. } | Body::Receipt(..) | Body::Relay(..) => {
+                self.host.receive(from, body, context)
+            }
+            Body::Handover(handover) => {
+                self.accept(&handover.term);
+                if handover.term.leader == *context.me() && self.term().leader == *context.me() {
+                    self.handover = Some(handover);
+                }
+            }
             body => {
                 if let Some(leader) = &mut self.leader {
                     leader.receive(from, body);
@@ -95,6 +114,8 @@ impl Region {
             lost,
             wants_offer,
             life,
+            is_taking_over,
+            spares,
         } = directive;
         self.accept(&term);
         if boot != context.setting.boot || *from != self.term().leader {
@@ -122,7 +143,10 @@ impl Region {
         self.following =
             Some(Following { leader: from.clone(), reign, directive: serial, wants_offer, status, parts });
         locations.iter().flat_map(|all| all.iter()).for_each(|(id, location)| context.locate(*id, location));
-        self.host.direct(life, origin, &mut self.stock, context);
+        self.spares.aim_at(spares);
+        if !is_taking_over {
+            self.host.direct(life, origin, &mut self.stock, context);
+        }
     }
 
     pub(crate) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {
@@ -130,6 +154,7 @@ impl Region {
             Outcome::Holder(outcome) => self.holder.finish(outcome, context.now),
             Outcome::Stock(outcome) => self.stock.finish(outcome, &self.holder.ledger.term, context),
             Outcome::Host(outcome) => self.host.finish(outcome, &mut self.stock, context),
+            Outcome::Spares(outcome) => self.spares.finish(outcome, &mut self.stock, context),
         }
     }
 
@@ -139,41 +164,67 @@ impl Region {
         self.leader.iter_mut().for_each(|leader| leader.doubt(peer));
     }
 
-    pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
-        let term = self.term().clone();
+    fn lead(&mut self, term: &Term, context: &mut Context<'_>) {
+        let (predecessor, handover) = (self.predecessor.take(), self.handover.take());
         if term.leader != *context.me() {
             self.leader = None;
-        } else {
-            let used = context.own_locations().map(|(_, location)| location.epoch).max();
-            if used.is_some_and(|used| self.holder.leap_past(used)) {
-                self.leader = None;
-            }
-            self.leader.get_or_insert_with(|| Leader::new(&mut self.holder)).poll(
-                &mut self.holder,
-                &self.stock,
-                context,
-            );
+            return handover.map_or((), |handover| context.send(&term.leader, Body::Handover(handover)));
         }
+        let used = context.own_locations().map(|(_, location)| location.epoch).max();
+        if used.is_some_and(|used| self.holder.leap_past(used)) {
+            self.leader = None;
+        }
+        let may_take_over = predecessor.is_some_and(|node| !context.pulses.is_silent(&node));
+        let leader =
+            self.leader.get_or_insert_with(|| Leader::new(&mut self.holder, may_take_over, context.now));
+        handover.into_iter().for_each(|handover| leader.hear_handover(handover));
+        leader.poll(&mut self.holder, &self.stock, context);
+    }
+
+    /// A change has removed its last stage.
+    fn wind_up(&mut self, context: &mut Context<'_>) {
+        (self.leader, self.following, self.spares) = (None, None, Spares::default());
+        self.host.end_life(&mut self.stock, context);
+        self.holder.aim_at(None);
+        if self.holder.has_files() {
+            self.holder.poll(&self.stock, context);
+        }
+        self.stock.drop_all_but(&SegmentSet::default(), context);
+    }
+
+    fn wanted_by_instances(&self) -> SegmentSet {
+        let mut wanted = self.host.wanted();
+        self.spares.add_wanted(&mut wanted);
+        wanted
+    }
+
+    pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
+        if context.editions.is_vacant(context.region) {
+            return self.wind_up(context);
+        }
+        let term = self.term().clone();
+        self.lead(&term, context);
         let is_keeper = term.keepers().any(|keeper| keeper == context.me());
         if !is_keeper && self.holder.wanted().is_some() && term.deputy.is_some() {
             self.holder.aim_at(None);
         }
         let nothing = SegmentSet::default();
-        let awaited = self.host.wanted();
+        let awaited = self.wanted_by_instances();
         self.stock.fetch(
             [&awaited, self.holder.wanted().unwrap_or(&nothing)],
             &self.holder.excused,
             &term,
             context,
         );
-        self.host.poll(&mut self.stock, context);
+        self.host.poll(&mut self.stock, &mut self.spares, context);
+        self.spares.poll(|id| self.host.is_opening(id), &self.stock, context);
         // A node with no part in the region has nothing to promise, and so nothing to write.
         if is_keeper || self.holder.has_files() {
             self.holder.poll(&self.stock, context);
         }
         // What a candidate had fetched before a restart is of use once the leader has spoken.
         if let Some(mut kept) = self.holder.kept().filter(|_| self.following.is_some() || !is_keeper) {
-            [&awaited, &self.host.wanted()]
+            [&awaited, &self.wanted_by_instances()]
                 .into_iter()
                 .chain(self.pinned.values())
                 .for_each(|set| kept.add(set));
@@ -199,6 +250,8 @@ impl Region {
             has_room: context.has_room,
             disk_problem: self.holder.problem().or(self.stock.problem()).cloned(),
             hosting: self.host.status(),
+            is_leaving: context.is_leaving,
+            spares: self.spares.ready(),
         };
         if following.status.1.as_ref() != Some(&status) {
             following.status = (following.status.0 + 1, Some(status.clone()));
@@ -222,7 +275,8 @@ impl Region {
 
     pub(crate) fn standing(&self, context: &Context<'_>) -> Option<Standing> {
         let term = self.term();
-        term.keepers().find(|keeper| *keeper == context.me())?;
+        term.keepers()
+            .find(|keeper| *keeper == context.me() && !context.editions.is_vacant(context.region))?;
         let keepers_that = |test: &dyn Fn(&NodeName) -> bool| -> BTreeSet<NodeName> {
             term.keepers().filter(|keeper| test(keeper)).cloned().collect()
         };

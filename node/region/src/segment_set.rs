@@ -89,7 +89,7 @@ mod tests {
     fn id(number: u64) -> SegmentId {
         let instance = InstanceId { stage: 0, index: number as u32 / 12 };
         SegmentId {
-            series: Series { instance, kind: LogKind::State, epoch: Epoch::default() },
+            series: Series { instance, kind: LogKind::State, edition: 0, epoch: Epoch::default() },
             index: number % 12,
         }
     }

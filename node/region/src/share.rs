@@ -5,18 +5,18 @@ use std::io;
 use std::sync::Arc;
 
 use garua_instance::{InstanceId, Notice};
-use garua_stage::{Graph, Host};
+use garua_stage::{Editions, Host};
 
 use crate::disk::is_whole;
 use crate::effect::Context;
 use crate::holder::Holder;
 use crate::leader::Leader;
 use crate::message::Body;
-use crate::pulse::{PING_INTERVAL, Pulses};
+use crate::pulse::Pulses;
 use crate::region::Region;
 use crate::stock::Stock;
 use crate::{
-    Charter, Disk, Done, Effect, FileName, Location, Locations, Manifest, Message, NodeName, Standing,
+    Charter, Disk, Done, Effect, FileName, Location, Locations, Manifest, Message, NodeName, Standing, Tempo,
 };
 
 /// What never changes while a node's process has a run.
@@ -24,7 +24,6 @@ pub struct Setting {
     pub node: NodeName,
     /// Differs at each start of the process.
     pub boot: u64,
-    pub graph: Arc<Graph>,
     pub host: Arc<Host>,
 }
 
@@ -32,30 +31,37 @@ pub struct Setting {
 pub struct Share {
     regions: Vec<Region>,
     surroundings: Surroundings,
+    /// The region of every stage that has had an instance here, even if its edition was withdrawn.
+    regions_by_stage: BTreeMap<u32, usize>,
 }
 
 struct Surroundings {
     setting: Setting,
+    editions: Editions,
     charter: Charter,
     locations: Arc<Locations>,
     pulses: Pulses,
     links: BTreeSet<NodeName>,
     has_room: bool,
+    is_leaving: bool,
     now: i64,
     effects: Vec<Effect>,
 }
 
 impl Surroundings {
     fn context(&mut self, region: usize) -> Context<'_> {
-        let Self { setting, charter, locations, pulses, links, has_room, now, effects } = self;
+        let Self { setting, editions, charter, locations, pulses, links, has_room, is_leaving, now, effects } =
+            self;
         Context {
             region,
             now: *now,
             setting,
+            editions,
             charter,
             pulses,
             links,
             has_room: *has_room,
+            is_leaving: *is_leaving,
             locations,
             effects,
         }
@@ -64,46 +70,95 @@ impl Surroundings {
 
 impl Share {
     /// Goes on from what `disk` has. It waits for the disk.
-    pub fn open(setting: Setting, charter: Charter, disk: &dyn Disk) -> io::Result<Self> {
-        let graph = &setting.graph;
-        if !charter.fits(graph) {
+    pub fn open(setting: Setting, editions: Editions, charter: Charter, disk: &dyn Disk) -> io::Result<Self> {
+        if !charter.fits(&editions) {
             return Err(io::Error::other(
                 "the placement does not fit the plan; do all nodes run one version?",
             ));
         }
-        let mut stocks: Vec<Stock> = graph.regions.iter().map(|_| Stock::default()).collect();
         let (mut ledgers, mut manifests) = (BTreeSet::new(), BTreeMap::<u32, Vec<u64>>::new());
+        let mut stocks: Vec<Stock> = charter.terms.iter().map(|_| Stock::default()).collect();
+        let mut strays = Vec::new();
         disk.list(is_whole, &mut |name| match name {
             FileName::Ledger { region } => ledgers.extend([region]),
             FileName::Manifest { region, serial } => manifests.entry(region).or_default().push(serial),
-            FileName::Segment(id) => {
-                if let Some(stage) = graph.stages.get(id.series.instance.stage as usize) {
-                    stocks[stage.region].find(id);
-                }
-            }
+            FileName::Segment(id) => match editions.region_of(id.series.instance.stage) {
+                Some(region) => stocks[region].find(id),
+                None => strays.push(id),
+            },
         })?;
         let open = |((stock, term), region): ((Stock, _), u32)| {
-            let own = || InstanceId::all(graph).filter(|id| id.region(graph) == region as usize);
-            let fits = |manifest: &Manifest| own().eq(manifest.parts.keys().copied());
             let files = manifests.remove(&region).unwrap_or_default();
-            Ok(Region::new(Holder::open(disk, region, term, ledgers.contains(&region), files, fits)?, stock))
+            Ok(Region::new(Holder::open(disk, region, term, ledgers.contains(&region), files)?, stock))
         };
-        let regions = stocks.into_iter().zip(&charter.terms).zip(0..).map(open).collect::<io::Result<_>>()?;
+        let mut regions: Vec<Region> =
+            stocks.into_iter().zip(&charter.terms).zip(0..).map(open).collect::<io::Result<_>>()?;
+        // A holder may have stored a checkpoint of an edition that it had yet to hear of.
+        for id in strays {
+            let owner = regions.iter().position(|region| region.holder.names(id));
+            regions.get_mut(owner.unwrap_or(0)).into_iter().for_each(|region| region.stock.find(id));
+        }
         let locations = Arc::new(charter.locations.clone());
-        let (pulses, links, effects) = Default::default();
-        let surroundings =
-            Surroundings { setting, charter, locations, pulses, links, has_room: true, now: 0, effects };
-        Ok(Self { regions, surroundings })
+        let (pulses, links, is_leaving, now, effects) = Default::default();
+        let surroundings = Surroundings {
+            setting,
+            editions,
+            charter,
+            locations,
+            pulses,
+            links,
+            has_room: true,
+            is_leaving,
+            now,
+            effects,
+        };
+        let mut share = Self { regions, surroundings, regions_by_stage: BTreeMap::new() };
+        share.take_editions_on();
+        Ok(share)
     }
 
-    /// Takes a later charter on, if it fits the plan.
-    pub fn update(&mut self, charter: Charter) {
-        if charter.fits(&self.surroundings.setting.graph) {
-            self.regions.iter_mut().zip(&charter.terms).for_each(|(region, term)| region.accept(term));
-            let mut context = self.surroundings.context(0);
-            charter.locations.iter().for_each(|(id, location)| context.locate(*id, location));
-            self.surroundings.charter = charter;
+    /// Takes a later charter on, if it fits. Editions with a new serial must be on the node's disk by then.
+    pub fn update(&mut self, editions: Editions, charter: Charter) {
+        let around = &mut self.surroundings;
+        if !charter.fits(&editions) || editions.serial < around.editions.serial {
+            return;
         }
+        self.regions.iter_mut().zip(&charter.terms).for_each(|(region, term)| region.accept(term));
+        let added = charter.terms.iter().skip(self.regions.len());
+        self.regions.extend(added.map(|term| Region::new(Holder::new(term), Stock::default())));
+        let is_new = editions.serial > around.editions.serial;
+        if is_new {
+            let known =
+                |(id, first): (&InstanceId, _)| (*id, around.locations.get(id).unwrap_or(first).clone());
+            around.locations = Arc::new(charter.locations.iter().map(known).collect());
+            around.effects.push(Effect::Follow(editions.clone(), around.locations.clone()));
+            around.editions = editions;
+        }
+        let mut context = around.context(0);
+        charter.locations.iter().for_each(|(id, location)| context.locate(*id, location));
+        around.charter = charter;
+        if is_new {
+            self.take_editions_on();
+        }
+    }
+
+    fn take_editions_on(&mut self) {
+        let Surroundings { editions, pulses, .. } = &mut self.surroundings;
+        pulses.tempo = Tempo::new(editions.current.recover_within());
+        self.regions_by_stage.extend((0..).zip(editions.latest().stages.iter().map(|stage| stage.region)));
+    }
+
+    /// The node is about to stop. The regions that have instances here come to rest, and commit that.
+    pub fn begin_leaving(&mut self) {
+        self.surroundings.is_leaving = true;
+    }
+
+    /// Each of them has, or cannot for now.
+    pub fn may_leave(&self) -> bool {
+        let Surroundings { setting, links, .. } = &self.surroundings;
+        let is_led =
+            |region: &&Region| region.term().leader == setting.node || links.contains(&region.term().leader);
+        self.regions.iter().filter(is_led).all(|region| region.host.may_leave())
     }
 
     pub fn receive(&mut self, from: &NodeName, Message { region, body }: Message, now: i64) {
@@ -118,7 +173,7 @@ impl Share {
 
     /// From the instance that was adopted with `location`.
     pub fn notice(&mut self, id: InstanceId, location: &Location, notice: Notice) {
-        let position = id.region(&self.surroundings.setting.graph);
+        let Some(&position) = self.regions_by_stage.get(&id.stage) else { return };
         let region = &mut self.regions[position];
         region.host.notice(id, location, notice, &mut region.stock, &mut self.surroundings.context(position));
     }
@@ -169,8 +224,10 @@ impl Share {
             for (position, region) in self.regions.iter_mut().enumerate() {
                 region.poll(&mut self.surroundings.context(position));
             }
-            let watched = self.regions.iter().flat_map(|region| region.watched(&me));
-            self.surroundings.pulses.watch(watched.filter(|node| *node != me).collect());
+            let live =
+                self.regions.iter().enumerate().filter(|(at, _)| !self.surroundings.editions.is_vacant(*at));
+            let watched: Vec<NodeName> = live.flat_map(|(_, region)| region.watched(&me)).collect();
+            self.surroundings.pulses.watch(watched.into_iter().filter(|node| *node != me).collect());
             quiet_rounds += 1;
             for effect in std::mem::take(&mut self.surroundings.effects) {
                 match effect {
@@ -183,7 +240,7 @@ impl Share {
             }
         }
         let deadlines = self.regions.iter().filter_map(|region| region.leader.as_ref()?.deadline());
-        (effects, deadlines.fold(now + PING_INTERVAL / 2, i64::min))
+        (effects, deadlines.fold(now + self.surroundings.pulses.tempo.ping_interval / 2, i64::min))
     }
 
     /// For each region.
@@ -194,22 +251,27 @@ impl Share {
 
     /// The other nodes that it needs a connection to.
     pub fn peers(&self) -> BTreeSet<NodeName> {
-        let Surroundings { setting: Setting { node: me, graph, .. }, charter, locations, .. } =
+        let Surroundings { setting: Setting { node: me, .. }, editions, charter, locations, .. } =
             &self.surroundings;
         let nodes_of = |id: InstanceId| {
             let upcoming =
                 charter.upcoming.iter().filter(move |order| order.instance == id).map(|order| &order.to);
-            locations.get(&id).map(|location| &location.node).into_iter().chain(upcoming)
+            locations
+                .get(&id)
+                .map(|location| &location.node)
+                .into_iter()
+                .chain(upcoming)
+                .chain(charter.standbys.get(&id))
         };
         let mut peers = BTreeSet::new();
         for &id in locations.keys() {
-            let term = self.regions[id.region(graph)].term();
+            let term = self.regions[id.region(editions.latest())].term();
             let is_here = nodes_of(id).any(|node| node == me);
             if is_here || term.keepers().any(|keeper| keeper == me) {
                 peers.extend(nodes_of(id).chain(term.keepers()));
             }
             if is_here {
-                peers.extend(id.neighbours(graph).flat_map(nodes_of));
+                peers.extend(id.partners(editions).flat_map(nodes_of));
             }
         }
         peers.extend(

@@ -87,7 +87,7 @@ impl Stock {
     /// A read has failed, so it is fetched anew if it is still wanted.
     pub(crate) fn note_damage(&mut self, id: SegmentId, context: &mut Context<'_>) {
         if self.on_disk.remove(id) {
-            let (plan, of) = (&context.setting.graph.name, context.describe(id.series.instance));
+            let (plan, of) = (&context.graph().name, context.describe(id.series.instance));
             tracing::warn!(%plan, "a checkpoint file of {of} is missing or damaged, and is set aside");
             self.remove(vec![id], true, context);
         }
@@ -174,12 +174,22 @@ impl Stock {
         for id in Vec::from_iter(self.fetches.keys().copied()) {
             match self.fresh.get(&id) {
                 Some((_, segment)) => self.write(segment.clone(), context),
-                None => self.ask(id, term, context),
+                None => self.ask(id, wanted[0].contains(id), term, context),
             }
         }
     }
 
-    fn ask(&mut self, id: SegmentId, term: &Term, context: &mut Context<'_>) {
+    fn ask(&mut self, id: SegmentId, is_committed: bool, term: &Term, context: &mut Context<'_>) {
+        // What is committed comes from all holders at once, and more of it from the quicker.
+        let mut holders: Vec<&NodeName> = term.holders().collect();
+        if is_committed {
+            let is_asked =
+                |fetch: &&Fetch, node| fetch.asked.as_ref().is_some_and(|(asked, _)| asked == node);
+            let load = |node| self.fetches.values().filter(|fetch| is_asked(fetch, node)).count();
+            holders.sort_by_key(|node| {
+                (!context.is_linked(node) || context.pulses.is_silent(node), load(*node))
+            });
+        }
         let Some(fetch) = self.fetches.get_mut(&id) else { return };
         // Until it commits, only the node that made it is sure to have it.
         let maker = context.locations.get(&id.series.instance).filter(|it| it.epoch == id.series.epoch);
@@ -187,7 +197,7 @@ impl Stock {
         let maker = maker
             .map(|location| &location.node)
             .filter(|node| context.links.contains(*node) && !context.pulses.is_silent(node));
-        let sources = maker.into_iter().chain(term.holders());
+        let sources = maker.filter(|_| !is_committed).into_iter().chain(holders);
         let sources: Vec<NodeName> = sources
             .filter(|node| *node != context.me() && !fetch.denied_by.contains(*node))
             .cloned()
@@ -197,7 +207,9 @@ impl Stock {
             Some((asked, _)) if sources.contains(asked) => fetch.timeouts += 1,
             _ => {}
         }
-        let Some(source) = sources.iter().cycle().nth(fetch.timeouts) else {
+        // One that has not answered is passed over.
+        let last = fetch.asked.as_ref().and_then(|(asked, _)| sources.iter().position(|node| node == asked));
+        let Some(source) = sources.iter().cycle().nth(last.map_or(0, |at| at + 1)) else {
             self.fetches.remove(&id);
             self.lost.insert(id, context.now);
             return;

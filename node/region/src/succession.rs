@@ -3,18 +3,13 @@
 //! Every committed checkpoint is on all of a term's holders, so any one of them can lead the next term. It first
 //! records that term on its disk, after which the old leader can commit nothing.
 
-use garua_record::time::MILLISECOND;
-
 use crate::{Condition, NodeName, Standing, Term};
-
-/// A node reports every second. If a holder misses it too, this much silence at the coordinator confirms it.
-pub const CONFIRMING_SILENCE: i64 = 1150 * MILLISECOND;
 
 /// What the coordinator knows of one region's nodes.
 pub struct Circumstances<'a> {
     /// From the node's latest report.
     pub standing: &'a dyn Fn(&NodeName) -> Option<&'a Standing>,
-    /// It has not reported for [`CONFIRMING_SILENCE`].
+    /// It has not reported for [`crate::Tempo::confirming_silence`].
     pub is_silent: &'a dyn Fn(&NodeName) -> bool,
     /// One of the region's instances can run only there. The region has to wait for it anyway, and so may as
     /// well keep both copies.
@@ -116,17 +111,10 @@ mod tests {
 
     fn next(letters: &str, case: Case) -> Option<Term> {
         let lead = Lead {
-            condition: Condition::Running,
-            locations: Vec::new(),
-            epoch: None,
-            checkpoint: Some(1),
-            is_finished: false,
             needs_candidate: case.needs_candidate,
             has_candidate_joined: case.has_candidate_joined,
-            last_restart: None,
-            last_loss: None,
-            is_moving: false,
-            last_move: None,
+            condition: Condition::Running,
+            ..Lead::default()
         };
         let (silent, long_silent) = (nodes(case.missed), nodes(case.long_missed));
         let standing = Standing {

@@ -142,7 +142,7 @@ impl Task {
                 }
                 Some(done) = self.jobs.join_next() => match done {
                     Ok(done) => self.share.finish(done),
-                    Err(error) => tracing::error!(plan = %self.run.graph.name, "a job broke off: {error}"),
+                    Err(error) => tracing::error!(plan = %self.run.graph().name, "a job broke off: {error}"),
                 },
                 () = tokio::time::sleep_until(deadline) => {}
                 _ = &mut stopped => break,
@@ -164,7 +164,8 @@ impl Task {
         }
         self.share.set_room(self.folder.has_room());
         let (effects, deadline) = self.share.poll(self.now());
-        let has_relocated = effects.iter().any(|effect| matches!(effect, Effect::Locate(..)));
+        let has_relocated =
+            effects.iter().any(|effect| matches!(effect, Effect::Locate(..) | Effect::Follow(..)));
         effects.into_iter().for_each(|effect| self.carry_out(effect));
 
         let standings = self.share.standings();
@@ -212,8 +213,10 @@ impl Task {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send(peer, message) => {
-                let envelope =
-                    Envelope { run: self.run.id, content: Content::Region { is_bulk: message.is_bulk() } };
+                let envelope = Envelope {
+                    run: self.run.id,
+                    content: Content::Region { bulk_lane: message.bulk_lane() },
+                };
                 if let Some(transport) = &self.run.transport {
                     transport.send(&peer, envelope.lane(), envelope.wrap(&message));
                 }
@@ -228,6 +231,7 @@ impl Task {
                 drop(self.run.release(id).map(|stopped| tokio::spawn(memory::release_after(stopped))))
             }
             Effect::Locate(id, location) => self.run.learn(id, location),
+            Effect::Follow(editions, locations) => self.run.follow(editions, &locations),
         }
     }
 }

@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use garua_instance::{Instance, InstanceId, Notice, Order, Phase};
+use garua_instance::{Instance, InstanceId, Notice, Order, Phase, Rest};
 use garua_plan::PlanText;
 use garua_record::Reject;
 use garua_region::{Charter, Condition, Disk, FileName, Lead, Setting, Share};
-use garua_stage::{Facts, Graph, Host, StageError};
+use garua_stage::{Editions, Facts, Graph, Host, StageError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
@@ -79,7 +79,14 @@ impl EmbeddedNode {
         let workers =
             Workers::start(threads).map_err(|error| format!("cannot start worker threads: {error}"))?;
         let charter = Charter::on_one_node(&graph, &NODE.into());
-        let run = Run::new(RUN, graph, charter.locations.clone(), NODE.into(), None, Arc::new(workers));
+        let run = Run::new(
+            RUN,
+            Editions::only(graph),
+            charter.locations.clone(),
+            NODE.into(),
+            None,
+            Arc::new(workers),
+        );
         let mut node = Self { run, driver: None, changed: Arc::default(), failure: Arc::default() };
         let started = match folder {
             None => node.start_plainly(host, &charter),
@@ -105,7 +112,7 @@ impl EmbeddedNode {
     }
 
     fn start_plainly(&self, host: &Host, charter: &Charter) -> Result<(), String> {
-        let (graph, screen) = (&self.run.graph, self.screen());
+        let (graph, screen) = (self.run.graph(), self.screen());
         let on_notice: OnNotice = Arc::new(move |id, _, notice| {
             screen(id, &notice);
         });
@@ -116,7 +123,7 @@ impl EmbeddedNode {
                 .map_err(|cause| format!("stage `{}`: {cause}", graph.stages[id.stage as usize].name))?;
             self.run.adopt(instance, location.clone(), on_notice.clone());
         }
-        self.run.order_all(&Order::Start);
+        self.run.order_all(|| Order::Start);
         Ok(())
     }
 
@@ -133,10 +140,15 @@ impl EmbeddedNode {
         if new_plan.is_none() && saved.len() < charter.terms.len() {
             return Err(with_remedy("no checkpoint can be read: its manifests are missing"));
         }
-        let (graph, host) = (self.run.graph.clone(), Arc::new(host.clone()));
-        let setting = Setting { node: NODE.into(), boot: 0, graph, host };
-        let share = Share::open(setting, Charter { is_started: false, ..charter.clone() }, &*folder.0)
-            .map_err(unusable)?;
+        let (editions, setting) =
+            (self.run.editions(), Setting { node: NODE.into(), boot: 0, host: Arc::new(host.clone()) });
+        let share = Share::open(
+            setting,
+            editions.clone(),
+            Charter { is_started: false, ..charter.clone() },
+            &*folder.0,
+        )
+        .map_err(unusable)?;
         let may_act = watch::channel(true).1;
         let wiring = Wiring {
             news: self.changed.clone(),
@@ -159,7 +171,7 @@ impl EmbeddedNode {
         }
         new_plan.map_or(Ok(()), |plan| folder.0.save_plan(&plan)).map_err(unusable)?;
         if let Some(driver) = &self.driver {
-            driver.tell(move |share, _| share.update(charter));
+            driver.tell(move |share, _| share.update(editions, charter));
         }
         Ok(())
     }
@@ -215,12 +227,13 @@ impl EmbeddedNode {
     /// Makes the sources read no more. Without checkpoints they end, and so the plan finishes. With them they
     /// only pause, so that windows stay open for the next start.
     pub fn halt_sources(&self) {
-        self.run.order_all(if self.driver.is_some() { &Order::PauseSource } else { &Order::EndSource });
+        self.run
+            .order_all(|| if self.driver.is_some() { Order::Rest(Rest::Sources) } else { Order::EndSource });
     }
 
     /// Takes checkpoints now, and says whether no record was under way. `false` without checkpoints.
     pub async fn checkpoint_if_drained(&self) -> bool {
-        let regions = self.run.graph.regions.len();
+        let regions = self.run.graph().regions.len();
         // A record may pass from a region that is yet to be looked at into one that has been.
         for region in (0..regions).cycle().take(regions * regions) {
             if self.checkpoint(region).await != Some(true) {

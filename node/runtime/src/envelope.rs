@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::RunId;
 
-/// No channel has this lane.
+/// No channel has this lane, or those just below it.
 const BULK_LANE: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(crate) enum Content {
     /// A node routes it by its address, and never decodes it.
     Frame(FrameAddress),
     /// A `garua_region::Message`.
-    Region { is_bulk: bool },
+    Region { bulk_lane: Option<u8> },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl Envelope {
     pub(crate) fn lane(&self) -> Lane {
         let lane = match self.content {
             Content::Frame(address) => address.channel_lane,
-            Content::Region { is_bulk } => is_bulk.then_some(BULK_LANE),
+            Content::Region { bulk_lane } => bulk_lane.map(|lane| BULK_LANE - u64::from(lane)),
         };
         lane.map_or(Lane::Control, |lane| Lane::Data(self.run.rotate_left(32) ^ lane))
     }

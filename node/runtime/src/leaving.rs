@@ -3,13 +3,10 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use garua_region::Condition;
 use garua_transport::COORDINATOR;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::driver::Driver;
 use crate::lock;
 use crate::member::Member;
 
@@ -73,29 +70,14 @@ async fn await_drain(member: &Member) -> bool {
     false
 }
 
-/// Checkpoints what is left on the node. It runs after the moves, and is dropped at the deadline.
+/// Brings the regions of what is left on the node to rest. It runs after the moves, and is dropped at the deadline.
 async fn rest(member: &Member) {
-    let runs = member.all_runs();
-    let regions = runs.iter().flat_map(|deployed| {
-        (0..deployed.driver.run.graph.regions.len())
-            .map(|region| checkpoint(member, &deployed.driver, region))
-    });
-    join_all(regions).await;
-}
-
-/// `None` if this node does not lead the region, or it cannot commit.
-async fn checkpoint(member: &Member, driver: &Driver, region: usize) -> Option<()> {
-    let can_commit = || {
-        let standing = driver.outlook.borrow().standings.get(region)?.clone()?;
-        let lead = standing.lead.filter(|lead| lead.condition == Condition::Running)?;
-        let mut needed = standing.term.holders().chain(lead.locations.iter().map(|(_, at)| &at.node));
-        needed.all(|node| *node == member.name || member.transport().is_connected(node)).then_some(())
-    };
-    can_commit()?;
-    let ticket = driver.ask(move |share| share.demand_checkpoint(region)).await??;
-    while driver.ask(move |share| share.demanded(region, ticket)).await?.is_none() {
-        sleep(CHECKPOINT_POLL).await;
-        can_commit()?;
+    for deployed in member.all_runs() {
+        deployed.driver.tell(|share, _| share.begin_leaving());
     }
-    Some(())
+    for deployed in member.all_runs() {
+        while deployed.driver.ask(|share| share.may_leave()).await == Some(false) {
+            sleep(CHECKPOINT_POLL).await;
+        }
+    }
 }

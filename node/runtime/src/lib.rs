@@ -4,6 +4,7 @@
 //! as `garua run` uses it. Instances run on worker arbiters; the network and all control stay on the thread
 //! that started the node, so that no backlog of records can starve them.
 
+mod blueprint;
 mod driver;
 mod embedded;
 mod envelope;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
-use garua_stage::{Host, Registry, check};
+use garua_stage::{Editions, Host, Registry};
 use garua_streams::Streams;
 use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
 use tokio::sync::{Notify, watch};
@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::driver::{Driver, Wiring};
 use crate::envelope::{Content, Envelope};
 use crate::leaving::Leaving;
-use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId, cut_into_regions};
+use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId};
 use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::savepoints::Leases;
@@ -56,6 +56,8 @@ pub(crate) struct Member {
 pub(crate) struct Deployed {
     pub(crate) driver: Driver,
     pub(crate) deployment: Mutex<Deployment>,
+    /// As built from that.
+    editions: Mutex<Editions>,
     pub(crate) leases: Leases,
     /// The revision on the disk. It is held while a later one is written.
     saved: tokio::sync::Mutex<u64>,
@@ -96,6 +98,9 @@ impl Member {
                 return Ok(Reply::Rejects(self.run(run)?.driver.run.kept_rejects().await));
             }
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
+            Command::Recite(run) => {
+                return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));
+            }
             Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
             Command::Stream(step) => return self.serve_streams(step).await,
         }
@@ -143,6 +148,7 @@ impl Member {
             screen: Box::new(|_, _| true),
         };
         let deployed = Deployed {
+            editions: Mutex::new(run.editions()),
             driver: Driver::start(share, run, folder, wiring),
             saved: deployment.revision.into(),
             deployment: Mutex::new(deployment.clone()),
@@ -158,26 +164,18 @@ impl Member {
         deployment: &Deployment,
         is_saved: bool,
     ) -> Result<(Share, Arc<Run>, Arc<RunFolder>), String> {
-        let mut graph = Plan::parse(&deployment.text, Some(&deployment.name))
-            .and_then(|plan| check::check(&plan, &self.registry, &deployment.facts, 1))
+        let editions = deployment.blueprints.build(&deployment.name, &self.registry, None)?;
+        let (charter, folder) = (deployment.charter.clone(), self.folder(deployment.run)?);
+        let setting = Setting { node: self.name.clone(), boot: self.boot, host: self.host.clone() };
+        let share = Share::open(setting, editions.clone(), charter.clone(), &*folder)
             .map_err(|error| error.to_string())?;
-        cut_into_regions(&mut graph, &deployment.sites);
-        let (graph, charter, folder) =
-            (Arc::new(graph), deployment.charter.clone(), self.folder(deployment.run)?);
-        let setting = Setting {
-            node: self.name.clone(),
-            boot: self.boot,
-            graph: graph.clone(),
-            host: self.host.clone(),
-        };
-        let share = Share::open(setting, charter.clone(), &*folder).map_err(|error| error.to_string())?;
         if !is_saved {
             save(&folder, deployment)?;
         }
         let transport = Some(self.transport().clone());
         let run = Run::new(
             deployment.run,
-            graph,
+            editions,
             charter.locations,
             self.name.clone(),
             transport,
@@ -196,12 +194,14 @@ impl Member {
 
     pub(crate) async fn update(self: &Arc<Self>, mut deployment: Deployment) -> Result<(), String> {
         let deployed = self.run(deployment.run)?;
+        self.take_editions_on(&deployed, &deployment).await?;
         {
-            let mut known = lock(&deployed.deployment);
-            if known.revision < deployment.revision {
+            let (mut known, editions) = (lock(&deployed.deployment), lock(&deployed.editions).clone());
+            // A coordinator that was restored from a backup may be behind.
+            if known.revision < deployment.revision && editions.serial == deployment.blueprints.serial {
                 let before = std::mem::replace(&mut *known, deployment.clone());
                 let charter = deployment.charter.clone();
-                deployed.driver.tell(move |share, _| share.update(charter));
+                deployed.driver.tell(move |share, _| share.update(editions, charter));
                 deployment.peers.retain(|peer, _| !before.peers.contains_key(peer));
                 self.tell_links(&deployed, &deployment);
                 self.peers_changed.notify_one();
@@ -211,6 +211,30 @@ impl Member {
         let (latest, folder) = (lock(&deployed.deployment).clone(), deployed.driver.folder.clone());
         if *saved < latest.revision {
             *saved = self.blocking(move |_| save(&folder, &latest).map(|()| latest.revision)).await??;
+        }
+        Ok(())
+    }
+
+    /// Later editions are saved first, since the node's checkpoints will need them after a restart.
+    async fn take_editions_on(
+        self: &Arc<Self>,
+        deployed: &Deployed,
+        deployment: &Deployment,
+    ) -> Result<(), String> {
+        let is_later = || lock(&deployed.editions).serial < deployment.blueprints.serial;
+        if !is_later() {
+            return Ok(());
+        }
+        let mut saved = deployed.saved.lock().await;
+        if is_later() && *saved < deployment.revision {
+            let (given, known, folder) =
+                (deployment.clone(), lock(&deployed.editions).clone(), deployed.driver.folder.clone());
+            let build = move |member: &Self| {
+                let editions = given.blueprints.build(&given.name, &member.registry, Some(&known))?;
+                save(&folder, &given).map(|()| editions)
+            };
+            let editions = self.blocking(build).await??;
+            (*lock(&deployed.editions), *saved) = (editions, deployment.revision);
         }
         Ok(())
     }

@@ -7,17 +7,18 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use garua_instance::{InstanceId, InstanceStatus, Segment, SegmentId};
-use garua_plan::{Place, PlanError, PlanText};
+use garua_plan::{PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
-use garua_stage::{Facts, Graph, check};
+use garua_stage::Facts;
 use garua_streams::StreamStatus;
 use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
 
+pub use crate::blueprint::{Blueprint, Blueprints};
 pub use crate::streams::StreamStep;
 
-/// One application of a plan. Applying it again, or deleting and applying it, is a new run.
+/// One life of a plan, through all its changes. Deleting and applying it is a new run.
 pub type RunId = u64;
 
 /// All that a node needs to take part in a run. It keeps the latest on its disk.
@@ -27,23 +28,10 @@ pub struct Deployment {
     /// Rises whenever anything below changes.
     pub revision: u64,
     pub name: String,
-    pub text: PlanText,
-    /// For each stage, as `garua_stage::check::check` takes them. In a cluster, `readers` is 1.
-    pub facts: Vec<Facts>,
-    /// For each stage, as [`cut_into_regions`] takes them.
-    pub sites: Vec<Option<String>>,
+    pub blueprints: Blueprints,
     pub charter: Charter,
     /// The nodes that have the run, with their addresses. A dial-only node has none.
     pub peers: BTreeMap<PeerName, Option<SocketAddr>>,
-}
-
-/// `sites` has, for each stage that cannot leave its site, that site.
-pub fn cut_into_regions(graph: &mut Graph, sites: &[Option<String>]) {
-    let pins: Vec<Option<Place>> = sites.iter().map(|site| site.clone().map(Place::Site)).collect();
-    for (stage, pin) in graph.stages.iter_mut().zip(&pins) {
-        stage.place = stage.place.take().or(pin.clone());
-    }
-    check::cut(graph, &pins);
 }
 
 /// What a node answers to. Only the coordinator may send these.
@@ -66,6 +54,8 @@ pub enum Command {
     Rejects(RunId),
     /// Answered with [`Reply::Report`].
     Report,
+    /// Answered with [`Reply::Deployment`].
+    Recite(RunId),
     Savepoint(RunId, SavepointStep),
     Stream(StreamStep),
 }
@@ -104,6 +94,7 @@ pub enum Reply {
     Inspected(Result<Facts, PlanError>),
     Rejects(Vec<(InstanceId, Reject)>),
     Report(Box<NodeReport>),
+    Deployment(Box<Deployment>),
     Checkpoint(Manifest),
     Segment(Segment),
     /// Each named stream on the node, or why it cannot be used.
@@ -161,6 +152,8 @@ pub struct RunReport {
     pub plan: String,
     /// Of the latest deployment that it has seen.
     pub revision: u64,
+    /// Of its editions.
+    pub serial: u32,
     pub instances: Vec<InstanceReport>,
     /// The nodes of its running instances' neighbours to which it has no connection.
     pub unreachable: BTreeSet<PeerName>,

@@ -6,19 +6,21 @@ use std::time::Duration;
 
 use garua_instance::Phase;
 use garua_record::encoding::{decode, encode};
+use garua_region::Tempo;
 use garua_transport::COORDINATOR;
 
 use crate::lock;
 use crate::member::{Deployed, Member};
 use crate::protocol::{Directions, NodeInfo, NodeReport, RunReport};
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn keep_reporting(member: Arc<Member>) {
     let mut following = tokio::spawn(async {});
     loop {
-        let _ = tokio::time::timeout(REPORT_INTERVAL, member.news.notified()).await;
+        let haste = member.all_runs().iter().filter_map(|it| it.driver.run.graph().recover_within()).min();
+        let interval = Duration::from_micros(Tempo::new(haste).report_interval.unsigned_abs());
+        let _ = tokio::time::timeout(interval, member.news.notified()).await;
         let reply =
             member.transport().call(COORDINATOR, encode(&report(&member)).into(), REPORT_TIMEOUT).await;
         let Ok(Ok(directions)) = reply.map(|bytes| decode::<Directions>(&bytes)) else { continue };
@@ -47,13 +49,25 @@ async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, .. }: 
 
 pub(crate) fn report(member: &Member) -> NodeReport {
     let of_run = |deployed: &Arc<Deployed>| {
-        let (run, revision) = (&deployed.driver.run, lock(&deployed.deployment).revision);
+        let (revision, serial) = {
+            let deployment = lock(&deployed.deployment);
+            (deployment.revision, deployment.blueprints.serial)
+        };
+        let run = &deployed.driver.run;
         let instances = run.reports();
         let running = instances.iter().filter(|instance| instance.status.phase == Phase::Running);
         let mut unreachable = run.nodes_next_to(running.map(|instance| instance.id));
         unreachable.retain(|peer| !member.transport().is_connected(peer));
         let standings = deployed.driver.outlook.borrow().standings.clone();
-        RunReport { run: run.id, plan: run.graph.name.clone(), revision, instances, unreachable, standings }
+        RunReport {
+            run: run.id,
+            plan: run.graph().name.clone(),
+            revision,
+            serial,
+            instances,
+            unreachable,
+            standings,
+        }
     };
     let dormant = Vec::from_iter(lock(&member.folders).keys().copied());
     // With port 0 only the transport knows the port.

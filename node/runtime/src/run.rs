@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order};
 use garua_record::Reject;
 use garua_region::{Location, Locations};
-use garua_stage::Graph;
+use garua_stage::{Editions, Graph};
 use garua_transport::{PeerName, Transport};
 
 use crate::envelope::{Content, Envelope, FrameAddress};
@@ -25,7 +25,6 @@ pub(crate) type OnNotice = Arc<dyn Fn(InstanceId, &Location, Notice) + Send + Sy
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
-    pub(crate) graph: Arc<Graph>,
     pub(crate) node: PeerName,
     pub(crate) transport: Option<Transport>,
     workers: Arc<Workers>,
@@ -33,6 +32,7 @@ pub(crate) struct Run {
 }
 
 struct Routes {
+    editions: Editions,
     locations: Locations,
     /// With the location that each was adopted with. One that is known to be elsewhere by now gets no frames.
     local: BTreeMap<InstanceId, (Location, InstanceHandle)>,
@@ -45,17 +45,36 @@ enum Destination {
 }
 
 impl Run {
-    /// `locations` has every instance of `graph`.
+    /// `locations` has every instance of `editions`.
     pub(crate) fn new(
         id: RunId,
-        graph: Arc<Graph>,
+        editions: Editions,
         locations: Locations,
         node: PeerName,
         transport: Option<Transport>,
         workers: Arc<Workers>,
     ) -> Arc<Self> {
-        let routes = Mutex::new(Routes { locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
-        Arc::new(Self { id, graph, node, transport, workers, routes })
+        let routes =
+            Mutex::new(Routes { editions, locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
+        Arc::new(Self { id, node, transport, workers, routes })
+    }
+
+    pub(crate) fn editions(&self) -> Editions {
+        lock(&self.routes).editions.clone()
+    }
+
+    pub(crate) fn graph(&self) -> Arc<Graph> {
+        lock(&self.routes).editions.current.clone()
+    }
+
+    pub(crate) fn follow(&self, editions: Editions, locations: &Locations) {
+        let routes = &mut *lock(&self.routes);
+        routes.locations.retain(|id, _| locations.contains_key(id));
+        routes.arbiters.retain(|id, _| locations.contains_key(id));
+        for (id, location) in locations {
+            routes.locations.entry(*id).or_insert_with(|| location.clone());
+        }
+        routes.editions = editions;
     }
 
     pub(crate) fn adopt(self: &Arc<Self>, instance: Instance, location: Location, on_notice: OnNotice) {
@@ -63,10 +82,11 @@ impl Run {
         if !routes.arbiters.contains_key(&id) {
             // Those that are about to follow are spread over the workers together with it.
             let is_due = |(other, at): &(&InstanceId, &Location)| {
-                **other == id || at.node == self.node && !routes.arbiters.contains_key(other)
+                at.node == self.node && !routes.arbiters.contains_key(other)
             };
-            let due: Vec<InstanceId> = routes.locations.iter().filter(is_due).map(|(id, _)| *id).collect();
-            let arbiters = self.workers.assign(&self.graph, &due).into_iter().cloned();
+            let due: BTreeSet<InstanceId> =
+                routes.locations.iter().filter(is_due).map(|(id, _)| *id).chain([id]).collect();
+            let arbiters = self.workers.assign(routes.editions.latest(), &due).into_iter().cloned();
             routes.arbiters.extend(due.into_iter().zip(arbiters));
         }
         let links = Arc::new(InstanceLinks { run: self.clone(), id, location: location.clone(), on_notice });
@@ -85,8 +105,8 @@ impl Run {
         }
     }
 
-    pub(crate) fn order_all(&self, order: &Order) {
-        lock(&self.routes).local.values().for_each(|(_, handle)| handle.order(order.clone()));
+    pub(crate) fn order_all(&self, order: impl Fn() -> Order) {
+        lock(&self.routes).local.values().for_each(|(_, handle)| handle.order(order()));
     }
 
     /// Takes note of where an instance is, unless something later is known.
@@ -94,18 +114,20 @@ impl Run {
         let mut routes = lock(&self.routes);
         if let Some(known) = routes.locations.get_mut(&id).filter(|known| location.is_later_than(known)) {
             *known = location;
+            let (editions, moved) = (routes.editions.clone(), Arc::new(BTreeSet::from([id])));
             drop(routes);
-            let doubt = Order::Doubt(Arc::new([id].into()));
-            id.neighbours(&self.graph).for_each(|neighbour| self.order(neighbour, doubt.clone()));
+            let neighbours = BTreeSet::from_iter(editions.all().flat_map(|graph| id.neighbours(graph)));
+            neighbours.into_iter().for_each(|neighbour| self.order(neighbour, Order::Doubt(moved.clone())));
         }
     }
 
     /// The connection to `peer` is new, so frames to its instances may have been lost.
     pub(crate) fn doubt_link(&self, peer: &PeerName) {
         let routes = lock(&self.routes);
-        let there = routes.locations.iter().filter(|(_, at)| at.node == *peer).map(|(id, _)| *id).collect();
+        let there = routes.locations.iter().filter(|(_, at)| at.node == *peer).map(|(id, _)| *id);
+        let there: Arc<BTreeSet<InstanceId>> = Arc::new(there.collect());
         drop(routes);
-        self.order_all(&Order::Doubt(Arc::new(there)));
+        self.order_all(|| Order::Doubt(there.clone()));
     }
 
     /// A frame from `peer`.
@@ -138,8 +160,9 @@ impl Run {
         &self,
         instances: impl IntoIterator<Item = InstanceId>,
     ) -> BTreeSet<PeerName> {
+        let graph = self.graph();
         let locations = lock(&self.routes).locations.clone();
-        let neighbours = instances.into_iter().flat_map(|id| id.neighbours(&self.graph));
+        let neighbours = instances.into_iter().flat_map(|id| id.neighbours(&graph));
         let nodes = neighbours.filter_map(|neighbour| Some(&locations.get(&neighbour)?.node));
         nodes.filter(|node| **node != self.node).cloned().collect()
     }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use garua_instance::Order;
+use garua_instance::{Order, Rest};
 use garua_streams::Reading;
 use serde::{Deserialize, Serialize};
 
+use crate::lock;
 use crate::member::Member;
 use crate::protocol::{Reply, RunId};
 
@@ -39,12 +40,16 @@ impl Member {
         self.blocking(move |member| match step {
             StreamStep::Survey => Ok(Reply::Streams(member.streams.survey())),
             StreamStep::WindDown(run) => {
-                let run = member.run(run)?.driver.run.clone();
-                run.order_all(&Order::PauseSource);
-                let run = Arc::downgrade(&run);
+                let deployed = member.run(run)?;
+                deployed.driver.run.order_all(|| Order::Rest(Rest::Sources));
+                let deployed = Arc::downgrade(&deployed);
                 runtime.spawn(async move {
                     tokio::time::sleep(WIND_DOWN_LEASE).await;
-                    run.upgrade().inspect(|run| run.order_all(&Order::ResumeSource));
+                    if let Some(deployed) =
+                        deployed.upgrade().filter(|it| !lock(&it.deployment).charter.is_paused)
+                    {
+                        deployed.driver.run.order_all(|| Order::Rest(Rest::Not));
+                    }
                 });
                 Ok(Reply::Done)
             }

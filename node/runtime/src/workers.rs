@@ -1,6 +1,6 @@
 //! The threads that instances run on, and which gets which.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -34,26 +34,26 @@ impl Workers {
         self.systems.len()
     }
 
-    /// An arbiter for each of `instances`, which are in order. A stateless operator shares its sender's, where
+    /// An arbiter for each of `instances`. A stateless operator shares its sender's, where
     /// the batch is still in the cache; any other instance takes the one with the least work so far.
-    pub(crate) fn assign(&self, graph: &Graph, instances: &[InstanceId]) -> Vec<&ArbiterHandle> {
+    pub(crate) fn assign(&self, graph: &Graph, instances: &BTreeSet<InstanceId>) -> Vec<&ArbiterHandle> {
         let first = self.rotation.fetch_add(1, Ordering::Relaxed);
         let mut loads = vec![0.0_f64; self.len()];
         let mut chosen: BTreeMap<InstanceId, usize> = BTreeMap::new();
         for id in instances {
-            let stage = &graph.stages[id.stage as usize];
+            let stage = graph.stages.get(id.stage as usize);
             let forward = graph
                 .edges
                 .iter()
                 .find(|edge| edge.to == id.stage as usize && matches!(edge.route, Route::Forward));
             let beside = forward
-                .filter(|_| stage.operator().is_some_and(|operator| operator.key.is_none()))
+                .filter(|_| stage.and_then(Stage::operator).is_some_and(|operator| operator.key.is_none()))
                 .and_then(|edge| chosen.get(&InstanceId { stage: edge.from as u32, index: id.index }));
             let least_loaded = (0..self.len())
                 .map(|nth| (first + nth) % self.len())
                 .min_by(|a, b| loads[*a].total_cmp(&loads[*b]));
             let worker = beside.copied().or(least_loaded).unwrap_or(0);
-            loads[worker] += usual_cost(stage) / f64::from(stage.instances);
+            loads[worker] += stage.map_or(0.0, |stage| usual_cost(stage) / f64::from(stage.instances.max(1)));
             chosen.insert(*id, worker);
         }
         instances.iter().map(|id| self.systems[chosen[id]].arbiter()).collect()

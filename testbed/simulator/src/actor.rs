@@ -20,7 +20,6 @@ pub(crate) struct Actor {
     pub(crate) has_spooled: bool,
 }
 
-#[derive(Clone)]
 pub(crate) enum Mail {
     Frame(Frame),
     Order(Order),
@@ -46,7 +45,7 @@ impl Links for Outbox<'_> {
     }
 
     fn is_remote(&self, instance: InstanceId) -> bool {
-        self.locations[&instance].node != *self.here
+        self.locations.get(&instance).is_none_or(|location| location.node != *self.here)
     }
 
     fn notify(&self, notice: Notice) {
@@ -70,7 +69,9 @@ impl Actor {
     ) -> (Vec<Sent>, Option<i64>) {
         let outbox = Outbox { here: &agenda.scenario.machines[node].name, locations, sent: Mutex::default() };
         let deadline = self.work(clock, node, &outbox, agenda).unwrap_or_else(|StageError(cause)| {
-            if !cause.contains("simulated") {
+            if cause.contains("fallen back behind") {
+                agenda.stragglers.push(self.id);
+            } else if !cause.contains("simulated") {
                 agenda.violate(format!("{} failed: {cause}", self.id.describe(&agenda.graph)));
             }
             self.instance = None;

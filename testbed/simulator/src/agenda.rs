@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use garua_region::Charter;
+use garua_instance::InstanceId;
 use garua_stage::Graph;
 
 use crate::Tally;
-use crate::coordinator::Report;
+use crate::coordinator::{Deployment, Report};
 use crate::dice::Dice;
 use crate::faults::{Mending, Planned};
 use crate::network::{Network, Packet};
@@ -32,11 +32,10 @@ pub(crate) enum Event {
         packet: Packet,
     },
     Report(usize, Report),
-    /// With its version.
-    Charter {
+    Deployment {
         node: usize,
         boot: u64,
-        charter: Arc<(u64, Charter)>,
+        deployment: Arc<Deployment>,
     },
     Tick,
     Fault(Planned),
@@ -45,7 +44,12 @@ pub(crate) enum Event {
 
 pub(crate) struct Agenda<'a> {
     pub(crate) scenario: &'a Scenario,
+    /// That of the latest edition, even if it was withdrawn. It knows of every stage and region.
     pub(crate) graph: Arc<Graph>,
+    /// The first edition's, and those of the others that came to be due.
+    pub(crate) graphs: Vec<Arc<Graph>>,
+    /// Instances that missed a turn, which only the loss of checkpoints excuses.
+    pub(crate) stragglers: Vec<InstanceId>,
     pub(crate) outside: Outside,
     pub(crate) network: Network,
     pub(crate) dice: Dice,

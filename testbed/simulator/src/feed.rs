@@ -23,7 +23,8 @@ pub(crate) fn replace(graph: &mut Graph, outside: &Outside) {
     let Some(Behaviour::Source(source, _)) = stage.map(|stage| &mut stage.behaviour) else { return };
     let opening =
         Opening { host: &Host::unrestricted(Path::new("/")), index: 0, instances: 1, position: None };
-    let feed = Arc::new(Mutex::new((source.open)(&opening).expect("a generator opens")));
+    let open = || Arc::new(Mutex::new((source.open)(&opening).expect("a generator opens")));
+    let feed = outside.lock().feed.get_or_insert_with(open).clone();
     let outside = outside.clone();
     (source.replayable, source.repeats) = (false, false);
     source.open = Box::new(move |opening| {

@@ -6,6 +6,7 @@
 
 mod actor;
 mod agenda;
+mod changes;
 mod checks;
 mod coordinator;
 mod dice;

@@ -24,7 +24,7 @@ pub(crate) enum Packet {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Control,
-    Bulk,
+    Bulk(u8),
     Frames(Option<u64>),
 }
 

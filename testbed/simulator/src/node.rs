@@ -1,15 +1,15 @@
 //! A machine: its disk, and the process that comes and goes on it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
-use garua_record::time::{DAY, SECOND};
-use garua_region::{Charter, NodeName, Setting, Share, Standing};
+use garua_record::time::DAY;
+use garua_region::{Charter, NodeName, Setting, Share, Standing, Tempo};
 use garua_stage::Host;
 
+use crate::Path;
 use crate::agenda::{Agenda, Event};
-use crate::coordinator::Report;
+use crate::coordinator::{Deployment, Report};
 use crate::disk::MemoryDisk;
 use crate::process::{Input, Process};
 
@@ -17,7 +17,7 @@ pub(crate) struct Node {
     index: usize,
     pub(crate) disk: MemoryDisk,
     /// As its disk has it.
-    pub(crate) charter: Option<Charter>,
+    pub(crate) saved: Option<Deployment>,
     pub(crate) boot: u64,
     /// It has one while it is up and has the run.
     pub(crate) process: Option<Process>,
@@ -25,9 +25,11 @@ pub(crate) struct Node {
     down: u32,
     frozen: u32,
     pub(crate) crowded: u32,
+    /// It stops once its instances rest, or at this time.
+    pub(crate) leaves_by: Option<i64>,
     /// What it has not seen for being frozen.
     missed: Vec<Input>,
-    /// The version of the charter that its process has been sent.
+    /// The version of the deployment that its process has been sent.
     version: u64,
     reported: Vec<Option<Standing>>,
     report_at: i64,
@@ -38,12 +40,13 @@ impl Node {
         Self {
             index,
             disk: MemoryDisk::new(agenda.dice.seed()),
-            charter: None,
+            saved: None,
             boot: agenda.dice.seed(),
             process: None,
             down: 0,
             frozen: 0,
             crowded: 0,
+            leaves_by: None,
             missed: Vec::new(),
             version: 0,
             reported: Vec::new(),
@@ -76,24 +79,40 @@ impl Node {
         }
     }
 
-    pub(crate) fn take_charter(
+    pub(crate) fn take_deployment(
         &mut self,
         boot: u64,
-        version: u64,
-        charter: &Charter,
+        deployment: Arc<Deployment>,
         agenda: &mut Agenda<'_>,
     ) {
         if boot != self.boot || self.down > 0 || self.is_frozen() {
             return;
         }
         if self.disk.files().refusing_writes == 0 {
-            self.charter = Some(Charter { upcoming: None, ..charter.clone() });
+            let charter = Charter { upcoming: None, ..deployment.charter.clone() };
+            self.saved = Some(Deployment { charter, ..(*deployment).clone() });
         }
         self.open(agenda);
-        if self.process.is_some() {
-            self.version = version;
-            self.take(boot, Input::Charter(Box::new(charter.clone())), agenda);
+        // Later editions are saved first.
+        if self.process.is_some()
+            && self.saved.as_ref().is_some_and(|it| it.editions.serial == deployment.editions.serial)
+        {
+            self.version = deployment.version;
+            self.take(boot, Input::Deployment(deployment), agenda);
         }
+    }
+
+    /// Says whether it is to stop now.
+    pub(crate) fn go_on_leaving(&mut self, agenda: &mut Agenda<'_>) -> bool {
+        let (Some(deadline), Some(process), 0) = (self.leaves_by, &mut self.process, self.frozen) else {
+            return false;
+        };
+        process.share.begin_leaving();
+        let has_rested = process.share.may_leave();
+        if has_rested && !process.actors.is_empty() {
+            agenda.tally.count(Path::Rested);
+        }
+        has_rested || deadline <= agenda.now
     }
 
     pub(crate) fn tick(&mut self, agenda: &mut Agenda<'_>) {
@@ -105,17 +124,21 @@ impl Node {
 
     /// If the disk refuses, that is tried again at the next tick.
     fn open(&mut self, agenda: &mut Agenda<'_>) {
-        let Some(charter) = self.charter.as_ref().filter(|_| self.process.is_none()) else { return };
+        let Some(Deployment { editions, charter, .. }) =
+            self.saved.as_ref().filter(|_| self.process.is_none())
+        else {
+            return;
+        };
         let setting = Setting {
             node: agenda.scenario.machines[self.index].name.clone(),
             boot: self.boot,
-            graph: agenda.graph.clone(),
-            host: Arc::new(Host::unrestricted(Path::new("/"))),
+            host: Arc::new(Host::unrestricted("/".as_ref())),
         };
-        if let Ok(share) = Share::open(setting, charter.clone(), &self.disk) {
+        if let Ok(share) = Share::open(setting, editions.clone(), charter.clone(), &self.disk) {
             agenda.trace(self.index, format_args!("opens the run"));
             let clock_offset = 21_000 * DAY + agenda.dice.millis(0..3000);
-            self.process = Some(Process::new((self.index, self.boot), share, charter, clock_offset));
+            self.process =
+                Some(Process::new((self.index, self.boot), share, charter.locations.clone(), clock_offset));
             self.take(self.boot, Input::Poll, agenda);
         }
     }
@@ -137,11 +160,12 @@ impl Node {
                 agenda.trace(self.index, format_args!("region {region} stands {standing:?}"));
             }
         }
-        (self.reported, self.report_at) = (standings.clone(), agenda.now + SECOND);
+        (self.reported, self.report_at) =
+            (standings.clone(), agenda.now + Tempo::new(agenda.graph.recover_within()).report_interval);
         let coordinator = agenda.scenario.machines.len();
         if agenda.network.passes(self.index, coordinator) {
             let report =
-                Report { boot: self.boot, has_run: self.charter.is_some(), version: self.version, standings };
+                Report { boot: self.boot, has_run: self.saved.is_some(), version: self.version, standings };
             agenda.add(
                 agenda.now + agenda.scenario.latency(self.index, coordinator),
                 Event::Report(self.index, report),
@@ -162,7 +186,7 @@ impl Node {
             work();
         }
         (self.boot, self.down, self.version) = (agenda.dice.seed(), self.down + 1, 0);
-        self.missed.clear();
+        (self.missed, self.leaves_by) = (Vec::new(), None);
     }
 
     pub(crate) fn revive(&mut self) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use garua_record::{Batch, Schema, Value};
+use garua_stage::Source;
 
 use crate::dice::Dice;
 use crate::{Path, Tally};
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) failing: Vec<usize>,
     /// What every instance of the live source that reached the end had read, with those that it goes on from.
     pub(crate) surely_read: Option<BTreeSet<i64>>,
+    pub(crate) feed: Option<Arc<Mutex<Box<dyn Source>>>>,
     pub(crate) tally: Tally,
 }
 

@@ -78,7 +78,9 @@ impl Draft<'_> {
         let settings = format!(
             r#"type = "running", key = ["key"], aggregate = {{ seen = "count(*)", sum = "sum(n)"{noise} }}"#
         );
-        self.operator(name, inputs, most_instances, &settings, more);
+        let standby =
+            self.dice.pick(&["", "", "", r#", recover_within = "2s""#, r#", recover_within = "1m""#]);
+        self.operator(name, inputs, most_instances, &(settings + standby), more);
     }
 
     fn window(&mut self, name: &str, inputs: &[&str], most_instances: i64) {

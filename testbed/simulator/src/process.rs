@@ -6,18 +6,19 @@ use std::sync::Arc;
 use garua_instance::{Clock, Frame, InstanceId, Notice, Order};
 use garua_record::encoding::{decode, encode};
 use garua_record::time::MILLISECOND;
-use garua_region::{Charter, Done, Effect, Job, Location, Locations, Message, Share};
+use garua_region::{Done, Effect, Job, Location, Locations, Message, Share};
 
 use crate::Path;
 use crate::actor::{Actor, Mail, Sent};
 use crate::agenda::{Agenda, Event};
+use crate::coordinator::Deployment;
 use crate::disk::MemoryDisk;
 use crate::faults::Moment;
 use crate::network::{Lane, Packet};
 
 pub(crate) enum Input {
     Poll,
-    Charter(Box<Charter>),
+    Deployment(Arc<Deployment>),
     Packet(usize, Packet),
     Link(usize, bool),
     /// These two go by serials.
@@ -48,11 +49,10 @@ impl Process {
     pub(crate) fn new(
         (node, boot): (usize, u64),
         share: Share,
-        charter: &Charter,
+        locations: Locations,
         clock_offset: i64,
     ) -> Self {
         let (jobs, actors, hosted) = Default::default();
-        let locations = charter.locations.clone();
         Self { node, boot, clock_offset, share, poll_at: 0, jobs, actors, hosted, locations, noticed_at: 0 }
     }
 
@@ -65,7 +65,7 @@ impl Process {
         match input {
             Input::Poll => return self.poll(agenda),
             Input::Turn(serial) => return self.turn(serial, agenda),
-            Input::WakeAll => return self.tell_all(Mail::Wake, agenda),
+            Input::WakeAll => return self.tell_all(|| Mail::Wake, agenda),
             Input::Run(serial) => {
                 agenda.outside.lock().here = self.node;
                 let done = Box::new(self.jobs.remove(&serial).expect("it runs once").run(disk));
@@ -97,7 +97,7 @@ impl Process {
                     self.doubt(there.map(|(id, _)| *id).collect(), agenda);
                 }
             }
-            Input::Charter(charter) => self.share.update(*charter),
+            Input::Deployment(it) => self.share.update(it.editions.clone(), it.charter.clone()),
             Input::Finish(done) => self.share.finish(*done),
             Input::Notice(id, location, notice) => self.share.notice(id, &location, notice),
         }
@@ -126,7 +126,7 @@ impl Process {
     fn carry_out(&mut self, effect: Effect, agenda: &mut Agenda<'_>) {
         match effect {
             Effect::Send(to, message) => {
-                let lane = if message.is_bulk() { Lane::Bulk } else { Lane::Control };
+                let lane = message.bulk_lane().map_or(Lane::Control, Lane::Bulk);
                 let (to, packet) = (agenda.scenario.index(&to), Packet::Message(encode(&message)));
                 agenda.send((self.node, self.boot), to, lane, packet);
             }
@@ -155,6 +155,12 @@ impl Process {
                     Order::Checkpoint(_) => agenda.reach(Moment::Checkpoint, self.node),
                     Order::Commit(_) => agenda.reach(Moment::Commit, self.node),
                     Order::Depart(_) => agenda.reach(Moment::Departure, self.node),
+                    Order::Follow(ref editions) if editions.is_due => agenda.reach(Moment::Due, self.node),
+                    Order::Inherit(..) => {
+                        agenda.tally.count(Path::Inherited);
+                        agenda.reach(Moment::Inheritance, self.node);
+                    }
+                    Order::Take(_) => agenda.tally.count(Path::Relayed),
                     _ => {}
                 }
                 if let Some(&serial) = self.hosted.get(&id) {
@@ -169,18 +175,24 @@ impl Process {
                 }
             }
             Effect::Locate(id, location) => self.locate(id, &location, agenda),
+            Effect::Follow(_, locations) => {
+                let known =
+                    |(id, first): (&InstanceId, _)| (*id, self.locations.get(id).unwrap_or(first).clone());
+                self.locations = locations.iter().map(known).collect();
+            }
         }
     }
 
     fn locate(&mut self, id: InstanceId, location: &Location, agenda: &mut Agenda<'_>) {
-        if location.is_later_than(&self.locations[&id]) {
+        if self.locations.get(&id).is_some_and(|known| location.is_later_than(known)) {
             self.locations.insert(id, location.clone());
             self.doubt([id].into(), agenda);
         }
     }
 
     fn doubt(&mut self, receivers: BTreeSet<InstanceId>, agenda: &mut Agenda<'_>) {
-        self.tell_all(Mail::Order(Order::Doubt(Arc::new(receivers))), agenda);
+        let receivers = Arc::new(receivers);
+        self.tell_all(|| Mail::Order(Order::Doubt(receivers.clone())), agenda);
     }
 
     fn deliver(&mut self, to: InstanceId, frame: Frame, agenda: &mut Agenda<'_>) {
@@ -189,10 +201,10 @@ impl Process {
         }
     }
 
-    fn tell_all(&mut self, mail: Mail, agenda: &mut Agenda<'_>) {
+    fn tell_all(&mut self, mail: impl Fn() -> Mail, agenda: &mut Agenda<'_>) {
         Vec::from_iter(self.hosted.values().copied())
             .into_iter()
-            .for_each(|to| self.tell(to, mail.clone(), agenda));
+            .for_each(|to| self.tell(to, mail(), agenda));
     }
 
     pub(crate) fn fail_an_instance(&mut self, agenda: &mut Agenda<'_>) {
@@ -232,6 +244,7 @@ impl Process {
         }
         for sent in sent {
             match sent {
+                Sent::Frame(to, _) if !self.locations.contains_key(&to) => {}
                 Sent::Frame(to, frame) if self.locations[&to].node == *me => self.deliver(to, frame, agenda),
                 Sent::Frame(to, frame) => {
                     let packet = Packet::Frame { to, sender: (id, location.clone()), frame: encode(&frame) };

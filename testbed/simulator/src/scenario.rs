@@ -23,6 +23,8 @@ pub(crate) struct Scenario {
     pub(crate) calm_at: i64,
     /// The longest wait between two moves.
     pub(crate) move_every: Option<i64>,
+    /// Likewise, between two changes.
+    pub(crate) change_every: Option<i64>,
     pub(crate) loss_chance: f64,
     /// One way between sites, and the longest that a job usually takes.
     pub(crate) far_latency: i64,
@@ -56,6 +58,7 @@ impl Scenario {
             faults: Vec::new(),
             calm_at: 0,
             move_every: None,
+            change_every: None,
             loss_chance: 0.0,
             far_latency: 20 * MILLISECOND,
             disk_latency: 5 * MILLISECOND,
@@ -86,6 +89,7 @@ impl Scenario {
             faults: faults::choose(calm_at, dice),
             calm_at,
             move_every: dice.pick(&[None, Some(SECOND), Some(4 * SECOND)]),
+            change_every: dice.pick(&[None, Some(SECOND / 4), Some(3 * SECOND)]),
             loss_chance: dice.pick(&[0.0, 0.0, 0.0, 0.01, 0.1]),
             ..calm
         }
@@ -103,10 +107,7 @@ impl Scenario {
 
     /// Not yet cut into regions.
     pub(crate) fn graph(&self) -> Graph {
-        let registry = Registry::new([garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES].concat());
-        let plan = Plan::parse(&PlanText::toml(&self.plan), Some("simulated"));
-        let graph = plan.and_then(|plan| check::check(&plan, &registry, &[], 1));
-        graph.unwrap_or_else(|error| panic!("the plan is invalid: {error}\n{}", self.plan))
+        check_plan(&self.plan, &|_| None)
     }
 
     /// The nodes that `place` admits. Each has its site as a label.
@@ -129,4 +130,11 @@ impl Scenario {
     pub(crate) fn site(&self, node: usize) -> &'static str {
         self.machines.get(node).map_or(CLOUD, |machine| machine.site)
     }
+}
+
+pub(crate) fn check_plan(text: &str, instances: &dyn Fn(&str) -> Option<u32>) -> Graph {
+    let registry = Registry::new([garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES].concat());
+    let plan = Plan::parse(&PlanText::toml(text), Some("simulated"));
+    let graph = plan.and_then(|plan| check::check_scaled(&plan, &registry, &[], 1, instances));
+    graph.unwrap_or_else(|error| panic!("the plan is invalid: {error}\n{text}"))
 }

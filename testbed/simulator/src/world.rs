@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use garua_instance::{Epoch, InstanceId, InstanceStatus};
 use garua_record::time::{MILLISECOND, SECOND};
-use garua_stage::{Behaviour, Release, check};
+use garua_stage::Release;
 
 use crate::agenda::{Agenda, Event};
+use crate::changes::Variant;
 use crate::checks::losses::Hurt;
 use crate::coordinator::Coordinator;
 use crate::dice::Dice;
 use crate::node::Node;
 use crate::outside::Outside;
 use crate::scenario::Scenario;
-use crate::{Path, Tally, feed, sinks};
+use crate::{Path, Tally};
 
 pub(crate) const TICK: i64 = 125 * MILLISECOND;
 
@@ -28,25 +29,20 @@ pub(crate) struct World<'a> {
     pub(crate) dead: Option<usize>,
     /// The losses that leaders have reported, each with its region.
     pub(crate) losses: BTreeSet<(usize, String)>,
-    /// The lives that each region's leaders have reported.
-    pub(crate) lives: BTreeSet<(usize, Epoch)>,
+    /// The lives that each region's leaders have reported, each with the node that did so last.
+    pub(crate) lives: BTreeMap<(usize, Epoch), usize>,
 }
 
 impl<'a> World<'a> {
     pub(crate) fn new(scenario: &'a Scenario, dice: Dice, traces: bool) -> Self {
-        let (mut graph, outside) = (scenario.graph(), Outside::default());
-        sinks::replace(&mut graph, &outside, scenario.is_folder_shared);
-        feed::replace(&mut graph, &outside);
-        for stage in &mut graph.stages {
-            if let Behaviour::Source(source, _) = &mut stage.behaviour {
-                source.repeats &= scenario.do_sources_repeat;
-            }
-        }
-        let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
-        check::cut(&mut graph, &pins);
+        let outside = Outside::default();
+        let variant = Variant::first(scenario, &outside);
+        let graph = Arc::new(variant.build(scenario, &outside));
         let mut agenda = Agenda {
             scenario,
-            graph: Arc::new(graph),
+            graphs: vec![graph.clone()],
+            graph,
+            stragglers: Vec::new(),
             outside,
             network: Default::default(),
             dice,
@@ -62,7 +58,8 @@ impl<'a> World<'a> {
         agenda.add(0, Event::Tick);
         scenario.faults.iter().for_each(|planned| agenda.add(planned.at, Event::Fault(*planned)));
         let nodes = (0..scenario.machines.len()).map(|index| Node::new(index, &mut agenda)).collect();
-        let (coordinator, (hurt, losses, lives)) = (Coordinator::new(&mut agenda), Default::default());
+        let (coordinator, (hurt, losses, lives)) =
+            (Coordinator::new(variant, &mut agenda), Default::default());
         Self { agenda, nodes, coordinator, hurt, faults_open: 0, dead: None, losses, lives }
     }
 
@@ -82,9 +79,9 @@ impl<'a> World<'a> {
             Event::Packet { from, to, connection, packet } => {
                 return agenda.deliver(nodes, from, to, connection, packet);
             }
-            Event::Charter { node, boot, charter } => {
-                nodes[node].take_charter(boot, charter.0, &charter.1, agenda);
-                if nodes[node].charter.is_some() {
+            Event::Deployment { node, boot, deployment } => {
+                nodes[node].take_deployment(boot, deployment, agenda);
+                if nodes[node].saved.is_some() {
                     self.hurt.readmit(node);
                 }
             }
@@ -94,7 +91,7 @@ impl<'a> World<'a> {
                     .iter()
                     .enumerate()
                     .filter_map(|(at, it)| Some((at, it.as_ref()?.lead.as_ref()?)));
-                leads.for_each(|(region, lead)| self.note(region, lead));
+                leads.for_each(|(region, lead)| self.note(node, region, lead));
                 self.coordinator.hear(node, report, &mut self.agenda);
             }
             Event::Tick => {
@@ -102,7 +99,8 @@ impl<'a> World<'a> {
                 nodes.iter_mut().for_each(|node| node.tick(agenda));
                 agenda.tend_connections(nodes);
                 coordinator.decide(agenda);
-                if agenda.now % SECOND == 0 {
+                self.stop_leavers();
+                if self.agenda.now % SECOND == 0 {
                     self.count_spooling();
                 }
             }

@@ -14,10 +14,9 @@ use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
 use garua_record::{Batch, Schema};
 use garua_stage::{
-    Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType,
+    Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType, running,
 };
 
-use crate::adapting::running;
 use crate::lines::{LineEncoder, LineFormat};
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 use resume::Overlap;

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
-use garua_stage::{Define, Sink, SinkDefinition, StageError, StageType};
+use garua_stage::{Define, Sink, SinkDefinition, StageError, StageType, running};
 use tokio::time::{Sleep, sleep};
 
 use super::address::Address;
 use super::endpoint::Endpoint;
 use super::outlet::Outlet;
-use crate::adapting::{require_flushed, running};
+use crate::adapting::require_flushed;
 use crate::lines::{LineEncoder, LineFormat};
 
 /// How long a sink that has closed its side waits for its peers to close theirs.

@@ -8,13 +8,12 @@ use garua_plan::PlanError;
 use garua_record::Schema;
 use garua_stage::{
     Define, PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, SourceSetup, StageError,
-    StageType,
+    StageType, running,
 };
 
 use super::address::Address;
 use super::endpoint::Endpoint;
 use super::inlet::Inlet;
-use crate::adapting::running;
 use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
 use crate::records;
 

@@ -6,9 +6,9 @@ use garua_record::Batch;
 use garua_record::time::{MILLISECOND, SECOND};
 use serde::{Deserialize, Serialize};
 
-use super::{Body, ChannelId, Message, Position, Post, REMOTE_WINDOW_BYTES};
-use crate::InstanceId;
+use super::{Body, ChannelId, Frame, Message, Position, Post, REMOTE_WINDOW_BYTES};
 use crate::frontier::{Flow, Frontier};
+use crate::{Epoch, InstanceId};
 
 /// An acknowledgement waits for this much credit to return, or for this long.
 const ACK_BYTES: usize = 128 << 10;
@@ -30,6 +30,9 @@ pub(crate) struct Inlet {
     /// The sender's frontier as of the last message handled.
     pub(crate) frontier: Frontier,
     pub(crate) handled: Position,
+    pub(crate) is_closed: bool,
+    /// The latest that a frame has had.
+    pub(crate) sender_epoch: Epoch,
     /// It has one if its sender is in another region.
     pub(crate) keeping: Option<Keeping>,
     /// By where they begin.
@@ -48,6 +51,8 @@ pub(crate) struct Inlet {
     /// When a frame last came, or else when it first looked.
     #[serde(skip)]
     pub(crate) heard_at: Option<i64>,
+    #[serde(skip)]
+    has_told_level: bool,
 }
 
 /// How much of what is handled the region's checkpoints have.
@@ -66,6 +71,9 @@ impl Inlet {
             sender,
             frontier: Frontier::default(),
             handled: Position::default(),
+            is_closed: false,
+            sender_epoch: Epoch::default(),
+            has_told_level: false,
             keeping: has_journal.then(Keeping::default),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
@@ -79,7 +87,9 @@ impl Inlet {
 
     pub(crate) fn accept(&mut self, message: Message) {
         self.hear();
-        if message.end <= self.handled {
+        // What a sender that has rolled back says before it closes again, its earlier life has said.
+        if message.end <= self.handled || self.is_closed {
+            self.advance_to(self.handled.max(message.end));
             self.acknowledge_now();
         } else if self.waiting.get(&message.after).is_none_or(|known| known.end < message.end)
             && (self.waiting_bytes < MAX_WAITING_BYTES || message.after <= self.handled)
@@ -97,13 +107,15 @@ impl Inlet {
 
     /// Its sender no longer has what lies before `oldest`. Gives how many records it has had to pass over,
     /// because its region has lost the checkpoints that had them.
-    pub(crate) fn pass_over(&mut self, oldest: Position, frontier: Option<Frontier>) -> u64 {
+    pub(crate) fn pass_over(&mut self, oldest: Position, end: Option<(Frontier, bool)>) -> u64 {
         let lost = oldest.records.saturating_sub(self.handled.records);
         if self.handled >= oldest {
             return 0;
         }
         self.advance_to(oldest);
-        self.frontier = frontier.unwrap_or(self.frontier);
+        if let Some(end) = end.filter(|_| !self.is_closed) {
+            (self.frontier, self.is_closed) = end;
+        }
         lost
     }
 
@@ -155,6 +167,17 @@ impl Inlet {
         })
     }
 
+    /// What it has not handled, as the frames that brought it.
+    pub(crate) fn waiting_frames(&self) -> impl Iterator<Item = Frame> {
+        let (channel, epoch) = (self.channel, self.sender_epoch);
+        self.waiting.values().map(move |it| Frame {
+            channel,
+            epoch,
+            checkpoint: 0,
+            body: Body::Data(it.clone()),
+        })
+    }
+
     pub(crate) fn has_next(&self) -> bool {
         self.next().is_some()
     }
@@ -201,9 +224,12 @@ impl Inlet {
         if self.frontier.flow == Flow::Ended {
             message.frontier.flow = Flow::Ended;
         }
-        self.frontier = message.frontier;
+        (self.frontier, self.is_closed) = (message.frontier, message.is_last);
+        if self.is_closed {
+            self.advance_to(self.waiting.values().map(|later| later.end).fold(self.handled, Position::max));
+        }
         self.ack_at.get_or_insert(now + ACK_DELAY);
-        if self.owed_bytes >= ACK_BYTES || self.frontier.flow == Flow::Ended {
+        if self.owed_bytes >= ACK_BYTES || self.frontier.flow == Flow::Ended || self.is_closed {
             self.acknowledge_now();
         }
         Some(message)
@@ -218,8 +244,19 @@ impl Inlet {
 
     pub(crate) fn transmit(&mut self, post: &Post<'_>) {
         let kept = self.keeping.as_ref().map_or(self.handled, |keeping| keeping.kept);
-        let ack =
-            self.ack_at.take_if(|at| *at <= post.now).map(|_| Body::Ack { handled: self.handled, kept });
+        let is_level = post.is_turning && post.is_level;
+        if is_level != std::mem::replace(&mut self.has_told_level, is_level) {
+            self.acknowledge_now();
+        }
+        let ack = self.ack_at.take_if(|at| *at <= post.now).map(|_| {
+            let furthest =
+                || self.waiting.values().map(|message| message.end).fold(self.handled, Position::max);
+            Body::Ack {
+                handled: self.handled,
+                kept,
+                level: is_level.then(|| (self.sender_epoch, furthest())),
+            }
+        });
         if ack.is_some() {
             self.owed_bytes = 0;
         }

@@ -38,9 +38,9 @@ pub(super) struct JournalLog {
 }
 
 impl JournalLog {
-    pub(super) fn new(instance: InstanceId, outlet: u32) -> Self {
+    pub(super) fn new(instance: InstanceId, outlet: u32, edition: u32) -> Self {
         Self {
-            log: Log::new(instance, LogKind::Journal(outlet)),
+            log: Log::new(instance, LogKind::Journal(outlet), edition),
             sealed: Position::default(),
             taken: Position::default(),
             stored: Position::default(),
@@ -51,19 +51,13 @@ impl JournalLog {
         }
     }
 
-    pub(super) fn seal(
-        &mut self,
-        queue: &VecDeque<Message>,
-        outlet: u32,
-        epoch: Epoch,
-        fresh: &mut Vec<Segment>,
-    ) {
+    pub(super) fn seal(&mut self, queue: &VecDeque<Message>, epoch: Epoch, fresh: &mut Vec<Segment>) {
         let unsealed = || queue.range(queue.partition_point(|message| message.end <= self.sealed)..);
         if unsealed().map(Message::cost_bytes).sum::<usize>() < LEAST_SEALED_BYTES {
             return;
         }
         for message in unsealed() {
-            let chunk = Chunk { content: Content::Message(outlet), bytes: encode(message).into() };
+            let chunk = Chunk { content: Content::Message, bytes: encode(message).into() };
             let index = self.log.append(epoch, chunk, fresh);
             if self.ends.len() < MAX_KNOWN_ENDS || self.ends.contains_key(&index) {
                 self.ends.insert(index, message.end);

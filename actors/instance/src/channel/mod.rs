@@ -7,6 +7,8 @@
 //!
 //! Between regions, either end may roll back alone. The sender then keeps each message, in its `journal`,
 //! until the receiver has *kept* it in a checkpoint.
+//!
+//! A channel belongs to one edition of the run. Its sender *closes* it when it turns to the next.
 
 mod inlet;
 mod journal;
@@ -65,10 +67,14 @@ pub(crate) struct Post<'a> {
     pub(crate) checkpoint: u64,
     /// On the steady clock.
     pub(crate) now: i64,
+    /// The instance is about to turn to another edition, and whether all its outlets are [level](Outlet::is_level).
+    pub(crate) is_turning: bool,
+    pub(crate) is_level: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ChannelId {
+    pub(crate) edition: u32,
     pub(crate) edge: u32,
     pub(crate) sender: u32,
     pub(crate) receiver: u32,
@@ -78,17 +84,19 @@ pub(crate) struct ChannelId {
 pub(crate) enum Body {
     Data(Message),
     /// From the sender: "I have sent all up to `sent`, and no longer have what lies before `oldest`." If that
-    /// is all that it has sent, it adds its frontier.
+    /// is all that it has sent, it adds its frontier, and whether it has closed the channel.
     Probe {
         sent: Position,
         oldest: Position,
-        frontier: Option<Frontier>,
+        end: Option<(Frontier, bool)>,
         round: u64,
     },
     /// From the receiver: "I have handled all up to `handled`, and will never ask for what lies before `kept`."
+    /// Before a turn it may add: "I am level, and have nothing beyond this position of your lives before this epoch."
     Ack {
         handled: Position,
         kept: Position,
+        level: Option<(Epoch, Position)>,
     },
     /// From the receiver: "I lack what follows `from`." It answers the probe of `round`, or none if it has
     /// just been restored.
@@ -107,6 +115,8 @@ pub(crate) struct Message {
     /// The sender's frontier after this batch.
     pub(crate) frontier: Frontier,
     pub(crate) due: Due,
+    /// It closes the channel.
+    pub(crate) is_last: bool,
 }
 
 impl Post<'_> {
@@ -119,7 +129,7 @@ impl Frame {
     /// Frames that travel with the records must stay in order behind them, on a lane of their channel's own.
     /// `None` is for the small ones that travel back, which should wait behind nothing.
     pub fn lane(&self) -> Option<u64> {
-        let ChannelId { edge, sender, receiver } = self.channel;
+        let ChannelId { edge, sender, receiver, .. } = self.channel;
         matches!(self.body, Body::Data(_) | Body::Probe { .. })
             .then(|| u64::from(edge) << 16 | u64::from(sender) << 8 | u64::from(receiver))
     }
@@ -134,7 +144,12 @@ impl ChannelId {
         let edges = graph.edges.iter().zip(0..).filter(move |(edge, _)| filter(edge));
         edges.flat_map(move |(edge, number)| {
             (0..graph.stages[edge.from].instances).flat_map(move |sender| {
-                graph.receivers(edge, sender).map(move |receiver| Self { edge: number, sender, receiver })
+                graph.receivers(edge, sender).map(move |receiver| Self {
+                    edition: graph.edition,
+                    edge: number,
+                    sender,
+                    receiver,
+                })
             })
         })
     }

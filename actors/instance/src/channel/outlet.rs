@@ -24,8 +24,6 @@ const SEGMENTS_WITHOUT_ROOM: u64 = 4;
 pub(crate) struct Outlet {
     pub(crate) channel: ChannelId,
     pub(crate) receiver: InstanceId,
-    /// Its position among its instance's outlets.
-    number: u32,
     rules: Option<Journal>,
     saved: SavedOutlet,
     /// The latest messages: all that the receiver has not kept, but for those that only the journal has.
@@ -41,6 +39,8 @@ pub(crate) struct Outlet {
     /// A restored receiver waits for some frame.
     owes_answer: bool,
     spooling: Spooling,
+    /// How far the sender's earlier lives have brought the receiver, once that has said so.
+    level_at: Option<Position>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,6 +48,7 @@ pub(crate) struct SavedOutlet {
     /// Where the latest message ends, and its frontier.
     last: Position,
     told: Frontier,
+    is_closed: bool,
     /// That of the next message.
     lineage: Epoch,
     /// The receiver's latest word.
@@ -74,10 +75,9 @@ impl Outlet {
         Self {
             channel,
             receiver,
-            number,
             rules,
             saved: SavedOutlet {
-                journal: rules.map(|_| JournalLog::new(sender, number)),
+                journal: rules.map(|_| JournalLog::new(sender, number, channel.edition)),
                 ..Default::default()
             },
             queue: VecDeque::new(),
@@ -88,6 +88,7 @@ impl Outlet {
             probe: None,
             owes_answer: false,
             spooling: Spooling::default(),
+            level_at: None,
         }
     }
 
@@ -95,7 +96,8 @@ impl Outlet {
         let (after, records) = (self.saved.last, batch.as_ref().map_or(0, Batch::len));
         let (lineage, messages) = (self.saved.lineage, after.messages + 1);
         let end = Position { lineage, records: after.records + records as u64, epoch, messages };
-        let mut message = Message { after, end, batch, frontier: self.saved.told, due };
+        let mut message =
+            Message { after, end, batch, frontier: self.saved.told, due, is_last: self.saved.is_closed };
         // A watermark that has arrived need not be kept beside a later one.
         if let Some(outdated) =
             self.queue.pop_back_if(|last| last.batch.is_none() && last.end <= self.saved.handled)
@@ -126,6 +128,21 @@ impl Outlet {
         self.repeat_end_if_passed(due, epoch);
     }
 
+    /// Its sender turns to the next edition, with this frontier.
+    pub(crate) fn close(&mut self, frontier: Frontier, due: Due, epoch: Epoch) {
+        (self.saved.told, self.saved.is_closed) = (frontier, true);
+        self.push(None, due, epoch);
+        self.is_fresh = false;
+        self.repeat_end_if_passed(due, epoch);
+    }
+
+    /// Nothing that an earlier life has caused from here on lies ahead of this one. Until then the sender must
+    /// not turn, since the next edition would get records that this one has had.
+    pub(crate) fn is_level(&self) -> bool {
+        self.rules.is_some_and(|rules| rules.release != Release::Replayed)
+            || self.level_at.is_some_and(|at| !self.saved.last.lacks_records_of(at))
+    }
+
     /// Sends what the credit allows, and a probe if it is time. If a receiver in another region waits only
     /// for `wait_for_sites`, it probes several times within that, even at rest.
     pub(crate) fn transmit(&mut self, post: &Post<'_>, wait_for_sites: Option<i64>) {
@@ -147,7 +164,8 @@ impl Outlet {
             self.spooling.update(rules.spool, !self.saved.in_flight.is_empty(), self.has_backlog(), post.now);
         }
         let wait = wait_for_sites.filter(|_| self.rules.is_some() && !self.is_finished());
-        let keeps_alive = wait.is_some();
+        let seeks_level = post.is_turning && self.level_at.is_none() && !self.is_level();
+        let keeps_alive = wait.is_some() || seeks_level;
         let least = wait.map_or(FIRST_PATIENCE, |wait| FIRST_PATIENCE.min(wait / 4));
         let is_urgent = keeps_alive || self.rules.is_some() && self.has_backlog();
         let mut should_probe = std::mem::take(&mut self.owes_answer);
@@ -162,8 +180,8 @@ impl Outlet {
             waiting => waiting,
         };
         if should_probe {
-            let frontier = (kept >= self.saved.last).then_some(self.saved.told);
-            post.send(self.receiver, self.channel, Body::Probe { sent, oldest: kept, frontier, round });
+            let end = (kept >= self.saved.last).then_some((self.saved.told, self.saved.is_closed));
+            post.send(self.receiver, self.channel, Body::Probe { sent, oldest: kept, end, round });
         }
     }
 
@@ -180,10 +198,16 @@ impl Outlet {
     }
 
     /// Takes in a frame of the receiver, which was in `epoch`.
-    pub(crate) fn hear(&mut self, epoch: Epoch, body: &Body) {
+    pub(crate) fn hear(&mut self, epoch: Epoch, body: &Body, own_epoch: Epoch) {
         let (Body::Ack { handled: reached, .. } | Body::Resend { from: reached, .. }) = *body else { return };
         if epoch < self.saved.receiver_epoch {
             return;
+        }
+        self.level_at.take_if(|_| epoch > self.saved.receiver_epoch);
+        if let Body::Ack { level: Some((heard, furthest)), .. } = *body
+            && heard == own_epoch
+        {
+            self.level_at.get_or_insert(furthest);
         }
         if std::mem::replace(&mut self.saved.receiver_epoch, epoch) < epoch
             && self.saved.handled > Position::default()
@@ -194,7 +218,7 @@ impl Outlet {
         self.spooling.hear(reached > self.saved.handled);
         self.owes_answer |= matches!(body, Body::Resend { round: None, .. });
         match *body {
-            Body::Ack { handled, kept } => self.acknowledge(handled, kept),
+            Body::Ack { handled, kept, .. } => self.acknowledge(handled, kept),
             Body::Resend { round, .. } if round.is_none_or(|round| round == self.saved.round) => {
                 self.rewind(reached)
             }
@@ -218,8 +242,8 @@ impl Outlet {
 
     /// A replay that ends sooner than the first reading did would otherwise have its end dropped as a repeat.
     pub(crate) fn repeat_end_if_passed(&mut self, due: Due, epoch: Epoch) {
-        let SavedOutlet { last, handled, told, .. } = self.saved;
-        if told.flow == Flow::Ended && last.lacks_records_of(handled) {
+        let SavedOutlet { last, handled, told, is_closed, .. } = self.saved;
+        if (told.flow == Flow::Ended || is_closed) && last.lacks_records_of(handled) {
             (self.saved.last, self.saved.lineage) = (handled, epoch);
             self.push(None, due, epoch);
         }
@@ -253,7 +277,7 @@ impl Outlet {
     pub(crate) fn seal(&mut self, epoch: Epoch, fresh: &mut Vec<Segment>) {
         self.forget(usize::MAX);
         let Some(journal) = &mut self.saved.journal else { return };
-        journal.seal(&self.queue, self.number, epoch, fresh);
+        journal.seal(&self.queue, epoch, fresh);
         journal.taken = self.saved.last;
         self.taken_bytes = self.uncommitted_bytes;
         self.is_fresh = false;
@@ -271,10 +295,8 @@ impl Outlet {
         let sealed = self.saved.journal.as_ref().map(|journal| journal.sealed);
         let messages = self.queue.iter().filter(move |message| Some(message.end) > sealed);
         let chunk = |content, bytes: Vec<u8>| Chunk { content, bytes: bytes.into() };
-        let own = chunk(Content::Outlet(self.number), encode(&self.saved));
-        [own]
-            .into_iter()
-            .chain(messages.map(move |message| chunk(Content::Message(self.number), encode(message))))
+        let own = chunk(Content::Outlet, encode(&(self.channel, &self.saved)));
+        [own].into_iter().chain(messages.map(move |message| chunk(Content::Message, encode(message))))
     }
 
     pub(crate) fn restore(&mut self, saved: SavedOutlet) {
@@ -380,6 +402,11 @@ impl Outlet {
 
     pub(crate) fn is_finished(&self) -> bool {
         self.saved.told.flow == Flow::Ended && self.saved.kept >= self.saved.last
+    }
+
+    /// Within its region, not even a watermark is on its way.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.has_journal() || self.saved.handled >= self.saved.last
     }
 
     pub(crate) fn has_no_records(&self) -> bool {

@@ -1,7 +1,9 @@
 //! The state machine of one instance.
 
-mod restoring;
+mod opening;
 mod saving;
+mod transfers;
+mod turning;
 
 use std::sync::Arc;
 use std::task::Context;
@@ -9,31 +11,26 @@ use std::task::Context;
 use garua_plan::Port;
 use garua_record::time::MILLISECOND;
 use garua_record::{Batch, Column, Reject};
-use garua_stage::{Graph, Host, Opening, Output, Stage, StageError};
+use garua_stage::{Editions, Graph, Host, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{Body, ChannelId, Inlet, Message, Outlet, Post};
+use crate::channel::{Body, Inlet, Message, Outlet, Post};
 use crate::frontier::{Flow, Frontier, NO_WATERMARK};
 use crate::inputs::Inputs;
 use crate::outputs::Outputs;
 use crate::rejects::KeptRejects;
-use crate::work::{Progress, SavedWork, Work};
-use crate::{Epoch, Frame, InstanceStatus, Links, LogKind, Notice, Order, Phase};
-pub use restoring::Recovery;
+use crate::work::{Progress, Work};
+use crate::{Frame, InstanceId, InstanceStatus, Links, Order, Phase, Rest, Transfer};
+pub use opening::{Recovery, Surroundings};
 use saving::Checkpoints;
+pub use transfers::LEAST_PARCEL_BYTES;
+use transfers::Sending;
+use turning::{Estate, Turn};
 
 /// How often a watermark that follows the clock is passed on.
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
 
-/// An export keeps up with the work, so that it also ends soon in an instance that is never idle.
 const RECORDS_PER_EXPORT_STEP: u64 = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct InstanceId {
-    /// The stage's position in its graph.
-    pub stage: u32,
-    pub index: u32,
-}
 
 /// The time, in microseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug)]
@@ -51,8 +48,20 @@ pub enum Step {
     Wait(Option<i64>),
 }
 
+impl Step {
+    fn sooner(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Wait(one), Self::Wait(other)) => Self::Wait(one.into_iter().chain(other).min()),
+            _ => Self::Again,
+        }
+    }
+}
+
 pub struct Instance {
+    editions: Editions,
+    /// The one of them that it works by.
     graph: Arc<Graph>,
+    host: Host,
     id: InstanceId,
     core: Core,
     work: Work,
@@ -61,18 +70,21 @@ pub struct Instance {
     /// `None` if its plan takes none.
     checkpoints: Option<Checkpoints>,
     mode: Mode,
-    /// A source that has been told to read no more.
-    paused: bool,
+    rest: Rest,
+    transfers: Vec<Sending>,
+    /// Frames that came after it had departed.
+    relayed: Vec<Frame>,
+    estate: Estate,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Starting,
     Running,
-    /// A sink has yet to write what it holds.
-    Departing(u32),
+    /// It has yet to send the rest of its state, and a sink to write what it holds.
+    Departing(Transfer),
     /// It stays as it is, since its copy may be going on elsewhere.
-    Departed,
+    Departed(Transfer),
 }
 
 /// What every instance saves as it is.
@@ -83,79 +95,29 @@ struct Core {
     rejects: KeptRejects,
     /// Rejected records have no event time, so their stream goes by the clock. This is its watermark.
     rejects_time: i64,
-}
-
-impl InstanceId {
-    /// Every instance of a graph.
-    pub fn all(graph: &Graph) -> impl Iterator<Item = Self> {
-        let stages = graph.stages.iter().zip(0..);
-        stages.flat_map(|(stage, position)| {
-            (0..stage.instances).map(move |index| Self { stage: position, index })
-        })
-    }
-
-    /// The position of its region.
-    pub fn region(self, graph: &Graph) -> usize {
-        graph.stages[self.stage as usize].region
-    }
-
-    /// The instances that it has a channel to or from.
-    pub fn neighbours(self, graph: &Graph) -> impl Iterator<Item = Self> {
-        let senders = ChannelId::entering(graph, self).map(|channel| channel.sender_id(graph));
-        senders.chain(ChannelId::leaving(graph, self).map(|channel| channel.receiver_id(graph)))
-    }
-
-    /// As users see it: `stats[1]`.
-    pub fn describe(self, graph: &Graph) -> String {
-        format!("{}[{}]", graph.stages[self.stage as usize].name, self.index)
-    }
+    /// While there is a next edition.
+    turn: Option<Turn>,
 }
 
 impl Instance {
-    /// A new instance of a plan that takes no checkpoints, with its file or socket open.
-    pub fn open(graph: Arc<Graph>, id: InstanceId, host: &Host) -> Result<Self, StageError> {
-        Self::open_at(graph, id, host, Epoch::default(), None)
-    }
-
-    fn open_at(
-        graph: Arc<Graph>,
-        id: InstanceId,
-        host: &Host,
-        epoch: Epoch,
-        saved: Option<SavedWork>,
-    ) -> Result<Self, StageError> {
-        let stage = &graph.stages[id.stage as usize];
-        let opening = Opening { host, index: id.index, instances: stage.instances, position: None };
-        Ok(Self {
-            id,
-            work: Work::open(stage, opening, saved)?,
-            core: Core {
-                inputs: Inputs::new(&graph, id),
-                progress: Progress::default(),
-                rejects: KeptRejects::default(),
-                rejects_time: NO_WATERMARK,
-            },
-            outputs: Outputs::new(&graph, id, epoch),
-            output: Output::new(stage.input.clone()),
-            checkpoints: None,
-            mode: Mode::Starting,
-            paused: false,
-            graph,
-        })
-    }
-
     pub fn id(&self) -> InstanceId {
         self.id
     }
 
     /// Takes a frame in. It drops one of no channel of its own, or of another life of its region.
-    pub fn receive(&mut self, Frame { channel, epoch, checkpoint, body }: Frame) -> Result<(), StageError> {
-        let Some(edge) = self.graph.edges.get(channel.edge as usize) else { return Ok(()) };
-        let is_of_its_region = edge.journal.is_none();
-        if self.mode == Mode::Departed || is_of_its_region && epoch != self.outputs.epoch {
+    pub fn receive(&mut self, frame: Frame) -> Result<(), StageError> {
+        if let Mode::Departed(_) = self.mode {
+            self.relayed.push(frame);
             return Ok(());
         }
-        let expected = self.stage().input.fields().iter().map(|field| field.kind);
+        let Frame { channel, epoch, checkpoint, body } = frame;
+        let Some(graph) = self.editions.get(channel.edition) else { return Ok(()) };
+        let Some(edge) = graph.edges.get(channel.edge as usize) else { return Ok(()) };
+        let is_of_its_region = edge.journal.is_none();
+        if is_of_its_region && epoch != self.outputs.epoch {
+            return Ok(());
+        }
+        let expected = graph.stages[edge.to].input.fields().iter().map(|field| field.kind);
         if let Body::Data(Message { batch: Some(batch), .. }) = &body
             && !batch.columns.iter().map(Column::kind).eq(expected)
         {
@@ -166,17 +128,21 @@ impl Instance {
         if is_of_its_region {
             self.take_checkpoint(checkpoint)?;
         }
-        let Core { inputs, progress, .. } = &mut self.core;
+        let Core { inputs, progress, turn, .. } = &mut self.core;
         let own_epoch = self.outputs.epoch;
-        match (body, inputs.inlet(channel), self.outputs.outlet(channel)) {
+        let mut inlet = inputs.inlet(channel);
+        inlet.iter_mut().for_each(|inlet| inlet.sender_epoch = inlet.sender_epoch.max(epoch));
+        match (body, inlet, self.outputs.outlet(channel)) {
+            // A sender that was given up for dead knows nothing of where its successor turns.
+            (_, Some(inlet), _) if turn.is_some() && epoch < inlet.sender_epoch => {}
             (Body::Data(message), Some(inlet), _) => inlet.accept(message),
-            (Body::Probe { sent, oldest, frontier, round }, Some(inlet), _) => {
-                progress.counts.lost += inlet.pass_over(oldest, frontier);
+            (Body::Probe { sent, oldest, end, round }, Some(inlet), _) => {
+                progress.counts.lost += inlet.pass_over(oldest, end);
                 inlet.answer_probe(sent, round);
                 inputs.advance();
             }
             (body, _, Some(outlet)) => {
-                outlet.hear(epoch, &body);
+                outlet.hear(epoch, &body, own_epoch);
                 outlet.repeat_end_if_passed(progress.due, own_epoch);
             }
             _ => {}
@@ -191,27 +157,33 @@ impl Instance {
             (Order::Start, Mode::Starting, _) => self.mode = Mode::Running,
             (Order::Checkpoint(number), ..) => self.take_checkpoint(number)?,
             (Order::Commit(number), ..) => self.commit(number),
-            (Order::Depart(number), Mode::Running, _) => self.mode = Mode::Departing(number),
-            (Order::Thaw, Mode::Departing(_) | Mode::Departed, _) => {
-                self.mode = Mode::Running;
-                self.core.inputs.inlets.iter_mut().for_each(Inlet::ask_for_all);
-                self.outputs.outlets.iter_mut().for_each(Outlet::doubt);
+            (Order::Follow(editions), ..) if editions.serial > self.editions.serial => {
+                self.follow(editions)?
             }
+            (Order::Send { transfer, credit_bytes, parcel_bytes }, ..) => {
+                self.allow_parcels(transfer, credit_bytes, parcel_bytes)
+            }
+            (Order::Recall(transfer), ..) => self.recall(transfer),
+            (Order::Depart(transfer), Mode::Running, _) => self.mode = Mode::Departing(transfer),
+            (Order::Inherit(standby, chunks), ..) => self.accept_gift(*standby, &chunks)?,
+            (Order::Take(frame), ..) => self.receive(frame)?,
             (Order::Room(has_room), ..) => self.outputs.has_room = has_room,
             (Order::Segment(id, segment), ..) => {
-                if let LogKind::Journal(number) = id.series.kind
-                    && let Some(outlet) = self.outputs.outlets.get_mut(number as usize)
-                {
+                for outlet in &mut self.outputs.outlets {
                     self.core.progress.counts.lost += outlet.take_in(id, segment.as_ref())?;
                 }
             }
             (Order::SetRate(rate), _, Work::Source(source)) => {
                 source.set_rate(rate.map(|rate| rate / instances))
             }
-            (Order::PauseSource, _, Work::Source(_)) => self.paused = true,
-            (Order::PauseSource, _, Work::Sink(sink)) => sink.is_winding_down = true,
-            (Order::ResumeSource, _, Work::Source(_)) => self.paused = false,
-            (Order::ResumeSource, _, Work::Sink(sink)) => sink.is_winding_down = false,
+            (Order::Rest(rest), _, work) => {
+                match work {
+                    Work::Source(source) if rest == Rest::Not => source.resume(),
+                    Work::Sink(sink) => sink.is_winding_down = rest != Rest::Not,
+                    _ => {}
+                }
+                (self.rest, self.core.inputs.is_shut) = (rest, rest == Rest::Wholly);
+            }
             (Order::EndSource, _, Work::Source(_)) => {
                 self.core.progress.frontier.flow = Flow::Ended;
                 self.tell_frontiers();
@@ -233,35 +205,42 @@ impl Instance {
         links: &dyn Links,
     ) -> Result<Step, StageError> {
         let records_before = self.core.progress.counts.records_in;
-        let step = match self.mode {
-            Mode::Starting | Mode::Departed => Step::Wait(None),
-            Mode::Departing(number) => self.depart(number, task, clock, links).map(|()| Step::Wait(None))?,
+        let mut step = match self.mode {
             Mode::Running => self.run(task, clock, links)?,
+            _ => Step::Wait(None),
         };
-        let records = self.core.progress.counts.records_in - records_before;
-        let is_saving = (0..=records / RECORDS_PER_EXPORT_STEP).all(|_| self.save_more(links));
-        Ok(if is_saving { Step::Again } else { step })
+        // Both keep up with the work, so that they also end in an instance that is never idle.
+        let rounds = 0..=(self.core.progress.counts.records_in - records_before) / RECORDS_PER_EXPORT_STEP;
+        let was_saving = !self.is_saved();
+        if rounds.clone().all(|_| self.save_more(links)) || was_saving && self.core.turn.is_some() {
+            step = Step::Again;
+        }
+        for _ in rounds {
+            step = step.sooner(self.send_parcels(task, clock, links)?);
+        }
+        Ok(step)
     }
 
     fn run(&mut self, task: &mut Context<'_>, clock: Clock, links: &dyn Links) -> Result<Step, StageError> {
         self.transmit(clock, links);
-        let patience = self.graph.wait_for_sites;
+        let patience = self.graph.wait_for_sites.filter(|_| self.rest != Rest::Wholly);
         let give_up_at = patience.and_then(|patience| self.core.inputs.stop_waiting(patience, clock.steady));
-        let mut step = Step::Wait(None);
+        let (mut step, allowance) = (Step::Wait(None), self.allowance());
         let Core { inputs, progress, .. } = &mut self.core;
         if progress.frontier.flow == Flow::Ended {
             // A sender that has rolled back says its end again, and waits to be heard.
             step = inputs.take(clock.steady).map_or(step, |_| Step::Again);
-        } else if !self.paused
+        } else if allowance > 0
             && self.outputs.blocked_by().is_none()
             && self.outputs.uncommitted_share() < 1.0
         {
-            step = self.work.step(task, clock, inputs, progress, &mut self.output)?;
+            step = self.work.step(task, clock, allowance, inputs, progress, &mut self.output)?;
             self.pass_on(clock);
             self.transmit(clock, links);
         } else if let Work::Source(source) = &mut self.work {
             source.hold();
         }
+        step = step.sooner(self.go_on_turning(task, clock)?);
         if let Some(notice) = self.wish_for_checkpoint() {
             links.notify(notice);
         }
@@ -272,29 +251,9 @@ impl Instance {
         Ok(Step::Wait(inlets.chain(outlets).chain(own).chain(tick).chain(give_up_at).min()))
     }
 
-    fn depart(
-        &mut self,
-        number: u32,
-        task: &mut Context<'_>,
-        clock: Clock,
-        links: &dyn Links,
-    ) -> Result<(), StageError> {
-        let mut settle = None;
-        if let Work::Sink(sink) = &mut self.work {
-            let left = sink.poll_leave(task, clock, &mut self.core.progress, &mut self.output)?;
-            settle = if left.is_ready() { sink.sink.fence()?.map(|fence| fence.settle) } else { None };
-            self.pass_on(clock);
-            if left.is_pending() {
-                return Ok(());
-            }
-        }
-        self.mode = Mode::Departed;
-        links.notify(Notice::Departed(number, self.departing_chunks(), settle));
-        Ok(())
-    }
-
     pub fn is_finished(&self) -> bool {
         self.core.progress.frontier.flow == Flow::Ended
+            && self.core.turn.is_none()
             && self.outputs.outlets.iter().all(Outlet::is_finished)
     }
 
@@ -304,11 +263,11 @@ impl Instance {
 
     pub fn status(&self) -> InstanceStatus {
         let Frontier { watermark, flow } = self.core.progress.frontier;
-        let describe = |id: InstanceId| id.describe(&self.graph);
+        let describe = |id: InstanceId| id.describe(self.editions.latest());
         let outlets = || self.outputs.outlets.iter();
         let mut status = InstanceStatus {
             phase: match self.mode {
-                Mode::Departing(_) | Mode::Departed => Phase::Moving,
+                Mode::Departing(_) | Mode::Departed(_) => Phase::Moving,
                 _ if self.is_finished() => Phase::Finished,
                 Mode::Starting => Phase::Starting,
                 Mode::Running => Phase::Running,
@@ -331,7 +290,10 @@ impl Instance {
                 status.watermark_held_by = work.slowest();
                 (status.connection, status.progress) = (work.source.status(), work.source.progress());
             }
-            Work::Operator(operator) => status.keys = operator.keys() as u64,
+            Work::Operator(operator) => {
+                let (keys, bytes_each) = operator.keys();
+                (status.keys, status.state_bytes) = (keys as u64, keys as u64 * bytes_each as u64);
+            }
             Work::Sink(work) => {
                 (status.connection, status.latencies) = (work.sink.status(), work.latencies.latencies())
             }
@@ -354,7 +316,9 @@ impl Instance {
         counts.rejected += rejects.len() as u64;
         counts.late += std::mem::take(&mut self.output.late);
         let (is_read, _) = self.outputs.readers(graph, Port::Rejected);
-        self.core.rejects_time = self.core.rejects_time.max(clock.wall);
+        if self.rest != Rest::Wholly {
+            self.core.rejects_time = self.core.rejects_time.max(clock.wall);
+        }
         if is_read && !rejects.is_empty() {
             let batch = Batch::new(
                 Reject::columns(&stage.name, &rejects),
@@ -369,21 +333,25 @@ impl Instance {
         self.tell_frontiers();
     }
 
+    fn frontier_of(&self) -> impl Fn(Port) -> Frontier + use<> {
+        let (main, watermark) = (self.core.progress.frontier, self.core.rejects_time);
+        let flow = if main.flow == Flow::Ended { Flow::Ended } else { Flow::Active };
+        move |port| if port == Port::Main { main } else { Frontier { watermark, flow } }
+    }
+
     fn tell_frontiers(&mut self) {
-        let Progress { frontier, due, .. } = self.core.progress;
-        let flow = if frontier.flow == Flow::Ended { Flow::Ended } else { Flow::Active };
-        self.outputs.tell(&self.graph, Port::Main, frontier, due);
-        self.outputs.tell(
-            &self.graph,
-            Port::Rejected,
-            Frontier { watermark: self.core.rejects_time, flow },
-            due,
-        );
+        let frontier_of = self.frontier_of();
+        for port in [Port::Main, Port::Rejected] {
+            self.outputs.tell(&self.graph, port, frontier_of(port), self.core.progress.due);
+        }
     }
 
     fn transmit(&mut self, clock: Clock, links: &dyn Links) {
         let checkpoint = self.checkpoints.as_ref().map_or(0, |checkpoints| checkpoints.number);
-        let post = Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady };
+        let is_turning = self.core.turn.is_some();
+        let is_level = is_turning && self.is_level();
+        let post =
+            Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady, is_turning, is_level };
         self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, self.graph.wait_for_sites));
         self.core.inputs.inlets.iter_mut().for_each(|inlet| inlet.transmit(&post));
     }

@@ -13,7 +13,7 @@ use crate::chain::{Chain, Extension};
 use crate::channel::{Inlet, Outlet};
 use crate::frontier::Flow;
 use crate::work::{SavedWork, Work};
-use crate::{Chunk, Content, Counts, InstanceId, Links, Log, LogKind, Notice, Part, Snapshot};
+use crate::{Chunk, Content, Counts, InstanceId, Links, Log, LogKind, Notice, Part, Rest, Snapshot, Stance};
 
 /// A flow of up to this size is not worth a file of its own.
 const MAX_INLINE_FLOW_BYTES: usize = 8 << 10;
@@ -34,22 +34,24 @@ pub(super) struct Checkpoints {
 }
 
 /// If this is the same, a checkpoint would save nothing of worth.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 struct Reached {
     counts: Counts,
     flow: Flow,
     is_drained: bool,
     is_finished: bool,
     trimmed_segments: u64,
+    is_at_rest: bool,
+    stance: Stance,
 }
 
 impl Checkpoints {
-    pub(super) fn new(id: InstanceId) -> Self {
+    pub(super) fn new(id: InstanceId, edition: u32, committed: u64) -> Self {
         Self {
-            number: 0,
-            committed: 0,
-            flow_log: Log::new(id, LogKind::Flow),
-            chain: Chain::new(id),
+            number: committed,
+            committed,
+            flow_log: Log::new(id, LogKind::Flow, edition),
+            chain: Chain::new(id, edition),
             unfinished: None,
             reached: None,
             wish: None,
@@ -79,7 +81,7 @@ impl Instance {
                 sink.checkpoint(number).map(|(saved, fence)| (SavedWork::Sink(saved), fence))?
             }
         };
-        let (mut flow, reached) = (self.flow_chunks(&work), self.reached());
+        let (mut flow, reached, pledged) = (self.flow_chunks(&work), self.reached(), self.pledged_groups());
         let Some(checkpoints) = &mut self.checkpoints else { return Ok(()) };
 
         checkpoints.flow_log.drop_before(u64::MAX);
@@ -99,15 +101,23 @@ impl Instance {
             handled: entering.map(|inlet| (inlet.channel, inlet.handled)).collect(),
             is_finished: reached.is_finished,
             is_drained: reached.is_drained,
+            is_at_rest: reached.is_at_rest,
+            stance: reached.stance.clone(),
         };
         let extension = match &mut self.work {
-            Work::Operator(operator) => checkpoints.chain.begin(operator.as_mut()),
+            Work::Operator(operator) => checkpoints.chain.begin(operator.as_mut(), pledged),
             _ => None,
         };
+        self.transfers.iter_mut().for_each(|sending| sending.has_cut |= extension.is_some());
         let snapshot = Snapshot { number, part, segments, settle: fence.map(|fence| fence.settle) };
         (checkpoints.number, checkpoints.unfinished) = (number, Some((snapshot, extension)));
         (checkpoints.reached, checkpoints.wish) = (Some(reached), None);
         Ok(())
+    }
+
+    /// No part of a checkpoint is being exported.
+    pub(super) fn is_saved(&self) -> bool {
+        self.checkpoints.as_ref().is_none_or(|checkpoints| checkpoints.unfinished.is_none())
     }
 
     /// Exports a little more of its latest part, and gives the part up once it is whole. Says whether more is left.
@@ -154,17 +164,27 @@ impl Instance {
         let checkpoints =
             self.checkpoints.as_ref().filter(|it| it.committed == it.number && it.wish != Some(true))?;
         let Instance { core, outputs, work, .. } = &*self;
+        let reached = self.reached();
+        let is_awaited = self.has_untaken_intent(checkpoints.number)
+            || (checkpoints.reached.as_ref()).is_some_and(|before| {
+                before.stance != reached.stance || reached.is_at_rest && *before != reached
+            });
         let has_changed = checkpoints.wish.is_some()
-            || checkpoints.reached != Some(self.reached())
+            || is_awaited
+            || checkpoints.reached != Some(reached)
             || core.inputs.inlets.iter().any(Inlet::awaits_checkpoint)
             || outputs.outlets.iter().any(Outlet::awaits_checkpoint)
             || matches!(work, Work::Source(work) if work.source.awaits_checkpoint())
             || matches!(work, Work::Sink(sink) if sink.awaits_checkpoint() || sink.holds_watermark());
         let cannot_wait = match work {
-            Work::Sink(sink) => core.inputs.frontier.flow == Flow::Ended || sink.is_hurried(),
+            Work::Sink(sink) => {
+                let is_last = core.inputs.frontier.flow == Flow::Ended || core.inputs.are_closed();
+                is_last || sink.is_hurried()
+            }
             _ => core.progress.frontier.flow == Flow::Ended,
         };
         let is_urgent = cannot_wait
+            || is_awaited
             || self.uncommitted_share() >= 0.5
             || core.inputs.inlets.iter().any(Inlet::delays_an_end);
         if !has_changed || checkpoints.wish == Some(is_urgent) {
@@ -188,22 +208,22 @@ impl Instance {
             is_drained: is_idle && outlets().all(Outlet::has_no_records),
             is_finished: self.is_finished(),
             trimmed_segments: outlets().filter_map(Outlet::journal).map(|log| log.indices().start).sum(),
+            is_at_rest: self.rest == Rest::Wholly && is_idle && outlets().all(Outlet::is_at_rest),
+            stance: self.stance(),
         }
     }
 
-    /// Its flow, and the keys that have changed since its latest checkpoint.
+    /// All but its keyed state and its logs.
     pub(super) fn departing_chunks(&mut self) -> Vec<Chunk> {
-        let (work, changes) = match &mut self.work {
+        let work = match &mut self.work {
             Work::Source(source) => {
                 source.hold();
-                (SavedWork::Source(source.save()), Vec::new())
+                SavedWork::Source(source.save())
             }
-            Work::Operator(operator) => (SavedWork::Operator, operator.export_changes()),
-            Work::Sink(sink) => (SavedWork::Sink(sink.save()), Vec::new()),
+            Work::Operator(_) => SavedWork::Operator,
+            Work::Sink(sink) => SavedWork::Sink(sink.save()),
         };
-        let changes = (changes.into_iter())
-            .map(|(group, bytes)| Chunk { content: Content::KeyGroup(group as u16), bytes: bytes.into() });
-        self.flow_chunks(&work).into_iter().chain(changes).collect()
+        self.flow_chunks(&work)
     }
 
     fn flow_chunks(&self, work: &SavedWork) -> Vec<Chunk> {

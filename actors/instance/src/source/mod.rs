@@ -66,6 +66,48 @@ impl SourceWork {
         Ok(Self { source, schema, timing: timing.clone(), replayable, saved, listening_since: None })
     }
 
+    pub(crate) fn reopen(
+        &self,
+        definition: &SourceDefinition,
+        opening: Opening<'_>,
+    ) -> Result<Box<dyn Source>, StageError> {
+        (definition.open)(&Opening { position: Some(&self.source.position()), ..opening })
+    }
+
+    /// It goes on from where it is, by another definition.
+    pub(crate) fn change(
+        &mut self,
+        definition: &SourceDefinition,
+        timing: &Timing,
+        keeps_endpoint: bool,
+        opening: Opening<'_>,
+    ) -> Result<(), StageError> {
+        if timing.rate != self.timing.rate {
+            self.set_rate(timing.rate.map(|rate| rate / f64::from(opening.instances)));
+        }
+        match definition.adapt.as_ref().filter(|_| keeps_endpoint) {
+            Some(adapt) => adapt(&mut *self.source)?,
+            None => self.source = self.reopen(definition, opening)?,
+        }
+        if timing.event_time.is_some() == self.goes_by_the_clock() {
+            self.saved.partitions =
+                Partitions::new(timing.event_time.iter().flat_map(|_| self.source.partitions()).collect());
+        }
+        (self.schema, self.timing) = (definition.schema.clone(), timing.clone());
+        Ok(())
+    }
+
+    /// By its rate; none if it has none, or follows a publisher that may fall quiet.
+    pub(crate) fn records_due_within(&self, time: i64) -> u64 {
+        let pace = self.saved.pace.as_ref().filter(|_| self.source.watermark().is_none());
+        pace.map_or(0, |pace| (time as f64 / pace.spacing) as u64)
+    }
+
+    /// After a pause, which it need not make up for.
+    pub(crate) fn resume(&mut self) {
+        self.saved.pace.iter_mut().for_each(Pace::restart);
+    }
+
     pub(crate) fn save(&self) -> SavedSource {
         SavedSource { position: self.source.position(), ..self.saved.clone() }
     }
@@ -80,7 +122,7 @@ impl SourceWork {
 
     /// It goes on after a crash: it need not make up for the time lost, and its connections are gone.
     pub(crate) fn forget_the_past(&mut self) {
-        self.saved.pace.iter_mut().for_each(Pace::restart);
+        self.resume();
         if !self.replayable {
             self.saved.partitions = Partitions::new(Vec::new());
             self.saved.listened = 0;
@@ -105,6 +147,7 @@ impl SourceWork {
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
+        allowance: u64,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
@@ -115,7 +158,10 @@ impl SourceWork {
         }
         progress.due = Due::at(clock.wall);
         let request = match self.request(clock) {
-            Ok(request) => request,
+            Ok(request) if request.peek => request,
+            Ok(request) => {
+                ReadRequest { max_records: allowance.min(request.max_records as u64) as usize, ..request }
+            }
             Err(next_due) => {
                 self.hold();
                 return Ok(Step::Wait(Some(next_due)));

@@ -9,13 +9,13 @@ use std::task::{Context, Poll, Waker};
 
 use garua_instance::{
     Clock, Epoch, Frame, Instance, InstanceId, Links, Notice, Order, Part, Recovery, Segment, SegmentId,
-    Snapshot, Standby, Step,
+    Snapshot, Standby, Step, Surroundings, Transfer,
 };
 use garua_plan::{Plan, PlanText};
 use garua_record::Batch;
 use garua_record::encoding::{decode, encode};
 use garua_record::time::{DAY, MILLISECOND};
-use garua_stage::{Behaviour, Fence, Graph, Host, Registry, Resumption, Sink, StageError, check};
+use garua_stage::{Behaviour, Editions, Fence, Graph, Host, Registry, Resumption, Sink, StageError, check};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -122,8 +122,10 @@ impl World {
     }
 
     pub(crate) fn with_checkpoints(plan: &str, seed: u64) -> Self {
-        let mut world =
-            Self::opening(plan, seed, |graph, id| Instance::begin(graph, id, &host(), Epoch::default()));
+        let mut world = Self::opening(plan, seed, |graph, id| {
+            let (editions, host) = (&Editions::only(graph), &host());
+            Instance::begin(id, Surroundings { editions, host, epoch: Epoch::default(), committed: 0 })
+        });
         world.checkpoint();
         world
     }
@@ -206,25 +208,30 @@ impl World {
         self.instances.get_mut(&id).unwrap().obey(order).unwrap();
     }
 
-    fn recovery<'a>(&'a self, id: InstanceId, host: &'a Host) -> Recovery<'a> {
-        let Disk { epoch, committed: number, .. } = self.disk;
-        let (graph, part) = (self.graph.clone(), &self.disk.parts[&id]);
-        Recovery { graph, host, epoch, number, part, is_elsewhere: false, has_fallen_back: false }
+    fn open(
+        &mut self,
+        id: InstanceId,
+        make: impl FnOnce(&Disk, Surroundings<'_>) -> Result<Instance, StageError>,
+    ) {
+        let (editions, host) = (&Editions::only(self.graph.clone()), &host());
+        let Disk { epoch, committed, .. } = self.disk;
+        let instance = make(&self.disk, Surroundings { editions, host, epoch, committed }).unwrap();
+        self.instances.insert(id, started(instance));
     }
 
     /// One move in four is cancelled.
     fn move_instance(&mut self, id: InstanceId) {
-        self.order(id, Order::Depart(1));
-        let Some(Notice::Departed(1, chunks, _)) = self.step(id).1.pop() else {
+        let (transfer, mut standby) = (Transfer::Move(1), Standby::new(&self.graph, id));
+        self.order(id, Order::Send { transfer, credit_bytes: 1 << 30, parcel_bytes: 1 << 30 });
+        self.order(id, Order::Depart(transfer));
+        let Some(Notice::Parcel(_, parcel, _)) = self.step(id).1.pop() else {
             panic!("{id:?} did not depart")
         };
         if self.random.random_bool(0.25) {
-            return self.order(id, Order::Thaw);
+            return self.order(id, Order::Recall(transfer));
         }
-        let mut standby = Standby::new(&self.graph, id);
-        standby.catch_up(&self.disk.parts[&id], &mut |id| Ok(self.disk.segments[&id].clone())).unwrap();
-        let arrived = Instance::arrive(standby, &self.recovery(id, &host()), chunks).unwrap();
-        self.instances.insert(id, started(arrived));
+        standby.reflect(&parcel.pieces).unwrap();
+        self.open(id, |_, surroundings| Instance::arrive(standby, surroundings, parcel.last.unwrap()));
         self.moves += 1;
     }
 
@@ -270,10 +277,12 @@ impl World {
         self.disk.epoch.step += 1;
         (self.disk.taken, self.disk.is_taking) = (BTreeMap::new(), false);
         for id in InstanceId::all(&self.graph.clone()) {
-            let read = &mut |id| Ok(self.disk.segments[&id].clone());
-            let recovered =
-                Instance::recover(Standby::new(&self.graph, id), &self.recovery(id, &host()), read);
-            self.instances.insert(id, started(recovered.unwrap()));
+            let standby = Standby::new(&self.graph, id);
+            self.open(id, |disk, surroundings| {
+                let recovery =
+                    Recovery { part: &disk.parts[&id], is_elsewhere: false, has_fallen_back: false };
+                Instance::recover(standby, surroundings, recovery, &mut |id| Ok(disk.segments[&id].clone()))
+            });
         }
     }
 

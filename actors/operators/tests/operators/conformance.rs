@@ -67,7 +67,7 @@ proptest! {
             prop_assert_eq!(rejects(&plain), rejects(&stepped), "{:?}", case);
             prop_assert_eq!(plain.output.late, stepped.output.late);
             if stepped.definition.waits_for_time {
-                prop_assert_eq!(stepped.operator.keys(), 0, "{:?}", case);
+                prop_assert_eq!(stepped.operator.keys().0, 0, "{:?}", case);
             }
         }
     }
@@ -81,7 +81,7 @@ proptest! {
             let accepted: Vec<_> = numbered.map(|(record, _)| record.clone()).collect();
             let clean = at_once(instance(*case), &accepted);
             prop_assert_eq!(all.rows(), clean.rows(), "{:?}", case);
-            prop_assert_eq!(all.operator.keys(), clean.operator.keys(), "{:?}", case);
+            prop_assert_eq!(all.operator.keys().0, clean.operator.keys(), "{:?}", case);
             prop_assert!(clean.rejected_origins().iter().all(|origin| origin.starts_with("a result")));
         }
     }

@@ -5,9 +5,7 @@ use garua_operators::STAGE_TYPES;
 use garua_plan::{Plan, PlanError, PlanText};
 use garua_record::time::TimeFormat;
 use garua_record::{Batch, Column, Field, FieldType, Origin, Schema, Value};
-use garua_stage::{
-    Define, END_OF_TIME, Export, HostedOperator, KEY_GROUPS, OperatorDefinition, Output, Registry,
-};
+use garua_stage::{Define, END_OF_TIME, HostedOperator, KeyGroups, OperatorDefinition, Output, Registry};
 
 /// A schema written as `name:type name:type`.
 pub(crate) fn schema(fields: &str) -> Schema {
@@ -110,22 +108,17 @@ impl Instance {
         self
     }
 
-    /// Carries the state over to a fresh operator as a move does: a cut that is exported only after `meanwhile`
-    /// has run, and then the changes since the cut.
+    /// Carries the state over to a fresh operator as a move does: it is copied, and then what `meanwhile` changes.
     pub(crate) fn relocate(&mut self, meanwhile: impl FnOnce(&mut Self)) {
         let mut arrived = self.definition.instantiate();
-        self.operator.begin_export(&[true; KEY_GROUPS]);
+        let mut copy = |from: &mut Self| {
+            let (pieces, mirrored) = from.operator.mirror(KeyGroups::ALL, usize::MAX);
+            pieces.iter().for_each(|piece| arrived.reflect(piece).unwrap());
+            assert!(mirrored.is_whole());
+        };
+        copy(self);
         meanwhile(self);
-        loop {
-            match self.operator.export_more() {
-                Export::Chunk { key_group, bytes } => arrived.import_saved(&[(key_group, &bytes)]).unwrap(),
-                Export::Pending => {}
-                Export::Done => break,
-            }
-        }
-        for (key_group, chunk) in self.operator.export_changes() {
-            arrived.import_changes(key_group, &chunk).unwrap();
-        }
+        copy(self);
         self.operator = arrived;
     }
 

@@ -10,7 +10,7 @@ fn each_key_has_its_own_estimate_and_nulls_pass() {
     let kalman = kalman.feed(&["0|a|8", "0|b|2", "1@7|a|", "0|c|", "0|a|10", "0|a|0"]);
     assert_eq!(kalman.rows(), ["a|4.0", "b|1.0", "a|", "c|", "a|7.0", "a|3.5"]);
     assert_eq!(kalman.sidecars()[2], (instant("1"), instant("7"), Some(3)));
-    assert_eq!(kalman.operator.keys(), 2);
+    assert_eq!(kalman.operator.keys().0, 2);
     let definition = kalman.definition;
     assert_eq!(definition.schema, schema("k:text v:float"));
     assert_eq!(
@@ -43,5 +43,5 @@ fn a_key_starts_afresh_after_its_ttl() {
     let mut kalman = kalman.feed(&["0|8", "9|8", "15|", "19|8"]);
     assert_eq!(kalman.rows(), ["4.0", "6.0", "", "4.0"]);
     kalman.advance(instant("29"));
-    assert_eq!((kalman.operator.keys(), kalman.definition.waits_for_time), (0, true));
+    assert_eq!((kalman.operator.keys().0, kalman.definition.waits_for_time), (0, true));
 }

@@ -17,9 +17,9 @@ fn a_key_starts_afresh_after_its_ttl_and_a_timer_frees_it() {
     let mut running = running.feed(&["0|", "9|", "2|", "18|", "3@28|", "30|"]);
     assert_eq!(running.rows(), ["|1", "|2", "|3", "|4", "|1", "|2"]);
     running.advance(instant("40") - 1);
-    assert_eq!(running.operator.keys(), 1);
+    assert_eq!(running.operator.keys().0, 1);
     running.advance(instant("40"));
-    assert_eq!(running.operator.keys(), 0);
+    assert_eq!(running.operator.keys().0, 0);
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_record_whose_result_fails_is_taken_back() {
     let running = running.feed(&["0|a|2", "0|a|-2", "0|b|0", "0|a|1", "0|a|-3", "0|a|1"]);
     assert_eq!(running.rows(), ["a|2|1|6", "a|1|2|4", "a|1|3|3"]);
     assert_eq!(running.rejected_origins(), ["in:2", "in:3", "in:5"]);
-    assert_eq!(running.operator.keys(), 1);
+    assert_eq!(running.operator.keys().0, 1);
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn a_window_closes_when_the_watermark_reaches_its_end() {
     window.advance(0);
     assert_eq!(window.rows(), ["x|true|-10|0|2", "||-10|0|1"]);
     assert_eq!(window.sidecars(), [(-1, -1, None); 2]);
-    assert_eq!(window.operator.keys(), 1);
+    assert_eq!(window.operator.keys().0, 1);
     let fields = "k:text b:bool window_start:timestamp window_end:timestamp n:int";
     assert_eq!(window.definition.schema, schema(fields));
 }
@@ -83,7 +83,7 @@ fn count_windows_are_numbered_and_partial_ones_close_at_the_end() {
     assert_eq!(window.rows()[2..], ["4|6|5"]);
     let times: Vec<i64> = window.sidecars().iter().map(|(time, ..)| *time).collect();
     assert_eq!(times, ["8", "4", "5"].map(instant));
-    assert_eq!(window.operator.keys(), 0);
+    assert_eq!(window.operator.keys().0, 0);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_key_cannot_open_windows_without_limit() {
     let settings = format!("size = '10000s'\nslide = '1s'\naggregate = {{ {} }}", aggregates.join(", "));
     let window = Instance::new("window", &settings, "v:int").feed(&["0|1"]);
     assert!(window.reasons()[0].contains("limit of 9310 open windows"), "{:?}", window.reasons());
-    assert_eq!(window.operator.keys(), 0);
+    assert_eq!(window.operator.keys().0, 0);
 }
 
 #[test]

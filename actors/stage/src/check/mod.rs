@@ -7,22 +7,36 @@ mod parallelism;
 mod regions;
 mod routes;
 mod schemas;
+mod seating;
 
 use garua_plan::{Plan, PlanError, Role};
 
-use crate::{Behaviour, Facts, Graph, Region, Registry, Stage};
-pub use regions::cut;
+use crate::{Behaviour, Facts, Graph, Owners, Region, Registry, Stage};
+pub use regions::{cut, is_alone};
+pub use seating::{Seat, Seating};
 
 /// Checks `plan`. `facts` has what inspecting each stage found, in the order of the plan's stages; what is
 /// missing counts as nothing found. A source with several files is read by up to `readers` instances unless
 /// the plan says otherwise.
 pub fn check(plan: &Plan, registry: &Registry, facts: &[Facts], readers: u32) -> Result<Graph, PlanError> {
+    check_scaled(plan, registry, facts, readers, &|_| None)
+}
+
+/// As [`check`], where `instances` may overrule the plan's parallelism for the stage of a name.
+pub fn check_scaled(
+    plan: &Plan,
+    registry: &Registry,
+    facts: &[Facts],
+    readers: u32,
+    instances: &dyn Fn(&str) -> Option<u32>,
+) -> Result<Graph, PlanError> {
     for stage in &plan.stages {
         registry.type_of(stage)?;
     }
     let (stages, edges) = schemas::define_all(plan, registry, facts)?;
     let mut graph = Graph {
         name: plan.name.clone(),
+        edition: 0,
         guarantee: plan.guarantee,
         sheds: plan.sheds,
         wait_for_sites: plan.wait_for_sites,
@@ -33,6 +47,10 @@ pub fn check(plan: &Plan, registry: &Registry, facts: &[Facts], readers: u32) ->
         notes: Vec::new(),
     };
     parallelism::decide(&mut graph, plan, facts, readers)?;
+    for stage in &mut graph.stages {
+        stage.instances = instances(&stage.name).unwrap_or(stage.instances);
+        stage.owners = Owners::even(stage.instances);
+    }
     routes::decide(&mut graph, plan)?;
     parallelism::check_limits(&graph, plan)?;
     decide_alignment(&mut graph);

@@ -9,8 +9,6 @@ use crate::{Graph, Region, Stage};
 /// or node that it is pinned to; what is missing counts as unpinned.
 pub fn cut(graph: &mut Graph, pins: &[Option<Place>]) {
     let homes = homes(graph, pins);
-    // A live source must not roll back with its readers, nor a sink that spools hold its senders up.
-    let is_alone = |stage: &Stage| stage.is_live() || stage.when_full == Some(WhenFull::Spool);
     let mut first: Vec<usize> = (0..graph.stages.len()).collect();
     for edge in &graph.edges {
         if homes[edge.from] == homes[edge.to]
@@ -30,6 +28,11 @@ pub fn cut(graph: &mut Graph, pins: &[Option<Place>]) {
         graph.stages[position].region = region;
     }
     journals::decide(graph);
+}
+
+/// A live source must not roll back with its readers, nor a sink that spools hold its senders up.
+pub fn is_alone(stage: &Stage) -> bool {
+    stage.is_live() || stage.when_full == Some(WhenFull::Spool)
 }
 
 /// A stage with no `place` belongs to a site if all its records come from there and all its results go there.

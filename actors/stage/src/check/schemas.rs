@@ -6,7 +6,7 @@ use garua_record::limits::MAX_FIELDS;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
 
 use super::routes;
-use crate::{Behaviour, Define, Edge, Facts, Registry, Route, SourceSetup, Stage, Timing, fields};
+use crate::{Behaviour, Define, Edge, Facts, Owners, Registry, Route, SourceSetup, Stage, Timing, fields};
 
 /// Each demand checks the plan once more, so their number is limited.
 const MAX_DEMANDED_FIELDS: usize = 128;
@@ -153,7 +153,10 @@ fn define(
         type_name: planned.type_name.clone(),
         behaviour,
         input,
+        settings: planned.own_settings(),
         instances: 1,
+        owners: Owners::even(1),
+        recover_within: planned.recover_within,
         place: planned.place.clone(),
         start_on: planned.start_on.clone(),
         when_full: planned.when_full,
@@ -161,6 +164,10 @@ fn define(
         aligns_inputs: false,
         has_steady_inputs: true,
     };
+    if stage.recover_within.is_some() && !stage.is_keyed() {
+        let error = settings.error_at("recover_within", "the stage has no state for a standby to keep");
+        return Err(error.with_fix("set it on a stage that has"));
+    }
     stage.output().map_or(Ok(()), |output| check_width(output, settings))?;
     Ok(stage)
 }

@@ -64,6 +64,10 @@ impl Chunks {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.full.is_empty() && self.open.is_empty()
+    }
+
     pub(super) fn has_full(&self) -> bool {
         !self.full.is_empty()
     }

@@ -1,7 +1,6 @@
 //! Fixing a cut, and exporting it a step at a time.
 
 use std::hint::black_box;
-use std::iter::from_fn;
 use std::mem::{replace, take};
 use std::ops::Range;
 
@@ -126,8 +125,9 @@ impl<V: Serialize> Group<V> {
             true => Cut { chunks: Chunks::default(), owed: Owed::Whole(0..self.stored.len() as u32) },
             false => Cut { chunks: removed, owed: Owed::Changed(changed.into_iter()) },
         };
-        self.cut = (cut.owed.len() > 0).then(|| Box::new(cut));
+        self.cut = (cut.owed.len() > 0 || !cut.chunks.is_empty()).then(|| Box::new(cut));
         (self.era, self.removed_keys) = (self.era.next(), 0);
+        self.mirror.iter_mut().for_each(|mirror| mirror.note_cut());
     }
 
     /// Encodes all that the cut still lacks, so that keys may change without being touched.
@@ -170,15 +170,8 @@ impl<V: Serialize> KeyedState<V> {
         Export::Done
     }
 
-    pub(crate) fn export_changes(&self) -> Vec<(usize, Vec<u8>)> {
-        let mut exported = Vec::new();
-        for (key_group, group) in self.groups.iter().enumerate() {
-            let mut chunks = group.removed.clone();
-            for position in &group.changed {
-                chunks.push(&group.stored[*position as usize]);
-            }
-            exported.extend(from_fn(|| chunks.pop()).map(|bytes| (key_group, bytes)));
-        }
-        exported
+    /// The mean size of the entries exported last.
+    pub(crate) fn entry_bytes(&self) -> usize {
+        self.export.entry_bytes
     }
 }

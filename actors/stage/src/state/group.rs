@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::chunks::Chunks;
 use super::export::Cut;
+use super::mirror::Mirror;
 use crate::Key;
 
 /// Each group has a table of its own, so growing one never pauses the instance for long.
@@ -23,6 +24,8 @@ pub(super) struct Group<V> {
     pub(super) removed_keys: usize,
     /// What is left to export of the last cut.
     pub(super) cut: Option<Box<Cut>>,
+    /// While it is being copied.
+    pub(super) mirror: Option<Box<Mirror>>,
 }
 
 /// The time between two cuts. Two names are enough, since exporting a cut takes its era off every position.
@@ -129,10 +132,15 @@ impl<V: Default> Group<V> {
     /// `position` has been touched.
     pub(super) fn remove_changed(&mut self, position: u32) {
         let stored = self.remove(position);
+        self.mirror.iter_mut().for_each(|mirror| mirror.removed.push_removal(&stored.key));
         if stored.was_saved {
-            self.removed.push_removal(&stored.key);
-            self.removed_keys += 1;
+            self.note_removal(&stored.key);
         }
+    }
+
+    pub(super) fn note_removal(&mut self, key: &[u8]) {
+        self.removed.push_removal(key);
+        self.removed_keys += 1;
     }
 }
 
@@ -142,6 +150,9 @@ impl<V: Serialize> Group<V> {
     pub(super) fn touch(&mut self, position: u32) {
         if self.stored[position as usize].changed_in != Some(self.era) {
             self.touch_first(position);
+        }
+        if let Some(mirror) = &mut self.mirror {
+            mirror.note_change(position);
         }
     }
 

@@ -36,8 +36,13 @@ impl<V: Default + Serialize + DeserializeOwned + Send> KeyedState<V> {
         self.import(chunks, Counts::AsSaved)
     }
 
-    pub(crate) fn import_changes(&mut self, key_group: usize, chunk: &[u8]) -> Result<(), StageError> {
-        self.import(&[(key_group, chunk)], Counts::AsChanged)
+    pub(super) fn import_one(
+        &mut self,
+        key_group: usize,
+        chunk: &[u8],
+        is_change: bool,
+    ) -> Result<(), StageError> {
+        self.import(&[(key_group, chunk)], if is_change { Counts::AsChanged } else { Counts::AsSaved })
     }
 
     pub(crate) fn clear(&mut self, key_group: usize) {
@@ -55,9 +60,7 @@ impl<V: Default + Serialize + DeserializeOwned + Send> KeyedState<V> {
                 || unreadable(format!("it names key group {key_group}, and there are {KEY_GROUPS}"));
             by_group.get_mut(key_group).ok_or_else(unknown)?.push(chunk);
         }
-        if self.groups.is_empty() {
-            self.make_groups();
-        }
+        self.make_groups();
         // Keys hash evenly, so the groups that came before tell how large a new one will be.
         let group_keys = self.groups.iter().map(Group::len).max().unwrap_or(0);
         let jobs = self.groups.iter_mut().zip(by_group).enumerate();
@@ -126,15 +129,20 @@ impl<V: Default + Serialize + DeserializeOwned> Group<V> {
             }
             let position = match (self.find(key), counts) {
                 (Some(position), _) => position,
-                (None, _) if content.is_none() => continue,
+                (None, Counts::AsSaved) if content.is_none() => continue,
+                // The last cut may have a key that was never sent here.
+                (None, Counts::AsChanged) if content.is_none() => {
+                    self.note_removal(key.bytes);
+                    continue;
+                }
                 (None, Counts::AsSaved) => self.insert(key),
                 (None, Counts::AsChanged) => self.insert_changed(key),
             };
-            match counts {
-                Counts::AsSaved => self.stored[position as usize].was_saved = true,
-                Counts::AsChanged => self.touch(position),
+            if counts == Counts::AsChanged {
+                self.touch(position);
             }
             let stored = &mut self.stored[position as usize];
+            stored.was_saved = true;
             let timer = content.as_ref().and_then(|(timer, _)| *timer);
             if timer != stored.timer {
                 timers.withdrawn.extend(std::mem::replace(&mut stored.timer, timer));

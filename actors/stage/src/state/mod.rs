@@ -8,26 +8,31 @@ mod chunks;
 mod export;
 mod group;
 mod import;
+mod mirror;
 #[cfg(test)]
 mod tests;
 mod timers;
 
 use std::ops::{Deref, DerefMut};
+use std::time::Instant;
 
 use serde::Serialize;
 
 pub use export::Export;
 use export::Progress;
 use group::Group;
+pub use mirror::{Mirrored, Piece};
 use timers::{Slot, Timers};
 
-use crate::{KEY_GROUPS, Key};
+use crate::{KEY_GROUPS, Key, KeyGroups};
 
 pub struct KeyedState<V> {
     /// Empty until the first key, so that a stateless operator pays nothing.
     groups: Vec<Group<V>>,
     timers: Timers,
     export: Progress,
+    /// Those that another instance works on. Their timers are passed over.
+    pub(crate) frozen: KeyGroups,
 }
 
 /// One key's state. It dereferences to the value.
@@ -39,7 +44,27 @@ pub struct Entry<'a, V> {
 
 impl<V> Default for KeyedState<V> {
     fn default() -> Self {
-        Self { groups: Vec::new(), timers: Timers::default(), export: Progress::default() }
+        Self {
+            groups: Vec::new(),
+            timers: Timers::default(),
+            export: Progress::default(),
+            frozen: KeyGroups::default(),
+        }
+    }
+}
+
+impl<V> KeyedState<V> {
+    pub(crate) fn len(&self, groups: KeyGroups) -> usize {
+        groups.iter().filter_map(|key_group| self.groups.get(key_group)).map(Group::len).sum()
+    }
+
+    /// Rests between groups, so that the allocator's locks and a core are free for most of the time.
+    pub(crate) fn free_gently(self) {
+        for group in self.groups {
+            let began = Instant::now();
+            drop(group);
+            std::thread::sleep(began.elapsed());
+        }
     }
 }
 
@@ -61,8 +86,25 @@ impl<V: Default + Serialize> KeyedState<V> {
         self.groups.resize_with(KEY_GROUPS, Group::default);
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.groups.iter().map(Group::len).sum()
+    /// Swaps `groups` with `other`, which has no keys in the rest.
+    pub(crate) fn graft(&mut self, other: &mut Self, groups: KeyGroups) {
+        self.swap_groups(other, groups);
+        self.timers.absorb(std::mem::take(&mut other.timers));
+    }
+
+    /// Their timers stay listed here, and are passed over.
+    pub(crate) fn split_off(&mut self, groups: KeyGroups) -> Self {
+        let mut other = Self::default();
+        if !self.groups.is_empty() {
+            self.swap_groups(&mut other, groups);
+        }
+        other
+    }
+
+    fn swap_groups(&mut self, other: &mut Self, groups: KeyGroups) {
+        self.make_groups();
+        other.make_groups();
+        groups.iter().for_each(|at| std::mem::swap(&mut self.groups[at], &mut other.groups[at]));
     }
 
     /// How many of the group's keys have changed since the last cut, and how many it has.
@@ -79,7 +121,8 @@ impl<V: Default + Serialize> KeyedState<V> {
     /// Clears the first timer due by `watermark`, and gives its time and entry.
     #[inline]
     pub(crate) fn pop_timer(&mut self, watermark: i64) -> Option<(i64, Entry<'_, V>)> {
-        let (time, slot) = self.timers.pop(watermark, &self.groups)?;
+        let mut due = std::iter::from_fn(|| self.timers.pop(watermark, &self.groups));
+        let (time, slot) = due.find(|(_, slot)| !self.frozen.contains(slot.group as usize))?;
         let group = &mut self.groups[slot.group as usize];
         group.touch(slot.position);
         group.stored[slot.position as usize].timer = None;

@@ -62,6 +62,8 @@ struct Pair {
     /// The whole groups and changes that a restore would read.
     saved: Vec<(usize, Vec<u8>)>,
     under_way: Option<UnderWay>,
+    /// What `state` is mirrored into.
+    copy: KeyedState<u32>,
 }
 
 impl Pair {
@@ -70,6 +72,7 @@ impl Pair {
         self.finish_export();
         let whole: Vec<bool> = (0..KEY_GROUPS).map(|group| group < 3 && bits >> group & 1 == 1).collect();
         self.state.begin_export(&whole);
+        self.copy.reflect(&Piece::Cut).unwrap();
         assert!((0..KEY_GROUPS).all(|group| self.state.changes(group).0 == 0));
         self.under_way = Some(UnderWay { expected: self.model.clone(), whole, chunks: Vec::new() });
     }
@@ -106,14 +109,20 @@ impl Pair {
         self.saved.extend(chunks);
     }
 
-    /// The standby copy gets the last changes and takes over, and a new one is restored.
-    fn hand_over(&mut self) {
+    /// Says whether the copy lacks nothing.
+    fn mirror(&mut self, bytes: usize) -> bool {
+        let (pieces, mirrored) = self.state.mirror(KeyGroups::ALL, bytes);
+        pieces.iter().for_each(|piece| self.copy.reflect(piece).unwrap());
+        mirrored.is_whole()
+    }
+
+    /// The copy gets the rest and takes over, the groups whose bit is set by a graft.
+    fn hand_over(&mut self, bits: usize) {
         self.finish_export();
-        for (key_group, chunk) in self.state.export_changes() {
-            self.standby.import_changes(key_group, &chunk).unwrap();
-        }
-        self.state = std::mem::take(&mut self.standby);
-        import(&mut self.standby, &self.saved);
+        while !self.mirror(50) {}
+        let grafted: KeyGroups = (0..3).filter(|group| bits >> group & 1 == 1).collect();
+        self.state = self.copy.split_off(!grafted);
+        self.state.graft(&mut std::mem::take(&mut self.copy), grafted);
     }
 }
 
@@ -128,7 +137,8 @@ proptest! {
         for (action, number, delay) in steps {
             let key = &keys[number];
             match action {
-                0 => pair.hand_over(),
+                0 => pair.hand_over(number),
+                16..=19 => drop(pair.mirror(number)),
                 1 | 2 => pair.begin_export(number),
                 3..=9 => pair.export_more(),
                 10..=13 => {
@@ -154,7 +164,7 @@ proptest! {
                     *timer = Some(timer.unwrap_or(i64::MAX).min(watermark + delay));
                 }
             }
-            prop_assert_eq!(pair.state.len(), pair.model.len());
+            prop_assert_eq!(pair.state.len(KeyGroups::ALL), pair.model.len());
             prop_assert_eq!(&contents(&pair.state), &pair.model);
         }
         pair.finish_export();
@@ -181,7 +191,8 @@ fn chunks_stay_small_when_keys_are_touched_or_cleared_before_their_turn() {
 fn a_chunk_that_does_not_fit_is_an_error() {
     let mut state = KeyedState::<u32>::default();
     *state.entry(Key::new(&keys()[1])) = 7;
-    let [(1, chunk)] = &state.export_changes()[..] else { panic!("one chunk of group 1 is expected") };
+    state.begin_export(&WHOLE);
+    let [(1, chunk)] = &rest_of_export(&mut state)[..] else { panic!("one chunk of group 1 is expected") };
     let cases = [
         (2, &chunk[..], "key group 2 has a key of group 1"),
         (KEY_GROUPS, &chunk[..], "it names key group 128"),
@@ -190,8 +201,8 @@ fn a_chunk_that_does_not_fit_is_an_error() {
     for (key_group, chunk, cause) in cases {
         let mut copy = KeyedState::<u32>::default();
         assert!(copy.import_saved(&[(key_group, chunk)]).unwrap_err().0.contains(cause));
-        assert!(copy.import_changes(key_group, chunk).unwrap_err().0.contains(cause));
+        assert!(copy.import_one(key_group, chunk, true).unwrap_err().0.contains(cause));
         copy.clear(key_group);
-        assert_eq!(copy.len(), 0);
+        assert_eq!(copy.len(KeyGroups::ALL), 0);
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Slot {
 #[derive(Default)]
 pub(super) struct Timers {
     waiting: BTreeMap<i64, Listed>,
+    /// Those of key groups that were taken over. Merging them would take as long as they are many.
+    absorbed: Vec<BTreeMap<i64, Listed>>,
     /// The slots of `firing_time` that have yet to fire, the first key last.
     firing: Vec<Slot>,
     firing_time: i64,
@@ -67,9 +69,15 @@ impl Timers {
         }
     }
 
+    /// `other` has never fired.
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.absorbed.extend(Some(other.waiting).filter(|waiting| !waiting.is_empty()));
+    }
+
     pub(super) fn next(&self) -> Option<i64> {
+        let lists = [&self.waiting].into_iter().chain(&self.absorbed);
         match self.firing.is_empty() {
-            true => self.waiting.keys().next().copied(),
+            true => lists.filter_map(|list| list.keys().next().copied()).min(),
             false => Some(self.firing_time),
         }
     }
@@ -90,7 +98,12 @@ impl Timers {
 
     /// Sorting by key makes the order of output the same wherever and whenever the state has moved.
     fn begin_firing<V>(&mut self, watermark: i64, groups: &[Group<V>]) -> Option<()> {
-        let (time, listed) = self.waiting.first_entry().filter(|due| *due.key() <= watermark)?.remove_entry();
+        let time = self.next().filter(|time| *time <= watermark)?;
+        let mut listed = self.waiting.remove(&time).unwrap_or_default();
+        self.absorbed.retain_mut(|list| {
+            listed.slots.extend(list.remove(&time).into_iter().flat_map(|more| more.slots));
+            !list.is_empty()
+        });
         let key = |slot: &Slot| &groups[slot.group as usize].stored[slot.position as usize].key[..];
         let prefixed = |slot: &Slot| Some((prefix(&slot.waiting_for(time, groups)?.key), *slot));
         let mut sorted = Vec::with_capacity(listed.slots.len());

@@ -32,6 +32,14 @@ impl Publisher {
         Ok(Self { log, ticket, schema: Arc::new(schema), bytes: Vec::new() })
     }
 
+    /// For the records that follow.
+    pub(crate) fn change(&mut self, schema: Schema, budget: Budget) -> Result<(), String> {
+        own_head(&self.log, self.ticket)?.state.budget = budget;
+        self.schema = Arc::new(schema);
+        self.log.tend_soon();
+        Ok(())
+    }
+
     /// Makes `identity` the stream's publisher, and says whether it was already. It waits for the disk.
     pub(crate) fn claim(&self, identity: u64) -> Result<bool, String> {
         let before = own_head(&self.log, self.ticket)?.state.publisher.replace(identity);

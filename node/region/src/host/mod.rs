@@ -1,23 +1,27 @@
 //! Running a region's instances on one node, as the leader directs.
 
-mod arrival;
 mod building;
-mod departure;
+mod dispatch;
+mod intake;
+mod pacing;
 mod slot;
+mod transfers;
 
 use std::collections::BTreeMap;
 
-use garua_instance::{Chunk, Epoch, Instance, InstanceId, Notice, Part, Segment, SegmentId, Standby};
+use garua_instance::{
+    Epoch, Instance, InstanceId, Notice, Parcel, Part, Segment, SegmentId, Standby, Transfer,
+};
 
 use crate::effect::{Context, Effect};
-use crate::message::{Failure, FailureKind, Hosting, Life, Origin};
+use crate::message::{Body, Consignment, FailureKind, Hosting, Life, Origin};
 use crate::segment_set::SegmentSet;
+use crate::spares::Spares;
 use crate::stock::Stock;
 use crate::{CheckpointId, Location, NodeName, ReadError};
-use arrival::Arrival;
-use building::Trouble;
-use departure::Departure;
+pub(crate) use building::{Trouble, reading};
 use slot::Slot;
+use transfers::Transfers;
 
 /// How many instances are opened at a time.
 const MAX_BUILDING: usize = 4;
@@ -30,21 +34,20 @@ pub(crate) struct Host {
     /// any of them is of the past.
     building: usize,
     stopping: usize,
-    failure: Option<Failure>,
-    departure: Option<Departure>,
-    arrival: Option<Arrival>,
+    transfers: Transfers,
 }
 
-/// Of a job for the instance at this location.
-pub(crate) struct Outcome(InstanceId, Location, Work);
+pub(crate) enum Outcome {
+    /// Of a job for the instance at this location.
+    Of(InstanceId, Location, Work),
+    Loaded(Consignment, Result<Standby, String>),
+}
 
-enum Work {
+pub(crate) enum Work {
     Built(Result<Box<Instance>, Trouble>),
-    /// With the bytes read.
-    Preloaded(Result<(Standby, u64), Trouble>),
     Settled(Result<(), String>),
-    /// A sink's output is settled for the move of this number.
-    Departed(u32, Result<Vec<Chunk>, String>),
+    /// A sink's output is settled, so that its last parcel may go.
+    Departed(Transfer, Result<Parcel, String>),
     Read(SegmentId, Result<Segment, ReadError>),
 }
 
@@ -59,20 +62,34 @@ impl Host {
         let is_current =
             |life: &Life| context.own_locations().all(|(_, location)| location.epoch <= life.epoch);
         let Some(life) = life.filter(is_current) else { return self.end_life(stock, context) };
+        // A node that has yet to hear of an instance takes the leader's word.
+        let is_at = |id: &InstanceId, at: &Location| {
+            context.locations.get(id).is_none_or(|known| !known.is_later_than(at))
+        };
+        let first = Location { node: context.me().clone(), epoch: life.epoch, moves: 0 };
+        let is_new = |id: &InstanceId| life.newcomers.iter().any(|(newcomer, _)| newcomer == id);
+        let founders = life.instances.iter().filter(|id| is_at(id, &first) && !is_new(id));
+        let founders: Vec<InstanceId> = founders.copied().collect();
+        let newcomers: Vec<_> = life.newcomers.iter().filter(|(id, at)| is_at(id, at)).cloned().collect();
         if self.epoch() != Some(life.epoch) {
             self.end_life(stock, context);
-            let location = Location { node: context.me().clone(), epoch: life.epoch, moves: 0 };
-            let known = life.instances.iter().filter(|id| context.locations.get(id) == Some(&location));
-            self.slots = known
-                .filter_map(|id| Some((*id, Slot::new(*id, location.clone(), origin.as_ref()?)?)))
-                .collect();
+            let slot = |id| Some((id, Slot::from_origin(id, first.clone(), origin.as_ref()?)));
+            self.slots = founders.into_iter().filter_map(slot).collect();
         }
         stock.drop_fresh(life.committed);
         // One that has left may be on its way back already.
         let is_arrival = |slot: &Slot| life.moving.as_ref().is_some_and(|moving| moving.to == slot.location);
-        let gone = self.slots.iter().filter(|(id, slot)| !life.instances.contains(id) && !is_arrival(slot));
-        for id in Vec::from_iter(gone.map(|(id, _)| *id)) {
+        let is_replaced = |id: &InstanceId, slot: &Slot| {
+            newcomers.iter().any(|(other, at)| other == id && at.is_later_than(&slot.location))
+        };
+        let is_gone = |(id, slot): &(&InstanceId, &Slot)| {
+            !life.instances.contains(id) && !is_arrival(slot) || is_replaced(id, slot)
+        };
+        for id in Vec::from_iter(self.slots.iter().filter(is_gone).map(|(id, _)| *id)) {
             self.stop(id, context);
+        }
+        for (id, location) in newcomers {
+            self.slots.entry(id).or_insert_with(|| Slot::new(id, location, life.committed, None));
         }
         self.life = Some(life);
     }
@@ -81,9 +98,9 @@ impl Host {
         self.life.as_ref().map(|life| life.epoch)
     }
 
-    fn end_life(&mut self, stock: &mut Stock, context: &mut Context<'_>) {
+    pub(crate) fn end_life(&mut self, stock: &mut Stock, context: &mut Context<'_>) {
         Vec::from_iter(self.slots.keys().copied()).into_iter().for_each(|id| self.stop(id, context));
-        (self.life, self.failure, self.departure, self.arrival) = (None, None, None, None);
+        (self.life, self.transfers) = (None, Transfers::default());
         stock.drop_fresh(u64::MAX);
     }
 
@@ -92,10 +109,6 @@ impl Host {
             self.stopping += 1;
             context.effects.push(Effect::Stop(id));
         }
-    }
-
-    fn fail(&mut self, instance: InstanceId, kind: FailureKind, cause: String) {
-        self.failure.get_or_insert(Failure { instance, kind, cause });
     }
 
     pub(crate) fn notice(
@@ -108,75 +121,87 @@ impl Host {
     ) {
         match (notice, self.slots.get_mut(&id).filter(|slot| slot.location == *at)) {
             (Notice::Stopped, _) => self.stopping = self.stopping.saturating_sub(1),
-            (Notice::Failed(cause), Some(_)) => self.fail(id, FailureKind::Running, cause),
+            (Notice::Failed(cause), Some(slot)) => slot.fail(FailureKind::Running, cause),
             (Notice::Saved(snapshot), Some(slot)) => slot.save(*snapshot, stock, context),
             (Notice::Changed { since, is_urgent }, Some(slot)) => slot.wish = Some((since, is_urgent)),
             (Notice::Needs(segment), Some(slot)) => slot.need(segment),
-            (Notice::Departed(number, chunks, None), Some(_)) => self.send_off(number, chunks),
-            (Notice::Departed(number, chunks, Some(settle)), Some(_)) => {
+            (Notice::Parcel(transfer, parcel, None), Some(_)) => {
+                self.send_off(id, at, transfer, parcel, context)
+            }
+            (Notice::Parcel(transfer, parcel, Some(settle)), Some(_)) => {
                 building::run(id, at, context, move |_| {
-                    Work::Departed(number, settle().map(|()| chunks).map_err(|error| error.0))
+                    Work::Departed(transfer, settle().map(|()| parcel).map_err(|error| error.0))
                 });
             }
+            (Notice::Relay(frame), Some(_)) => self.transfers.relay(id, frame, context),
             _ => {}
         }
     }
 
-    fn send_off(&mut self, number: u32, chunks: Vec<Chunk>) {
-        if let Some(departure) = self.departure.as_mut().filter(|it| it.number() == number) {
-            departure.pack(chunks);
+    fn send_off(
+        &mut self,
+        from: InstanceId,
+        at: &Location,
+        transfer: Transfer,
+        parcel: Parcel,
+        context: &mut Context<'_>,
+    ) {
+        if let Some(dispatch) =
+            self.transfers.dispatches.get_mut(&Consignment { epoch: at.epoch, from, transfer })
+        {
+            dispatch.send(parcel, context);
         }
     }
 
-    pub(crate) fn take_parcel(&mut self, to: &Location, index: u32, count: u32, chunks: Vec<Chunk>) {
-        if let Some(arrival) = self.arrival.as_mut().filter(|arrival| arrival.location == *to) {
-            arrival.take_parcel(index, count, chunks);
+    /// A message about a transfer.
+    pub(crate) fn receive(&mut self, from: &NodeName, body: Body, context: &mut Context<'_>) {
+        if self.life.is_some() {
+            self.transfers.receive(from, body, &self.slots, context);
         }
     }
 
     pub(crate) fn doubt(&mut self, peer: &NodeName) {
-        self.departure.iter_mut().for_each(|departure| departure.doubt(peer));
+        self.transfers.doubt(peer);
     }
 
-    pub(crate) fn finish(
-        &mut self,
-        Outcome(id, location, work): Outcome,
-        stock: &mut Stock,
-        context: &mut Context<'_>,
-    ) {
+    pub(crate) fn finish(&mut self, outcome: Outcome, stock: &mut Stock, context: &mut Context<'_>) {
+        let (id, location, work) = match outcome {
+            Outcome::Of(id, location, work) => (id, location, work),
+            Outcome::Loaded(of, loaded) => {
+                return self.transfers.intakes.get_mut(&of).map_or((), |intake| intake.finish(loaded));
+            }
+        };
         self.building -= usize::from(matches!(work, Work::Built(_)));
-        if let Work::Built(Err(Trouble::Damaged(segment)))
-        | Work::Preloaded(Err(Trouble::Damaged(segment)))
-        | Work::Read(segment, Err(ReadError::Damaged)) = work
+        if let Work::Built(Err(Trouble::Damaged(segment))) | Work::Read(segment, Err(ReadError::Damaged)) =
+            work
         {
             stock.note_damage(segment, context);
         }
-        let slot = self.slots.get_mut(&id).filter(|slot| slot.location == location);
-        match (work, slot, self.arrival.as_mut().filter(|arrival| arrival.location == location)) {
-            (Work::Built(Ok(instance)), Some(slot), _) => slot.adopt(instance, context),
-            (Work::Built(Err(Trouble::Damaged(_))), Some(slot), _) => slot.build_again(),
-            (Work::Built(Err(Trouble::Other(cause))), Some(_), _) => {
-                self.fail(id, FailureKind::Opening, cause)
+        match (work, self.slots.get_mut(&id).filter(|slot| slot.location == location)) {
+            (Work::Built(Ok(instance)), Some(slot)) => slot.adopt(instance, context),
+            (Work::Built(Err(Trouble::Damaged(_))), Some(slot)) => slot.build_again(),
+            (Work::Built(Err(Trouble::Other(cause))), Some(slot)) => slot.fail(FailureKind::Opening, cause),
+            (Work::Settled(Ok(())), Some(slot)) => slot.settle(),
+            (Work::Departed(transfer, Ok(parcel)), Some(_)) => {
+                self.send_off(id, &location, transfer, parcel, context)
             }
-            (Work::Settled(Ok(())), Some(slot), _) => slot.settle(),
-            (Work::Departed(number, Ok(chunks)), Some(_), _) => self.send_off(number, chunks),
             (
                 Work::Settled(Err(cause))
                 | Work::Departed(_, Err(cause))
                 | Work::Read(_, Err(ReadError::Io(cause))),
-                Some(_),
-                _,
-            ) => self.fail(id, FailureKind::Running, cause),
-            (Work::Read(segment, read), Some(slot), _) => slot.supply(segment, read.ok(), context),
-            (Work::Built(built), None, Some(arrival)) => {
-                self.slots.extend(arrival.arrive(built, context).map(|slot| (id, slot)))
+                Some(slot),
+            ) => slot.fail(FailureKind::Running, cause),
+            (Work::Read(segment, read), Some(slot)) => slot.supply(segment, read.ok(), context),
+            (Work::Built(built), None) => {
+                let committed = self.life.as_ref().map_or(0, |life| life.committed);
+                let slot = self.transfers.arrive(&location, built, committed, context);
+                self.slots.extend(slot.map(|slot| (id, slot)));
             }
-            (Work::Preloaded(loaded), _, Some(arrival)) => arrival.preload(loaded),
             _ => {}
         }
     }
 
-    pub(crate) fn poll(&mut self, stock: &mut Stock, context: &mut Context<'_>) {
+    pub(crate) fn poll(&mut self, stock: &mut Stock, spares: &mut Spares, context: &mut Context<'_>) {
         // A node that comes back learns so, even if the leader does not know that it has instances.
         if self
             .epoch()
@@ -186,45 +211,26 @@ impl Host {
         }
         let Some(life) = &self.life else { return };
         let own_builds = self.slots.values().filter(|slot| slot.is_building()).count();
-        let may_open = self.stopping == 0 && self.building <= own_builds && self.failure.is_none();
-        for (id, slot) in &mut self.slots {
-            match slot.try_building(may_open && self.building < MAX_BUILDING, stock, context) {
-                Ok(has_begun) => self.building += usize::from(has_begun),
-                Err(lost) => {
-                    let (kind, cause) = (
-                        FailureKind::Lost(lost),
-                        "no checkpoint can be read: a file of it is missing or damaged on every holder",
-                    );
-                    self.failure.get_or_insert_with(|| Failure {
-                        instance: *id,
-                        kind,
-                        cause: cause.to_owned(),
-                    });
-                }
+        let has_failure = self.slots.values().any(|slot| slot.failure.is_some());
+        let may_open = self.stopping == 0 && self.building <= own_builds && !has_failure;
+        for slot in self.slots.values_mut() {
+            if life.serial <= context.editions.serial {
+                let may = may_open && self.building < MAX_BUILDING;
+                self.building += usize::from(slot.try_building(may, stock, spares, context));
             }
             slot.follow(life, stock, context);
         }
+        self.transfers.send(life, &self.slots, context);
+        self.building +=
+            usize::from(self.transfers.take_in(life, &mut self.slots, self.stopping == 0, context));
+    }
 
-        let me = context.me().clone();
-        let leaving = life.moving.as_ref().filter(|moving| moving.from == me && moving.is_handing_over);
-        if let Some(ended) =
-            self.departure.take_if(|it| leaving.is_none_or(|moving| moving.to.moves != it.number()))
-        {
-            ended.thaw_if(|id| self.slots.contains_key(id), context);
-        }
-        if let Some(moving) = leaving.filter(|moving| self.slots.contains_key(&moving.instance)) {
-            self.departure.get_or_insert_with(|| Departure::begin(moving, context)).poll(context);
-        }
-        let coming = life
-            .moving
-            .as_ref()
-            .filter(|it| it.to.node == me && context.locations.contains_key(&it.instance));
-        self.arrival.take_if(|arrival| coming.is_none_or(|moving| moving.to != arrival.location));
-        if let Some(moving) = coming {
-            let arrival = self.arrival.get_or_insert_with(|| Arrival::begin(moving, context));
-            self.building +=
-                usize::from(arrival.poll(moving, life.committed, self.stopping == 0, stock, context));
-        }
+    pub(crate) fn is_opening(&self, id: InstanceId) -> bool {
+        self.slots.get(&id).is_some_and(|slot| !slot.is_up())
+    }
+
+    pub(crate) fn may_leave(&self) -> bool {
+        self.slots.is_empty() || self.life.as_ref().is_some_and(|life| life.may_leave)
     }
 
     /// Both ends of the move that it takes part in.
@@ -236,7 +242,6 @@ impl Host {
     pub(crate) fn wanted(&self) -> SegmentSet {
         let mut wanted = SegmentSet::default();
         self.slots.values().for_each(|slot| slot.add_wanted(&mut wanted));
-        self.arrival.iter().for_each(|arrival| arrival.add_wanted(&mut wanted));
         wanted
     }
 
@@ -250,14 +255,14 @@ impl Host {
 
     pub(crate) fn status(&self) -> Option<Hosting> {
         let life = self.life.as_ref()?;
-        let departure = self.departure.as_ref().and_then(Departure::progress);
         Some(Hosting {
             epoch: life.epoch,
             is_up: life.instances.iter().all(|id| self.slots.get(id).is_some_and(Slot::is_up)),
-            failure: self.failure.clone(),
+            failure: self.slots.values().find_map(|slot| slot.failure.clone()),
             taken: self.parts().map_or(life.committed, |(id, _)| id.number),
             wish: self.slots.values().filter_map(|slot| slot.wish).max(),
-            moving: departure.or(self.arrival.as_ref().and_then(Arrival::progress)),
+            moving: life.moving.as_ref().and_then(|moving| self.transfers.move_progress(moving)),
+            gifts: self.transfers.gift_progress(&self.slots),
         })
     }
 }

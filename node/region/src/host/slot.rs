@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use garua_instance::{Instance, InstanceId, Order, Part, Segment, SegmentId, Snapshot};
+use garua_instance::{Instance, InstanceId, Order, Part, Rest, Segment, SegmentId, Snapshot, Transfer};
 
 use super::Work;
 use super::building::{self, Base, Recipe};
 use crate::Location;
 use crate::disk::read_segment;
 use crate::effect::{Context, Effect};
-use crate::message::{Life, Origin};
+use crate::manifest::is_in_force;
+use crate::message::{Consignment, Failure, FailureKind, Life, Origin};
 use crate::segment_set::SegmentSet;
+use crate::spares::Spares;
 use crate::stock::Stock;
 
 pub(super) struct Slot {
@@ -25,6 +27,9 @@ pub(super) struct Slot {
     pub(super) wish: Option<(u64, bool)>,
     /// The journal segments that it waits for, and whether each is being read.
     needs: BTreeMap<SegmentId, bool>,
+    /// The next edition, and the instances whose key groups it gets in that.
+    donors: Option<(u32, Vec<InstanceId>)>,
+    pub(super) failure: Option<Failure>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -34,40 +39,49 @@ enum State {
     Up,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Told {
     taken: u64,
     committed: u64,
     is_started: bool,
     lacks_room: bool,
     rate: Option<Option<f64>>,
+    rest: Rest,
+    serial: Option<u32>,
 }
 
 impl Slot {
-    pub(super) fn new(id: InstanceId, location: Location, origin: &Origin) -> Option<Self> {
-        let base = match origin {
-            Origin::Nothing => None,
-            &Origin::Checkpoint { number, has_fallen_back, ref parts } => {
-                let (node, part) = parts.get(&id)?.clone();
-                Some(Base { number, part, is_elsewhere: node != location.node, has_fallen_back })
-            }
+    pub(super) fn from_origin(id: InstanceId, location: Location, origin: &Origin) -> Self {
+        let &Origin::Checkpoint { number, has_fallen_back, ref parts } = origin else {
+            return Self::new(id, location, 0, None);
         };
-        Some(Self::from_base(id, location, base))
+        let base = parts.get(&id).cloned();
+        let base =
+            base.map(|(node, part)| Base { part, is_elsewhere: node != location.node, has_fallen_back });
+        Self::new(id, location, number, base)
     }
 
-    pub(super) fn from_base(id: InstanceId, location: Location, base: Option<Base>) -> Self {
-        let number = base.as_ref().map_or(0, |base| base.number);
-        let told = Told { taken: number, committed: number, ..Told::default() };
-        Self {
-            id,
-            location,
-            state: State::Fetching,
-            base,
-            told,
-            saved: None,
-            wish: None,
-            needs: BTreeMap::new(),
-        }
+    pub(super) fn new(id: InstanceId, location: Location, committed: u64, base: Option<Base>) -> Self {
+        let told = Told { taken: committed, committed, ..Told::default() };
+        let (saved, wish, needs, donors, failure) = Default::default();
+        Self { id, location, state: State::Fetching, base, told, saved, wish, needs, donors, failure }
+    }
+
+    pub(super) fn has_come_by(&self, of: Consignment) -> bool {
+        self.is_up() && (self.location.epoch, Transfer::Move(self.location.moves)) == (of.epoch, of.transfer)
+    }
+
+    pub(super) fn fail(&mut self, kind: FailureKind, cause: String) {
+        self.failure.get_or_insert(Failure { instance: self.id, kind, cause });
+    }
+
+    /// The transfers of the key groups that it is to get, each with its own id.
+    pub(super) fn gifts(&self) -> impl Iterator<Item = (Consignment, InstanceId)> {
+        self.donors.iter().flat_map(move |(edition, donors)| {
+            let (epoch, transfer) =
+                (self.location.epoch, Transfer::Gift { edition: *edition, heir: self.id.index });
+            donors.iter().map(move |from| (Consignment { epoch, from: *from, transfer }, self.id))
+        })
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -78,31 +92,32 @@ impl Slot {
         self.state == State::Building
     }
 
-    /// Says whether it has begun to, or else names a segment without which it cannot.
+    /// Says whether it has begun to.
     pub(super) fn try_building(
         &mut self,
         may: bool,
         stock: &Stock,
+        spares: &mut Spares,
         context: &mut Context<'_>,
-    ) -> Result<bool, SegmentId> {
-        if self.state != State::Fetching {
-            return Ok(false);
+    ) -> bool {
+        if self.state != State::Fetching || !context.editions.all().any(|graph| self.id.is_in(graph)) {
+            return false;
         }
+        self.base.take_if(|base| !is_in_force(self.id, &base.part, context.editions));
         let wanted = self.starting_segments();
         if let Some(lost) = stock.lacks(&wanted).find(|id| stock.is_lost(*id)) {
-            return Err(lost);
+            let cause = "no checkpoint can be read: a file of it is missing or damaged on every holder";
+            self.fail(FailureKind::Lost(lost), cause.to_owned());
         }
-        let begins = may && stock.lacks(&wanted).next().is_none();
+        let begins = may && stock.lacks(&wanted).next().is_none() && !spares.is_loading(self.id);
         if begins {
+            let spare = spares.take(self.id);
+            let recipe =
+                self.base.clone().map_or(Recipe::Begin, |base| Recipe::Recover(Box::new(base), spare));
+            building::build(self.id, &self.location, self.told.committed, recipe, context);
             self.state = State::Building;
-            building::build(
-                self.id,
-                &self.location,
-                self.base.clone().map_or(Recipe::Begin, Recipe::Recover),
-                context,
-            );
         }
-        Ok(begins)
+        begins
     }
 
     pub(super) fn build_again(&mut self) {
@@ -111,6 +126,7 @@ impl Slot {
 
     pub(super) fn adopt(&mut self, instance: Box<Instance>, context: &mut Context<'_>) {
         (self.state, self.base) = (State::Up, None);
+        self.donors = instance.awaited_donors();
         context.locate(self.id, &self.location);
         context.effects.push(Effect::Adopt(instance, self.location.clone()));
     }
@@ -120,11 +136,23 @@ impl Slot {
             return;
         }
         let rate = context.charter.rates.get(&self.id.stage).copied();
-        let Told { taken, committed, is_started, lacks_room, .. } = self.told;
+        let Told { taken, committed, is_started, lacks_room, rest, serial, .. } = self.told;
+        // An instance that may be departing must stay as its copy is.
+        let is_moving =
+            life.moving.as_ref().is_some_and(|it| it.instance == self.id && it.to != self.location);
+        let editions = Some(context.editions).filter(|it| serial != Some(it.serial) && !is_moving);
+        if let Some(editions) = editions {
+            let next = editions.next.as_ref().map(|next| next.edition);
+            if self.donors.as_ref().map(|(edition, _)| *edition) != next {
+                self.donors = next.map(|next| (next, self.id.donors(editions).collect()));
+            }
+        }
         let orders = [
             rate.filter(|_| rate != self.told.rate).map(Order::SetRate),
             (lacks_room == life.has_room).then_some(Order::Room(life.has_room)),
             (committed < life.committed).then_some(Order::Commit(life.committed)),
+            editions.cloned().map(Order::Follow),
+            (rest != life.rest).then_some(Order::Rest(life.rest)),
             (taken < life.taken).then_some(Order::Checkpoint(life.taken)),
             (life.may_run && !is_started).then_some(Order::Start),
         ];
@@ -136,6 +164,8 @@ impl Slot {
             is_started,
             lacks_room: !life.has_room,
             rate,
+            rest: life.rest,
+            serial: editions.map(|editions| editions.serial).or(serial),
         };
 
         self.needs.retain(|&segment, is_reading| {

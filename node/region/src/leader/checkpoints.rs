@@ -25,6 +25,8 @@ pub(super) struct Checkpoints {
     /// What it goes on from lacks a segment.
     is_base_in_doubt: bool,
     pub(super) committed: Option<Arc<Manifest>>,
+    /// The one that it had committed before that.
+    pub(super) before: Option<Arc<Manifest>>,
     /// The number of the latest one begun, its parts so far, and then its manifest until that commits.
     pub(super) taken: u64,
     parts: Option<BTreeMap<InstanceId, (NodeName, Part)>>,
@@ -58,6 +60,12 @@ impl Checkpoints {
     pub(super) fn roll_back(&mut self) {
         (self.parts, self.proposed, self.is_forced) = (None, None, true);
         self.taken = self.committed.as_ref().map_or(0, |manifest| manifest.id.number);
+    }
+
+    /// For a life that was taken over, in which this one has begun.
+    pub(super) fn go_on_with(&mut self, taken: u64) {
+        let is_open = self.committed.as_ref().is_some_and(|manifest| manifest.id.number < taken);
+        (self.taken, self.parts) = (taken, is_open.then(BTreeMap::new));
     }
 
     pub(super) fn wants_offers(&self) -> bool {
@@ -101,12 +109,14 @@ impl Leader {
         let Offer { manifest, is_second_best } = offers.into_iter().max_by_key(rank).unwrap_or(&own).clone();
         self.checkpoints.is_unreadable = manifest.is_none() && is_damaged;
         self.checkpoints.has_base = !self.checkpoints.is_unreadable;
+        let has_run = context.editions.is_due
+            || context.own_locations().any(|(id, _)| id.is_in(&context.editions.current));
         match manifest {
             Some(manifest) if is_second_best => self.fall_back_on(&manifest, reign, context),
             Some(manifest) => {
                 (self.checkpoints.loss, self.checkpoints.proposed) = (manifest.loss.clone(), Some(manifest))
             }
-            None if context.charter.is_started && !is_damaged => {
+            None if context.charter.is_started && !is_damaged && has_run => {
                 let cause = "no holder has the region's checkpoints any more, so it starts from nothing: its state, \
                              and the records that it had not passed on, are lost";
                 self.record_loss(reign, cause.to_owned(), context);
@@ -159,12 +169,13 @@ impl Leader {
         let Some(life) = self.life.as_ref().filter(|_| self.checkpoints.is_idle() && self.is_up()) else {
             return;
         };
-        if self.moving.as_ref().is_some_and(|moving| moving.holds_checkpoints()) {
+        if life.placement.is_empty() || self.moving.as_ref().is_some_and(|moving| moving.is_handing_over()) {
             return;
         }
-        let graph = &context.setting.graph;
-        let is_live = graph.regions[context.region].stages.iter().any(|stage| graph.stages[*stage].is_live());
-        let interval = graph.checkpoint_every.min(if is_live { LIVE_INTERVAL } else { i64::MAX });
+        let mut stages = context.editions.all().flat_map(|graph| &graph.stages);
+        let is_live = stages.any(|stage| stage.region == context.region && stage.is_live());
+        let interval =
+            context.editions.current.checkpoint_every.min(if is_live { LIVE_INTERVAL } else { i64::MAX });
         let checkpoints = &self.checkpoints;
         let is_forced = checkpoints.is_forced || checkpoints.demands[0] > checkpoints.demands[2];
         let due_at = match self.wish(life.epoch) {
@@ -215,6 +226,14 @@ impl Leader {
                 .filter(|(instance, _)| is_there(instance))
                 .map(|(instance, part)| (instance, (from.clone(), part))),
         );
+        self.propose_if_complete();
+    }
+
+    pub(super) fn propose_if_complete(&mut self) {
+        let checkpoints = &mut self.checkpoints;
+        let (Some(life), Some(parts)) = (&self.life, &mut checkpoints.parts) else { return };
+        parts.retain(|instance, _| life.placement.contains_key(instance));
+        let id = CheckpointId { epoch: life.epoch, number: checkpoints.taken };
         if let Some(parts) = checkpoints.parts.take_if(|parts| parts.len() == life.placement.len()) {
             let (parent, loss) =
                 (checkpoints.committed.as_ref().map(|manifest| manifest.id), checkpoints.loss.clone());
@@ -234,7 +253,8 @@ impl Leader {
             .needed_holders(holder)
             .all(|node| self.members.status(node).is_some_and(|status| status.holds == Some(id)))
         {
-            self.checkpoints.committed = self.checkpoints.proposed.take();
+            self.checkpoints.before =
+                std::mem::replace(&mut self.checkpoints.committed, self.checkpoints.proposed.take());
             self.checkpoints.demands[2] = self.checkpoints.demands[1];
             self.restarts.note_commit(self.life.as_ref().map(|life| context.now - life.began_at));
         }

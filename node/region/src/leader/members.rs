@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use garua_instance::Epoch;
+use garua_instance::{Chain, Epoch, InstanceId};
 
 use crate::effect::Context;
 use crate::message::{Body, Directive, Hosting, Life, Origin, Status};
-use crate::pulse::PING_INTERVAL;
 use crate::segment_set::SegmentSet;
 use crate::{Locations, Manifest, NodeName, Term};
 
@@ -44,6 +43,8 @@ pub(super) struct Wishes {
     pub(super) lost: SegmentSet,
     pub(super) wants_offer: bool,
     pub(super) life: Option<Life>,
+    pub(super) is_taking_over: bool,
+    pub(super) spares: Vec<(InstanceId, Chain)>,
 }
 
 impl Members {
@@ -95,8 +96,8 @@ impl Members {
             _ => {}
         }
         member.boot = Some((boot, ping));
-        member.may_host &=
-            serials.0 != member.serial || member.sent.as_ref().is_none_or(|sent| sent.life.is_some());
+        member.may_host &= serials.0 != member.serial
+            || member.sent.as_ref().is_none_or(|sent| sent.life.is_some() || sent.is_taking_over);
         // A member that was dropped and is back remembers the serials of before.
         member.sent.take_if(|_| serials.0 > member.serial);
         member.serial = member.serial.max(serials.0);
@@ -125,7 +126,8 @@ impl Members {
 
     pub(super) fn ping(&mut self, term: u32, reign: Epoch, context: &mut Context<'_>) {
         for (node, member) in &mut self.all {
-            let interval = if member.is_watched { PING_INTERVAL } else { IDLE_PINGS * PING_INTERVAL };
+            let interval =
+                context.pulses.tempo.ping_interval * if member.is_watched { 1 } else { IDLE_PINGS };
             if member.pinged_at.is_none_or(|at| context.now >= at + interval) {
                 (self.pings, member.pinged_at) = (self.pings + 1, Some(context.now));
                 context.send(node, Body::Ping { term, reign, number: self.pings });
@@ -153,6 +155,7 @@ impl Members {
         let has_the_rest = |sent: &Wishes| {
             (&sent.term, &sent.lost, sent.wants_offer, &sent.life)
                 == (&wishes.term, &wishes.lost, wishes.wants_offer, &wishes.life)
+                && (sent.is_taking_over, &sent.spares) == (wishes.is_taking_over, &wishes.spares)
         };
         if has_hold && has_locations && sent.is_some_and(has_the_rest) {
             return;
@@ -170,8 +173,10 @@ impl Members {
             lost: wishes.lost.clone(),
             wants_offer: wishes.wants_offer,
             life: wishes.life.clone(),
+            is_taking_over: wishes.is_taking_over,
+            spares: wishes.spares.clone(),
         };
-        member.may_host |= wishes.life.is_some();
+        member.may_host |= wishes.life.is_some() || wishes.is_taking_over;
         member.sent = Some(wishes);
         context.send(node, Body::Directive(Box::new(directive)));
     }

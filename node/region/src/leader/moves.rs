@@ -1,26 +1,20 @@
 //! Ordering a move.
 //!
-//! 1. The target loads the instance's checkpoints while it runs on.
-//! 2. A few are taken in quick succession, so that little has changed since the last.
-//! 3. Between two checkpoints, the host stops the instance and sends that little to the target.
+//! 1. The host mirrors the instance's state to the target while it runs on.
+//! 2. Once the copy keeps up, a checkpoint takes what the instance holds for other regions off its hands.
+//! 3. Before the next, the host stops the instance and sends the little that is left.
 //! 4. The move is done when a checkpoint with the instance at the target commits.
 //!
 //! A failure before step 3 cancels the move. One after it, unless the target refuses, is an ordinary restart.
-
-use std::sync::Arc;
 
 use garua_record::time::SECOND;
 
 use super::Leader;
 use crate::effect::Context;
 use crate::message::{MoveProgress, Moving};
-use crate::{Location, Manifest, MoveOrder, MoveOutcome, NodeName};
+use crate::{Copying, Location, MoveOrder, MoveOutcome, NodeName};
 
-const QUICK_CHECKPOINTS: u32 = 2;
-
-/// If the target has not caught up by then, the state changes faster than it can be copied, and checkpoints wait.
-const CATCH_UP_TIMEOUT: i64 = 20 * SECOND;
-
+/// With twice the pause that is expected on top.
 const HANDOVER_TIMEOUT: i64 = 120 * SECOND;
 
 pub(super) struct Move {
@@ -29,6 +23,7 @@ pub(super) struct Move {
     pub(super) to: Location,
     /// Known once the target has answered.
     pub(super) target_boot: Option<u64>,
+    pub(super) copying: Copying,
     step: Step,
     /// When that step began.
     since: i64,
@@ -37,8 +32,8 @@ pub(super) struct Move {
 #[derive(Clone, Copy)]
 enum Step {
     Copying,
-    /// With how many quick checkpoints are left.
-    Closing(u32),
+    /// With the latest checkpoint that had begun by then.
+    Closing(u64),
     HandingOver,
     /// With the bytes copied and the pause.
     Committing(u64, u64),
@@ -49,20 +44,13 @@ impl Move {
         !matches!(self.step, Step::Committing(..)) && [&self.from, &self.to.node].contains(&node)
     }
 
-    pub(super) fn holds_checkpoints(&self) -> bool {
-        matches!(self.step, Step::Closing(_) | Step::HandingOver)
+    pub(super) fn is_handing_over(&self) -> bool {
+        matches!(self.step, Step::HandingOver)
     }
 
-    pub(super) fn as_told_to(&self, node: &NodeName, committed: Option<&Arc<Manifest>>) -> Moving {
-        let part =
-            committed.filter(|_| *node == self.to.node).and_then(|it| it.parts.get(&self.order.instance));
-        Moving {
-            instance: self.order.instance,
-            from: self.from.clone(),
-            to: self.to.clone(),
-            part: part.map(|(_, part)| part.clone()),
-            is_handing_over: matches!(self.step, Step::HandingOver),
-        }
+    pub(super) fn as_told(&self) -> Moving {
+        let (from, to) = (self.from.clone(), self.to.clone());
+        Moving { instance: self.order.instance, from, to, is_handing_over: self.is_handing_over() }
     }
 }
 
@@ -104,29 +92,20 @@ impl Leader {
             _ if self.why_target_is_lost(&moving, context).is_some() => {
                 outcome = self.why_target_is_lost(&moving, context).map(MoveOutcome::Cancelled);
             }
-            (Step::Copying, Some(MoveProgress::Loaded(_))) => next = Some(Step::Closing(QUICK_CHECKPOINTS)),
-            (Step::Copying, _) if context.now - moving.since > CATCH_UP_TIMEOUT => {
-                next = Some(Step::Closing(QUICK_CHECKPOINTS))
+            (Step::Copying, Some(MoveProgress::Copying(copying))) => {
+                moving.copying = copying;
+                outcome = copying.objection().filter(|_| !moving.order.is_forced).map(MoveOutcome::Cancelled);
+                next = (!copying.is_pending).then_some(Step::Closing(self.checkpoints.taken));
+                self.checkpoints.is_forced |= !copying.is_pending;
             }
-            (Step::Closing(left), Some(MoveProgress::Loaded(number)))
-                if is_between_checkpoints && number == self.checkpoints.taken =>
-            {
-                next = Some(Step::HandingOver);
-                if left > 0 && self.wish(epoch).is_some() {
-                    self.take_checkpoint(context);
-                    next = Some(Step::Closing(left - 1));
-                }
+            (Step::Closing(before), _) if is_between_checkpoints && before < self.checkpoints.taken => {
+                next = Some(Step::HandingOver)
             }
             _ => {}
         }
         match (outcome, next) {
             (Some(outcome), _) => self.last_move = Some((moving.order.id, outcome)),
-            (None, Some(step)) => {
-                self.moving = Some(Move { step, since: context.now, ..moving });
-                if matches!(step, Step::Closing(QUICK_CHECKPOINTS)) {
-                    self.move_on(context);
-                }
-            }
+            (None, Some(step)) => self.moving = Some(Move { step, since: context.now, ..moving }),
             (None, None) => self.moving = Some(moving),
         }
     }
@@ -138,7 +117,7 @@ impl Leader {
         else {
             return;
         };
-        if order.instance.region(&context.setting.graph) != context.region {
+        if !context.is_own(order.instance) || context.editions.next.is_some() {
             return;
         }
         if let Some(obstacle) = self.restarts.obstacle.clone() {
@@ -162,6 +141,7 @@ impl Leader {
             from,
             to,
             target_boot: None,
+            copying: Copying { is_pending: true, ..Copying::default() },
             step: Step::Copying,
             since: context.now,
         });
@@ -171,7 +151,7 @@ impl Leader {
         let Some(life) = &mut self.life else { return };
         life.placement.insert(moving.order.instance, moving.to.clone());
         life.boots.extend(moving.target_boot.map(|boot| (moving.to.node.clone(), boot)));
-        life.boots.retain(|node, _| life.placement.values().any(|location| location.node == *node));
+        life.forget_idle_nodes();
         context.locate(moving.order.instance, &moving.to);
         self.checkpoints.is_forced = true;
     }
@@ -185,8 +165,9 @@ impl Leader {
 
     /// The instance may be running at the target or nowhere, so only a restart is safe.
     pub(super) fn why_handover_is_stuck(&self, context: &Context<'_>) -> Option<String> {
-        let moving = self.moving.as_ref().filter(|moving| matches!(moving.step, Step::HandingOver))?;
-        let is_late = context.now - moving.since > HANDOVER_TIMEOUT;
+        let moving = self.moving.as_ref().filter(|moving| moving.is_handing_over())?;
+        let is_late = context.now - moving.since
+            > HANDOVER_TIMEOUT.saturating_add(moving.copying.pause.saturating_mul(2));
         self.why_target_is_lost(moving, context).or(is_late.then(|| "a handover took too long".to_owned()))
     }
 

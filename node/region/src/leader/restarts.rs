@@ -8,6 +8,7 @@ use garua_record::time::{MILLISECOND, SECOND};
 use super::{Leader, Life};
 use crate::effect::Context;
 use crate::holder::Holder;
+use crate::manifest::is_in_force;
 use crate::message::{Failure, FailureKind};
 use crate::{Condition, Incident, Location, Manifest, NodeName, Term};
 
@@ -80,6 +81,10 @@ impl Leader {
         if self.restarts.obstacle.is_some() {
             self.restarts.refusals.retain(|_, at| context.now < *at + MOST_BACKOFF);
         }
+        if self.checkpoints.committed.as_ref().is_some_and(|saved| saved.serial() > context.editions.serial) {
+            let obstacle = format!("node `{}` waits to hear of the plan's latest change", context.me());
+            return self.restarts.obstacle = Some(obstacle);
+        }
         let placement = self.place(&holder.ledger.term, context);
         let has_step = holder.saved_ledger() == Some(&holder.ledger);
         if let Some(placement) = placement
@@ -98,13 +103,15 @@ impl Leader {
         {
             return Some(format!("node `{node}` restarted"));
         }
-        let failure =
-            |node: &NodeName| Some((node.clone(), self.members.hosting(node, life.epoch)?.failure.clone()?));
+        let failure = |node: &NodeName| {
+            let failure = self.members.hosting(node, life.epoch)?.failure.clone();
+            Some((node.clone(), failure.filter(|failure| life.placement.contains_key(&failure.instance))?))
+        };
         let Some((node, Failure { instance, kind, cause })) = life.boots.keys().find_map(failure) else {
             return self.why_handover_is_stuck(context);
         };
         let told = format!("{} failed on node `{node}`: {cause}", context.describe(instance));
-        let (epoch, origin) = (life.epoch, life.origin.clone());
+        let (epoch, origin) = (life.epoch, life.origin.clone().flatten());
         if let (FailureKind::Lost(segment), Some(origin)) = (kind, &origin)
             && let Some(parent) = holder.parent_without(origin, segment)
         {
@@ -129,7 +136,8 @@ impl Leader {
     /// Where the checkpoint has it. A sink's file, for one, is there.
     fn home<'a>(&'a self, id: InstanceId, context: &'a Context<'_>) -> Option<&'a NodeName> {
         let base = self.checkpoints.committed.as_ref().or(self.checkpoints.to_hold());
-        let saved = base.and_then(|manifest| manifest.parts.get(&id)).map(|(node, _)| node);
+        let saved = base.and_then(|manifest| manifest.parts.get(&id));
+        let saved = saved.filter(|(_, part)| is_in_force(id, part, context.editions)).map(|(node, _)| node);
         saved.or(context.locations.get(&id).map(|location| &location.node))
     }
 
@@ -145,7 +153,7 @@ impl Leader {
     fn place(&mut self, term: &Term, context: &Context<'_>) -> Option<BTreeMap<InstanceId, NodeName>> {
         let (mut placement, mut sought, mut obstacle) = (BTreeMap::new(), BTreeSet::new(), None);
         let (mut is_whole, mut loads) = (true, BTreeMap::<NodeName, usize>::new());
-        for (id, _) in context.own_locations() {
+        for id in self.wanted_instances(context) {
             let home = self.home(id, context)?.clone();
             let has_refused = |node: &NodeName| self.restarts.refusals.contains_key(&(id, node.clone()));
             let liveness = self.liveness(&home, context);
@@ -166,6 +174,21 @@ impl Leader {
                     (term.holders().all(|holder| holder != *node), loads.get(*node).copied())
                 });
                 chosen = best.cloned().or(chosen);
+            }
+            // Even at home the state would have to be loaded anew.
+            if let Some(standby) =
+                context.charter.standbys.get(&id).filter(|node| !has_refused(node) && **node != home)
+            {
+                match self.liveness(standby, context) {
+                    Liveness::Alive if self.members.status(standby).is_some() => {
+                        chosen = Some(standby.clone()).filter(|_| self.stands_by(id, context)).or(chosen)
+                    }
+                    Liveness::Alive | Liveness::Unknown => {
+                        is_whole = false;
+                        continue;
+                    }
+                    Liveness::Silent => {}
+                }
             }
             match (chosen, liveness) {
                 (Some(node), _) => {
@@ -195,8 +218,7 @@ impl Leader {
         context.charter.allowed[id.stage as usize].iter().filter(move |node| {
             let node_of =
                 |other| placed.get(&other).or(context.locations.get(&other).map(|location| &location.node));
-            let mut partners =
-                id.neighbours(&context.setting.graph).filter_map(node_of).chain(term.keepers());
+            let mut partners = id.partners(context.editions).filter_map(node_of).chain(term.keepers());
             partners.all(|partner| context.charter.can_talk(node, partner))
         })
     }
@@ -215,7 +237,7 @@ impl Leader {
         let resumed = origin.as_deref().filter(|_| context.charter.is_started);
         let cause = cause.or(resumed.map(|origin| format!("node `{}` {}", context.me(), how(origin))));
         if let Some(cause) = cause {
-            tracing::info!(plan = %context.setting.graph.name, "restarting from the latest checkpoint, since {cause}");
+            tracing::info!(plan = %context.graph().name, "restarting from the latest checkpoint, since {cause}");
             self.abandon_move(&cause);
             self.restarts.last = Some(Incident { epoch, cause });
         }
@@ -223,7 +245,19 @@ impl Leader {
             nodes.values().filter_map(|node| Some((node.clone(), self.members.boot(node)?))).collect();
         let placement =
             nodes.into_iter().map(|(id, node)| (id, Location { node, epoch, moves: 0 })).collect();
-        let life = Life { epoch, began_at: context.now, origin, placement, boots, moves: 0 };
+        let life = Life { origin: Some(origin), ..Life::new(epoch, placement, boots, context.now) };
+        let is_lost = |id: &InstanceId| {
+            (context.editions.is_due || id.is_in(&context.editions.current))
+                && self.saved_part(*id, context).is_none()
+        };
+        if let Some(id) = life.placement.keys().find(|id| self.checkpoints.committed.is_some() && is_lost(id))
+        {
+            let cause = format!(
+                "no checkpoint has {} as the plan is now, so it starts from nothing",
+                context.describe(*id)
+            );
+            self.record_loss(epoch, cause, context);
+        }
         life.placement.iter().for_each(|(id, location)| context.locate(*id, location));
         self.checkpoints.roll_back();
         self.restarts.cause = None;

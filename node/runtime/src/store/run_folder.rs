@@ -224,19 +224,22 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("runs/7");
         fs::create_dir_all(&path).unwrap();
-        for (name, text) in [("0-0-1-1-0.state", "whole"), ("0-0-1-1-1.state", "who"), ("0.ledger.new", "")] {
+        for (name, text) in
+            [("0-0-0-1-1-0.state", "whole"), ("0-0-0-1-1-1.state", "who"), ("0.ledger.new", "")]
+        {
             fs::write(path.join(name), text).unwrap();
         }
         let store = Store::open(scratch.path(), Some(20)).unwrap();
         let folder = RunFolder::open(&store, 7).unwrap();
-        assert_eq!(listed(&folder), ["0-0-1-1-0.state"]);
+        assert_eq!(listed(&folder), ["0-0-0-1-1-0.state"]);
         assert!(
-            scratch.path().join("damaged/7-0-0-1-1-1.state").exists() && !path.join("0.ledger.new").exists()
+            scratch.path().join("damaged/7-0-0-0-1-1-1.state").exists()
+                && !path.join("0.ledger.new").exists()
         );
         assert_eq!((store.budget.usage().used_bytes, folder.has_room()), (5, true));
 
         // The index vouches for it, so it is not read.
-        folder.write(names::parse("0-0-1-1-1.state").unwrap(), b"other").unwrap();
+        folder.write(names::parse("0-0-0-1-1-1.state").unwrap(), b"other").unwrap();
         assert_eq!((listed(&folder).len(), folder.has_room()), (2, false));
         folder.remove_all().unwrap();
         assert_eq!((store.budget.usage().used_bytes, store.index.len(), path.exists()), (0, 0, false));

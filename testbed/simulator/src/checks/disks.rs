@@ -7,11 +7,19 @@ use garua_region::{FileName, Manifest, unseal};
 
 use crate::world::World;
 
-/// Each region has two holders if it can. They have its checkpoint, and no node has anything else.
+/// Each region has two holders if it can. They and the standbys have its checkpoint, and no node has anything else.
 pub(crate) fn check(world: &World<'_>) -> Result<(), String> {
     let World { agenda, coordinator, nodes, hurt, .. } = world;
     let terms = &coordinator.charter().terms;
-    for (region, term) in terms.iter().enumerate() {
+    let is_vacant = |region| coordinator.editions().is_vacant(region);
+    let mut latest = BTreeSet::new();
+    for (region, term) in terms.iter().enumerate().filter(|(region, _)| !is_vacant(*region)) {
+        let files = nodes[agenda.scenario.index(&term.leader)].disk.files();
+        let of_region =
+            |name: &FileName| matches!(name, FileName::Manifest { region: of, .. } if *of as usize == region);
+        let manifest =
+            files.all.iter().rfind(|(name, _)| of_region(name)).and_then(|(_, bytes)| unseal(bytes));
+        latest.extend(manifest.iter().flat_map(Manifest::segment_ids));
         if term.deputy.is_none() && coordinator.eligible[region].len() > 1 {
             return Err(format!("region {region} has no second holder: {term:?}"));
         }
@@ -24,10 +32,15 @@ pub(crate) fn check(world: &World<'_>) -> Result<(), String> {
                 held.entry(*region as usize).or_default().push(unseal(bytes));
             }
         }
-        let needed: BTreeSet<_> = held.values().flatten().flatten().flat_map(Manifest::segment_ids).collect();
+        let mut needed: BTreeSet<_> =
+            held.values().flatten().flatten().flat_map(Manifest::segment_ids).collect();
+        if coordinator.charter().standbys.values().any(|standby| standby == name) {
+            needed.extend(&latest);
+        }
         for (region, term) in terms.iter().enumerate() {
             let manifests = held.get(&region).map_or(&[][..], Vec::as_slice);
-            let allowed = if term.holders().any(|holder| holder == name) { 1..=2 } else { 0..=0 };
+            let allowed =
+                if !is_vacant(region) && term.holders().any(|holder| holder == name) { 1..=2 } else { 0..=0 };
             if !allowed.contains(&manifests.len()) {
                 return Err(format!("node `{name}` has {} checkpoints of region {region}", manifests.len()));
             }

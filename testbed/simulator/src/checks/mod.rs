@@ -5,10 +5,13 @@ mod disks;
 pub(crate) mod losses;
 mod output;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use garua_instance::InstanceStatus;
 use garua_record::time::SECOND;
-use garua_region::{Condition, Lead};
+use garua_region::{Condition, Lead, has_settled};
 
+use crate::changes::ADDED_SINK;
 use crate::outside::Row;
 use crate::world::{TICK, World};
 use crate::{Path, reference};
@@ -28,15 +31,16 @@ impl World<'_> {
             self.watch_cut_off(from, until)?;
         }
         let has_finished = |world: &Self| {
-            let leads: Vec<Option<&Lead>> = world.leads().collect();
-            let has_given_up = |(region, lead): (usize, &Option<&Lead>)| {
+            let has_given_up = |(region, lead): (usize, Option<&Lead>)| {
                 world.hurt.excused.contains(&region)
                     && lead.is_some_and(|lead| is_unreadable(&lead.condition))
             };
+            let (editions, leads) =
+                (world.coordinator.editions(), Vec::from_iter(world.leads().map(|it| it.1)));
             match leads.iter().all(|lead| lead.is_some_and(|lead| lead.is_finished)) {
-                _ if leads.iter().enumerate().any(has_given_up) => Ok(false),
-                true => Ok(true),
-                false => Err("the plan has not finished".to_owned()),
+                _ if world.leads().any(has_given_up) => Ok(false),
+                true if editions.next.is_none() && has_settled(editions.serial, &leads) => Ok(true),
+                _ => Err("the plan has not finished".to_owned()),
             }
         };
         if !self.wait_for(FINISH_WITHIN, has_finished)? {
@@ -52,7 +56,7 @@ impl World<'_> {
         self.agenda.calm_at = self.agenda.calm_at.min(self.agenda.now);
         let is_tidy = |world: &Self| {
             let is_at_rest =
-                |lead: Option<&Lead>| lead.is_some_and(|it| it.is_finished && it.epoch.is_some());
+                |(_, lead): (_, Option<&Lead>)| lead.is_some_and(|it| it.is_finished && it.is_up);
             match has_finished(world)? {
                 false => Ok(()),
                 true if world.faults_open > 0 || !world.leads().all(is_at_rest) => {
@@ -69,8 +73,8 @@ impl World<'_> {
         Ok(())
     }
 
-    fn leads(&self) -> impl Iterator<Item = Option<&Lead>> {
-        (0..self.agenda.graph.regions.len()).map(|region| self.coordinator.lead(region, &self.agenda))
+    fn leads(&self) -> impl Iterator<Item = (usize, Option<&Lead>)> {
+        self.coordinator.regions().map(|region| (region, self.coordinator.lead(region, &self.agenda)))
     }
 
     /// Fails with the latest error of `test`, if there is still one `patience` after the faults have ended.
@@ -112,13 +116,20 @@ impl World<'_> {
         Ok(())
     }
 
-    pub(crate) fn note(&mut self, region: usize, lead: &Lead) {
-        self.lives.extend(lead.locations.first().map(|(_, location)| (region, location.epoch)));
+    pub(crate) fn note(&mut self, node: usize, region: usize, lead: &Lead) {
+        if let Some((_, location)) = lead.locations.first()
+            && *self.lives.entry((region, location.epoch)).or_insert(node) != node
+        {
+            self.lives.insert((region, location.epoch), node);
+            self.agenda.tally.count(Path::HandedOver);
+        }
         if let Some(loss) = &lead.last_loss {
             self.losses.insert((region, loss.cause.clone()));
         }
         let is_strange = |cause: &&String| {
-            cause.contains("failed on node") && !cause.contains("simulated") && !cause.contains(UNREADABLE)
+            let is_known =
+                ["simulated", UNREADABLE, "fallen back behind"].iter().any(|words| cause.contains(words));
+            cause.contains("failed on node") && !is_known
         };
         if let Some(cause) = lead.last_restart.as_ref().map(|restart| &restart.cause).filter(is_strange) {
             self.agenda.violate(cause.clone());
@@ -133,6 +144,11 @@ impl World<'_> {
         {
             return Err(format!("region {region} always had a whole holder, and yet: {cause}"));
         }
+        if let Some(id) =
+            self.agenda.stragglers.iter().find(|id| !self.hurt.excused.contains(&id.region(graph)))
+        {
+            return Err(format!("{} missed a turn", id.describe(graph)));
+        }
         let lost: u64 = self.statuses().map(|(_, _, status)| status.counts.lost).sum();
         if lost > 0 && self.hurt.excused.is_empty() {
             return Err(format!(
@@ -142,23 +158,41 @@ impl World<'_> {
         if lost > 0 || self.losses.iter().any(|(_, cause)| !cause.contains("the checkpoint before")) {
             return Ok(vec![Path::Loss]);
         }
-        let has_restarted =
-            self.lives.len() > graph.regions.len() || self.lives.iter().any(|(_, it)| it.step > 1);
-        let sinks = graph.stages.iter().enumerate().filter(|(_, stage)| stage.output().is_none());
-        sinks
-            .map(|(sink, stage)| {
+        let regions = BTreeSet::from_iter(self.lives.keys().map(|(region, _)| region));
+        let has_restarted = self.lives.len() > regions.len() || self.lives.keys().any(|(_, it)| it.step > 1);
+        let mut leeways = BTreeMap::<usize, (&str, Leeway)>::new();
+        for graph in &self.agenda.graphs {
+            for (sink, stage) in graph.stages.iter().enumerate().filter(|(_, stage)| stage.output().is_none())
+            {
                 let leeway = Leeway::of(graph, sink, has_restarted, !self.losses.is_empty());
-                let checked = output::check(&outside, sink, &expected[sink], &leeway);
-                checked.map(|()| leeway.path()).map_err(|what| format!("the sink `{}` {what}", stage.name))
-            })
-            .collect()
+                leeways.entry(sink).or_insert((&stage.name, leeway)).1.widen(leeway);
+            }
+        }
+        let first = &self.agenda.graphs[0];
+        let model = first.stages.iter().rposition(|stage| ["out", "windows"].contains(&&*stage.name));
+        let check = |(sink, (name, mut leeway)): (usize, (&str, Leeway))| {
+            leeway.is_added = name.starts_with(ADDED_SINK);
+            let expected = &expected[model.filter(|_| leeway.is_added).unwrap_or(sink)];
+            let checked = output::check(&outside, sink, expected, &leeway);
+            checked.map(|()| leeway.path()).map_err(|what| format!("the sink `{name}` {what}"))
+        };
+        leeways.into_iter().map(check).collect()
     }
 
     fn describe(&self) -> String {
-        let (graph, mut text) = (&self.agenda.graph, String::new());
-        for (region, lead) in self.leads().enumerate() {
+        let (graph, mut text) = (&self.agenda.graph, format!("\n  {:?}", self.coordinator.editions()));
+        for (region, lead) in self.leads() {
             let (name, term) = (graph.describe_region(region), &self.coordinator.charter().terms[region]);
-            let lead = lead.map(|lead| (&lead.condition, lead.checkpoint, lead.is_finished, &lead.last_loss));
+            let lead = lead.map(|lead| {
+                (
+                    &lead.condition,
+                    lead.checkpoint,
+                    lead.is_finished,
+                    &lead.last_loss,
+                    &lead.uptake,
+                    lead.copying,
+                )
+            });
             text += &format!("\n  region {region}, {name}: {term:?}, {lead:?}");
         }
         for (id, node, InstanceStatus { phase, counts, blocked_by, journalled, .. }) in self.statuses() {

@@ -9,6 +9,7 @@ use crate::Path;
 use crate::outside::{Row, State};
 
 /// What a sink's output may differ in.
+#[derive(Clone, Copy)]
 pub(crate) struct Leeway {
     repeats: bool,
     gaps: bool,
@@ -18,6 +19,8 @@ pub(crate) struct Leeway {
     has_fallen_back: bool,
     /// Nothing fences a sink that does not commit, so one that was given up for dead may write late.
     late_writers: bool,
+    /// It came, and may have gone, while the plan ran. So it lacks the start and the end of each key.
+    pub(crate) is_added: bool,
 }
 
 impl Leeway {
@@ -46,7 +49,16 @@ impl Leeway {
             has_fallen_back,
             late_writers: guarantee == Guarantee::AtMostOnce
                 && !(stage.commits() && graph.writes_at_commits(stage)),
+            is_added: false,
         }
+    }
+
+    /// By that of another edition.
+    pub(crate) fn widen(&mut self, other: Self) {
+        self.repeats |= other.repeats;
+        self.gaps |= other.gaps;
+        self.values |= other.values;
+        self.late_writers |= other.late_writers;
     }
 
     /// A record that was dropped may come after all when its successors are repeated.
@@ -56,6 +68,7 @@ impl Leeway {
 
     pub(crate) fn path(&self) -> Path {
         match (self.repeats, self.gaps) {
+            _ if self.is_added => Path::AddedSink,
             _ if self.has_fallen_back => Path::Fallback,
             (true, _) => Path::AtLeastOnce,
             (false, true) => Path::AtMostOnce,
@@ -104,7 +117,12 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
         outside.lines(sink, true).iter().map(|line| (line.row.key, line.row.id)).collect();
     let was_read =
         |id: &i64| !leeway.is_live || outside.surely_read.as_ref().is_none_or(|read| read.contains(id));
-    match expected.iter().find(|(name, row)| !leeway.gaps && was_read(&row.id) && !settled.contains(name)) {
+    let has_between = |from, to| written.range(from..=to).next().is_some();
+    let is_due = |&(key, id): &(i64, i64)| {
+        !leeway.is_added || has_between((key, i64::MIN), (key, id)) && has_between((key, id), (key, i64::MAX))
+    };
+    let is_owed = |name: &(i64, i64)| !leeway.gaps && was_read(&name.1) && is_due(name);
+    match expected.iter().find(|(name, _)| is_owed(name) && !settled.contains(name)) {
         Some((name, row)) if written.contains(name) => {
             Err(format!("never made {row:?} safe from a power cut"))
         }

@@ -1,5 +1,6 @@
 //! Beginning and ending faults.
 
+use garua_record::time::SECOND;
 use garua_region::FileName;
 
 use super::{Fault, Mending, Planned, Victim};
@@ -8,7 +9,18 @@ use crate::agenda::Event;
 use crate::process::Input;
 use crate::world::World;
 
+const LEAVE_WITHIN: i64 = 5 * SECOND;
+
 impl World<'_> {
+    pub(crate) fn stop_leavers(&mut self) {
+        for node in 0..self.nodes.len() {
+            if self.nodes[node].go_on_leaving(&mut self.agenda) {
+                let lasts = self.agenda.dice.millis(0..3000);
+                self.begin(Planned::new(Fault::Kill, Victim::Node(node), self.agenda.now, lasts));
+            }
+        }
+    }
+
     fn find(&mut self, victim: Victim) -> usize {
         let (charter, dice) = (self.coordinator.charter(), &mut self.agenda.dice);
         let term = &charter.terms[dice.below(charter.terms.len())];
@@ -27,8 +39,11 @@ impl World<'_> {
     /// A region whose only holder is dead has to wait for it.
     pub(crate) fn revive_if_needed(&mut self) {
         let (terms, scenario) = (&self.coordinator.charter().terms, self.agenda.scenario);
-        let is_needed =
-            |node: &mut usize| terms.iter().any(|it| it.holders().eq([&scenario.machines[*node].name]));
+        let is_needed = |node: &mut usize| {
+            self.coordinator
+                .regions()
+                .any(|region| terms[region].holders().eq([&scenario.machines[*node].name]))
+        };
         if let Some(node) = self.dead.take_if(is_needed) {
             self.nodes[node].revive();
         }
@@ -49,7 +64,7 @@ impl World<'_> {
             Fault::FailInstance | Fault::FailSink if !coordinator.charter().is_started => return,
             Fault::Kill | Fault::PowerCut | Fault::Wipe => {
                 nodes[victim].crash(fault != Fault::Kill, agenda);
-                if fault == Fault::Wipe && nodes[victim].charter.take().is_some() {
+                if fault == Fault::Wipe && nodes[victim].saved.take().is_some() {
                     nodes[victim].disk.files().wipe();
                     hurt.wipe(victim);
                 }
@@ -97,7 +112,20 @@ impl World<'_> {
                 coordinator.crash();
                 Mending::ReviveCoordinator
             }
-            Fault::WithdrawMove => return coordinator.withdraw_move(agenda),
+            Fault::Withdraw => return coordinator.withdraw(agenda),
+            Fault::Relieve => {
+                coordinator.leaving.push(scenario.machines[victim].name.clone());
+                Mending::Reinstate(victim)
+            }
+            Fault::Leave => {
+                return nodes[victim].leaves_by =
+                    nodes[victim].process.as_ref().map(|_| agenda.now + LEAVE_WITHIN);
+            }
+            Fault::Pause => {
+                agenda.tally.count(Path::Paused);
+                coordinator.pauses += 1;
+                Mending::Resume
+            }
             Fault::FailInstance => {
                 return nodes[victim].process.iter_mut().for_each(|it| it.fail_an_instance(agenda));
             }
@@ -161,8 +189,9 @@ impl World<'_> {
             Mending::Revive(all) => all.into_iter().for_each(|node| nodes[node].revive()),
             Mending::Thaw(node) => {
                 let actors = nodes[node].process.iter().flat_map(|process| process.actors.values());
-                let replaced =
-                    actors.filter(|it| coordinator.charter().locations[&it.id].epoch > it.location.epoch);
+                let replaced = actors.filter(|it| {
+                    coordinator.charter().locations.get(&it.id).is_some_and(|at| at.epoch > it.location.epoch)
+                });
                 replaced.for_each(|_| agenda.tally.count(Path::Zombie));
                 nodes[node].thaw(agenda);
             }
@@ -170,6 +199,10 @@ impl World<'_> {
                 ways.iter().for_each(|way| remove_one(&mut agenda.network.blocked, way))
             }
             Mending::ReviveCoordinator => coordinator.revive(agenda.now),
+            Mending::Reinstate(node) => {
+                remove_one(&mut coordinator.leaving, &agenda.scenario.machines[node].name)
+            }
+            Mending::Resume => coordinator.pauses -= 1,
             Mending::MendSink(sink) => remove_one(&mut agenda.outside.lock().failing, &sink),
             Mending::UnstallSink(sink) => {
                 remove_one(&mut agenda.outside.lock().stalled, &sink);

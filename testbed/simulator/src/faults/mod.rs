@@ -21,7 +21,12 @@ pub(crate) enum Fault {
     CutSite,
     BreakConnections,
     KillCoordinator,
-    WithdrawMove,
+    /// The move or change in hand.
+    Withdraw,
+    /// These three are an operator's doing. The victim passes its roles on; it stops in good order.
+    Relieve,
+    Leave,
+    Pause,
     FailInstance,
     FailSink,
     StallSink,
@@ -53,7 +58,11 @@ const ALL: &[Fault] = {
         CutSite,
         BreakConnections,
         KillCoordinator,
-        WithdrawMove,
+        Withdraw,
+        Relieve,
+        Relieve,
+        Leave,
+        Pause,
         FailInstance,
         FailSink,
         StallSink,
@@ -87,6 +96,8 @@ pub(crate) enum Moment {
     Departure,
     Adoption,
     NewTerm,
+    Due,
+    Inheritance,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +135,8 @@ pub(crate) enum Mending {
     Thaw(usize),
     Unblock(Vec<(usize, usize)>),
     ReviveCoordinator,
+    Resume,
+    Reinstate(usize),
     MendSink(usize),
     UnstallSink(usize),
     MakeRoom(usize),
@@ -140,7 +153,7 @@ pub(crate) fn choose(calm_at: i64, dice: &mut Dice) -> Vec<Planned> {
         let lasts = dice.pick(&[0..500, 500..3000, 2000..6000, 2000..6000, 8000..16_000]);
         let moment = dice.chance(0.5).then(|| {
             use Moment::*;
-            dice.pick(&[Checkpoint, Commit, Departure, Departure, Adoption, NewTerm])
+            dice.pick(&[Checkpoint, Commit, Departure, Departure, Adoption, NewTerm, Due, Inheritance])
         });
         let victim = match moment.is_some() && dice.chance(0.5) {
             true => Victim::Witness,

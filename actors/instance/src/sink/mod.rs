@@ -1,5 +1,7 @@
 //! Driving a sink, and holding its records back until a checkpoint has them.
 
+mod changing;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Context, Poll};
 
@@ -15,7 +17,7 @@ use crate::inputs::Inputs;
 use crate::latency::{Due, LatencyRecorder};
 use crate::lease::Lease;
 use crate::work::Progress;
-use crate::{Clock, Latencies, Step};
+use crate::{Clock, Latencies, Settle, Step};
 
 /// With this much held back it takes no more input, and at half of it asks for a checkpoint.
 const MAX_JOURNAL_BYTES: usize = 8 << 20;
@@ -50,6 +52,10 @@ pub(crate) struct SinkWork {
     committed: u64,
     /// Only a sink that publishes has it.
     watermark: Option<HeldWatermark>,
+    /// Of the files that it wrote before a change.
+    unsettled: Vec<Settle>,
+    /// It was stalled, and has gone on to the place that the next edition names.
+    has_gone_ahead: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,6 +105,8 @@ impl SinkWork {
             taken: 0,
             committed: 0,
             watermark: stage.publishes().then(HeldWatermark::new),
+            unsettled: Vec::new(),
+            has_gone_ahead: false,
         }
     }
 
@@ -111,16 +119,29 @@ impl SinkWork {
         is_elsewhere: bool,
     ) -> Result<(), StageError> {
         (self.taken, self.committed) = (number, number);
+        let (release, present) = self.choose_release(guarantee)?;
+        self.release = release;
+        fence.or(present).map_or(Ok(()), |fence| self.resume(&fence, is_elsewhere))
+    }
+
+    /// With the position of its present fence, if it has one.
+    fn choose_release(&mut self, guarantee: Guarantee) -> Result<(Release, Option<Vec<u8>>), StageError> {
         let present = self.sink.fence()?.map(|fence| fence.position);
-        self.release = match (guarantee, present.is_some()) {
+        let release = match (guarantee, present.is_some()) {
             (Guarantee::AtMostOnce, _) if self.has_steady_inputs => Release::Leased,
             (Guarantee::ExactlyOnce | Guarantee::AtMostOnce, true) => Release::Exactly,
             (Guarantee::AtMostOnce, false) => Release::AtMostOnce,
             _ => Release::AtOnce,
         };
+        Ok((release, present))
+    }
+
+    fn resume(&mut self, fence: &[u8], is_elsewhere: bool) -> Result<(), StageError> {
         let held_records = self.journal.iter().map(|held| held.batch.len() as u64).sum();
-        let how = Resumption { replays: self.release == Release::Exactly, is_elsewhere, held_records };
-        fence.or(present).map_or(Ok(()), |fence| self.sink.resume(&fence, how))
+        self.sink.resume(
+            fence,
+            Resumption { replays: self.release == Release::Exactly, is_elsewhere, held_records },
+        )
     }
 
     /// Writes what is committed, and closes. What it left to another node would come twice after a rollback.
@@ -152,7 +173,7 @@ impl SinkWork {
     pub(crate) fn checkpoint(&mut self, number: u64) -> Result<(SavedSink, Option<Fence>), StageError> {
         self.taken = number;
         self.watermark.iter_mut().for_each(|watermark| watermark.checkpoint(number));
-        let fence = self.sink.fence()?;
+        let fence = self.fence()?;
         let mut saved =
             SavedSink { fence: fence.as_ref().map(|fence| fence.position.clone()), ..self.save() };
         match self.release {
@@ -198,9 +219,9 @@ impl SinkWork {
         }
     }
 
-    /// It has run past a lease, and should not have to wait for the next regular checkpoint.
+    /// It has run past a lease or is to rest, and should not have to wait for the next regular checkpoint.
     pub(crate) fn is_hurried(&self) -> bool {
-        self.release == Release::Leased && self.awaits_checkpoint()
+        (self.release == Release::Leased || self.is_winding_down) && self.awaits_checkpoint()
     }
 
     /// What it holds back, as a share of its limit.

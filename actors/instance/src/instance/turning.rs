@@ -1,0 +1,346 @@
+//! Turning from one edition of a run to the next, between two batches.
+//!
+//! Each edition has channels of its own. An instance turns when all its old ones are closed, and closes its own
+//! in turn. So a record is handled by one edition all the way, and a key's records stay in order whichever
+//! instance has the key. The sources begin that wave, each at a point that a checkpoint has committed, so that a
+//! replay turns where the first reading did.
+//!
+//! An instance that gives key groups away keeps them, frozen, until the change is over. Its heir takes no record of
+//! the next edition before it has them, and after a rollback it can get them again.
+
+use std::collections::BTreeSet;
+use std::task::Context;
+
+use garua_record::encoding::decode;
+use garua_record::time::SECOND;
+use garua_stage::{Behaviour, Editions, Graph, KeyGroups, Opening, Output, StageError};
+use serde::{Deserialize, Serialize};
+
+use super::{Clock, Instance, Step};
+use crate::channel::Outlet;
+use crate::frontier::Flow;
+use crate::work::Work;
+use crate::{Chain, Chunk, InstanceId, Rest, Stance, Standby};
+
+/// From when a source hears that the next edition is due until it turns. That is time enough for a commit, and
+/// all sources turn at about one moment.
+const NOTICE: i64 = SECOND;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Turn {
+    edition: u32,
+    pub(super) is_made: bool,
+    /// The instances of its stage whose key groups it has yet to get.
+    donors: BTreeSet<u32>,
+    intent: Option<Intent>,
+    objection: Option<String>,
+}
+
+/// When a source turns.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Intent {
+    /// The first checkpoint that has this.
+    checkpoint: u64,
+    /// If it can repeat itself: when it has read so many records, or has ended.
+    records: Option<u64>,
+    /// Otherwise by the steady clock, or at once after a rollback.
+    #[serde(skip)]
+    time: Option<i64>,
+}
+
+/// What goes with key groups to their heir.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Will {
+    /// The donor's latest checkpoint, and its state's chain as of that.
+    checkpoint: u64,
+    chain: Chain,
+    watermark: i64,
+}
+
+/// The key groups that are on their way in or out.
+#[derive(Default)]
+pub(super) struct Estate {
+    gifts: Vec<(Standby, Will)>,
+    has_surplus: bool,
+}
+
+impl Instance {
+    /// The edition that it is prepared for, and the instances whose key groups it has yet to get.
+    pub fn awaited_donors(&self) -> Option<(u32, Vec<InstanceId>)> {
+        let turn = self.core.turn.as_ref()?;
+        Some((
+            turn.edition,
+            turn.donors.iter().map(|index| InstanceId { index: *index, ..self.id }).collect(),
+        ))
+    }
+
+    pub(super) fn is_prepared_for(&self, editions: &Editions) -> bool {
+        let next = editions.next.as_ref().map(|next| next.edition);
+        self.core.turn.as_ref().is_some_and(|turn| Some(turn.edition) == next)
+    }
+
+    pub(super) fn follow(&mut self, editions: Editions) -> Result<(), StageError> {
+        let id = self.id;
+        if editions.get(self.graph.edition).is_none() && editions.all().any(|graph| id.is_in(graph)) {
+            return Err(StageError("its region has fallen back behind a change of the plan".to_owned()));
+        }
+        if !self.is_prepared_for(&editions) {
+            (self.core.turn, self.estate) = (None, Estate { gifts: Vec::new(), has_surplus: true });
+        }
+        self.core.inputs.inlets.retain(|inlet| editions.get(inlet.channel.edition).is_some());
+        self.outputs.outlets.retain(|outlet| editions.get(outlet.channel.edition).is_some());
+        self.editions = editions;
+        if let Some(next) = self.editions.next.clone().filter(|_| self.core.turn.is_none() && !self.is_gone())
+        {
+            self.prepare_for(&next);
+        }
+        if !self.is_retired() {
+            self.outputs.work_by(&self.graph, id);
+        }
+        self.freeze_what_is_not_its_own();
+        Ok(())
+    }
+
+    fn prepare_for(&mut self, next: &Graph) {
+        let mut objection = None;
+        if next.edition != self.graph.edition && self.id.is_in(next) {
+            self.outputs.outlets.iter_mut().for_each(Outlet::doubt);
+            self.core.inputs.add(next, self.id);
+            self.outputs.add(next, self.id);
+            let stage = &next.stages[self.id.stage as usize];
+            let opening = Opening {
+                host: &self.host,
+                index: self.id.index,
+                instances: stage.instances,
+                position: None,
+            };
+            objection = self.work.rehearse(self.stage(), stage, opening).err().map(|error| error.0);
+        }
+        let donors = self.id.donors(&self.editions).map(|donor| donor.index).collect();
+        self.core.turn =
+            Some(Turn { edition: next.edition, is_made: false, donors, intent: None, objection });
+    }
+
+    /// No edition in force has it, so it only waits to be stopped.
+    fn is_gone(&self) -> bool {
+        self.editions.get(self.graph.edition).is_none()
+    }
+
+    /// It has done its last work.
+    fn is_retired(&self) -> bool {
+        self.is_gone()
+            || self.core.turn.as_ref().is_some_and(|it| it.is_made && it.edition != self.graph.edition)
+    }
+
+    fn own_groups(&self) -> KeyGroups {
+        if self.is_retired() { KeyGroups::default() } else { self.id.key_groups(&self.graph) }
+    }
+
+    /// Those that it has given away, and may have to give again.
+    pub(super) fn pledged_groups(&self) -> KeyGroups {
+        match self.core.turn.as_ref().is_some_and(|turn| turn.is_made) {
+            true => self.id.key_groups(&self.editions.current) & !self.own_groups(),
+            false => KeyGroups::default(),
+        }
+    }
+
+    fn freeze_what_is_not_its_own(&mut self) {
+        let own = if self.stage().is_keyed() { self.own_groups() } else { KeyGroups::ALL };
+        if let Work::Operator(operator) = &mut self.work {
+            operator.work_on(own);
+        }
+    }
+
+    pub(super) fn is_level(&self) -> bool {
+        self.outputs.active().all(Outlet::is_level)
+    }
+
+    /// How many records it may take in for now.
+    pub(super) fn allowance(&self) -> u64 {
+        let is_resting = self.rest != Rest::Not && matches!(self.work, Work::Source(_));
+        match &self.core.turn {
+            _ if self.is_retired() => 0,
+            Some(turn) if turn.is_made && !turn.donors.is_empty() => 0,
+            Some(turn) if !turn.is_made && turn.edition == self.graph.edition => 0,
+            Some(Turn { is_made: false, intent: Some(Intent { records: Some(records), .. }), .. }) => {
+                records.saturating_sub(self.core.progress.counts.records_in)
+            }
+            Some(Turn { intent: None, .. }) if self.editions.is_due && !self.is_level() => u64::MAX,
+            _ if is_resting => 0,
+            _ => u64::MAX,
+        }
+    }
+
+    pub(super) fn stance(&self) -> Stance {
+        let turn = self.core.turn.as_ref();
+        Stance {
+            serial: self.editions.serial,
+            edition: self.graph.edition,
+            has_turned: turn.is_some_and(|turn| turn.is_made && turn.donors.is_empty()),
+            objection: turn.and_then(|turn| turn.objection.clone()),
+        }
+    }
+
+    /// It is a source that cannot turn before there is another checkpoint.
+    pub(super) fn has_untaken_intent(&self, taken: u64) -> bool {
+        self.core.turn.as_ref().and_then(|turn| turn.intent).is_some_and(|intent| intent.checkpoint > taken)
+    }
+
+    pub(super) fn go_on_turning(&mut self, task: &mut Context<'_>, clock: Clock) -> Result<Step, StageError> {
+        match self.core.turn.as_ref().map(|turn| turn.is_made) {
+            Some(false) => {
+                let Some(next) = self.editions.next.clone() else { return Ok(Step::Wait(None)) };
+                let step = self.wait_to_turn(&next, task, clock)?;
+                if step == Step::Again {
+                    self.turn_to(next)?;
+                }
+                Ok(step)
+            }
+            Some(true) if self.is_saved() && !self.estate.gifts.is_empty() => {
+                self.inherit().map(|()| Step::Again)
+            }
+            None if self.estate.has_surplus && self.is_saved() => {
+                self.discard_surplus();
+                Ok(Step::Wait(None))
+            }
+            _ => Ok(Step::Wait(None)),
+        }
+    }
+
+    /// [`Step::Again`] if it is to turn now.
+    fn wait_to_turn(
+        &mut self,
+        next: &Graph,
+        task: &mut Context<'_>,
+        clock: Clock,
+    ) -> Result<Step, StageError> {
+        let now_if = |is_due| if is_due { Step::Again } else { Step::Wait(None) };
+        if next.edition == self.graph.edition {
+            return Ok(now_if(self.editions.is_due));
+        }
+        let (inputs, frontier) = (&self.core.inputs, self.core.progress.frontier);
+        match &mut self.work {
+            Work::Source(_) => Ok(self.wait_as_source(clock)),
+            Work::Operator(_) => Ok(now_if(
+                inputs.are_closed() && (frontier == inputs.frontier || frontier.flow == Flow::Ended),
+            )),
+            Work::Sink(sink) => {
+                let stage = &self.graph.stages[self.id.stage as usize];
+                let successor = self.id.is_in(next).then(|| &next.stages[self.id.stage as usize]);
+                let is_same = successor.is_some_and(|it| {
+                    it.works_like(stage)
+                        && (next.guarantee, it.has_steady_inputs)
+                            == (self.graph.guarantee, stage.has_steady_inputs)
+                });
+                if self.editions.is_due && !is_same {
+                    let opening = Opening {
+                        host: &self.host,
+                        index: self.id.index,
+                        instances: stage.instances,
+                        position: None,
+                    };
+                    let give_up_at = sink.get_past_a_stall(stage, successor, &opening, clock)?;
+                    if !inputs.are_closed() || !sink.poll_empty(task, successor.is_none())? {
+                        return Ok(Step::Wait(give_up_at));
+                    }
+                }
+                Ok(now_if(inputs.are_closed() && (is_same || self.editions.is_due)))
+            }
+        }
+    }
+
+    fn wait_as_source(&mut self, clock: Clock) -> Step {
+        let repeats = matches!(&self.stage().behaviour, Behaviour::Source(source, _) if source.repeats);
+        let may_decide = self.editions.is_due && (!repeats || self.is_level());
+        let (Some(turn), Some(checkpoints), Work::Source(source)) =
+            (&mut self.core.turn, &self.checkpoints, &self.work)
+        else {
+            return Step::Wait(None);
+        };
+        let (read, has_ended) =
+            (self.core.progress.counts.records_in, self.core.progress.frontier.flow == Flow::Ended);
+        if turn.intent.is_none() && may_decide {
+            let notice = if has_ended || self.rest != Rest::Not { 0 } else { NOTICE };
+            turn.intent = Some(Intent {
+                checkpoint: checkpoints.number + 1,
+                records: repeats.then(|| read + source.records_due_within(notice)),
+                time: (!repeats).then_some(clock.steady + notice),
+            });
+        }
+        match turn.intent.filter(|intent| intent.checkpoint <= checkpoints.committed) {
+            Some(Intent { records: Some(records), .. }) if read < records && !has_ended => Step::Wait(None),
+            Some(Intent { time: Some(time), .. }) if clock.steady < time => Step::Wait(Some(time)),
+            Some(_) => Step::Again,
+            None => Step::Wait(None),
+        }
+    }
+
+    fn turn_to(&mut self, next: std::sync::Arc<Graph>) -> Result<(), StageError> {
+        self.core.turn.iter_mut().for_each(|turn| turn.is_made = true);
+        if next.edition == self.graph.edition {
+            return Ok(());
+        }
+        self.outputs.close(&self.graph, self.frontier_of(), self.core.progress.due);
+        if self.id.is_in(&next) {
+            let before = std::mem::replace(&mut self.graph, next);
+            let [old, new] = [&before, &self.graph].map(|graph| &graph.stages[self.id.stage as usize]);
+            let opening =
+                Opening { host: &self.host, index: self.id.index, instances: new.instances, position: None };
+            self.work.change(old, new, self.graph.guarantee, opening)?;
+            self.output = Output::new(new.input.clone());
+            self.core.inputs.work_by(&self.graph, self.id);
+            self.outputs.work_by(&self.graph, self.id);
+            if !matches!(self.work, Work::Source(_)) {
+                // An input that had ended says so again, unless the stage has gained another.
+                self.core.progress.frontier.flow = Flow::Active;
+            }
+            self.tell_frontiers();
+        }
+        self.freeze_what_is_not_its_own();
+        Ok(())
+    }
+
+    pub(super) fn will(&self) -> Option<Will> {
+        let (checkpoints, watermark) = (self.checkpoints.as_ref()?, self.core.inputs.frontier.watermark);
+        Some(Will { checkpoint: checkpoints.number, chain: checkpoints.chain.clone(), watermark })
+    }
+
+    pub(super) fn accept_gift(&mut self, state: Standby, chunks: &[Chunk]) -> Result<(), StageError> {
+        let will: Will = decode(chunks.first().map_or(&[], |chunk| &chunk.bytes))?;
+        // As for a frame: no checkpoint may have the groups here and, not yet frozen, at their donor.
+        self.take_checkpoint(will.checkpoint)?;
+        self.estate.gifts.push((state, will));
+        Ok(())
+    }
+
+    fn inherit(&mut self) -> Result<(), StageError> {
+        let (Some(turn), Some(checkpoints), Work::Operator(operator)) =
+            (&mut self.core.turn, &mut self.checkpoints, &mut self.work)
+        else {
+            return Ok(());
+        };
+        for (state, will) in std::mem::take(&mut self.estate.gifts) {
+            let Some(mut given) = state.operator.filter(|_| turn.donors.remove(&state.id.index)) else {
+                continue;
+            };
+            let groups = state.id.gift_to(self.id, &self.editions);
+            operator.take_over(&mut *given, groups)?;
+            checkpoints.chain.inherit(will.chain, groups);
+            let frontier = &mut self.core.inputs.frontier;
+            frontier.watermark = frontier.watermark.max(will.watermark);
+        }
+        self.freeze_what_is_not_its_own();
+        Ok(())
+    }
+
+    fn discard_surplus(&mut self) {
+        self.estate.has_surplus = false;
+        let surplus = !self.own_groups();
+        if let (Some(checkpoints), Work::Operator(operator)) = (&mut self.checkpoints, &mut self.work)
+            && surplus.iter().any(|group| operator.changes(group) != (0, 0) || checkpoints.chain.has(group))
+        {
+            operator.discard(surplus);
+            checkpoints.chain.forget(surplus);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A sink whose stage changes, or is removed.
+
+use std::task::Context;
+
+use garua_plan::{Guarantee, WhenFull};
+use garua_record::time::SECOND;
+use garua_stage::{Behaviour, Fence, Opening, Stage, StageError};
+
+use super::SinkWork;
+use crate::Clock;
+
+/// A sink that takes nothing holds a change of its own stage up for this long.
+const PATIENCE: i64 = 5 * SECOND;
+
+impl SinkWork {
+    /// A peer that is gone is a common reason to remove a sink or to point it elsewhere. One that is removed
+    /// then drops its records, and the other takes them to its new peer. Gives when to call again.
+    pub(crate) fn get_past_a_stall(
+        &mut self,
+        old: &Stage,
+        new: Option<&Stage>,
+        opening: &Opening<'_>,
+        clock: Clock,
+    ) -> Result<Option<i64>, StageError> {
+        let Some(at) = self.stalled_since.map(|since| since + PATIENCE).filter(|_| !self.has_gone_ahead)
+        else {
+            return Ok(None);
+        };
+        if clock.steady < at {
+            return Ok(Some(at));
+        }
+        match new.map(|new| (new, &new.behaviour)) {
+            None => self.drops = true,
+            Some((new, Behaviour::Sink(sink))) if new.input == old.input && !new.keeps_endpoint_of(old) => {
+                self.sink = (sink.open)(opening)?;
+                self.unflushed.iter().try_for_each(|held| self.sink.write(&held.batch).map(drop))?;
+            }
+            Some(_) => return Ok(None),
+        }
+        self.has_gone_ahead = true;
+        Ok(Some(clock.steady))
+    }
+
+    /// Whether all that it has taken is out, and if `closes`, its connection closed.
+    pub(crate) fn poll_empty(&mut self, task: &mut Context<'_>, closes: bool) -> Result<bool, StageError> {
+        let has_given_up = closes && self.has_gone_ahead;
+        Ok(has_given_up || self.holds_nothing() && (!closes || self.sink.poll_close(task)?.is_ready()))
+    }
+
+    pub(crate) fn change(
+        &mut self,
+        old: &Stage,
+        new: &Stage,
+        guarantee: Guarantee,
+        opening: &Opening<'_>,
+    ) -> Result<(), StageError> {
+        let Behaviour::Sink(definition) = &new.behaviour else { return Ok(()) };
+        let is_changed = !std::mem::take(&mut self.has_gone_ahead) && !new.works_like(old);
+        match definition.adapt.as_ref().filter(|_| new.keeps_endpoint_of(old)) {
+            _ if !is_changed => {}
+            Some(adapt) => adapt(&mut *self.sink)?,
+            None => {
+                self.unsettled.extend(self.sink.fence()?.map(|fence| fence.settle));
+                self.sink = (definition.open)(opening)?;
+            }
+        }
+        // Leases count the records of the old channels.
+        self.leases.clear();
+        (self.drops, self.has_steady_inputs) = (new.when_full == Some(WhenFull::Drop), new.has_steady_inputs);
+        let (release, present) = self.choose_release(guarantee)?;
+        let is_new = std::mem::replace(&mut self.release, release) != release || is_changed;
+        present.filter(|_| is_new).map_or(Ok(()), |fence| self.resume(&fence, false))
+    }
+
+    /// Its sink's, which also settles the files that it wrote before.
+    pub(crate) fn fence(&mut self) -> Result<Option<Fence>, StageError> {
+        Ok(self.sink.fence()?.map(|Fence { position, settle }| {
+            let earlier = std::mem::take(&mut self.unsettled);
+            Fence {
+                position,
+                settle: Box::new(|| earlier.into_iter().chain([settle]).try_for_each(|settle| settle())),
+            }
+        }))
+    }
+}
