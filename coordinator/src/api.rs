@@ -1,14 +1,10 @@
 //! What the REST API takes and gives. Times are RFC 3339 text in UTC.
 
-mod streams;
-
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-
-pub use streams::{Kept, Stream, StreamField, Subscription};
 
 /// An enum of plain words, which are the same in JSON and on a terminal.
 macro_rules! words {
@@ -33,6 +29,17 @@ macro_rules! words {
     };
 }
 
+mod operations;
+mod streams;
+mod versions;
+
+pub use operations::{
+    Drain, Migrate, Operation, OperationKind, OperationQuery, OperationState, RegionRole, Regroup, Scale,
+    Stayed,
+};
+pub use streams::{Kept, Stream, StreamField, Subscription};
+pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
+
 words! {
     NodeStatus {
         Up = "up",
@@ -49,6 +56,7 @@ words! {
         Running = "running",
         /// Some of it waits for a node, a link or a disk, or is being restarted.
         Degraded = "degraded",
+        /// It is paused, or has been given up for a new run.
         Stopped = "stopped",
         Finished = "finished",
         /// An instance fails again and again. Unless the plan has an `ended_at`, it keeps its state and is retried.
@@ -67,30 +75,6 @@ words! {
         Stopped = "stopped",
         Finished = "finished",
         Failed = "failed",
-    }
-}
-
-words! {
-    OperationKind {
-        Migrate = "migrate",
-        Drain = "drain",
-    }
-}
-
-words! {
-    OperationState {
-        Queued = "queued",
-        Running = "running",
-        Done = "done",
-        Failed = "failed",
-        Cancelled = "cancelled",
-    }
-}
-
-words! {
-    RegionRole {
-        Leader = "leader",
-        Holder = "holder",
     }
 }
 
@@ -123,7 +107,13 @@ pub const EVENT_KINDS: &[&str] = &[
     "plan-stopped",
     "plan-finished",
     "plan-failed",
+    "plan-paused",
+    "plan-resumed",
+    "plan-adopted",
     "rate-set",
+    "change-started",
+    "change-done",
+    "change-cancelled",
     "move-started",
     "move-done",
     "move-cancelled",
@@ -152,12 +142,6 @@ impl PlanState {
     /// It gets no further without somebody's help.
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Stopped | Self::Finished | Self::Failed)
-    }
-}
-
-impl OperationState {
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
     }
 }
 
@@ -209,6 +193,12 @@ pub struct Plan {
     pub reason: Option<String>,
     /// Changes each time that the plan starts from scratch.
     pub run: u64,
+    /// That of the text in force.
+    pub version: u32,
+    /// Its sources read nothing until it is resumed.
+    pub paused: bool,
+    /// The ids of its operations that have not ended, in their order.
+    pub operations: Vec<u64>,
     pub guarantee: String,
     /// Exceptions to the guarantee, and likely mistakes.
     pub notes: Vec<String>,
@@ -222,6 +212,8 @@ pub struct Plan {
 /// Stages that checkpoint and roll back together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Region {
+    /// It keeps this through changes of the plan.
+    pub number: usize,
     pub stages: Vec<String>,
     /// Null if it is shared.
     pub site: Option<String>,
@@ -257,6 +249,13 @@ pub struct Instance {
     pub journalled: u64,
     /// How many keys have state.
     pub keys: u64,
+    /// An estimate of that state's size.
+    pub state_bytes: u64,
+    /// For a stage with state: those that it owns, from 0 to 127.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_groups: Option<Vec<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
     /// Null before the first, and once all its inputs have ended.
     pub watermark: Option<String>,
     pub watermark_held_by: Option<String>,
@@ -284,6 +283,13 @@ pub struct Instance {
     pub latency_buckets: Option<Vec<(u64, u64)>>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Standby {
+    pub node: String,
+    /// It has the state loaded.
+    pub ready: bool,
+}
+
 /// From when a record was due at its source until it was written, over the whole run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Latency {
@@ -300,14 +306,6 @@ pub struct Rejected {
     pub reason: String,
     /// With `\xNN` for each byte that is not UTF-8.
     pub raw: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Migrate {
-    #[serde(default)]
-    pub instance: u32,
-    pub to: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -335,106 +333,6 @@ pub struct Savepoint {
     pub bytes: u64,
     /// Why the head of its file cannot be read.
     pub problem: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Drain {
-    /// A duration such as `90s`, of at most `24h`; `5m` by default.
-    pub deadline: Option<String>,
-}
-
-/// A member that its `kind` does not have, or not yet, is left out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Operation {
-    pub id: u64,
-    pub kind: OperationKind,
-    pub state: OperationState,
-    /// Why it failed or was cancelled.
-    pub error: Option<String>,
-    /// The operation that asked for this one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub part_of: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stage: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instance: Option<u32>,
-    /// While a move is queued, where the instance was when it was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub from: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub to: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub state_bytes: Option<u64>,
-    /// How long the instance handled no records.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pause_ms: Option<f64>,
-    /// The node that is drained.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deadline: Option<String>,
-    /// How many instances a drain has moved.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub moved: Option<usize>,
-    /// What was left on the node at the drain's end: the first 100, and how many more.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stayed: Option<Vec<Stayed>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub more_stayed: Option<usize>,
-}
-
-impl Operation {
-    /// With none of the members of its kind.
-    pub(crate) fn new(id: u64, kind: OperationKind, state: OperationState) -> Self {
-        let (error, part_of, plan, stage, instance, from, to, state_bytes, pause_ms) = Default::default();
-        let (node, deadline, moved, stayed, more_stayed) = Default::default();
-        Self {
-            id,
-            kind,
-            state,
-            error,
-            part_of,
-            plan,
-            stage,
-            instance,
-            from,
-            to,
-            state_bytes,
-            pause_ms,
-            node,
-            deadline,
-            moved,
-            stayed,
-            more_stayed,
-        }
-    }
-}
-
-/// An instance, or a role in a region, that a drain left on its node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Stayed {
-    pub plan: String,
-    /// Its position in the plan's `regions`.
-    pub region: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stage: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instance: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub role: Option<RegionRole>,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct OperationQuery {
-    /// At most this many; 1000 by default.
-    pub limit: Option<usize>,
-    /// Only those of this plan.
-    pub plan: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

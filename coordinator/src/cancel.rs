@@ -20,7 +20,8 @@ pub(crate) struct Withdrawal {
 }
 
 impl State {
-    /// Gives it as it is afterwards. A running move ends only once its leader has spoken.
+    /// Gives it as it is afterwards. A running move ends only once its leader has spoken, and a change that is
+    /// due goes on.
     pub(crate) fn cancel(&mut self, id: u64) -> Result<Operation, Refusal> {
         let operation = self.operations.find(id)?.clone();
         if operation.state.has_ended() {
@@ -30,24 +31,24 @@ impl State {
             )));
         }
         match operation.kind {
-            OperationKind::Migrate => self.cancel_move(id, ON_REQUEST),
             OperationKind::Drain => self.cancel_drain(&operation.node.unwrap_or_default().into()),
+            _ => self.cancel_in_plan(id, ON_REQUEST),
         }
         self.operations.find(id).cloned()
     }
 
-    pub(crate) fn cancel_move(&mut self, id: u64, reason: &str) {
+    pub(crate) fn cancel_in_plan(&mut self, id: u64, reason: &str) {
         let plan = self.operations.get(id).and_then(|operation| operation.plan.clone());
         if let Some(mut it) = plan.and_then(|plan| self.plan_mut(&plan).ok()) {
-            it.cancel_move(id, reason);
+            it.cancel(id, reason);
         }
     }
 }
 
 impl RunMut<'_> {
-    fn cancel_move(&mut self, id: u64, reason: &str) {
+    fn cancel(&mut self, id: u64, reason: &str) {
         let revision = self.run.revision + 1;
-        if let Some(position) = self.run.queue.iter().position(|queued| *queued == id) {
+        if let Some(position) = self.run.queue.iter().position(|queued| queued.operation == id) {
             self.run.queue.remove(position);
             self.operations.end(id, OperationState::Cancelled, Some(reason.to_owned()));
             let message = format!("operation {id} was taken off the queue: {reason}");
@@ -58,6 +59,8 @@ impl RunMut<'_> {
         {
             moving.withdrawn = Some(Withdrawal { revision, reason: reason.to_owned() });
             self.run.revise(self.nodes);
+        } else if self.run.change.as_ref().is_some_and(|change| change.operation == id && !change.is_due) {
+            self.withdraw_change(OperationState::Cancelled, reason);
         } else {
             return;
         }

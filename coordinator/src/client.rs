@@ -1,5 +1,6 @@
 //! A blocking client of the REST API.
 
+mod changes;
 mod nodes;
 mod savepoints;
 mod streams;
@@ -147,11 +148,7 @@ impl Client {
     }
 
     pub fn apply(&self, plan: &str, text: &PlanText) -> Result<Plan, ClientError> {
-        self.parse(&self.send(
-            Method::PUT,
-            &plan_path(plan),
-            Some((media_type(text), text.text.as_bytes())),
-        )?)
+        self.apply_with(plan, text, false, false)
     }
 
     pub fn delete(&self, plan: &str) -> Result<(), ClientError> {
@@ -170,7 +167,7 @@ impl Client {
         instance: u32,
         to: &str,
     ) -> Result<Operation, ClientError> {
-        self.post(&stage_path(plan, stage, "migrate"), &Migrate { instance, to: to.to_owned() })
+        self.migrate_with(plan, stage, &Migrate { instance, to: to.to_owned(), force: false })
     }
 
     pub fn set_rate(&self, plan: &str, stage: &str, rate: Option<f64>) -> Result<Rate, ClientError> {
@@ -187,12 +184,22 @@ impl Client {
 
     /// Waits until the operation has ended.
     pub fn await_operation(&self, id: u64) -> Result<Operation, ClientError> {
+        self.watch_operation(id, |_| {})
+    }
+
+    /// [`Self::await_operation`], which shows `watcher` how it stands meanwhile.
+    pub fn watch_operation(
+        &self,
+        id: u64,
+        mut watcher: impl FnMut(&Operation),
+    ) -> Result<Operation, ClientError> {
         let mut pause = FIRST_POLL;
         loop {
             let operation = self.operation(id)?;
             if operation.state.has_ended() {
                 return Ok(operation);
             }
+            watcher(&operation);
             std::thread::sleep(pause);
             pause = SLOWEST_POLL.min(pause * 3 / 2);
         }

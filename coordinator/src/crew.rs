@@ -67,9 +67,13 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
             && hosts.iter().chain([leader]).all(|host| can_talk(nodes, name, host))
     };
     let mut found: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
+    // A standby at another site is of no use if both holders go with the first.
+    let has_standbys =
+        run.instances_in(region).any(|it| run.outline().stage(it.id.stage).recover_within.is_some());
     found.sort_by_key(|(name, node)| {
         (
             node.is_draining(),
+            has_standbys && nodes.get(leader).is_some_and(|leader| leader.info.site == node.info.site),
             node.dial_only(),
             !hosts.contains(*name),
             !run.peers.contains_key(*name),
@@ -81,7 +85,7 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
 
 /// The nodes on which a stage's leader may restart it.
 pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
-    let outline = run.outline().stage(stage);
+    let Some(outline) = run.outline().find_number(stage) else { return Vec::new() };
     let mut allowed = run.nodes_where(|instance| instance.id.stage == stage);
     let fits = |(name, node): &(&PeerName, &Node)| {
         outline.tied.is_none()
@@ -119,7 +123,7 @@ fn dials_only(nodes: &Nodes, name: &PeerName) -> bool {
     nodes.get(name).is_some_and(Node::dial_only)
 }
 
-fn can_talk(nodes: &Nodes, one: &PeerName, other: &PeerName) -> bool {
+pub(crate) fn can_talk(nodes: &Nodes, one: &PeerName, other: &PeerName) -> bool {
     one == other || !dials_only(nodes, one) || !dials_only(nodes, other)
 }
 

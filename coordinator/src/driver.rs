@@ -44,6 +44,12 @@ impl Driver {
                 Step::Offer(nodes, deployment) => {
                     nodes.into_iter().for_each(|node| self.offer(node, &deployment))
                 }
+                Step::Draft(queued) => {
+                    self.cluster.spawn(self.cluster.clone().begin_change(self.plan.clone(), self.run, queued))
+                }
+                Step::CatchUp(node) => {
+                    self.cluster.spawn(self.cluster.clone().catch_up(self.plan.clone(), self.run, node))
+                }
                 Step::End(state, reason) => return self.end(state, reason).await,
             }
         }

@@ -16,13 +16,13 @@ const FAILURES_TO_FAIL: u32 = 6;
 
 const BLOCKING_AFTER: i64 = 3 * SECOND;
 
-/// With the reason. It finishes only between moves.
+/// With the reason. It finishes only between operations.
 pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
-    if run.moving.is_none() && run.regions.iter().all(|region| region.is_finished) {
+    if run.operation_in_hand().is_none() && run.used_regions().all(|(_, region)| region.is_finished) {
         return (PlanState::Finished, None);
     }
     let is_up = |name: &PeerName| nodes.get(name).is_some_and(|node| !node.is_troubled());
-    let led = || (0..run.regions.len()).filter(|at| is_up(&run.regions[*at].term.leader));
+    let led = || run.used_regions().filter(|(_, region)| is_up(&region.term.leader)).map(|(at, _)| at);
     let conditions = || led().filter_map(|at| Some((at, &run.lead(at)?.condition)));
     let failing = conditions().filter_map(|(_, condition)| match condition {
         Condition::Failing { cause, times, .. } => Some((*times, cause)),
@@ -41,9 +41,10 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
             None => Some(format!("node `{name}` was removed")),
         })
         .collect();
+    let is_being_added = |region| run.definition.outline.stages_of(region).next().is_none();
     let mut waits = conditions().filter_map(|(at, condition)| match condition {
         Condition::Waiting(cause) => Some(cause.clone()),
-        Condition::Starting if run.started_at.is_some() && troubles.is_empty() => {
+        Condition::Starting if run.started_at.is_some() && troubles.is_empty() && !is_being_added(at) => {
             Some(format!("{} is being restored", run.outline().describe_region(at)))
         }
         _ => None,
@@ -77,6 +78,7 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
         run.started_at.is_none() && run.instances.iter().any(|it| it.status.phase == Phase::Starting);
     match (is_starting && troubles.is_empty() && run.state == PlanState::Starting, reasons.is_empty()) {
         (true, _) => (PlanState::Starting, None),
+        (false, true) if run.is_paused => (PlanState::Stopped, Some("it is paused".to_owned())),
         (false, true) => (PlanState::Running, blocking_sink(run, now())),
         (false, false) => (PlanState::Degraded, Some(reasons.join(", and "))),
     }
@@ -112,10 +114,9 @@ fn needed_nodes(run: &Run) -> BTreeSet<PeerName> {
     let mut needed =
         run.nodes_where(|instance| !run.regions[run.outline().region_of(instance.id)].is_finished);
     needed.extend(
-        run.regions
-            .iter()
-            .filter(|region| !region.is_finished)
-            .flat_map(|region| region.term.holders())
+        run.used_regions()
+            .filter(|(_, region)| !region.is_finished)
+            .flat_map(|(_, region)| region.term.holders())
             .cloned(),
     );
     needed

@@ -10,9 +10,10 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CallError, Cluster};
+use crate::definition::Folders;
 use crate::nodes::Node;
 use crate::prepare::INSPECT_TIMEOUT;
-use crate::run::{Folders, Run};
+use crate::run::Run;
 
 /// For each run.
 const MAX_OPEN_QUESTIONS: usize = 16;
@@ -50,6 +51,12 @@ pub(crate) fn fit<'a>(run: &'a Run, stage: u32, node: &PeerName) -> Result<(), &
     }
 }
 
+/// The [`Facts::folder`] that the stage has at `node`, if it is known to fit there.
+pub(crate) fn folder(run: &Run, stage: u32, node: &PeerName) -> Option<Option<(u64, u64)>> {
+    let later = finding(run, stage, node).and_then(|found| found.outcome.clone().ok());
+    later.or_else(|| at_apply(run, stage)?.get(node).copied())
+}
+
 /// The process of `node` that has yet to be asked about the stage, if any.
 pub(crate) fn unasked(run: &Run, stage: u32, name: &PeerName, node: &Node) -> Option<u64> {
     let (at_apply, outline) = (at_apply(run, stage)?, run.outline().stage(stage));
@@ -61,7 +68,8 @@ pub(crate) fn unasked(run: &Run, stage: u32, name: &PeerName, node: &Node) -> Op
 }
 
 fn at_apply(run: &Run, stage: u32) -> Option<&Folders> {
-    run.definition.inspected.get(stage as usize)?.as_ref()
+    let definition = run.definition_of(stage);
+    definition.inspected.get(&definition.outline.find_number(stage)?.name)
 }
 
 fn finding<'a>(run: &'a Run, stage: u32, node: &PeerName) -> Option<&'a Finding> {
@@ -69,7 +77,7 @@ fn finding<'a>(run: &'a Run, stage: u32, node: &PeerName) -> Option<&'a Finding>
 }
 
 fn judge(run: &Run, stage: u32, found: Facts) -> Result<Option<(u64, u64)>, String> {
-    let read = run.definition.facts.get(stage as usize).filter(|_| run.outline().stage(stage).is_source);
+    let read = run.definition_of(stage).facts_of(stage).filter(|_| run.outline().stage(stage).is_source);
     let has: BTreeSet<&String> = found.files.iter().collect();
     match read.into_iter().flat_map(|facts| &facts.files).find(|file| !has.contains(file)) {
         Some(file) => Err(format!("it lacks {file}")),
@@ -94,18 +102,19 @@ impl Cluster {
             .collect();
         for (stage, node, boot) in due {
             it.run.live.inspecting.insert((stage, node.clone()));
+            let edition = it.run.definition_of(stage).edition();
             let command = Command::Inspect {
                 name: plan.to_owned(),
-                text: it.run.definition.text.clone(),
+                text: it.run.definition_of(stage).blueprint.text.clone(),
                 stage: it.run.outline().stage(stage).name.clone(),
             };
             let (cluster, plan) = (self.clone(), plan.to_owned());
             self.spawn(async move {
-                let answer = cluster.inspect(&node, command).await;
+                let answer = cluster.inspect_anew(&node, command).await;
                 let mut state = cluster.state();
                 let Some(it) = state.live(&plan, id) else { return };
                 it.run.live.inspecting.remove(&(stage, node.clone()));
-                if let Some(answer) = answer {
+                if let Some(answer) = answer.filter(|_| it.run.definition_of(stage).edition() == edition) {
                     let outcome = (answer.and_then(|found| judge(it.run, stage, found)))
                         .map_err(|problem| problem.chars().take(MAX_PROBLEM_CHARS).collect());
                     it.run.findings.entry(stage).or_default().insert(node, Finding { boot, outcome });
@@ -118,7 +127,7 @@ impl Cluster {
     }
 
     /// `None`, after a pause, if it is to be asked again.
-    async fn inspect(&self, node: &str, command: Command) -> Option<Result<Facts, String>> {
+    async fn inspect_anew(&self, node: &str, command: Command) -> Option<Result<Facts, String>> {
         match self.ask(node, command, INSPECT_TIMEOUT).await {
             Ok(Reply::Inspected(found)) => Some(found.map_err(|error| error.cause.clone())),
             Ok(_) => Some(Err("its answer is not to the question".into())),

@@ -1,82 +1,63 @@
-//! Applying a plan: opening a new run on its nodes, and letting it start once all of it is open.
+//! Opening a new run on its nodes, and letting it start once all of it is open.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use garua_node::protocol::{Command, Reply};
+use garua_node::protocol::{Command, Reply, RunId};
 use garua_plan::PlanText;
 use garua_record::time::now;
 use garua_region::Condition;
 use garua_transport::PeerName;
 use serde_json::json;
 
-use crate::api::{self, PlanState};
+use crate::arrangement::Arrangement;
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster};
 use crate::driver::Driver;
 use crate::events::About;
-use crate::prepare::prepare;
 use crate::refusal::Refusal;
 use crate::run::Run;
 use crate::savepoints::Origin;
 
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The answer waits this long to show the plan as running.
-const START_WAIT: Duration = Duration::from_secs(2);
-
-const FIRST_POLL: Duration = Duration::from_millis(2);
+pub(crate) const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 
 impl Cluster {
-    /// Gives whether the plan is new, and its status.
-    pub(crate) async fn apply(
-        self: Arc<Self>,
-        name: String,
+    /// The caller has the plan's turn.
+    pub(crate) async fn start_run(
+        self: &Arc<Self>,
+        name: &str,
         text: PlanText,
-        savepoint: Option<String>,
-    ) -> Result<(bool, api::Plan), Refusal> {
-        let _turn = self.turn(&name).await;
-        let earlier = self
-            .state()
-            .runs
-            .get(&name)
-            .map(|run| !run.has_ended() && run.definition.text.means_the_same(&text));
-        let origin = match savepoint {
-            Some(savepoint) => Some(Origin::open(&self.savepoints, savepoint).await?),
-            None => None,
-        };
-        if earlier != Some(true) || origin.is_some() {
-            let (definition, placement) = prepare(&self, &name, text, origin.as_ref()).await?;
-            let run = {
-                let mut state = self.state();
-                Run::new(state.reserve_run(&name)?, definition, placement, &state.nodes, now())
-            };
-            let id = run.id;
-            let launched = self.launch(run, origin.as_ref()).await;
-            self.state().opened(id);
-            launched?;
-        }
-        let (deadline, mut pause) = (Instant::now() + START_WAIT, FIRST_POLL);
-        loop {
-            let status = self.status(&name, false).await?;
-            if status.state != PlanState::Starting || Instant::now() > deadline {
-                return Ok((earlier.is_none(), status));
-            }
-            back_off(&mut pause).await;
-        }
+        origin: Option<&Origin>,
+    ) -> Result<(), Refusal> {
+        let version = self.state().version_of_new_run(name, &text);
+        let arranged = self.prepare(name, text, version, origin).await?;
+        let id = self.state().reserve_run(name)?;
+        let launched = self.launch(id, arranged, origin).await;
+        self.state().opened(id);
+        launched
     }
 
-    async fn launch(self: &Arc<Self>, mut run: Run, origin: Option<&Origin>) -> Result<(), Refusal> {
-        let (name, id) = (run.name().to_owned(), run.id);
-        run.written_files().try_for_each(|(node, file)| self.state().refuse_used_file(&name, node, file))?;
+    async fn launch(
+        self: &Arc<Self>,
+        id: RunId,
+        mut arranged: Arrangement,
+        origin: Option<&Origin>,
+    ) -> Result<(), Refusal> {
+        let name = arranged.plan.name.clone();
+        self.state().refuse_used_files(&arranged)?;
+        origin.map_or(Ok(()), |origin| origin.check(&mut arranged))?;
         // The run's number must never be given out again.
         self.store.flush().await?;
+        self.admit_to_streams(id, &arranged).await?;
+        let Arrangement { definition, placement, graph, .. } = arranged;
+        let mut run = Run::new(id, definition, placement, &self.state().nodes, now());
         if let Some(origin) = origin {
-            origin.seed(self, &mut run).await?;
+            origin.seed(self, &mut run, &graph).await?;
         }
-        self.admit_to_streams(&run).await?;
-        let replaced = self.stop_plan(&name, "a different plan was applied under its name").await?;
+        let replaced = self.stop_plan(&name, "a new run was started under its name").await?;
         let active = run.active_nodes();
         if let Err(refusal) = self.open(&mut run, &active, origin).await {
             self.ask_all(active, &Command::Stop(id), CALL_TIMEOUT).await;
@@ -88,7 +69,7 @@ impl Cluster {
         {
             let mut state = self.state();
             let how = match (replaced, state.runs.contains_key(&name)) {
-                (true, _) => " with different text: the old run was stopped, and the new starts from scratch",
+                (true, _) => ": the old run was stopped, and the new starts from scratch",
                 (false, true) => " again, and starts from scratch",
                 (false, false) => "",
             };
@@ -139,12 +120,12 @@ impl Cluster {
                     Err(CallError::Unanswered(cause)) => return Err(unanswered(&node, cause)),
                 }
             }
-            let conditions =
-                || (0..run.regions.len()).map(|region| run.lead(region).map(|lead| &lead.condition));
-            let awaited = conditions().position(|condition| condition != Some(&Condition::Running));
+            let condition = |region: &usize| run.lead(*region).map(|lead| &lead.condition);
+            let regions = run.outline().regions();
+            let awaited = regions.iter().find(|at| condition(at) != Some(&Condition::Running)).copied();
             let awaited = awaited.or_else(|| origin?.region_without_own_checkpoint(run));
             let Some(awaited) = awaited else { return Ok(()) };
-            for condition in conditions().flatten() {
+            for condition in regions.iter().filter_map(condition) {
                 match condition {
                     Condition::Failing { cause, .. } => return Err(Refusal::invalid(cause)),
                     Condition::Waiting(cause) if Instant::now() > deadline => {
@@ -166,7 +147,7 @@ impl Cluster {
     }
 }
 
-async fn back_off(pause: &mut Duration) {
+pub(crate) async fn back_off(pause: &mut Duration) {
     tokio::time::sleep(*pause).await;
     *pause = SLOWEST_POLL.min(*pause * 3 / 2);
 }

@@ -3,18 +3,22 @@
 //! Nodes report their whole state every second, and that is all the coordinator goes by, so it can restart
 //! at any time while data flows. What the reports mean is decided in `placement`, `crew`, `health` and `moves`, which do
 //! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
-//! talking that they call for.
+//! talking that they call for. A run takes one operation of its `queue` at a time: `moves`, or `changes`.
 //!
 //! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
 pub mod api;
+mod apply;
+mod arrangement;
 mod backup;
 mod cancel;
+mod changes;
 pub mod client;
 mod cluster;
 mod coordinator;
 mod credentials;
 mod crew;
+mod definition;
 mod drains;
 mod driver;
 mod election;
@@ -30,9 +34,11 @@ mod names;
 mod nodes;
 mod operations;
 mod outline;
+mod pause;
 mod placement;
 mod plans;
 mod prepare;
+mod queue;
 mod recovery;
 mod refusal;
 mod removal;
@@ -43,10 +49,12 @@ mod run;
 mod samples;
 mod savepoints;
 mod seat;
+mod standbys;
 mod state;
 mod steps;
 mod store;
 mod streams;
+mod versions;
 mod view;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};

@@ -1,15 +1,19 @@
-//! Whether a move is allowed, and what the reports say has become of it.
+//! Whether a move is allowed, ordering it, and what the reports say has become of it.
 
 use garua_instance::InstanceId;
 use garua_region::{Condition, MoveOrder, MoveOutcome};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::api::PlanState;
+use crate::api::{Migrate, Operation, OperationKind, OperationState, PlanState};
 use crate::cancel::Withdrawal;
+use crate::events::About;
 use crate::nodes::{Node, Nodes, unknown};
+use crate::queue::Request;
 use crate::refusal::Refusal;
 use crate::run::Run;
+use crate::steps::RunMut;
 
 /// The move in hand. The region's leader carries it out, and its order has the id of its operation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,10 +27,7 @@ pub(crate) struct Move {
 pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Result<PeerName, Refusal> {
     let stage = run.outline().stage(id.stage);
     let name = &stage.name;
-    let instance = run.instance(id).ok_or_else(|| {
-        let (index, count) = (id.index, stage.instances);
-        Refusal::not_found(format!("`{name}` has no instance {index}; it has {count}, numbered from 0"))
-    })?;
+    let instance = run.instance(id).ok_or_else(|| no_instance(name, id.index, stage.instances))?;
     let target = nodes.get(to).ok_or_else(|| Refusal::invalid(unknown(to, nodes)))?;
     if run.has_ended() || run.state == PlanState::Failed {
         return Err(not_running(run));
@@ -52,7 +53,7 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
     if target.is_draining() {
         return Err(Refusal::conflict(format!("node `{to}` is draining")));
     }
-    if let Some(lack) = target.lack_of_room(0) {
+    if let Some(lack) = target.lack_of_room(instance.status.state_bytes) {
         return Err(Refusal::conflict(format!("node `{to}` is full: {lack}")));
     }
     let partners = [(from.clone(), "the instance is now")].into_iter();
@@ -69,12 +70,16 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
     Ok(from)
 }
 
+pub(crate) fn no_instance(stage: &str, index: u32, count: u32) -> Refusal {
+    Refusal::not_found(format!("`{stage}` has no instance {index}; it has {count}, numbered from 0"))
+}
+
 pub(crate) fn not_running(run: &Run) -> Refusal {
     Refusal::conflict(format!("the plan `{}` is not running: its state is {}", run.name(), run.state))
 }
 
 /// `None` while it is under way.
-pub(crate) fn outcome(run: &Run, moving: &Move, nodes: &Nodes) -> Option<MoveOutcome> {
+fn outcome(run: &Run, moving: &Move, nodes: &Nodes) -> Option<MoveOutcome> {
     let region = run.outline().region_of(moving.order.instance);
     let leader = &run.regions[region].term.leader;
     match run.lead(region).and_then(|lead| lead.last_move.as_ref()) {
@@ -99,6 +104,113 @@ fn outcome_of_withdrawal(run: &Run, moving: &Move, region: usize) -> Option<Move
         true => MoveOutcome::Moved(None),
         false => MoveOutcome::Cancelled(withdrawn.reason.clone()),
     })
+}
+
+impl RunMut<'_> {
+    pub(crate) fn request_move(&mut self, stage: &str, request: Migrate) -> Result<Operation, Refusal> {
+        let id = InstanceId { stage: self.run.outline().find(stage)?, index: request.instance };
+        let from = check(self.run, id, &request.to, self.nodes)?;
+        let is_done = *from == *request.to && self.run.operations().next().is_none();
+        let operation = Operation {
+            stage: Some(stage.to_owned()),
+            instance: Some(id.index),
+            from: Some(from.to_string()),
+            to: Some(request.to.clone()),
+            state_bytes: is_done.then_some(0),
+            pause_ms: is_done.then_some(0.0),
+            ..self.new_operation(OperationKind::Migrate)
+        };
+        let request = Request::Move { instance: id, to: request.to.into(), is_forced: request.force };
+        self.enqueue(operation, Some(request).filter(|_| !is_done))
+    }
+
+    pub(crate) fn begin_move(&mut self, order: MoveOrder) -> Result<(), Refusal> {
+        if self.run.outline().find_number(order.instance.stage).is_none() {
+            return Err(Refusal::conflict("a change has removed or replaced its stage"));
+        }
+        let from = check(self.run, order.instance, &order.to, self.nodes)?;
+        self.operations.update(order.id, |asked| asked.from = Some(from.to_string()));
+        if from == order.to {
+            self.complete(order.id, Some((0, 0)));
+            return Ok(());
+        }
+        self.operations.update(order.id, |asked| asked.state = OperationState::Running);
+        let moving = Move { order, from, withdrawn: None };
+        self.record_move("move-started", &moving, "began", json!({}));
+        self.run.moving = Some(moving);
+        self.run.revise(self.nodes);
+        Ok(())
+    }
+
+    pub(crate) fn advance_move(&mut self) {
+        let Some(moving) = &self.run.moving else { return };
+        let lead = self.run.lead(self.run.outline().region_of(moving.order.instance));
+        match (outcome(self.run, moving, self.nodes), lead.filter(|lead| lead.is_moving)) {
+            (Some(outcome), _) => self.end_move(outcome),
+            (None, Some(lead)) => self.operations.note_progress(moving.order.id, lead.copying),
+            (None, None) => {}
+        }
+    }
+
+    fn end_move(&mut self, outcome: MoveOutcome) {
+        let Some(moving) = self.run.moving.take() else { return };
+        match outcome {
+            MoveOutcome::Moved(figures) => {
+                let (bytes, pause_ms) = figures.map(|(bytes, micros)| (bytes, micros as f64 / 1e3)).unzip();
+                let told =
+                    bytes.zip(pause_ms).map(|(bytes, ms)| format!(": {bytes} bytes, paused for {ms:.1} ms"));
+                let details = json!({ "state_bytes": bytes, "pause_ms": pause_ms });
+                self.record_move(
+                    "move-done",
+                    &moving,
+                    &format!("is done{}", told.unwrap_or_default()),
+                    details,
+                );
+                self.complete(moving.order.id, figures);
+            }
+            MoveOutcome::Cancelled(reason) => {
+                let (state, reason) = match &moving.withdrawn {
+                    Some(withdrawn) => (OperationState::Cancelled, withdrawn.reason.clone()),
+                    None => (OperationState::Failed, reason),
+                };
+                self.record_move(
+                    "move-cancelled",
+                    &moving,
+                    &format!("was cancelled: {reason}"),
+                    json!({ "reason": reason }),
+                );
+                self.operations.end(moving.order.id, state, Some(reason));
+            }
+        }
+        self.run.revise(self.nodes);
+        self.save();
+    }
+
+    fn complete(&mut self, operation: u64, figures: Option<(u64, u64)>) {
+        self.operations.update(operation, |operation| {
+            operation.state = OperationState::Done;
+            operation.state_bytes = figures.map(|(bytes, _)| bytes);
+            operation.pause_ms = figures.map(|(_, micros)| micros as f64 / 1e3);
+        });
+    }
+
+    fn record_move(&mut self, kind: &str, moving: &Move, what_happened: &str, more: Value) {
+        let (Move { from, order: MoveOrder { instance, to, .. }, .. }, outline) =
+            (moving, self.run.outline());
+        let mut details = json!({
+            "operation": moving.order.id,
+            "stage": outline.stage(instance.stage).name,
+            "instance": instance.index,
+            "from": from,
+            "to": to,
+        });
+        if let (Value::Object(details), Value::Object(more)) = (&mut details, more) {
+            details.extend(more);
+        }
+        let message =
+            format!("the move of {} from `{from}` to `{to}` {what_happened}", outline.describe(*instance));
+        self.events.record(kind, About { plan: Some(self.run.name()), node: Some(to) }, &message, details);
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use garua_node::protocol::{DiskUse, NodeInfo, RunId};
 use garua_plan::Place;
 use garua_record::suggest::{fix_for, quote};
-use garua_region::CONFIRMING_SILENCE;
+use garua_region::Tempo;
 use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
@@ -126,8 +126,8 @@ impl Node {
     }
 
     /// Long enough to confirm what a region's other holder says of it.
-    pub(crate) fn is_silent(&self, now: Instant) -> bool {
-        now.saturating_duration_since(self.silent_since).as_micros() >= CONFIRMING_SILENCE as u128
+    pub(crate) fn is_silent(&self, now: Instant, tempo: Tempo) -> bool {
+        now.saturating_duration_since(self.silent_since).as_micros() >= tempo.confirming_silence as u128
     }
 
     /// Takes its silence into account. Gives the new status, if that is news.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use garua_region::Copying;
+
 use crate::api::{Operation, OperationQuery, OperationState};
 use crate::refusal::Refusal;
 use crate::store::{Shelf, Store, StoreError};
@@ -67,7 +69,16 @@ impl Operations {
     pub(crate) fn update(&mut self, id: u64, change: impl FnOnce(&mut Operation)) {
         if let Some(operation) = self.kept.get_mut(&id) {
             change(operation);
+            operation.progress.take_if(|_| operation.state.has_ended());
             self.store.put(Shelf::Operations, id, operation);
+        }
+    }
+
+    /// It is not stored.
+    pub(crate) fn note_progress(&mut self, id: u64, Copying { keys_copied, keys, bytes, .. }: Copying) {
+        if let Some(operation) = self.kept.get_mut(&id).filter(|_| keys > 0) {
+            operation.progress = Some((keys_copied as f64 / keys as f64).min(1.0));
+            operation.state_bytes = Some(bytes);
         }
     }
 

@@ -1,7 +1,9 @@
 //! As much of a checked plan as it takes to place and move its instances.
 
+use std::collections::BTreeSet;
+
 use garua_instance::InstanceId;
-use garua_plan::Place;
+use garua_plan::{Place, Plan};
 use garua_record::suggest::{fix_for, quote};
 use garua_stage::{Behaviour, Graph, Route};
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use crate::refusal::Refusal;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outline {
-    /// Each after its inputs, at the position that [`InstanceId::stage`] names.
+    /// By the numbers that [`InstanceId::stage`] names. One that is gone has no instances.
     pub(crate) stages: Vec<StageOutline>,
     /// A stage's inputs are in the plan's order.
     pub(crate) edges: Vec<EdgeOutline>,
@@ -21,6 +23,11 @@ pub(crate) struct Outline {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct StageOutline {
     pub(crate) name: String,
+    /// Among the stages of its plan.
+    pub(crate) position: usize,
+    pub(crate) is_keyed: bool,
+    /// In microseconds.
+    pub(crate) recover_within: Option<i64>,
     pub(crate) is_source: bool,
     pub(crate) is_sink: bool,
     /// It is a source that cannot read a record again.
@@ -35,7 +42,7 @@ pub(crate) struct StageOutline {
     pub(crate) commits: bool,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct EdgeOutline {
     pub(crate) from: u32,
     pub(crate) to: u32,
@@ -44,9 +51,12 @@ pub(crate) struct EdgeOutline {
 }
 
 impl Outline {
-    pub(crate) fn of(graph: &Graph) -> Self {
+    pub(crate) fn of(plan: &Plan, graph: &Graph) -> Self {
         let stages = graph.stages.iter().map(|stage| StageOutline {
             name: stage.name.clone(),
+            position: plan.position(&stage.name).unwrap_or_default(),
+            is_keyed: stage.is_keyed(),
+            recover_within: stage.recover_within,
             is_source: matches!(stage.behaviour, Behaviour::Source(..)),
             is_sink: matches!(stage.behaviour, Behaviour::Sink(_)),
             is_live: stage.is_live(),
@@ -69,15 +79,41 @@ impl Outline {
         Self { stages: stages.collect(), edges: edges.collect(), homes: homes.collect() }
     }
 
-    pub(crate) fn stage(&self, position: u32) -> &StageOutline {
-        &self.stages[position as usize]
+    /// With the stages and instances of both, as while a change is under way.
+    pub(crate) fn joined_by(&self, next: &Self) -> Self {
+        let mut joint = next.clone();
+        for (stage, before) in joint.stages.iter_mut().zip(&self.stages) {
+            match stage.instances {
+                0 => stage.clone_from(before),
+                _ => stage.instances = stage.instances.max(before.instances),
+            }
+        }
+        joint.edges.extend(self.edges.iter().filter(|edge| !next.edges.contains(edge)));
+        joint
     }
 
-    /// The position of the stage that a request names.
+    pub(crate) fn stage(&self, number: u32) -> &StageOutline {
+        &self.stages[number as usize]
+    }
+
+    pub(crate) fn find_number(&self, number: u32) -> Option<&StageOutline> {
+        self.stages.get(number as usize).filter(|stage| stage.instances > 0)
+    }
+
+    /// Those that are not gone, with their numbers.
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (u32, &StageOutline)> + Clone {
+        (0..).zip(&self.stages).filter(|(_, stage)| stage.instances > 0)
+    }
+
+    /// The numbers of those that have stages, rising.
+    pub(crate) fn regions(&self) -> Vec<usize> {
+        Vec::from_iter(BTreeSet::from_iter(self.numbered().map(|(_, stage)| stage.region)))
+    }
+
+    /// The number of the stage that a request names.
     pub(crate) fn find(&self, name: &str) -> Result<u32, Refusal> {
-        let position = self.stages.iter().position(|stage| stage.name == name);
-        position.map(|position| position as u32).ok_or_else(|| {
-            let fix = fix_for(name, self.stages.iter().map(|stage| stage.name.as_str()));
+        self.numbered().find(|(_, stage)| stage.name == name).map(|(number, _)| number).ok_or_else(|| {
+            let fix = fix_for(name, self.numbered().map(|(_, stage)| stage.name.as_str()));
             Refusal::not_found(format!("the plan has no stage {}; {fix}", quote(name)))
         })
     }
@@ -111,7 +147,7 @@ impl Outline {
     }
 
     pub(crate) fn stages_of(&self, region: usize) -> impl Iterator<Item = &str> {
-        self.stages.iter().filter(move |stage| stage.region == region).map(|stage| stage.name.as_str())
+        self.numbered().filter(move |(_, stage)| stage.region == region).map(|(_, stage)| stage.name.as_str())
     }
 
     /// A region, as messages name it.

@@ -74,14 +74,15 @@ pub(crate) fn least_loaded<'a>(
     among.into_iter().min_by_key(|name| (loads.get(*name), *name))
 }
 
-/// `candidates` has, for each stage, the nodes on which it can run: at least one.
+/// `candidates` has, for each stage, the nodes on which it can run. Those in `placed` stay where they are.
 pub(crate) fn place(
     outline: &Outline,
     candidates: &[Vec<PeerName>],
     nodes: &Nodes,
     loads: Loads,
+    placed: Placement,
 ) -> Result<Placement, CannotTalk> {
-    let mut placer = Placer { outline, candidates, nodes, loads, placement: Placement::new() };
+    let mut placer = Placer { outline, candidates, nodes, loads, placement: placed };
     // A node that listens can talk to any other, so only the confined can be left without a choice.
     for id in outline.instances() {
         if placer.is_confined(id) && !placer.placement.contains_key(&id) {
@@ -117,7 +118,11 @@ impl<'a> Placer<'a> {
 
     /// It can run only on dial-only nodes.
     fn is_confined(&self, id: InstanceId) -> bool {
-        self.candidates(id).iter().all(|name| self.dial_only(name))
+        self.choices(id).iter().all(|name| self.dial_only(name))
+    }
+
+    fn choices(&self, id: InstanceId) -> &[PeerName] {
+        self.placement.get(&id).map_or(self.candidates(id), std::slice::from_ref)
     }
 
     /// Confined instances with channels between them have to share a node.
@@ -127,7 +132,7 @@ impl<'a> Placer<'a> {
         while let Some(id) = unvisited.pop() {
             for other in self.outline.neighbours(id) {
                 if self.is_confined(other) && group.insert(other) {
-                    shared.retain(|name| self.candidates(other).contains(name));
+                    shared.retain(|name| self.choices(other).contains(name));
                     if shared.is_empty() {
                         return Err(CannotTalk { stage: other.stage, neighbour: id.stage });
                     }
@@ -181,7 +186,10 @@ mod tests {
         let names = |letters: &&str| letters.chars().map(|letter| letter.to_string().into()).collect();
         let candidates: Vec<Vec<PeerName>> = candidates.iter().map(names).collect();
         let loads = loads.iter().map(|(name, load)| ((*name).into(), *load)).collect();
-        Ok(place(outline, &candidates, &nodes(), loads)?.values().map(|name| &**name).collect())
+        Ok(place(outline, &candidates, &nodes(), loads, Placement::new())?
+            .values()
+            .map(|name| &**name)
+            .collect())
     }
 
     #[test]

@@ -112,6 +112,10 @@ impl Cluster {
             if it.run.has_ended() {
                 return Err(not_running(it.run));
             }
+            // The sources have settled on the record at which they turn, by their present rates.
+            if it.run.change.as_ref().is_some_and(|change| change.is_due) {
+                return Err(Refusal::conflict("the plan is changing just now; try again in a moment"));
+            }
             it.run.rates.insert(position, rate);
             it.run.revise(it.nodes);
             it.save();

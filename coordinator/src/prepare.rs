@@ -1,22 +1,20 @@
 //! From a plan's text to a checked and placed plan. Nodes are asked questions, but nothing changes on them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use garua_node::protocol::{Command, Reply, cut_into_regions};
-use garua_plan::{Plan, PlanError, PlanText, Role, StagePlan};
-use garua_stage::check::{check, check_files};
-use garua_stage::{Facts, Registry, Stage};
+use garua_node::protocol::{Command, Reply};
+use garua_plan::{Plan, PlanError, PlanText, StagePlan};
+use garua_record::suggest::printable;
+use garua_stage::{Facts, Registry};
 use garua_transport::PeerName;
 
+use crate::arrangement::{Arrangement, Groundwork};
 use crate::cluster::{CallError, Cluster};
-use crate::nodes::{Node, Nodes, spare_draining};
-use crate::outline::Outline;
-use crate::placement::{self, CannotTalk, Loads, Placement};
+use crate::nodes::Nodes;
+use crate::placement;
 use crate::refusal::Refusal;
-use crate::run::Definition;
 use crate::savepoints::Origin;
 
 /// Inspecting a source lists and samples its files.
@@ -26,31 +24,54 @@ const STAGES_INSPECTED_AT_ONCE: usize = 8;
 /// The nodes on which a stage can run, with what it finds on each: at least one.
 pub(crate) type Findings = BTreeMap<PeerName, Facts>;
 
-pub(crate) async fn prepare(
-    cluster: &Cluster,
-    name: &str,
-    text: PlanText,
-    origin: Option<&Origin>,
-) -> Result<(Definition, Placement), Refusal> {
-    let (registry, plan_name, plan_text) = (cluster.registry.clone(), name.to_owned(), text.clone());
-    let plan = Arc::new(off_thread(move || parse(&plan_name, &plan_text, &registry)).await?);
+impl Cluster {
+    /// For a new run.
+    pub(crate) async fn prepare(
+        &self,
+        name: &str,
+        text: PlanText,
+        version: u32,
+        origin: Option<&Origin>,
+    ) -> Result<Arrangement, Refusal> {
+        let plan = self.parse(name, &text).await?;
+        self.await_known_nodes().await;
+        self.probe_nodes().await;
+        let (nodes, loads) = {
+            let state = self.state();
+            (state.nodes.clone(), state.loads(Some(name)))
+        };
+        let mut findings = self.inspect_all(&plan, &text, &nodes, BTreeMap::new()).await;
+        if let Some(origin) = origin {
+            origin.impose_facts(&plan, &mut findings);
+        }
+        self.state().pin_to_streams(&plan, &mut findings)?;
 
-    cluster.await_known_nodes().await;
-    cluster.probe_nodes().await;
-    let (nodes, loads) = {
-        let state = cluster.state();
-        (state.nodes.clone(), state.loads(Some(name)))
-    };
-    let inspections: Vec<_> =
-        plan.stages.iter().map(|stage| inspect(cluster, name, &text, stage, &nodes)).collect();
-    let mut findings: Vec<_> = stream::iter(inspections).buffered(STAGES_INSPECTED_AT_ONCE).collect().await;
-    if let Some(origin) = origin {
-        origin.impose_facts(&plan, &mut findings);
+        let past = origin.map(|origin| origin.past(&plan));
+        let groundwork = Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, loads);
+        off_thread(move || groundwork.arrange(past.as_ref())).await
     }
-    cluster.state().pin_to_streams(&plan, &mut findings)?;
 
-    let registry = cluster.registry.clone();
-    off_thread(move || arrange(&plan, text, &registry, findings, &nodes, loads)).await
+    pub(crate) async fn parse(&self, name: &str, text: &PlanText) -> Result<Plan, Refusal> {
+        let (registry, name, text) = (self.registry.clone(), name.to_owned(), text.clone());
+        off_thread(move || parse(&name, &text, &registry)).await
+    }
+
+    /// In the order of the plan's stages. No node is asked about those that are `known`, by name.
+    pub(crate) async fn inspect_all(
+        &self,
+        plan: &Plan,
+        text: &PlanText,
+        nodes: &Nodes,
+        mut known: BTreeMap<String, Findings>,
+    ) -> Vec<Result<Findings, PlanError>> {
+        let find = async |stage, known: Option<Findings>| match known {
+            Some(known) => Ok(known),
+            None => inspect(self, &plan.name, text, stage, nodes).await,
+        };
+        let inspections =
+            Vec::from_iter(plan.stages.iter().map(|stage| find(stage, known.remove(&stage.name))));
+        stream::iter(inspections).buffered(STAGES_INSPECTED_AT_ONCE).collect().await
+    }
 }
 
 /// A large plan takes long enough to check that the nodes' reports would queue behind it.
@@ -113,93 +134,29 @@ async fn inspect(
     }
 }
 
-fn arrange(
-    plan: &Plan,
-    text: PlanText,
-    registry: &Registry,
-    mut findings: Vec<Result<Findings, PlanError>>,
-    nodes: &Nodes,
-    loads: Loads,
-) -> Result<(Definition, Placement), PlanError> {
-    let mut facts = vec![Facts::default(); plan.stages.len()];
-    for ((stage, found), facts) in plan.stages.iter().zip(&mut findings).zip(&mut facts) {
-        if let (Role::Source, Ok(found)) = (stage.role, found) {
-            *facts = agree_on_files(stage, found, nodes, &loads);
-        }
-    }
-    // What is wrong with the plan itself is told before what is missing on a node.
-    let mut graph = check(plan, registry, &facts, 1)?;
-    let findings: Vec<Findings> = findings.into_iter().collect::<Result<_, _>>()?;
-
-    let outline = Outline::of(&graph);
-    let candidates: Vec<Vec<PeerName>> = plan
-        .stages
-        .iter()
-        .zip(&findings)
-        .map(|(stage, found)| starts(stage, found).cloned().collect())
-        .collect();
-    let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
-    let placement = placement::place(&outline, &preferred, nodes, loads.clone())
-        .or_else(|_| placement::place(&outline, &candidates, nodes, loads))
-        .map_err(|pair| cannot_talk(plan, &pair, &candidates))?;
-    let nodes_of = |stage: usize| outline.instances_of(stage as u32).filter_map(|id| placement.get(&id));
-    for (position, (found, facts)) in findings.iter().zip(&mut facts).enumerate() {
-        if let Some(on_its_node) = nodes_of(position).next().and_then(|node| found.get(node))
-            && !outline.stage(position as u32).is_source
-        {
-            facts.clone_from(on_its_node);
-        }
-    }
-    check_files(plan, &facts, |one, other| nodes_of(one).any(|node| nodes_of(other).any(|it| it == node)))?;
-
-    // A stage that is tied to a machine is as good as pinned to it, and so is one whose label is at one site only.
-    let site = |(position, stage): (usize, &Stage)| {
-        let is_open_to = |(name, node): &(&PeerName, &Node)| match stage.tied() {
-            Some(_) => nodes_of(position).any(|host| host == *name),
-            None => stage.place.is_some() && node.satisfies(name, stage.place.as_ref()),
-        };
-        let sites: BTreeSet<&String> =
-            nodes.iter().filter(is_open_to).map(|(_, node)| &node.info.site).collect();
-        sites.first().filter(|_| sites.len() == 1).map(|site| (*site).clone())
-    };
-    let sites: Vec<Option<String>> = graph.stages.iter().enumerate().map(site).collect();
-    cut_into_regions(&mut graph, &sites);
-    let needs_inspection = |stage| registry.type_of(stage).is_ok_and(|found| found.inspect.is_some());
-    let inspected = (plan.stages.iter().zip(&findings)).map(|(stage, found)| {
-        needs_inspection(stage)
-            .then(|| found.iter().map(|(node, facts)| (node.clone(), facts.folder)).collect())
-    });
-
-    let (outline, inspected) = (Outline::of(&graph), inspected.collect());
-    let (name, guarantee) = (plan.name.clone(), plan.guarantee.to_string());
-    Ok((
-        Definition { name, text, facts, sites, inspected, outline, guarantee, notes: graph.notes },
-        placement,
-    ))
-}
-
 pub(crate) fn starts<'a>(stage: &'a StagePlan, found: &'a Findings) -> impl Iterator<Item = &'a PeerName> {
     found.keys().filter(|node| stage.start_on.as_ref().is_none_or(|start| ***node == **start))
 }
 
-/// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.
-fn agree_on_files(stage: &StagePlan, found: &mut Findings, nodes: &Nodes, loads: &Loads) -> Facts {
-    let preferred = spare_draining(starts(stage, found).cloned().collect(), nodes);
-    let chosen = placement::least_loaded(&preferred, loads).and_then(|node| found.get(node));
-    let chosen = chosen.cloned().unwrap_or_default();
-    found.retain(|_, facts| facts.files == chosen.files);
-    chosen
-}
-
-fn cannot_talk(plan: &Plan, pair: &CannotTalk, candidates: &[Vec<PeerName>]) -> PlanError {
-    let stage = |position: u32| &plan.stages[position as usize];
-    let nodes = |position: u32| candidates[position as usize].join("`, `");
-    let cause = format!(
-        "it can run only on `{}`, and `{}` only on `{}`; nodes that only dial out cannot talk to each other",
-        nodes(pair.stage),
-        stage(pair.neighbour).name,
-        nodes(pair.neighbour),
-    );
-    let error = stage(pair.stage).settings.error(cause);
-    error.with_fix("give one of the nodes --listen, or put a stage between them on a node that listens")
+/// Leaves a source only the nodes that have all the files of `known`, and gives it those. `reader` is what read them.
+pub(crate) fn keep_nodes_with(
+    known: &Facts,
+    reader: &str,
+    stage: &StagePlan,
+    nodes: &mut Findings,
+) -> Result<(), PlanError> {
+    let may_start = |node: &str| stage.start_on.as_ref().is_none_or(|start| start == node);
+    let mut lack = String::new();
+    nodes.retain(|node, found| {
+        let present: BTreeSet<String> = std::mem::replace(found, known.clone()).files.into_iter().collect();
+        let missing = known.files.iter().find(|file| !present.contains(*file));
+        if let Some(file) = missing.filter(|_| may_start(node)) {
+            lack = format!("on node `{node}`: it does not find {}, which {reader} reads", printable(file));
+        }
+        missing.is_none()
+    });
+    match nodes.keys().any(|node| may_start(node)) {
+        true => Ok(()),
+        false => Err(stage.settings.error(lack).with_fix("put the file there, and let `path` name it")),
+    }
 }

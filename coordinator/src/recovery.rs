@@ -17,12 +17,13 @@ const OFFER_INTERVAL: Duration = Duration::from_secs(2);
 impl RunMut<'_> {
     /// Replaces the leaders and holders that are gone, and fills vacancies.
     pub(crate) fn review_terms(&mut self, now: Instant) {
-        for region in 0..self.run.regions.len() {
+        let tempo = self.run.tempo();
+        for region in self.run.outline().regions() {
             let Some(next) = self.successor(region, now) else { continue };
             let (before, of) = (&self.run.regions[region].term, self.run.outline().describe_region(region));
             let why = |name| match self.nodes.get(name) {
                 None => "was removed",
-                Some(node) if node.is_draining() && !node.is_silent(now) => "is draining",
+                Some(node) if node.is_draining() && !node.is_silent(now, tempo) => "is draining",
                 Some(_) => "fell silent",
             };
             let news = match (&before.deputy, &next.deputy) {
@@ -59,8 +60,8 @@ impl RunMut<'_> {
 
     fn successor(&self, region: usize, now: Instant) -> Option<Term> {
         let (run, nodes) = (&*self.run, self.nodes);
-        let term = &run.regions[region].term;
-        let is_silent = |name: &PeerName| nodes.get(name).is_none_or(|node| node.is_silent(now));
+        let (term, tempo) = (&run.regions[region].term, run.tempo());
+        let is_silent = |name: &PeerName| nodes.get(name).is_none_or(|node| node.is_silent(now, tempo));
         let is_irreplaceable = |name: &PeerName| {
             let mut there = run.instances_in(region).filter(|instance| instance.location.node == *name);
             there.any(|instance| {
@@ -111,7 +112,7 @@ impl RunMut<'_> {
                 continue;
             };
             self.run.live.lacking.insert(name.clone(), (heard.boot, None));
-            for region in 0..self.run.regions.len() {
+            for region in self.run.outline().regions() {
                 let Some(next) = self.run.regions[region].term.after_loss_at(&name) else { continue };
                 let message = format!(
                     "node `{name}` has lost its files of {}, or cannot read them",
@@ -145,7 +146,7 @@ impl RunMut<'_> {
     }
 
     pub(crate) fn record_incidents(&mut self) {
-        for region in 0..self.run.regions.len() {
+        for region in self.run.outline().regions() {
             let (Some(lead), told) = (self.run.lead(region), &self.run.regions[region]) else { continue };
             let loss = lead.last_loss.clone().filter(|loss| loss.epoch > told.told_loss);
             let restart = lead.last_restart.clone().filter(|restart| restart.epoch > told.told_restart);

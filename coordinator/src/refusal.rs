@@ -37,6 +37,10 @@ impl Refusal {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 
+    pub(crate) fn needs_discard(loss: &str) -> Self {
+        Self::conflict(format!("{loss}; to go ahead, give --discard-state, or `discard_state` in the API"))
+    }
+
     pub(crate) fn unavailable(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }

@@ -38,14 +38,15 @@ impl State {
     fn remove_node(&mut self, name: &PeerName, is_forced: bool) -> Result<(), Refusal> {
         let record =
             self.records.get(&**name).ok_or_else(|| Refusal::not_found(unknown(name, &self.nodes)))?;
-        let needs: Vec<String> = self.live_runs().flat_map(|run| needs(run, name, &self.nodes)).collect();
+        let mut needs: Vec<String> = self.live_runs().flat_map(|run| needs(run, name, &self.nodes)).collect();
+        needs.extend(self.streams.kept_on(name).map(|stream| format!("the only copy of stream `{stream}`")));
         let mut named = needs[..needs.len().min(MAX_NAMED)].join(", ");
         if needs.len() > MAX_NAMED {
             named += &format!(" and {} more", needs.len() - MAX_NAMED);
         }
         if !needs.is_empty() && !is_forced {
             return Err(Refusal::conflict(format!(
-                "node `{name}` has {named}; drain it or delete those plans first, or force its removal"
+                "node `{name}` has {named}; drain it or delete those first, or force its removal"
             )));
         }
         // The key first, so that no crash leaves it valid with its name free.
@@ -83,7 +84,7 @@ fn needs(run: &Run, name: &PeerName, nodes: &Nodes) -> Vec<String> {
         holders().any(|holder| holder == name)
             && holders().all(|holder| holder == name || nodes.get(holder).is_none_or(|node| node.is_down()))
     };
-    let copies = (0..run.regions.len()).filter(is_lone_holder).map(|region| {
+    let copies = run.outline().regions().into_iter().filter(is_lone_holder).map(|region| {
         format!("the only copy of the checkpoints of {}", run.outline().describe_region(region))
     });
     instances.chain(copies).map(|what| format!("{what} in plan `{}`", run.name())).collect()

@@ -6,46 +6,36 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use garua_instance::{Epoch, InstanceId, InstanceStatus};
-use garua_node::protocol::{Deployment, RunId, RunReport};
-use garua_plan::PlanText;
-use garua_region::{Charter, Lead, Location, Standing, Term};
-use garua_stage::Facts;
+use garua_node::protocol::{Blueprints, Deployment, RunId, RunReport};
+use garua_region::{Charter, Lead, Location, Standing, Tempo, Term};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use crate::api::{PlanState, Rejected};
-use crate::crew;
+use crate::api::{PlanState, Rejected, Version};
+use crate::changes::Change;
+use crate::definition::Definition;
 use crate::inspection::Findings;
 use crate::moves::Move;
-use crate::nodes::Nodes;
+use crate::nodes::{Node, Nodes};
 use crate::outline::Outline;
 use crate::placement::Placement;
-
-pub(crate) type Folders = BTreeMap<PeerName, Option<(u64, u64)>>;
-
-/// What never changes in a run.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Definition {
-    pub(crate) name: String,
-    pub(crate) text: PlanText,
-    /// These three have an entry for each stage. The last has the nodes on which a stage that has to be
-    /// inspected was found to fit, each with its [`Facts::folder`].
-    pub(crate) facts: Vec<Facts>,
-    pub(crate) sites: Vec<Option<String>>,
-    pub(crate) inspected: Vec<Option<Folders>>,
-    pub(crate) outline: Outline,
-    pub(crate) guarantee: String,
-    pub(crate) notes: Vec<String>,
-}
+use crate::queue::Queued;
+use crate::{crew, standbys};
 
 /// Times are the wall clock's microseconds.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub(crate) id: RunId,
-    /// Stored apart.
+    /// Of the current edition. It is stored apart, under that number.
     #[serde(skip, default = "Definition::absent")]
     pub(crate) definition: Arc<Definition>,
+    pub(crate) edition: u32,
+    /// As in [`Blueprints`].
+    pub(crate) serial: u32,
+    pub(crate) change: Option<Change>,
+    /// Of its plan, over all its runs, oldest first. Their texts are stored apart.
+    pub(crate) versions: Vec<Version>,
     pub(crate) revision: u64,
     pub(crate) state: PlanState,
     pub(crate) reason: Option<String>,
@@ -54,11 +44,13 @@ pub(crate) struct Run {
     pub(crate) ended_at: Option<i64>,
     /// Ordered by id.
     pub(crate) instances: Vec<Instance>,
+    /// By their numbers, those without stages too.
     pub(crate) regions: Vec<Region>,
-    /// These three are as in its charter.
+    /// These four are as in its charter.
     pub(crate) allowed: Vec<Vec<PeerName>>,
     pub(crate) rates: BTreeMap<u32, Option<f64>>,
     pub(crate) is_started: bool,
+    pub(crate) is_paused: bool,
     /// What nodes have said of its stages' files since it was applied.
     #[serde(default)]
     pub(crate) findings: Findings,
@@ -66,7 +58,7 @@ pub(crate) struct Run {
     pub(crate) peers: BTreeMap<PeerName, Peer>,
     pub(crate) moving: Option<Move>,
     /// The operations that wait for their turn.
-    pub(crate) queue: VecDeque<u64>,
+    pub(crate) queue: VecDeque<Queued>,
     /// It comes from a backup, and may have ended or changed since. No node is given it, and no term changed.
     pub(crate) unconfirmed: bool,
     /// Fetched from the nodes when it ends.
@@ -91,6 +83,12 @@ pub(crate) struct Live {
     pub(crate) lacking: BTreeMap<PeerName, (u64, Option<Instant>)>,
     /// Since it was restored, it has been found to be over, for this reason.
     pub(crate) ended_unseen: Option<String>,
+    /// The outline of both editions, while there are two.
+    pub(crate) joint_outline: Option<Outline>,
+    /// The next edition is being drafted, or fetched from a node.
+    pub(crate) is_drafting: bool,
+    /// A node with later editions than a restored coordinator knows.
+    pub(crate) ahead: Option<PeerName>,
     /// Tells its driver that something has changed.
     pub(crate) wake: Arc<Notify>,
 }
@@ -105,6 +103,7 @@ pub(crate) struct Peer {
 pub(crate) struct Instance {
     pub(crate) id: InstanceId,
     pub(crate) location: Location,
+    pub(crate) standby: Option<PeerName>,
     pub(crate) status: InstanceStatus,
     /// How many of its lost records an event has told of.
     pub(crate) told_lost: u64,
@@ -121,18 +120,28 @@ pub(crate) struct Region {
     pub(crate) told_loss: Epoch,
 }
 
-impl Definition {
-    pub(crate) fn absent() -> Arc<Self> {
-        Arc::new(Self {
-            name: String::new(),
-            text: PlanText::toml(""),
-            facts: Vec::new(),
-            sites: Vec::new(),
-            inspected: Vec::new(),
-            outline: Outline::default(),
-            guarantee: String::new(),
-            notes: Vec::new(),
-        })
+impl Peer {
+    pub(crate) fn of(node: &Node) -> Self {
+        Self { address: node.address, dial_only: node.dial_only() }
+    }
+}
+
+impl Instance {
+    pub(crate) fn new(id: InstanceId, location: Location) -> Self {
+        Self {
+            id,
+            location,
+            standby: None,
+            status: InstanceStatus::default(),
+            told_lost: 0,
+            told_repeats: false,
+        }
+    }
+}
+
+impl Region {
+    pub(crate) fn new(term: Term) -> Self {
+        Self { term, is_finished: false, told_restart: Epoch::default(), told_loss: Epoch::default() }
     }
 }
 
@@ -144,16 +153,14 @@ impl Run {
         nodes: &Nodes,
         now: i64,
     ) -> Self {
-        let instances = placement.into_iter().map(|(id, node)| Instance {
-            id,
-            location: Location::first(node),
-            status: InstanceStatus::default(),
-            told_lost: 0,
-            told_repeats: false,
-        });
+        let instances = placement.into_iter().map(|(id, node)| Instance::new(id, Location::first(node)));
         let mut run = Self {
             id,
+            edition: definition.edition(),
+            serial: definition.edition(),
             definition: Arc::new(definition),
+            change: None,
+            versions: Vec::new(),
             revision: 0,
             state: PlanState::Starting,
             reason: None,
@@ -165,6 +172,7 @@ impl Run {
             allowed: Vec::new(),
             rates: BTreeMap::new(),
             is_started: false,
+            is_paused: false,
             findings: Findings::new(),
             peers: BTreeMap::new(),
             moving: None,
@@ -173,14 +181,8 @@ impl Run {
             rejected: Vec::new(),
             live: Live::default(),
         };
-        let region = |term| Region {
-            term,
-            is_finished: false,
-            told_restart: Epoch::default(),
-            told_loss: Epoch::default(),
-        };
-        run.regions =
-            (0..run.outline().homes.len()).map(|at| region(crew::first_term(&run, at, nodes))).collect();
+        let regions = 0..run.outline().homes.len();
+        run.regions = regions.map(|at| Region::new(crew::first_term(&run, at, nodes))).collect();
         run.revise(nodes);
         run
     }
@@ -189,8 +191,33 @@ impl Run {
         &self.definition.name
     }
 
+    /// It has every one of its `instances`.
     pub(crate) fn outline(&self) -> &Outline {
-        &self.definition.outline
+        self.live.joint_outline.as_ref().unwrap_or(&self.definition.outline)
+    }
+
+    /// The current one first.
+    pub(crate) fn definitions(&self) -> impl DoubleEndedIterator<Item = &Arc<Definition>> {
+        [&self.definition].into_iter().chain(self.change.as_ref().map(|change| &change.definition))
+    }
+
+    /// The latest that has the stage.
+    pub(crate) fn definition_of(&self, stage: u32) -> &Definition {
+        self.definitions().rfind(|it| it.outline.find_number(stage).is_some()).unwrap_or(&self.definition)
+    }
+
+    pub(crate) fn tempo(&self) -> Tempo {
+        Tempo::new(self.definition.outline.stages.iter().filter_map(|stage| stage.recover_within).min())
+    }
+
+    /// The regions that have stages, with their numbers.
+    pub(crate) fn used_regions(&self) -> impl Iterator<Item = (usize, &Region)> + Clone {
+        self.outline().regions().into_iter().map(|number| (number, &self.regions[number]))
+    }
+
+    /// Those regions' leaders.
+    pub(crate) fn leaders(&self) -> Vec<(u32, PeerName)> {
+        self.used_regions().map(|(number, region)| (number as u32, region.term.leader.clone())).collect()
     }
 
     /// Its nodes no longer have it. One that has failed has not ended, since it is tried again.
@@ -220,7 +247,7 @@ impl Run {
     /// Its hosts and holders.
     pub(crate) fn active_nodes(&self) -> BTreeSet<PeerName> {
         let mut active = self.nodes_where(|_| true);
-        active.extend(self.regions.iter().flat_map(|region| region.term.keepers()).cloned());
+        active.extend(self.used_regions().flat_map(|(_, region)| region.term.keepers()).cloned());
         active
     }
 
@@ -230,8 +257,8 @@ impl Run {
     }
 
     pub(crate) fn files_of(&self, stage: u32) -> impl Iterator<Item = &String> {
-        let facts = self.definition.facts.get(stage as usize).filter(|_| self.outline().stage(stage).commits);
-        facts.into_iter().flat_map(|facts| &facts.files)
+        let facts = self.definitions().filter_map(move |definition| definition.facts_of(stage));
+        facts.filter(move |_| self.outline().stage(stage).commits).flat_map(|facts| &facts.files)
     }
 
     pub(crate) fn neighbour_nodes(&self, id: InstanceId) -> BTreeSet<PeerName> {
@@ -254,26 +281,27 @@ impl Run {
         self.revision += 1;
     }
 
-    /// Says whether the nodes that are to have the run, or their addresses, have changed.
+    /// Says whether the nodes that are to have the run, their parts or their addresses have changed.
     pub(crate) fn review_crew(&mut self, nodes: &Nodes) -> bool {
+        let has_new_standbys = standbys::review(self, nodes);
+        // It never shrinks, and so tells which numbers a withdrawn change has used up.
+        let stages = self.outline().stages.len().max(self.allowed.len());
         let allowed: Vec<Vec<PeerName>> =
-            (0..).take(self.outline().stages.len()).map(|stage| crew::allowed(self, stage, nodes)).collect();
+            (0..).take(stages).map(|stage| crew::allowed(self, stage, nodes)).collect();
         let mut names = self.active_nodes();
         names.extend(allowed.iter().flatten().cloned());
+        names.extend(self.instances.iter().filter_map(|instance| instance.standby.clone()));
         names.extend(
-            (0..self.regions.len())
-                .flat_map(|region| crew::eligible(self, region, &self.regions[region].term.leader, nodes)),
+            self.used_regions().flat_map(|(at, it)| crew::eligible(self, at, &it.term.leader, nodes)),
         );
         names.extend(self.moving.iter().flat_map(|moving| [moving.from.clone(), moving.order.to.clone()]));
         // One that has the run may still have instances that nobody knows of, and must hear that they are over.
         names.extend(self.peers.keys().cloned());
-        let peer = |name: PeerName| {
-            nodes.get(&name).map(|node| (name, Peer { address: node.address, dial_only: node.dial_only() }))
-        };
+        let peer = |name: PeerName| nodes.get(&name).map(|node| (name, Peer::of(node)));
         let peers: BTreeMap<PeerName, Peer> = names.into_iter().filter_map(peer).collect();
         let has_changed = (&allowed, &peers) != (&self.allowed, &self.peers);
         (self.allowed, self.peers) = (allowed, peers);
-        has_changed
+        has_changed || has_new_standbys
     }
 
     pub(crate) fn deployment(&self) -> Deployment {
@@ -294,14 +322,20 @@ impl Run {
             is_started: self.is_started,
             rates: self.rates.clone(),
             upcoming: self.moving.as_ref().filter(|it| it.withdrawn.is_none()).map(|it| it.order.clone()),
+            is_paused: self.is_paused,
+            standbys: self.instances.iter().filter_map(|it| Some((it.id, it.standby.clone()?))).collect(),
+        };
+        let blueprints = Blueprints {
+            serial: self.serial,
+            current: self.definition.blueprint.clone(),
+            next: self.change.as_ref().map(|change| change.definition.blueprint.clone()),
+            is_due: self.change.as_ref().is_some_and(|change| change.is_due),
         };
         Deployment {
             run: self.id,
             revision: self.revision,
             name: self.definition.name.clone(),
-            text: self.definition.text.clone(),
-            facts: self.definition.facts.clone(),
-            sites: self.definition.sites.clone(),
+            blueprints,
             charter,
             peers: self.peers.iter().map(|(name, peer)| (name.clone(), peer.address)).collect(),
         }
@@ -312,7 +346,12 @@ impl Run {
         // A node is ahead of a coordinator that has gone back to a backup.
         let mut is_revised = report.revision > self.revision;
         self.revision = self.revision.max(report.revision);
+        if report.serial > self.serial {
+            self.live.ahead = Some(node.clone());
+        }
         let mut is_news = false;
+        let is_final =
+            |lead: &Lead| lead.is_finished && lead.uptake.serial == self.serial && lead.uptake.is_saved;
         for (region, standing) in self.regions.iter_mut().zip(&report.standings) {
             let Some(standing) = standing else { continue };
             if standing.term.number > region.term.number {
@@ -320,7 +359,7 @@ impl Run {
             }
             if region.term.leader == *node
                 && !region.is_finished
-                && standing.lead.as_ref().is_some_and(|lead| lead.is_finished)
+                && standing.lead.as_ref().is_some_and(is_final)
             {
                 (region.is_finished, is_news) = (true, true);
             }

@@ -4,13 +4,14 @@ use std::time::Instant;
 
 use garua_instance::{Epoch, InstanceId, InstanceStatus, Phase};
 use garua_node::protocol::{InstanceReport, NodeInfo, RunReport};
-use garua_region::{Condition, Lead, Location, MoveOrder, Standing};
+use garua_region::{Condition, Lead, Location, MoveOrder, Standing, Uptake};
 
 use crate::api::NodeStatus;
+use crate::definition::Definition;
 use crate::moves::Move;
 use crate::nodes::{Heard, Node, Nodes};
 use crate::outline::{EdgeOutline, Outline, StageOutline};
-use crate::run::{Definition, Run};
+use crate::run::Run;
 
 const RUN: u64 = 1;
 
@@ -66,7 +67,7 @@ pub(crate) fn run(letters: &str) -> Run {
 
 fn empty_report() -> RunReport {
     let (instances, unreachable, standings) = Default::default();
-    RunReport { run: RUN, plan: "p".into(), revision: 0, instances, unreachable, standings }
+    RunReport { run: RUN, plan: "p".into(), revision: 0, serial: 0, instances, unreachable, standings }
 }
 
 pub(crate) fn report(run: &mut Run, node: &str, stage: u32, moves: u32, phase: Phase) -> bool {
@@ -78,19 +79,8 @@ pub(crate) fn report(run: &mut Run, node: &str, stage: u32, moves: u32, phase: P
 
 /// The leader reports that all is well, but for `change`.
 pub(crate) fn lead(run: &mut Run, change: impl FnOnce(&mut Lead)) {
-    let mut lead = Lead {
-        condition: Condition::Running,
-        locations: Vec::new(),
-        epoch: None,
-        checkpoint: Some(1),
-        is_finished: false,
-        needs_candidate: false,
-        has_candidate_joined: false,
-        last_restart: None,
-        last_loss: None,
-        is_moving: false,
-        last_move: None,
-    };
+    let uptake = Uptake { is_saved: true, ..Uptake::default() };
+    let mut lead = Lead { condition: Condition::Running, checkpoint: Some(1), uptake, ..Lead::default() };
     change(&mut lead);
     let term = run.regions[0].term.clone();
     let standing =
@@ -100,6 +90,9 @@ pub(crate) fn lead(run: &mut Run, change: impl FnOnce(&mut Lead)) {
 
 pub(crate) fn begin_move(run: &mut Run, stage: u32, to: &str) {
     let from = run.instance(id(stage)).unwrap().location.node.clone();
-    run.moving =
-        Some(Move { order: MoveOrder { id: 1, instance: id(stage), to: to.into() }, from, withdrawn: None });
+    run.moving = Some(Move {
+        order: MoveOrder { id: 1, instance: id(stage), to: to.into(), is_forced: false },
+        from,
+        withdrawn: None,
+    });
 }

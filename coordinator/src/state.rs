@@ -10,6 +10,8 @@ use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
 
 use crate::api::NodeStatus;
+use crate::arrangement::Arrangement;
+use crate::definition::{self, Definition};
 use crate::events::{About, Events};
 use crate::names::Names;
 use crate::nodes::{Heard, Node, NodeRecord, Nodes, address_of};
@@ -18,7 +20,7 @@ use crate::placement::Loads;
 use crate::refusal::Refusal;
 use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::revocations::Revocations;
-use crate::run::{Definition, Run};
+use crate::run::Run;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
@@ -86,13 +88,11 @@ impl State {
 
     /// A crash may fall between saving an operation and saving its run.
     fn fail_orphaned_operations(&mut self) {
-        let in_hand = |run: &Run| run.moving.as_ref().map(|moving| moving.order.id);
-        let mut held: BTreeSet<u64> =
-            self.runs.values().flat_map(|run| run.queue.iter().copied().chain(in_hand(run))).collect();
+        let mut held: BTreeSet<u64> = self.runs.values().flat_map(Run::operations).collect();
         held.extend(self.nodes.values().filter_map(|node| Some(node.drain?.operation)));
         let unended: BTreeSet<u64> = self.operations.unended().map(|operation| operation.id).collect();
         for id in unended.difference(&held) {
-            self.operations.fail(*id, "the coordinator restarted; see the plan for where the instance is");
+            self.operations.fail(*id, "the coordinator restarted; see the plan for what has become of it");
         }
     }
 
@@ -147,8 +147,8 @@ impl State {
         Ok(self.last_run)
     }
 
-    pub(crate) fn is_opening(&self, id: RunId) -> bool {
-        self.opening.contains_key(&id)
+    pub(crate) fn is_opening_or_drafting(&self, id: RunId) -> bool {
+        self.opening.contains_key(&id) || self.live_runs().any(|run| run.id == id && run.live.is_drafting)
     }
 
     pub(crate) fn opened(&mut self, id: RunId) {
@@ -156,18 +156,21 @@ impl State {
     }
 
     /// Takes the place of the plan's earlier run, which must have ended.
-    pub(crate) fn insert_run(&mut self, run: Run) {
-        self.store.put(Shelf::Definitions, run.id, &run.definition);
+    pub(crate) fn insert_run(&mut self, mut run: Run) {
+        run.versions = self.runs.get(run.name()).map(|earlier| earlier.versions.clone()).unwrap_or_default();
+        run.add_version(&self.store);
+        self.store.put(Shelf::Definitions, definition::key(run.id, run.edition), &run.definition);
         self.store.put(Shelf::Runs, run.name(), &run);
         if let Some(earlier) = self.runs.insert(run.name().to_owned(), run) {
-            self.store.remove(Shelf::Definitions, earlier.id);
+            self.store.remove(Shelf::Definitions, definition::key(earlier.id, earlier.edition));
         }
     }
 
     pub(crate) fn remove_plan(&mut self, name: &str) {
         if let Some(run) = self.runs.remove(name) {
             self.store.remove(Shelf::Runs, name);
-            self.store.remove(Shelf::Definitions, run.id);
+            self.store.remove(Shelf::Definitions, definition::key(run.id, run.edition));
+            run.remove_versions(&self.store);
         }
     }
 
@@ -310,6 +313,17 @@ impl State {
         }
     }
 
+    pub(crate) fn refuse_used_files(
+        &self,
+        Arrangement { definition, placement, .. }: &Arrangement,
+    ) -> Result<(), Refusal> {
+        for (id, node) in placement.iter().filter(|(id, _)| definition.outline.stage(id.stage).commits) {
+            let mut files = definition.facts_of(id.stage).into_iter().flat_map(|facts| &facts.files);
+            files.try_for_each(|file| self.refuse_used_file(&definition.name, node, file))?;
+        }
+        Ok(())
+    }
+
     /// Marks the nodes that have been silent for too long, and stops waiting for news of restored runs.
     pub(crate) fn age_nodes(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.aged_at, now));
@@ -350,13 +364,21 @@ fn load_runs(store: &Store) -> Result<BTreeMap<String, Run>, StoreError> {
     let mut definitions: BTreeMap<String, Definition> = store.load(Shelf::Definitions)?.into_iter().collect();
     let mut runs = BTreeMap::new();
     for (name, mut run) in store.load::<Run>(Shelf::Runs)? {
-        let definition = definitions.remove(&run.id.to_string());
-        let fits = |found: &Definition| {
-            found.outline.instances().eq(run.instances.iter().map(|each| each.id))
-                && (found.outline.homes.len(), found.outline.stages.len())
-                    == (run.regions.len(), run.allowed.len())
-        };
-        run.definition = Arc::new(definition.filter(fits).ok_or_else(|| damaged(&name, "no plan fits it"))?);
+        let unfit = || damaged(&name, "no plan fits it");
+        let mut take =
+            |edition| definitions.remove(&definition::key(run.id, edition)).map(Arc::new).ok_or_else(unfit);
+        run.definition = take(run.edition)?;
+        if let Some(change) = &mut run.change {
+            change.definition = take(change.edition)?;
+            run.live.joint_outline = Some(run.definition.outline.joined_by(&change.definition.outline));
+        }
+        let outline = run.outline();
+        let fits = outline.instances().eq(run.instances.iter().map(|each| each.id))
+            && outline.homes.len() <= run.regions.len()
+            && outline.stages.len() <= run.allowed.len();
+        if !fits {
+            return Err(unfit());
+        }
         if !run.has_ended() {
             run.revision += REVISION_LEAP;
             store.put(Shelf::Runs, &name, &run);

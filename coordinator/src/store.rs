@@ -33,13 +33,15 @@ pub(crate) struct StoreError(String);
 pub(crate) enum Shelf {
     Counters,
     Nodes,
-    /// What never changes in a run. It may be large, and sled copes badly with rewriting large values.
+    /// What never changes in an edition. It may be large, and sled copes badly with rewriting large values.
     Definitions,
     Runs,
     Operations,
     Events,
     Revocations,
     Streams,
+    /// The texts of plans.
+    Versions,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -74,6 +76,7 @@ impl Shelf {
             Self::Events => "events",
             Self::Revocations => "revocations",
             Self::Streams => "streams",
+            Self::Versions => "versions",
         };
         format!("{shelf}/{name}")
     }
@@ -135,6 +138,13 @@ impl Store {
             Ok((key.strip_prefix(&prefix).unwrap_or(&key).to_owned(), value))
         });
         entries.collect()
+    }
+
+    /// It may wait for the disk.
+    pub(crate) fn get<T: DeserializeOwned>(&self, shelf: Shelf, name: impl Display) -> Result<T, StoreError> {
+        let key = shelf.key(name);
+        let value = self.scan(&key)?.remove(&key).ok_or_else(|| damaged(&key, "it is missing"))?;
+        serde_json::from_slice(&value).map_err(|error| damaged(&key, error))
     }
 
     /// Blocks. Once a write has failed, they would not be the whole truth.

@@ -43,26 +43,47 @@ pub(crate) fn plans(state: &State, now: i64) -> Vec<api::Plan> {
 }
 
 pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api::Plan {
+    let mut instances = Vec::from_iter(&run.instances);
+    instances.sort_by_key(|instance| run.outline().stage(instance.id.stage).position);
     api::Plan {
         name: run.name().to_owned(),
         state: run.state,
         reason: run.reason.clone(),
         run: run.id,
+        version: run.version(),
+        paused: run.is_paused,
+        operations: run.operations().collect(),
         guarantee: run.definition.guarantee.clone(),
-        notes: run.definition.notes.clone(),
+        notes: run.definition.notes.iter().cloned().chain(lacking_standbys(run)).collect(),
         applied_at: format_rfc3339(run.applied_at),
         started_at: run.started_at.map(format_rfc3339),
         ended_at: run.ended_at.map(format_rfc3339),
-        instances: run.instances.iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
-        regions: (0..run.regions.len()).map(|position| region(run, position)).collect(),
+        instances: instances.into_iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
+        regions: run.used_regions().map(|(number, _)| region(run, number)).collect(),
     }
 }
 
-fn region(run: &Run, position: usize) -> api::Region {
-    let (term, lead) = (&run.regions[position].term, run.lead(position));
+fn lacking_standbys(run: &Run) -> impl Iterator<Item = String> {
+    let stages =
+        run.definition.outline.numbered().filter(|(_, it)| it.recover_within.is_some() && !run.has_ended());
+    let lacks = |number| {
+        run.definition
+            .outline
+            .instances_of(number)
+            .any(|id| run.instance(id).is_some_and(|it| it.standby.is_none()))
+    };
+    let lacking = stages.filter(move |(number, _)| lacks(*number));
+    lacking.map(|(_, stage)| {
+        format!("`{}` has no standby, since no other node that it may run on has room", stage.name)
+    })
+}
+
+fn region(run: &Run, number: usize) -> api::Region {
+    let (term, lead) = (&run.regions[number].term, run.lead(number));
     api::Region {
-        stages: run.outline().stages_of(position).map(String::from).collect(),
-        site: run.outline().homes[position].clone(),
+        number,
+        stages: run.outline().stages_of(number).map(String::from).collect(),
+        site: run.outline().homes[number].clone(),
         leader: term.leader.to_string(),
         holders: term.holders().map(ToString::to_string).collect(),
         joining: term.candidate.as_deref().map(String::from),
@@ -103,6 +124,15 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
         lost: status.counts.lost,
         journalled: status.journalled,
         keys: status.keys,
+        state_bytes: status.state_bytes,
+        key_groups: stage.is_keyed.then(|| {
+            let seat = run.definition.blueprint.seating.seats.get(instance.id.stage as usize);
+            seat.iter().flat_map(|seat| seat.owners.groups_of(instance.id.index).iter()).collect()
+        }),
+        standby: instance.standby.as_ref().filter(|_| !run.has_ended()).map(|node| api::Standby {
+            node: node.to_string(),
+            ready: run.lead(stage.region).is_some_and(|lead| lead.standing_by.contains(&instance.id)),
+        }),
         watermark: status.watermark.filter(|micros| time::RANGE.contains(micros)).map(format_rfc3339),
         watermark_held_by: status.watermark_held_by.clone(),
         idle: status.idle,

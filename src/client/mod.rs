@@ -3,7 +3,9 @@
 mod connection;
 mod nodes;
 mod operations;
+mod plans;
 mod savepoints;
+mod stages;
 mod streams;
 mod tables;
 
@@ -12,14 +14,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use garua_coordinator::Backup;
-use garua_coordinator::api::{EventQuery, Plan, PlanState};
+use garua_coordinator::api::EventQuery;
 use garua_coordinator::client::{Client, ClientError};
 use garua_transport::write_private;
 use serde::Serialize;
 
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::{plan_file, terminal};
+use crate::terminal;
 use connection::Connection;
 use savepoints::SavepointCommand;
 use streams::StreamsCommand;
@@ -28,19 +30,8 @@ const POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ClientCommand {
-    /// Run a plan on a cluster. Changed text replaces the plan, which starts from scratch
-    Apply {
-        /// A TOML or JSON file
-        plan: PathBuf,
-        /// Wait until the plan finishes or fails
-        #[arg(long)]
-        wait: bool,
-        /// Start a new run with this savepoint's state
-        #[arg(long, value_name = "NAME")]
-        from_savepoint: Option<String>,
-        #[command(flatten)]
-        options: Options,
-    },
+    #[command(flatten)]
+    Plan(plans::PlanCommand),
     /// Show a cluster's plans, or one plan's instances
     Status {
         /// The plan's name
@@ -53,22 +44,8 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Move a running instance to another node, with its state
-    Migrate {
-        plan: String,
-        stage: String,
-        /// Where it is to go
-        #[arg(long, value_name = "NODE")]
-        to: String,
-        /// Which of the stage's instances
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        instance: u32,
-        /// Return as soon as the move is queued
-        #[arg(long)]
-        no_wait: bool,
-        #[command(flatten)]
-        options: Options,
-    },
+    #[command(flatten)]
+    Stage(stages::StageCommand),
     #[command(flatten)]
     Node(nodes::NodeCommand),
     #[command(flatten)]
@@ -142,14 +119,10 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         Ok(Session { client: options.connection.client(config)?, json: options.json })
     };
     match command {
-        ClientCommand::Apply { plan, wait, from_savepoint, options } => {
-            open(options)?.apply(&plan, from_savepoint.as_deref(), wait)
-        }
+        ClientCommand::Plan(command) => plans::run(command, open),
         ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
         ClientCommand::Nodes { options } => open(options)?.nodes(),
-        ClientCommand::Migrate { plan, stage, to, instance, no_wait, options } => {
-            open(options)?.migrate(&plan, &stage, instance, &to, !no_wait)
-        }
+        ClientCommand::Stage(command) => stages::run(command, open),
         ClientCommand::Node(command) => nodes::run(command, open),
         ClientCommand::Operation(command) => operations::run(command, open),
         ClientCommand::Events { plan, follow, options } => open(options)?.events(plan, follow),
@@ -163,38 +136,6 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
 }
 
 impl Session {
-    fn apply(&self, path: &Path, savepoint: Option<&str>, wait: bool) -> Result<(), Failure> {
-        let (text, parsed) = plan_file::read(path)?;
-        let applied = match savepoint {
-            Some(savepoint) => self.client.apply_from_savepoint(&parsed.name, &text, savepoint),
-            None => self.client.apply(&parsed.name, &text),
-        };
-        let mut plan = applied.map_err(|error| match error.status() {
-            Some(422) => Failure::usage(format!("{}: {error}", path.display())),
-            _ => failure(error),
-        })?;
-        if wait {
-            plan = self.await_end(plan)?;
-        }
-        self.show(&plan, tables::plan)?;
-        match plan.state {
-            PlanState::Failed | PlanState::Stopped => Err(Failure::running(tables::headline(&plan))),
-            _ => Ok(()),
-        }
-    }
-
-    fn await_end(&self, mut plan: Plan) -> Result<Plan, Failure> {
-        let run = plan.run;
-        while !plan.state.has_ended() {
-            std::thread::sleep(POLL);
-            plan = self.client.plan(&plan.name).map_err(Failure::running)?;
-            if plan.run != run {
-                return Err(Failure::running(format!("plan `{}` was applied anew meanwhile", plan.name)));
-            }
-        }
-        Ok(plan)
-    }
-
     fn status(&self, plan: Option<&str>) -> Result<(), Failure> {
         match plan {
             Some(plan) => self.show(&self.client.plan(plan).map_err(failure)?, tables::plan),
@@ -204,10 +145,6 @@ impl Session {
 
     fn nodes(&self) -> Result<(), Failure> {
         self.show(&self.client.nodes().map_err(failure)?[..], tables::nodes)
-    }
-
-    fn migrate(&self, plan: &str, stage: &str, instance: u32, to: &str, wait: bool) -> Result<(), Failure> {
-        self.follow(self.client.migrate(plan, stage, instance, to).map_err(failure)?, wait)
     }
 
     fn events(&self, plan: Option<String>, follow: bool) -> Result<(), Failure> {

@@ -2,6 +2,7 @@
 
 use garua_coordinator::api::{Operation, OperationKind, OperationQuery, OperationState, Stayed};
 use garua_record::suggest::printable;
+use indicatif::{ProgressBar, ProgressFinish};
 
 use super::{Options, Session, failure};
 use crate::failure::Failure;
@@ -9,7 +10,7 @@ use crate::terminal::{grouped, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum OperationCommand {
-    /// Show the latest moves and drains
+    /// Show the latest moves, changes and drains
     Operations {
         /// Only this plan's
         #[arg(long)]
@@ -17,7 +18,7 @@ pub(crate) enum OperationCommand {
         #[command(flatten)]
         options: Options,
     },
-    /// Cancel a move or a drain, and wait for the outcome
+    /// Cancel an operation, and wait for the outcome
     Cancel {
         /// As `garua operations` shows it
         id: u64,
@@ -53,25 +54,49 @@ pub(super) fn run(
 impl Session {
     pub(super) fn follow(&self, mut operation: Operation, wait: bool) -> Result<(), Failure> {
         if wait {
-            operation = self.client.await_operation(operation.id).map_err(Failure::running)?;
+            operation = self.watch(operation.id)?;
         }
-        let failed = matches!(operation.state, OperationState::Failed | OperationState::Cancelled);
-        if self.json || !failed {
+        if self.json || !has_failed(&operation) {
             self.show(&operation, outcome)?;
         }
-        if failed { Err(Failure::running(outcome(&operation))) } else { Ok(()) }
+        verdict(&operation)
     }
+
+    /// [`Self::follow`], which shows nothing but a failure.
+    pub(super) fn see_through(&self, id: u64) -> Result<(), Failure> {
+        verdict(&self.watch(id)?)
+    }
+
+    /// Until it has ended. A terminal shows its progress.
+    fn watch(&self, id: u64) -> Result<Operation, Failure> {
+        let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        let show =
+            |operation: &Operation| line.set_message(format!("operation {id} is {}", state_of(operation)));
+        self.client.watch_operation(id, show).map_err(Failure::running)
+    }
+}
+
+fn has_failed(operation: &Operation) -> bool {
+    matches!(operation.state, OperationState::Failed | OperationState::Cancelled)
+}
+
+fn verdict(operation: &Operation) -> Result<(), Failure> {
+    if has_failed(operation) { Err(Failure::running(outcome(operation))) } else { Ok(()) }
+}
+
+fn state_of(Operation { state, progress, .. }: &Operation) -> String {
+    progress.map_or(state.to_string(), |share| format!("{state}, {:.0}% copied", share * 100.0))
 }
 
 fn listing(operations: &[Operation]) -> String {
     let row = |operation: &Operation| {
-        let Operation { id, kind, state, plan, error, .. } = operation;
+        let Operation { id, kind, plan, error, .. } = operation;
         let what = match kind {
             OperationKind::Migrate => format!("{} to `{}`", subject(operation), text(&operation.to)),
-            OperationKind::Drain => subject(operation),
+            _ => subject(operation),
         };
         let plan = plan.clone().unwrap_or("-".into());
-        vec![id.to_string(), kind.to_string(), state.to_string(), plan, what, text(error).to_owned()]
+        vec![id.to_string(), kind.to_string(), state_of(operation), plan, what, text(error).to_owned()]
     };
     match operations {
         [] => "there are no operations".into(),
@@ -88,6 +113,24 @@ fn subject(operation: &Operation) -> String {
             format!("instance {} of `{}`", operation.instance.unwrap_or(0), text(&operation.stage))
         }
         OperationKind::Drain => format!("node `{}`", text(&operation.node)),
+        OperationKind::Scale => {
+            format!(
+                "`{}` to {}",
+                text(&operation.stage),
+                counted(operation.parallelism.unwrap_or(0) as usize, "instance")
+            )
+        }
+        OperationKind::Regroup => {
+            let groups = counted(operation.key_groups.as_ref().map_or(0, Vec::len), "key group");
+            format!(
+                "{groups} of `{}` to instance {}",
+                text(&operation.stage),
+                operation.instance.unwrap_or(0)
+            )
+        }
+        OperationKind::Change => {
+            format!("plan `{}` to version {}", text(&operation.plan), operation.version.unwrap_or(0))
+        }
     }
 }
 
@@ -95,6 +138,9 @@ fn outcome(operation: &Operation) -> String {
     let headline = match operation.kind {
         OperationKind::Migrate => of_move(operation),
         OperationKind::Drain => of_drain(operation),
+        OperationKind::Scale => of_change(operation, "scale", "scaled"),
+        OperationKind::Regroup => of_change(operation, "give", "gave"),
+        OperationKind::Change => of_change(operation, "change", "changed"),
     };
     let stayed = operation.stayed.iter().flatten().map(stayed);
     let more = operation.more_stayed.map(|more| format!("and {more} more stayed"));
@@ -121,9 +167,23 @@ fn of_move(operation: &Operation) -> String {
     }
 }
 
+fn of_change(operation: &Operation, verb: &str, past: &str) -> String {
+    let (what, error) = (subject(operation), text(&operation.error));
+    match operation.state {
+        OperationState::Done => format!("{past} {what}"),
+        OperationState::Failed => format!("could not {verb} {what}: {error}"),
+        OperationState::Cancelled => format!("did not {verb} {what}: {error}"),
+        state => format!("operation {} is {state}, to {verb} {what}", operation.id),
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn of_drain(operation: &Operation) -> String {
-    let (what, moved) = (subject(operation), operation.moved.unwrap_or(0));
-    let moved = format!("{moved} {} moved", if moved == 1 { "instance" } else { "instances" });
+    let (what, moved) =
+        (subject(operation), format!("{} moved", counted(operation.moved.unwrap_or(0), "instance")));
     match operation.state {
         OperationState::Done => format!("{what} is drained: {moved}"),
         OperationState::Failed => format!("could not drain {what}: {}; {moved}", text(&operation.error)),

@@ -33,12 +33,13 @@ fn disk(Disk { used_bytes, budget_bytes, full }: Disk) -> String {
 pub(super) fn plans(plans: &[Plan]) -> String {
     listing(
         "there are no plans",
-        &["name", "state", "instances", "rejected", "applied", "reason"],
+        &["name", "state", "version", "instances", "rejected", "applied", "reason"],
         plans,
         |plan| {
             vec![
                 plan.name.clone(),
                 plan.state.to_string(),
+                plan.version.to_string(),
                 plan.instances.len().to_string(),
                 grouped(plan.instances.iter().map(|instance| instance.rejected).fold(0, u64::saturating_add)),
                 to_the_second(&plan.applied_at),
@@ -71,7 +72,10 @@ pub(super) fn plan(plan: &Plan) -> String {
             remarks(instance),
         ]
     });
-    let notes = plan.notes.iter().map(|note| format!("note: {}", printable(note)));
+    let pending = Vec::from_iter(plan.operations.iter().map(u64::to_string)).join(", ");
+    let pending =
+        (!pending.is_empty()).then(|| format!("operations under way: {pending}; see `garua operations`"));
+    let notes = plan.notes.iter().map(|note| format!("note: {}", printable(note))).chain(pending);
     let regions =
         listing("", &["region", "holders", "checkpoint", "stages", "remarks"], &plan.regions, |region| {
             let joining = region.joining.as_ref().map(|node| format!("`{node}` is catching up"));
@@ -103,6 +107,8 @@ fn remarks(instance: &Instance) -> String {
         instance.blocked_by.as_ref().map(|receiver| format!("blocked by {receiver}")),
         (instance.spooling_for.as_ref())
             .map(|receiver| format!("{} spooled for {receiver}", grouped(instance.journalled))),
+        (instance.standby.as_ref())
+            .map(|it| format!("standby {} `{}`", if it.ready { "on" } else { "loading on" }, it.node)),
         instance.awaits_commit.then(|| "waits for a checkpoint".into()),
         instance.watermark_held_by.as_ref().map(|input| format!("watermark held by {input}")),
         instance.idle.then(|| "idle".into()),
@@ -166,6 +172,6 @@ fn listing<T>(if_empty: &str, header: &[&str], items: &[T], row: impl Fn(&T) -> 
     }
 }
 
-fn to_the_second(time: &str) -> String {
+pub(super) fn to_the_second(time: &str) -> String {
     time.split_once('.').map_or(time.to_owned(), |(seconds, _)| format!("{seconds}Z"))
 }

@@ -1,12 +1,13 @@
 //! Draining and removing real node processes, and cancelling operations.
 
+use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, Finished, Process, field, wait_for, wait_until};
+use crate::harness::{Cluster, Process, field, wait_for, wait_until};
 use crate::moves::{CHAIN, assert_same_rows};
 
 const FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
@@ -20,15 +21,6 @@ fn patient(nodes: &[&str]) -> Cluster {
     let mut cluster = Cluster::start(&[]);
     nodes.iter().for_each(|name| cluster.start_node(name, PATIENT));
     cluster
-}
-
-fn garua(cluster: &Cluster, arguments: &str) -> Finished {
-    cluster.scratch.garua(&format!("{arguments} --dir coordinator"))
-}
-
-#[track_caller]
-fn json(cluster: &Cluster, arguments: &str) -> Value {
-    serde_json::from_str(&garua(cluster, &format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
 }
 
 fn terminate(cluster: &mut Cluster, name: &str) -> Process {
@@ -85,30 +77,52 @@ fn every_node_is_restarted_in_turn_and_the_output_is_that_of_one_process() {
 }
 
 #[test]
+fn a_tcp_sink_repeats_nothing_while_every_node_is_restarted_even_those_that_stages_are_pinned_to() {
+    let (mut cluster, server) = (patient(&["a", "b", "c"]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let plan = r#"sources.in = { type = "generator", count = 40000, rate = 400, keep = ["n"], place = { node = "a" } }
+        operators.seen = { type = "running", inputs = ["in"], aggregate = { seen = "count(*)" }, start_on = "b" }
+        sinks.out = { type = "tcp", inputs = ["seen"], connect = "ADDRESS", place = { node = "c" } }"#;
+    cluster.apply("p", &plan.replace("ADDRESS", &server.local_addr().unwrap().to_string()));
+    let reading = std::thread::spawn(move || {
+        let lines = server.incoming().flat_map(|peer| BufReader::new(peer.unwrap()).lines());
+        let rows = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        for (n, row) in (0..40_000).zip(rows) {
+            assert_eq!([&row["n"], &row["seen"]], [n, n + 1]);
+        }
+    });
+    for name in ["a", "b", "c"] {
+        cluster.wait_for_progress("p", "out", 0);
+        terminate(&mut cluster, name).wait().expect(0, &["its drain has ended"]);
+        cluster.start_node(name, PATIENT);
+        cluster.wait_for_state("p", "running");
+    }
+    cluster.run_out("p", "in");
+    reading.join().unwrap();
+}
+
+#[test]
 fn a_drained_node_gives_its_files_to_a_newcomer_and_gets_no_work_until_that_is_undone() {
     let mut cluster = Cluster::start(&["a"]);
     let input = start_copying(&cluster);
     cluster.start_node("bare", "--listen 127.0.0.1:0");
     cluster.start_node("late", FLAGS);
-    let drained = json(&cluster, "drain a");
+    let drained = cluster.json("drain a");
     assert_eq!(
         [&drained["state"], &drained["moved"], &drained["stayed"]],
         [&json!("done"), &json!(2), &json!([])]
     );
     assert!(!has_part(&cluster, "p", "a"));
-    let operations = json(&cluster, "operations --plan p");
+    let operations = cluster.json("operations --plan p");
     assert_eq!(field(operations.as_array().unwrap(), "to"), json!(["late", "late"]));
     assert_eq!(operations[0]["part_of"], drained["id"]);
 
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     wait_until("the drain to be remembered", || cluster.node("a")["status"] == "draining");
-    garua(&cluster, "migrate p in --to a").expect(1, &["node `a` is draining"]);
+    cluster.garua("migrate p in --to a").expect(1, &["node `a` is draining"]);
     cluster.apply("q", &CHAIN.replace("out.jsonl", "q.jsonl"));
     assert!(!has_part(&cluster, "q", "a"));
 
-    garua(&cluster, "drain a --undo").expect(0, &[]);
+    cluster.garua("drain a --undo").expect(0, &[]);
     assert_eq!(cluster.node("a")["status"], "up");
     cluster.move_to("p", "in", 0, "a");
     cluster.run_out("p", "in");
@@ -144,7 +158,7 @@ fn a_drain_names_what_stays_and_checkpoints_it() {
     cluster.start_node("b", "--listen 127.0.0.1:0 --allow-path other");
     cluster.wait_for_progress("p", "out", 0);
     let read = cluster.instance("p", "out", 0)["records_in"].as_u64().unwrap();
-    let told = garua(&cluster, "drain a").expect(0, &[]).stdout.clone();
+    let told = cluster.garua("drain a").expect(0, &[]).stdout.clone();
     for words in [
         "3 instances moved",
         "`in` in plan `q`: its `place`",
@@ -157,9 +171,9 @@ fn a_drain_names_what_stays_and_checkpoints_it() {
         cluster.scratch.read("new/out.csv").lines().count() as u64 > read
     });
 
-    garua(&cluster, "drain z").expect(2, &["no node \"z\""]);
-    garua(&cluster, "drain a --deadline soon").expect(2, &["`deadline`", "not a duration"]);
-    garua(&cluster, "drain a --deadline 2d").expect(2, &["at most 24h"]);
+    cluster.garua("drain z").expect(2, &["no node \"z\""]);
+    cluster.garua("drain a --deadline soon").expect(2, &["`deadline`", "not a duration"]);
+    cluster.garua("drain a --deadline 2d").expect(2, &["at most 24h"]);
     cluster
         .scratch
         .garua(&format!("{} --drain-deadline 2d", cluster.node_arguments("c")))
@@ -192,28 +206,29 @@ fn nodes_do_not_wait_when_all_stop_at_once_or_no_coordinator_answers() {
 fn operations_are_cancelled_and_a_drain_ends_at_its_deadline_or_a_second_signal() {
     let mut cluster = patient(&["a", "b"]);
     let _peer = start_blocked(&cluster);
-    json(&cluster, "migrate p out --to b --no-wait");
-    let queued = json(&cluster, "migrate p in --to b --no-wait")["id"].clone();
-    assert_eq!(json(&cluster, &format!("cancel {queued}"))["state"], "cancelled");
-    garua(&cluster, &format!("cancel {queued}")).expect(1, &["has ended"]);
-    garua(&cluster, "cancel 999").expect(2, &["no operation 999"]);
+    cluster.json("migrate p out --to b --no-wait");
+    let queued = cluster.json("migrate p in --to b --no-wait")["id"].clone();
+    assert_eq!(cluster.json(&format!("cancel {queued}"))["state"], "cancelled");
+    cluster.garua(&format!("cancel {queued}")).expect(1, &["has ended"]);
+    cluster.garua("cancel 999").expect(2, &["no operation 999"]);
 
-    let drain = json(&cluster, "drain a --no-wait")["id"].clone();
+    let drain = cluster.json("drain a --no-wait")["id"].clone();
     assert_eq!(cluster.node("a")["status"], "draining");
-    assert_eq!(json(&cluster, &format!("cancel {drain}"))["state"], "cancelled");
+    assert_eq!(cluster.json(&format!("cancel {drain}"))["state"], "cancelled");
     assert_eq!(cluster.node("a")["status"], "up");
     assert!(
-        garua(&cluster, "operations")
+        cluster
+            .garua("operations")
             .stdout
             .lines()
             .any(|line| line.contains("drain") && line.contains("cancelled"))
     );
 
-    garua(&cluster, "drain a --deadline 300ms").expect(1, &["deadline passed", "instance 0 of `out`"]);
+    cluster.garua("drain a --deadline 300ms").expect(1, &["deadline passed", "instance 0 of `out`"]);
 
     let stopping = terminate(&mut cluster, "a");
     wait_until("its drain", || cluster.events("drain-started").len() == 3);
-    garua(&cluster, "drain a --undo").expect(1, &["is stopping"]);
+    cluster.garua("drain a --undo").expect(1, &["is stopping"]);
     assert!(!stopping.interrupt().expect(0, &[]).stderr.contains("its drain has ended"));
 }
 
@@ -234,7 +249,7 @@ fn a_move_to_a_full_node_is_refused() {
                           sinks.out = { type = "stdout", inputs = ["in"] }"#,
     );
     wait_until("its budget to be spent", || cluster.node("small")["disk"]["full"] == true);
-    garua(&cluster, "migrate p in --to small").expect(1, &["node `small` is full", "disk budget"]);
+    cluster.garua("migrate p in --to small").expect(1, &["node `small` is full", "disk budget"]);
 }
 
 #[test]
@@ -242,18 +257,16 @@ fn a_removed_node_is_refused_and_its_name_is_free() {
     let mut cluster = Cluster::start(&["a", "b", "c"]);
     cluster.apply("p", &numbers("out.jsonl"));
     cluster.move_to("p", "pass", 0, "c");
-    garua(&cluster, "remove c").expect(1, &["instance 0 of `pass` in plan `p`"]);
-    garua(&cluster, "remove a").expect(1, &["the only copy"]);
-    garua(&cluster, "remove z").expect(2, &["no node \"z\""]);
-    garua(&cluster, "drain c").expect(0, &[]);
-    assert_eq!(json(&cluster, "remove c"), json!({"removed": "c"}));
+    cluster.garua("remove c").expect(1, &["instance 0 of `pass` in plan `p`"]);
+    cluster.garua("remove a").expect(1, &["the only copy"]);
+    cluster.garua("remove z").expect(2, &["no node \"z\""]);
+    cluster.garua("drain c").expect(0, &[]);
+    assert_eq!(cluster.json("remove c"), json!({"removed": "c"}));
     cluster.nodes.remove("c").unwrap().wait().expect(1, &["node `c` has been removed"]);
     assert!(cluster.node("c").is_null());
     assert_eq!(field(&cluster.events("node-removed"), "node"), json!(["c"]));
 
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     cluster.scratch.garua(&cluster.node_arguments("c")).expect(1, &["node `c` has been removed"]);
     std::fs::remove_dir_all(cluster.scratch.path("nodes/c")).unwrap();
     cluster.start_node("c", FLAGS);
@@ -271,7 +284,7 @@ fn nodes_refuse_one_that_was_removed_by_force_even_after_a_restart_with_no_coord
     let address = cluster.node("b")["address"].as_str().unwrap().to_owned();
     let removed = cluster.nodes.remove("a").unwrap();
     removed.signal(Signal::STOP);
-    garua(&cluster, "remove a --force").expect(0, &[]);
+    cluster.garua("remove a --force").expect(0, &[]);
     wait_until("its peer to drop it", || cluster.nodes["b"].stderr().contains("link down"));
     wait_until("its peer to save that", || cluster.scratch.path("nodes/b/revoked.keys").exists());
     let reason = cluster.wait_for_state("p", "degraded")["reason"].clone();

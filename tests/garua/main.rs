@@ -3,6 +3,7 @@
 mod backups;
 mod bad_plans;
 mod bad_records;
+mod changes;
 mod checkpoints;
 mod cluster;
 mod draining;
@@ -17,7 +18,9 @@ mod public_suites;
 mod recovery;
 mod running;
 mod savepoints;
+mod scaling;
 mod spooling;
+mod standbys;
 mod stored_checkpoints;
 mod stored_formats;
 mod stored_streams;

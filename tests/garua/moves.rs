@@ -103,7 +103,9 @@ pub(crate) const CHAIN: &str = r#"
 "#;
 
 pub(crate) fn assert_same_rows(cluster: &Cluster, plan: &str) {
-    assert!(sorted(cluster.scratch.rows("out.jsonl")) == sorted(in_one_process(plan).rows("out.jsonl")));
+    let [got, expected] = [&cluster.scratch, &in_one_process(plan)].map(|it| sorted(it.rows("out.jsonl")));
+    let first_difference = got.iter().zip(&expected).find(|(got, expected)| got != expected);
+    assert_eq!((got.len(), first_difference), (expected.len(), None));
 }
 
 #[test]

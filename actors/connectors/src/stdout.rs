@@ -29,6 +29,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         single: format.has_header().then_some("each instance would write a CSV header"),
         tied: None,
         endpoint: Some(NAME.to_owned()),
+        header: Vec::new(),
         adapt: Some(Box::new(move |sink| running::<ThreadedSink>(sink)?.adapt(new_format.encoder()?))),
         open: Box::new(move |_| {
             Ok(Box::new(ThreadedSink::new(NAME.to_owned(), shared_thread()?, format.encoder()?)))

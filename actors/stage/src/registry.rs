@@ -4,7 +4,7 @@ use garua_plan::{PlanError, Role, STAGE_KEYS, Settings, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::fix_for;
 
-use crate::{Facts, Host, OperatorDefinition, SinkDefinition, SourceDefinition, SourceSetup};
+use crate::{Facts, Host, OperatorDefinition, SinkDefinition, SourceDefinition, SourceSetup, Timing};
 
 /// One value of a stage's `type` key.
 #[derive(Clone, Copy)]
@@ -72,6 +72,14 @@ impl Registry {
         };
         stage.settings.allow_only(&[found.keys, role_keys, &STAGE_KEYS].concat())?;
         Ok(found)
+    }
+
+    /// The [`SourceDefinition::origin`] of a source; `None` for another stage, or one that is wrong.
+    pub fn origin_of(&self, stage: &StagePlan) -> Option<String> {
+        let Define::Source(define) = self.type_of(stage).ok()?.define else { return None };
+        let (settings, timing) = (&stage.settings, Timing::from_settings(&stage.settings).ok()?);
+        let setup = SourceSetup { settings, timing: &timing, facts: &Facts::default(), demanded: &[] };
+        Some(define(&setup).ok()?.origin)
     }
 
     /// What the stage finds on `host`, or why it cannot run there.

@@ -71,6 +71,8 @@ pub struct SinkDefinition {
     pub tied: Option<&'static str>,
     /// What it holds that must stay open or cannot be opened twice, in words.
     pub endpoint: Option<String>,
+    /// What its file begins with. No changed plan may write to that file under another.
+    pub header: Vec<u8>,
     pub open: Box<Open>,
     /// Makes a flushed sink with the same `endpoint` one of this definition, and keeps its connections. After an
     /// error the sink is as it was.

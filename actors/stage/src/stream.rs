@@ -8,7 +8,7 @@ use crate::{Behaviour, Stage};
 pub const STREAM_TYPE: &str = "stream";
 
 /// What a stage does with a stream.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StreamUse {
     pub name: String,
     /// `None` for the publisher.

@@ -38,6 +38,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         single: Some("a stream has one publisher"),
         tied: Some(keys::TIED),
         endpoint: Some(format!("stream {name}")),
+        header: Vec::new(),
         adapt: Some(Box::new(move |sink| {
             let StreamSink { publisher, .. } = running(sink)?;
             publisher.change(adapted.clone(), budget).map_err(StageError)

@@ -85,7 +85,7 @@ impl State {
             .filter(|operation| operation.to.as_deref() == Some(name))
             .map(|operation| operation.id)
             .collect();
-        arriving.into_iter().for_each(|id| self.cancel_move(id, &format!("node `{name}` is draining")));
+        arriving.into_iter().for_each(|id| self.cancel_in_plan(id, &format!("node `{name}` is draining")));
         Ok((id, open.is_none()))
     }
 
@@ -93,7 +93,7 @@ impl State {
     pub(crate) fn end_drain(&mut self, name: &PeerName, state: OperationState, error: Option<String>) {
         let Some(Drain { operation: id, .. }) = self.open_drain(name) else { return };
         let parts: Vec<u64> = self.operations.parts_of(id).map(|part| part.id).collect();
-        parts.into_iter().for_each(|part| self.cancel_move(part, "its drain has ended"));
+        parts.into_iter().for_each(|part| self.cancel_in_plan(part, "its drain has ended"));
         self.operations.end(id, state, error.clone());
         let Some(Operation { moved, stayed, more_stayed, .. }) = self.operations.get(id) else { return };
         let (moved, stayed) =

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use garua_instance::InstanceId;
 use garua_node::protocol::RunId;
-use garua_region::Condition;
+use garua_region::{Condition, Tempo};
 use garua_transport::PeerName;
 
 use crate::api::{Migrate, Operation, OperationState, RegionRole, Stayed};
@@ -76,7 +76,7 @@ impl Surveyor {
                 .map(|it| run.outline().region_of(it.id))
                 .collect();
             let moving = run.moving.as_ref().filter(|it| it.from == *node || it.order.to == *node);
-            for (region, term) in run.regions.iter().map(|region| &region.term).enumerate() {
+            for (region, term) in run.used_regions().map(|(number, region)| (number, &region.term)) {
                 let is_moving = moving.is_some_and(|it| run.outline().region_of(it.order.instance) == region);
                 if is_moving || hosted.contains(&region) || term.keepers().any(|keeper| keeper == node) {
                     self.regions.entry((run.id, region)).or_default();
@@ -111,7 +111,7 @@ fn is_running(run: &Run, region: usize) -> bool {
 impl Sight<'_> {
     fn hold_up(&self, run: &Run, region: usize, now: Instant) -> Option<String> {
         let leader = &run.regions[region].term.leader;
-        if self.state.nodes.get(leader).is_none_or(|node| node.is_silent(now)) {
+        if self.state.nodes.get(leader).is_none_or(|node| node.is_silent(now, Tempo::default())) {
             return Some(format!("node `{leader}`, which leads its region, does not answer"));
         }
         match &run.lead(region)?.condition {
@@ -135,7 +135,7 @@ impl Sight<'_> {
                 Ok(to) => {
                     let is_next = !is_busy && survey.moves.last().is_none_or(|(other, ..)| other != plan);
                     if is_next && stall.is_none() && is_running(run, region) {
-                        let request = Migrate { instance: id.index, to: to.to_string() };
+                        let request = Migrate { instance: id.index, to: to.to_string(), force: false };
                         survey.moves.push((plan.to_owned(), stage.clone(), request));
                     }
                     (Fate::Leaving, "it had not moved by the deadline".to_owned())

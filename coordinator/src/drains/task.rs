@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// Has the leader take one, as for a savepoint that is then not read.
-    async fn checkpoint(
+    pub(crate) async fn checkpoint(
         self: &Arc<Self>,
         run: RunId,
         region: u32,

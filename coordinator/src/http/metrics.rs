@@ -7,7 +7,7 @@ use crate::api::{Instance, Node, NodeStatus, Plan, PlanState};
 type Count = fn(&Instance) -> u64;
 
 /// Each one's name, type and help, and its value.
-const INSTANCE_COUNTS: [(&str, &str, &str, Count); 8] = [
+const INSTANCE_COUNTS: [(&str, &str, &str, Count); 9] = [
     ("instance_records_in_total", "counter", "Records taken in.", |instance| instance.records_in),
     ("instance_records_out_total", "counter", "Records put out.", |instance| instance.records_out),
     ("instance_rejected_total", "counter", "Records rejected, late ones included.", |instance| {
@@ -18,6 +18,9 @@ const INSTANCE_COUNTS: [(&str, &str, &str, Count); 8] = [
     ("instance_lost_total", "counter", "Records lost with a disk.", |instance| instance.lost),
     ("instance_journalled", "gauge", "Records in journals, yet to be taken.", |instance| instance.journalled),
     ("instance_keys", "gauge", "Keys that have state.", |instance| instance.keys),
+    ("instance_state_bytes", "gauge", "An estimate of the size of that state.", |instance| {
+        instance.state_bytes
+    }),
 ];
 
 #[derive(Default)]

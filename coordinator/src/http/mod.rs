@@ -1,6 +1,7 @@
 //! The REST API: its routes, who may call them, and the form of its errors.
 
 mod body;
+mod changes;
 mod metrics;
 mod nodes;
 mod operations;
@@ -43,7 +44,15 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/nodes/{name}", delete(nodes::remove_node))
         .route("/v1/nodes/{name}/drain", post(nodes::drain_node).delete(nodes::undo_drain))
         .route("/v1/plans", get(routes::list_plans))
-        .route("/v1/plans/{plan}", get(routes::get_plan).put(routes::apply_plan).delete(routes::delete_plan))
+        .route("/v1/plans/{plan}", get(routes::get_plan).put(changes::apply_plan).delete(routes::delete_plan))
+        .route("/v1/plans/{plan}/diff", post(changes::diff_plan))
+        .route("/v1/plans/{plan}/versions", get(changes::list_versions))
+        .route("/v1/plans/{plan}/versions/{version}", get(changes::get_version))
+        .route("/v1/plans/{plan}/rollback", post(changes::roll_back))
+        .route("/v1/plans/{plan}/pause", post(routes::pause_plan))
+        .route("/v1/plans/{plan}/resume", post(routes::resume_plan))
+        .route("/v1/plans/{plan}/stages/{stage}/scale", post(changes::scale))
+        .route("/v1/plans/{plan}/stages/{stage}/regroup", post(changes::regroup))
         .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
         .route("/v1/plans/{plan}/stages/{stage}/migrate", post(routes::migrate))
         .route("/v1/plans/{plan}/stages/{stage}/rate", post(routes::set_rate))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, Request};
+use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, nodes, operations, savepoints, streams};
+use super::{body, changes, nodes, operations, savepoints, streams};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -37,7 +37,15 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         nodes::remove_node,
         list_plans,
         get_plan,
-        apply_plan,
+        changes::apply_plan,
+        changes::diff_plan,
+        changes::list_versions,
+        changes::get_version,
+        changes::roll_back,
+        changes::scale,
+        changes::regroup,
+        pause_plan,
+        resume_plan,
         delete_plan,
         list_rejected,
         migrate,
@@ -65,15 +73,6 @@ struct Description;
 pub(super) struct PlanQuery {
     /// Adds each sink's `latency_buckets`.
     histograms: Option<bool>,
-}
-
-/// A misspelt `savepoint` must not start the plan from scratch.
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(super) struct ApplyQuery {
-    /// Starts a new run from this savepoint, whatever the text.
-    savepoint: Option<String>,
 }
 
 /// Whether the coordinator is serving, and whether it is the active one.
@@ -146,29 +145,6 @@ pub(super) async fn get_plan(
     cluster.status(&plan, query.histograms.unwrap_or(false)).await.map(Json)
 }
 
-/// Creates or replaces a plan, and runs it.
-///
-/// The same text changes nothing while the plan runs. Different text stops the old run, and starts from scratch.
-#[utoipa::path(
-    put, path = "/v1/plans/{plan}", params(("plan" = String, Path), ApplyQuery),
-    request_body(content((String = "application/toml"), (Object = "application/json"))),
-    responses(
-        (status = 200, description = "The plan existed", body = Plan),
-        (status = 201, description = "The plan is new", body = Plan),
-    )
-)]
-pub(super) async fn apply_plan(
-    Extension(cluster): Shared,
-    Path(plan): Path<String>,
-    Query(query): Query<ApplyQuery>,
-    request: Request,
-) -> Result<(StatusCode, Json<Plan>), Refusal> {
-    garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
-    let text = body::plan(request).await?;
-    let (is_new, status) = cluster.see_through(cluster.clone().apply(plan, text, query.savepoint)).await?;
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
-}
-
 /// Stops a plan and removes it.
 #[utoipa::path(
     delete, path = "/v1/plans/{plan}", params(("plan" = String, Path)),
@@ -179,6 +155,30 @@ pub(super) async fn delete_plan(
     Path(plan): Path<String>,
 ) -> Result<StatusCode, Refusal> {
     cluster.see_through(cluster.clone().delete(plan)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Stops a plan's sources, and keeps all else as it is.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/pause", params(("plan" = String, Path)),
+    responses((status = 200, description = "Its status", body = Plan))
+)]
+pub(super) async fn pause_plan(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+) -> Result<Json<Plan>, Refusal> {
+    cluster.see_through(cluster.clone().set_paused(plan, true)).await.map(Json)
+}
+
+/// Lets a paused plan's sources read on.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/resume", params(("plan" = String, Path)),
+    responses((status = 200, description = "Its status", body = Plan))
+)]
+pub(super) async fn resume_plan(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+) -> Result<Json<Plan>, Refusal> {
+    cluster.see_through(cluster.clone().set_paused(plan, false)).await.map(Json)
 }
 
 /// The rejected records that a plan's instances have kept.

@@ -10,6 +10,7 @@ use garua_plan::{PlanText, validate_name};
 use garua_record::time;
 use garua_region::{Manifest, seal, unseal};
 use garua_stage::Facts;
+use garua_stage::check::Seating;
 use garua_transport::MAX_MESSAGE_BYTES;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -45,11 +46,14 @@ pub(super) struct Head {
     pub(super) text: PlanText,
     /// In the order of the plan's stages.
     pub(super) stages: Vec<(Shape, Facts)>,
+    pub(super) seating: Seating,
+    /// That of its run's editions, which its parts name.
+    pub(super) serial: u32,
     /// No epoch in the saved state has a later term.
     pub(super) last_term: u32,
     /// A region may have handled records that its sender is yet to make again, and will pass over them by count.
     pub(super) has_overlap: bool,
-    /// One for each region.
+    /// One for each region that has stages.
     pub(super) manifests: Vec<Manifest>,
 }
 

@@ -10,23 +10,17 @@ mod rounds;
 mod shape;
 mod take;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use garua_node::protocol::{Command, Reply, RunId, SavepointStep, cut_into_regions};
-use garua_plan::Plan;
+use garua_node::protocol::{Command, Reply, RunId, SavepointStep};
 use garua_record::encoding::{decode, encode};
-use garua_stage::Graph;
-use garua_stage::check::check;
 
 pub use file::{SavepointError, verify_savepoint};
 pub(crate) use folder::{Savepoints, check_size};
 pub(crate) use origin::Origin;
 
 use crate::cluster::Cluster;
-use crate::prepare::off_thread;
 use crate::refusal::Refusal;
-use crate::run::Definition;
 
 /// Enough for the segments in flight on a slow link. A node that falls silent is given up much sooner.
 const STEP_TIMEOUT: Duration = Duration::from_secs(300);
@@ -39,22 +33,10 @@ pub(crate) async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| Refusal::internal(format!("the work on a savepoint broke off: {error}")))?
+    outcome.map_err(|error| Refusal::internal(format!("the work on the disk broke off: {error}")))?
 }
 
 impl Cluster {
-    /// The plan and graph, as the nodes build them.
-    pub(crate) async fn rebuild(&self, definition: Arc<Definition>) -> Result<(Plan, Graph), Refusal> {
-        let registry = self.registry.clone();
-        off_thread(move || {
-            let plan = Plan::parse(&definition.text, Some(&definition.name))?;
-            let mut graph = check(&plan, &registry, &definition.facts, 1)?;
-            cut_into_regions(&mut graph, &definition.sites);
-            Ok((plan, graph))
-        })
-        .await
-    }
-
     /// An error names the node.
     pub(crate) async fn ask_step(
         &self,

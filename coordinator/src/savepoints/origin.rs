@@ -1,6 +1,5 @@
 //! Starting a run from a savepoint.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use garua_instance::Epoch;
 use garua_node::protocol::SavepointStep;
 use garua_plan::{Guarantee, Plan, PlanError, Role, StagePlan};
-use garua_record::suggest::printable;
 use garua_region::{CheckpointId, Manifest};
 use garua_stage::{Behaviour, Facts, Graph};
 
@@ -17,8 +15,10 @@ use super::file::{Head, read_frame, read_label, read_segment};
 use super::folder::unreadable;
 use super::shape::{Shape, compare};
 use super::{SEGMENTS_IN_FLIGHT, SavepointError, Savepoints, on_disk};
+use crate::arrangement::{Arrangement, Kept, Past};
 use crate::cluster::Cluster;
-use crate::prepare::Findings;
+use crate::definition::Definition;
+use crate::prepare::{Findings, keep_nodes_with};
 use crate::refusal::Refusal;
 use crate::run::Run;
 
@@ -54,27 +54,55 @@ impl Origin {
         for (stage, found) in plan.stages.iter().zip(findings).filter(|(stage, _)| stage.role == Role::Source)
         {
             if let (Some(saved), Ok(nodes)) = (self.facts_of(&stage.name), &mut *found)
-                && let Err(error) = keep_nodes_with(saved, stage, nodes)
+                && let Err(error) = keep_nodes_with(saved, "the savepoint", stage, nodes)
             {
                 *found = Err(error);
             }
         }
     }
 
-    /// Checks that the state fits `run`, and puts it on the disks of the run's leaders. If this fails, they are
-    /// told to drop it in answer to their next reports.
-    pub(crate) async fn seed(&self, cluster: &Cluster, run: &mut Run) -> Result<(), Refusal> {
-        let (plan, graph) = cluster.rebuild(run.definition.clone()).await?;
-        let saved: Vec<&Shape> = self.head.stages.iter().map(|(shape, _)| shape).collect();
-        compare(&plan, &Shape::all(&plan, &graph, &run.definition.facts), &saved, self.head.has_overlap)?;
-        let fits = |(region, manifest): (usize, &Manifest)| {
-            run.instances_in(region).map(|instance| instance.id).eq(manifest.parts.keys().copied())
+    /// Its stages keep their numbers, regions and key groups, and their instances unless `plan` asks for others.
+    pub(crate) fn past(&self, plan: &Plan) -> Past {
+        let (seating, saved) =
+            (self.head.seating.clone(), Plan::parse(&self.head.text, Some(&plan.name)).ok());
+        let kept = |stage: &StagePlan| {
+            let before = saved.as_ref().and_then(|saved| saved.stages.get(saved.position(&stage.name)?))?;
+            let instances =
+                seating.instances(&stage.name).filter(|_| before.parallelism == stage.parallelism);
+            Some((stage.name.clone(), Kept { instances, hosts: Vec::new() }))
         };
-        let manifests = &self.head.manifests;
+        Past {
+            kept: plan.stages.iter().filter_map(kept).collect(),
+            edition: seating.edition,
+            seating,
+            is_running: false,
+        }
+    }
+
+    /// Checks that the state fits the plan, and adds to its notes.
+    pub(crate) fn check(
+        &self,
+        Arrangement { definition, plan, graph, .. }: &mut Arrangement,
+    ) -> Result<(), Refusal> {
+        let saved: Vec<&Shape> = self.head.stages.iter().map(|(shape, _)| shape).collect();
+        compare(plan, &Shape::all(plan, graph, &definition.blueprint.facts), &saved, self.head.has_overlap)?;
+        let notes = self.notes(graph, definition);
+        definition.notes.extend(notes);
+        Ok(())
+    }
+
+    /// Puts the state on the disks of the run's leaders. If this fails, they are told to drop it in answer to their
+    /// next reports.
+    pub(crate) async fn seed(&self, cluster: &Cluster, run: &mut Run, graph: &Graph) -> Result<(), Refusal> {
+        let fits = |(region, manifest): (&usize, &Manifest)| {
+            run.instances_in(*region).map(|instance| instance.id).eq(manifest.parts.keys().copied())
+        };
+        let (regions, manifests) = (run.outline().regions(), &self.head.manifests);
         let term = (self.head.last_term.checked_add(1))
-            .filter(|_| manifests.len() == run.regions.len() && manifests.iter().enumerate().all(fits))
+            .filter(|_| manifests.len() == regions.len() && regions.iter().zip(manifests).all(fits))
             .ok_or_else(|| unreadable(&self.name, &SavepointError::Damaged))?;
 
+        run.serial = self.head.serial;
         run.regions.iter_mut().for_each(|region| region.term.number = term);
         for (stage, position) in graph.stages.iter().zip(0..) {
             // A source's saved state has the pace that it had.
@@ -82,11 +110,7 @@ impl Origin {
                 run.rates.insert(position, timing.rate);
             }
         }
-        let notes = self.notes(&graph, &run.definition.facts);
-        if let Some(definition) = Arc::get_mut(&mut run.definition) {
-            definition.notes.extend(notes);
-        }
-        for (region, manifest) in manifests.iter().enumerate() {
+        for (region, manifest) in regions.into_iter().zip(manifests) {
             self.seed_region(cluster, run, region, manifest).await?;
         }
         Ok(())
@@ -137,18 +161,26 @@ impl Origin {
     /// The run must not start before there is none. The savepoint has each sink's place in its old file, so a
     /// rollback to it would repeat what a new file has gained.
     pub(crate) fn region_without_own_checkpoint(&self, run: &Run) -> Option<usize> {
-        let is_past = |(region, saved): (usize, &Manifest)| {
-            run.lead(region).is_some_and(|lead| lead.checkpoint > Some(saved.id.number))
+        let is_past = |(region, saved): &(usize, &Manifest)| {
+            run.lead(*region).is_some_and(|lead| lead.checkpoint > Some(saved.id.number))
         };
-        self.head.manifests.iter().enumerate().position(|pair| !is_past(pair))
+        run.outline()
+            .regions()
+            .into_iter()
+            .zip(&self.head.manifests)
+            .find(|pair| !is_past(pair))
+            .map(|it| it.0)
     }
 
-    fn notes(&self, graph: &Graph, facts: &[Facts]) -> Vec<String> {
+    fn notes(&self, graph: &Graph, definition: &Definition) -> Vec<String> {
         let mut notes = vec![format!("it started from savepoint `{}`", self.name)];
-        for (sink, facts) in graph.stages.iter().zip(facts).filter(|(stage, _)| stage.commits()) {
+        for (sink, number) in graph.stages.iter().zip(0..).filter(|(stage, _)| stage.commits()) {
             let is_old =
                 |file: &&String| self.facts_of(&sink.name).is_some_and(|saved| saved.files.contains(file));
-            let Some(file) = facts.files.iter().find(is_old) else { continue };
+            let Some(file) = definition.facts_of(number).and_then(|facts| facts.files.iter().find(is_old))
+            else {
+                continue;
+            };
             let fate = match graph.guarantee {
                 Guarantee::AtLeastOnce => "come again",
                 _ => {
@@ -165,23 +197,5 @@ impl Origin {
 
     fn facts_of(&self, stage: &str) -> Option<&Facts> {
         self.head.stages.iter().find(|(shape, _)| shape.name == stage).map(|(_, facts)| facts)
-    }
-}
-
-fn keep_nodes_with(saved: &Facts, stage: &StagePlan, nodes: &mut Findings) -> Result<(), PlanError> {
-    let may_start = |node: &str| stage.start_on.as_ref().is_none_or(|start| start == node);
-    let mut lack = String::new();
-    nodes.retain(|node, found| {
-        let present: BTreeSet<String> = std::mem::replace(found, saved.clone()).files.into_iter().collect();
-        let missing = saved.files.iter().find(|file| !present.contains(*file));
-        if let Some(file) = missing.filter(|_| may_start(node)) {
-            lack =
-                format!("on node `{node}`: it does not find {}, which the savepoint reads", printable(file));
-        }
-        missing.is_none()
-    });
-    match nodes.keys().any(|node| may_start(node)) {
-        true => Ok(()),
-        false => Err(stage.settings.error(lack).with_fix("put the file there, and let `path` name it")),
     }
 }

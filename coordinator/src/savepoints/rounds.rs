@@ -52,8 +52,7 @@ impl Rounds {
         if self.fit(manifests, Some(Release::Committed)) {
             return Verdict::Fit { has_overlap: false };
         }
-        self.failed += 1;
-        if self.failed >= STRICT_ROUNDS && self.fit(manifests, None) {
+        if self.failed + 1 >= STRICT_ROUNDS && self.fit(manifests, None) {
             return Verdict::Fit { has_overlap: true };
         }
         let were_senders_early = self.fit(manifests, Some(Release::Replayed));
@@ -62,18 +61,19 @@ impl Rounds {
         } else {
             self.stagger / 2
         };
+        self.pass()
+    }
+
+    /// Counts a round that was of no use.
+    pub(super) fn pass(&mut self) -> Verdict {
+        self.failed += 1;
         if self.failed < MAX_ROUNDS { Verdict::Again } else { Verdict::GiveUp }
     }
 
     /// As if every journal had this `release`. Only a committed one lets no receiver be ahead of its sender.
-    fn fit(&mut self, manifests: &[Manifest], release: Option<Release>) -> bool {
-        let real: Vec<_> = self.graph.edges.iter().map(|edge| edge.journal).collect();
-        for journal in self.graph.edges.iter_mut().flat_map(|edge| &mut edge.journal) {
-            journal.release = release.unwrap_or(journal.release);
-        }
+    fn fit(&self, manifests: &[Manifest], release: Option<Release>) -> bool {
+        let real = |edge: usize| Some(self.graph.edges.get(edge)?.journal?.release);
         let parts = manifests.iter().flat_map(|manifest| manifest.parts.values().map(|(_, part)| part));
-        let fits = Part::fit_together(&self.graph, parts);
-        self.graph.edges.iter_mut().zip(real).for_each(|(edge, journal)| edge.journal = journal);
-        fits
+        Part::fit_together(parts, |edge| release.or(real(edge)) != Some(Release::Committed))
     }
 }

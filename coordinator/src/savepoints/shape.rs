@@ -2,14 +2,15 @@
 //!
 //! The words are stored, so changing them is a change of the file's version.
 
-use garua_plan::{Grouping, Input, Plan, PlanError, Port, STAGE_KEYS, Setting, Settings, StagePlan};
+use garua_plan::{Grouping, Input, Plan, PlanError, Port, STAGE_KEYS, Setting, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::printable;
+use garua_stage::check::is_alone;
 use garua_stage::{Behaviour, Edge, Facts, Graph, Release, Route};
 use serde::{Deserialize, Serialize};
 
-/// Where records come from and how fast, which decides nothing about what they are.
-const FREE_KEYS: [&str; 4] = ["path", "listen", "connect", "rate"];
+/// Where records come from and how fast, and standbys. These decide nothing about what the records are.
+const FREE_KEYS: [&str; 5] = ["path", "listen", "connect", "rate", "recover_within"];
 
 const OVERLAP: &str = "the regions of this savepoint overlap, so only sinks, rates and placement may change";
 
@@ -26,12 +27,14 @@ pub(super) struct Shape {
 
 impl Shape {
     pub(super) fn all(plan: &Plan, graph: &Graph, facts: &[Facts]) -> Vec<Self> {
-        let stages = plan.stages.iter().zip(facts).enumerate();
-        stages.map(|(position, (written, facts))| Self::of(graph, position, written, facts)).collect()
+        let shape = |(position, (written, facts)): (usize, (&StagePlan, _))| {
+            Some(Self::of(graph, graph.position(&written.name)?, position, written, facts))
+        };
+        plan.stages.iter().zip(facts).enumerate().filter_map(shape).collect()
     }
 
-    fn of(graph: &Graph, position: usize, written: &StagePlan, facts: &Facts) -> Self {
-        let stage = &graph.stages[position];
+    fn of(graph: &Graph, number: usize, position: usize, written: &StagePlan, facts: &Facts) -> Self {
+        let stage = &graph.stages[number];
         let is_own = |key: &str| !STAGE_KEYS.contains(&key) && !FREE_KEYS.contains(&key);
         let own = written.settings.entries().filter(|(key, _)| is_own(key) && stage.output().is_some());
         let is_saved = |key: &str| match &stage.behaviour {
@@ -40,7 +43,7 @@ impl Shape {
             _ => stage.operator().is_some_and(|operator| operator.key.is_some()),
         };
         let (saved, logic): (Vec<_>, Vec<_>) = own.partition(|(key, _)| is_saved(key));
-        let named = |(key, setting): (&str, Setting)| (format!("`{key}`"), words(&setting));
+        let named = |(key, setting): (&str, Setting)| (format!("`{key}`"), setting.words());
 
         let mut fixed = vec![("its type".to_owned(), format!("{} {}", stage.type_name, written.role))];
         fixed.extend(saved.into_iter().map(named));
@@ -56,9 +59,8 @@ impl Shape {
         }
         add("the plan's guarantee", graph.guarantee.to_string());
         add("its position among the stages", (position + 1).to_string());
-        let first = graph.regions[stage.region].stages[0];
-        add("its region", format!("the one that begins with `{}`", graph.stages[first].name));
-        let edges = graph.edges.iter().filter(|edge| edge.to == position);
+        add("whether it has a region of its own", is_alone(stage).to_string());
+        let edges = graph.edges.iter().filter(|edge| edge.to == number);
         add(
             "its list of inputs",
             list(written.inputs.iter().zip(edges).map(|(input, edge)| way(input, edge))),
@@ -116,7 +118,7 @@ fn way(input: &Input, edge: &Edge) -> String {
     };
     let by = match &input.grouping {
         Some((Grouping::Fields(_) | Grouping::Direct(_) | Grouping::Custom(_), by)) => {
-            format!(" {}", words(by))
+            format!(" {}", by.words())
         }
         _ => String::new(),
     };
@@ -132,17 +134,6 @@ fn way(input: &Input, edge: &Edge) -> String {
 fn fields(schema: &Schema) -> String {
     let others = schema.is_open().then(|| "others".to_owned());
     list(schema.fields().iter().map(|field| format!("{}: {}", field.name, field.kind.name())).chain(others))
-}
-
-fn words(setting: &Setting) -> String {
-    if let Ok(table) = setting.read::<Settings>() {
-        let entries: Vec<_> =
-            table.entries().map(|(key, value)| format!("{key} = {}", words(&value))).collect();
-        return format!("{{ {} }}", entries.join(", "));
-    }
-    let text = || setting.read::<String>().ok().map(|text| serde_json::Value::from(text).to_string());
-    let items = || setting.read::<Vec<Setting>>().ok().map(|items| list(items.iter().map(words)));
-    setting.literal().or_else(text).or_else(items).unwrap_or_default()
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

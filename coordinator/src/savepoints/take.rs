@@ -1,13 +1,13 @@
 //! Taking a savepoint of a running plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
-use garua_node::protocol::{Command, PIN_LEASE, Reply, RunId, SavepointStep};
+use garua_node::protocol::{Blueprint, Command, PIN_LEASE, Reply, RunId, SavepointStep};
 use garua_record::time::now;
 use garua_region::Manifest;
 use garua_transport::PeerName;
@@ -20,9 +20,9 @@ use super::rounds::{MAX_ROUNDS, Rounds, Verdict};
 use super::shape::Shape;
 use crate::api::{PlanState, Savepoint};
 use crate::cluster::{CALL_TIMEOUT, Cluster};
+use crate::definition::Definition;
 use crate::events::About;
 use crate::refusal::Refusal;
-use crate::run::Definition;
 
 const OFF_TOPIC: &str = "the answer of its leader is not to the question";
 
@@ -30,8 +30,9 @@ struct Taking<'a> {
     cluster: &'a Cluster,
     run: RunId,
     definition: Arc<Definition>,
-    /// One for each region.
-    leaders: Vec<PeerName>,
+    serial: u32,
+    /// By the numbers of their regions.
+    leaders: BTreeMap<usize, PeerName>,
     reader: u64,
 }
 
@@ -69,26 +70,42 @@ impl<'a> Taking<'a> {
             let detail = format!("a savepoint needs a running plan, and `{plan}` is {}{reason}", run.state);
             return Err(Refusal::conflict(detail));
         }
-        let leaders = run.regions.iter().map(|region| region.term.leader.clone()).collect();
+        if let Some(change) = &run.change {
+            let detail = format!(
+                "the plan is changing, as operation {}; try again when that has ended",
+                change.operation
+            );
+            return Err(Refusal::conflict(detail));
+        }
+        let leaders = run.leaders().into_iter().map(|(region, leader)| (region as usize, leader)).collect();
         let reader = RandomState::new().hash_one(now());
-        Ok(Self { cluster, run: run.id, definition: run.definition.clone(), leaders, reader })
+        Ok(Self {
+            cluster,
+            run: run.id,
+            definition: run.definition.clone(),
+            serial: run.serial,
+            leaders,
+            reader,
+        })
     }
 
     async fn copy_to(&self, draft: &Arc<Draft>) -> Result<(), Refusal> {
-        let Definition { name, text, facts, .. } = &*self.definition;
+        let Definition { name, blueprint: Blueprint { text, facts, seating, .. }, .. } = &*self.definition;
         let (plan, graph) = self.cluster.rebuild(self.definition.clone()).await?;
         let stages = Shape::all(&plan, &graph, facts).into_iter().zip(facts.iter().cloned()).collect();
         let (manifests, has_overlap) = self.pin_fitting(Rounds::new(graph)).await?;
         let head = Head {
             text: text.clone(),
             stages,
+            seating: seating.clone(),
+            serial: self.serial,
             last_term: self.last_term(&manifests)?,
             has_overlap,
             manifests,
         };
         draft.append(file::beginning(&Label { plan: name.clone(), taken_at_micros: now() }, &head)).await?;
 
-        for (region, manifest) in head.manifests.iter().enumerate() {
+        for (&region, manifest) in self.leaders.keys().zip(&head.manifests) {
             let reads =
                 stream::iter(manifest.segment_ids()).map(|id| self.ask(region, SavepointStep::Read(id)));
             let mut replies = reads.buffered(SEGMENTS_IN_FLIGHT);
@@ -106,12 +123,22 @@ impl<'a> Taking<'a> {
             let one_way = |node: &PeerName| {
                 self.cluster.transport.link(node).map_or(Duration::ZERO, |link| link.rtt / 2)
             };
-            let ways: Vec<Duration> = self.leaders.iter().map(one_way).collect();
-            let longest = ways.iter().max().copied().unwrap_or_default();
+            let ways = Vec::from_iter(self.leaders.iter().map(|(region, leader)| (*region, one_way(leader))));
+            let longest = ways.iter().map(|(_, way)| *way).max().unwrap_or_default();
             let pins =
-                (0..ways.len()).map(|region| self.pin(region, rounds.delay(region) + longest - ways[region]));
+                ways.into_iter().map(|(region, way)| self.pin(region, rounds.delay(region) + longest - way));
             let manifests = try_join_all(Vec::from_iter(pins)).await?;
-            match rounds.judge(&manifests) {
+            let serials =
+                || manifests.iter().flat_map(|it| it.parts.values()).map(|(_, part)| part.stance.serial);
+            if serials().any(|serial| serial > self.serial) {
+                return Err(Refusal::conflict("the plan began to change first; try again"));
+            }
+            // An instance may have yet to hear that the latest change is over.
+            let verdict = match serials().any(|serial| serial < self.serial) {
+                true => rounds.pass(),
+                false => rounds.judge(&manifests),
+            };
+            match verdict {
                 Verdict::Fit { has_overlap } => return Ok((manifests, has_overlap)),
                 Verdict::Again => {}
                 Verdict::GiveUp => {
@@ -150,11 +177,11 @@ impl<'a> Taking<'a> {
     }
 
     fn to_all(&self, step: SavepointStep) -> (BTreeSet<PeerName>, Command) {
-        (self.leaders.iter().cloned().collect(), Command::Savepoint(self.run, step))
+        (self.leaders.values().cloned().collect(), Command::Savepoint(self.run, step))
     }
 
     async fn ask(&self, region: usize, step: SavepointStep) -> Result<Reply, Refusal> {
-        let reply = self.cluster.ask_step(&self.leaders[region], self.run, step).await;
+        let reply = self.cluster.ask_step(&self.leaders[&region], self.run, step).await;
         reply.map_err(|cause| self.refuse(region, &cause))
     }
 

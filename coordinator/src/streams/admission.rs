@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use garua_instance::InstanceId;
+use garua_node::protocol::RunId;
 use garua_plan::{Plan, PlanError, StagePlan};
 use garua_record::Schema;
-use garua_stage::{Graph, StreamUse};
+use garua_stage::StreamUse;
 use garua_streams::{Budget, MAX_STREAMS, check_readable, merge_fields, stream_use};
 use garua_transport::PeerName;
 use serde_json::json;
 
 use super::{Stream, TURN};
+use crate::arrangement::Arrangement;
 use crate::cluster::Cluster;
 use crate::events::About;
 use crate::prepare::Findings;
 use crate::refusal::Refusal;
-use crate::run::Run;
 use crate::state::State;
 
 impl State {
@@ -86,31 +88,30 @@ impl State {
         }
     }
 
-    /// The run's streams as they are to be from now on.
-    fn streams_with(
-        &self,
-        run: &Run,
-        plan: &Plan,
-        graph: &Graph,
-    ) -> Result<BTreeMap<String, Stream>, Refusal> {
+    pub(crate) fn check_streams(&self, arranged: &Arrangement) -> Result<(), Refusal> {
+        self.streams_with(arranged).map(drop)
+    }
+
+    /// The plan's streams as they are to be from now on.
+    fn streams_with(&self, arranged: &Arrangement) -> Result<BTreeMap<String, Stream>, Refusal> {
+        let Arrangement { definition, placement, plan, graph } = arranged;
         let mut changed: BTreeMap<String, Stream> = BTreeMap::new();
-        for (position, used) in run.stream_uses() {
-            let (stage, settings) =
-                (&graph.stages[position as usize], &plan.stages[position as usize].settings);
-            if run.stream_uses().any(|(other, theirs)| other < position && theirs == used) {
+        for (number, used) in definition.stream_uses() {
+            let stage = &graph.stages[number as usize];
+            let settings = &plan.stages[definition.outline.stage(number).position].settings;
+            if definition.stream_uses().any(|(other, theirs)| other < number && theirs == used) {
                 let cause = format!("another stage of the plan {} too", describe(used));
                 return Err(settings.error_at("name", cause).with_fix("use one stage for both").into());
             }
             if let Some((other, _)) =
-                self.stream_users().find(|(plan, it)| *plan != run.name() && *it == used)
+                self.stream_users().find(|(other, it)| *other != plan.name && *it == used)
             {
                 let what = describe(used);
                 return Err(Refusal::conflict(format!(
                     "the plan `{other}` {what}, which one plan does at a time"
                 )));
             }
-            let home =
-                run.nodes_where(|instance| instance.id.stage == position).pop_first().unwrap_or_default();
+            let home = placement.get(&InstanceId { stage: number, index: 0 }).cloned().unwrap_or_default();
             let stream = changed.entry(used.name.clone()).or_insert_with(|| {
                 self.streams.streams.get(&used.name).cloned().unwrap_or_else(|| Stream {
                     home: home.clone(),
@@ -149,26 +150,28 @@ impl State {
 }
 
 impl Cluster {
-    /// Records the streams of a run that is about to be opened. No other plan gets them meanwhile.
-    pub(crate) async fn admit_to_streams(&self, run: &Run) -> Result<(), Refusal> {
-        if run.stream_uses().next().is_none() {
+    /// Records the streams of a run that is about to be opened or changed. No other plan gets them meanwhile.
+    pub(crate) async fn admit_to_streams(&self, run: RunId, arranged: &Arrangement) -> Result<(), Refusal> {
+        let definition = &arranged.definition;
+        if definition.stream_uses().next().is_none() {
             return Ok(());
         }
-        let (plan, graph) = self.rebuild(run.definition.clone()).await?;
         let _turn = self.turn(TURN).await;
         {
             let mut state = self.state();
-            for (name, stream) in state.streams_with(run, &plan, &graph)? {
+            for (name, stream) in state.streams_with(arranged)? {
                 if !state.streams.streams.contains_key(&name) {
-                    let about = About { plan: Some(run.name()), node: Some(&stream.home) };
+                    let about = About { plan: Some(&definition.name), node: Some(&stream.home) };
                     let message = format!("stream `{name}` was made on node `{}`", stream.home);
                     state.events.record("stream-created", about, &message, json!({ "stream": name }));
                 }
                 state.streams.put(&name, stream);
             }
             let mut claims = std::mem::take(&mut state.streams.claims);
-            claims.retain(|(run, ..)| state.is_opening(*run));
-            claims.extend(run.stream_uses().map(|(_, used)| (run.id, run.name().to_owned(), used.clone())));
+            claims.retain(|(other, ..)| *other != run && state.is_opening_or_drafting(*other));
+            claims.extend(
+                definition.stream_uses().map(|(_, used)| (run, definition.name.clone(), used.clone())),
+            );
             state.streams.claims = claims;
         }
         Ok(self.store.flush().await?)

@@ -6,7 +6,7 @@ mod deletion;
 mod survey;
 mod wind_down;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use garua_node::protocol::{Command, Reply, RunId, StreamStep};
 use garua_record::Schema;
@@ -17,6 +17,7 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster};
+use crate::definition::Definition;
 use crate::run::Run;
 use crate::state::State;
 use crate::store::{Shelf, Store, StoreError};
@@ -27,7 +28,7 @@ const TURN: &str = "/streams";
 pub(crate) struct Catalog {
     store: Store,
     streams: BTreeMap<String, Stream>,
-    /// What the runs that are being opened will use, with their plans' names.
+    /// What the runs that are being opened, or changed, will use, with their plans' names.
     claims: Vec<(RunId, String, StreamUse)>,
 }
 
@@ -47,6 +48,10 @@ impl Catalog {
     pub(crate) fn load(store: &Store) -> Result<Self, StoreError> {
         let streams = store.load(Shelf::Streams)?.into_iter().collect();
         Ok(Self { store: store.clone(), streams, claims: Vec::new() })
+    }
+
+    pub(crate) fn kept_on<'a>(&'a self, node: &'a PeerName) -> impl Iterator<Item = &'a String> {
+        self.streams.iter().filter(move |(_, stream)| stream.home == *node).map(|(name, _)| name)
     }
 
     fn put(&mut self, name: &str, stream: Stream) {
@@ -70,18 +75,26 @@ impl Catalog {
     }
 }
 
-impl Run {
-    /// By the positions of its stages.
+impl Definition {
+    /// With the numbers of its stages.
     fn stream_uses(&self) -> impl Iterator<Item = (u32, &StreamUse)> {
-        (0..).zip(&self.definition.facts).filter_map(|(stage, facts)| Some((stage, facts.stream.as_ref()?)))
+        self.outline.numbered().filter_map(|(stage, _)| Some((stage, self.facts_of(stage)?.stream.as_ref()?)))
+    }
+}
+
+impl Run {
+    /// Those of either edition.
+    fn stream_uses(&self) -> BTreeSet<&StreamUse> {
+        self.definitions().flat_map(|definition| definition.stream_uses()).map(|(_, used)| used).collect()
     }
 }
 
 impl State {
     /// What plans do with streams now, or are about to.
     fn stream_users(&self) -> impl Iterator<Item = (&str, &StreamUse)> {
-        let live = self.live_runs().flat_map(|run| run.stream_uses().map(|(_, used)| (run.name(), used)));
-        let opening = self.streams.claims.iter().filter(|(run, ..)| self.is_opening(*run));
+        let live =
+            self.live_runs().flat_map(|run| run.stream_uses().into_iter().map(|used| (run.name(), used)));
+        let opening = self.streams.claims.iter().filter(|(run, ..)| self.is_opening_or_drafting(*run));
         live.chain(opening.map(|(_, plan, used)| (plan.as_str(), used)))
     }
 

@@ -22,8 +22,8 @@ const POLL: Duration = Duration::from_millis(50);
 struct Winding {
     run: RunId,
     hosts: BTreeSet<PeerName>,
-    /// One for each region.
-    leaders: Vec<PeerName>,
+    /// With the numbers of their regions.
+    leaders: Vec<(u32, PeerName)>,
     /// The home, stream and name of each.
     subscriptions: Vec<(PeerName, String, String)>,
 }
@@ -33,7 +33,7 @@ impl Cluster {
     pub(crate) async fn wind_down(&self, plan: &str) {
         let Some(winding) = self.winding(plan) else { return };
         let late = || format!("records were still in flight after {} s", PATIENCE.as_secs());
-        let outcome = tokio::time::timeout(PATIENCE, self.drain(&winding)).await;
+        let outcome = tokio::time::timeout(PATIENCE, self.empty_out(&winding)).await;
         if let Err(cause) = outcome.unwrap_or_else(|_| Err(late())) {
             let message = format!(
                 "plan `{plan}` is stopped before it has written all that it read, so records may be lost or \
@@ -45,20 +45,19 @@ impl Cluster {
 
     fn winding(&self, plan: &str) -> Option<Winding> {
         let state = self.state();
-        let run =
-            state.runs.get(plan).filter(|run| !run.has_ended() && run.stream_uses().next().is_some())?;
-        let subscription = |(_, StreamUse { name, subscription }): (u32, &StreamUse)| {
+        let run = state.runs.get(plan).filter(|run| !run.has_ended() && !run.stream_uses().is_empty())?;
+        let subscription = |StreamUse { name, subscription }: &StreamUse| {
             Some((state.streams.streams.get(name)?.home.clone(), name.clone(), subscription.clone()?))
         };
         Some(Winding {
             run: run.id,
             hosts: run.nodes_where(|_| true),
-            leaders: run.regions.iter().map(|region| region.term.leader.clone()).collect(),
-            subscriptions: run.stream_uses().filter_map(subscription).collect(),
+            leaders: run.leaders(),
+            subscriptions: run.stream_uses().into_iter().filter_map(subscription).collect(),
         })
     }
 
-    async fn drain(&self, winding: &Winding) -> Result<(), String> {
+    async fn empty_out(&self, winding: &Winding) -> Result<(), String> {
         let pauses =
             winding.hosts.iter().map(|host| self.ask_about_streams(host, StreamStep::WindDown(winding.run)));
         try_join_all(Vec::from_iter(pauses)).await?;
@@ -94,7 +93,7 @@ impl Cluster {
     /// A record may pass to a region that has just been looked at, so there is a round for each.
     async fn is_drained(&self, Winding { run, leaders, .. }: &Winding) -> Result<bool, String> {
         let reader = RandomState::new().hash_one(run);
-        for (region, leader) in leaders.iter().flat_map(|_| (0..).zip(leaders)).collect::<Vec<_>>() {
+        for &(region, ref leader) in Vec::from_iter(leaders.iter().flat_map(|_| leaders)) {
             let pinned = self.ask_step(leader, *run, SavepointStep::Pin { region, reader }).await?;
             // A leader that misses this lets the pin expire.
             let _ =

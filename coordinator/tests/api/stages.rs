@@ -75,6 +75,7 @@ fn define_gated(settings: &Settings, _: &Schema) -> Result<SinkDefinition, PlanE
         tied: None,
         endpoint: None,
         open: Box::new(open),
+        header: Vec::new(),
         adapt: None,
     })
 }

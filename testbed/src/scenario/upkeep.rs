@@ -17,7 +17,7 @@ pub(super) fn events(item: Item, _: &Names) -> Read<Vec<Expectation>> {
     let kinds = kind
         .one_or_more()
         .iter()
-        .map(|kind| Ok(EVENT_KINDS[kind.choose("kind", EVENT_KINDS)?]))
+        .map(|kind| Ok(EVENT_KINDS[kind.choose("kind", EVENT_KINDS.iter().copied())?]))
         .collect::<Read<Vec<_>>>()?;
     let (span, during) = span(item)?;
     let parse =

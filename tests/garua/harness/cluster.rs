@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Process, Scratch, wait_for, wait_until};
+use super::{Finished, PATIENCE, Process, Scratch, wait_for, wait_until};
 
 pub(crate) struct Cluster {
     pub(crate) nodes: BTreeMap<String, Process>,
@@ -65,6 +65,24 @@ impl Cluster {
         let process = Process::start(self.scratch.command(&format!("{} {flags}", self.node_arguments(name))));
         wait_until("the node to start", || process.stderr().contains(&format!("node {name} ")));
         self.nodes.insert(name.to_owned(), process);
+    }
+
+    /// A client command.
+    pub(crate) fn garua(&self, arguments: &str) -> Finished {
+        self.scratch.garua(&format!("{arguments} --dir coordinator"))
+    }
+
+    /// What one prints with `--json`, provided that it succeeds.
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.garua(&format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
+    }
+
+    /// As by `kill -9`, and with its folder and port.
+    pub(crate) fn restart_coordinator(&mut self) {
+        let listen = self.join_address();
+        self.coordinator = None;
+        self.start_coordinator(&listen);
     }
 
     /// Waits until a file has grown.
@@ -145,6 +163,12 @@ impl Cluster {
         assert_ne!(status["state"], "failed", "{status}");
         let mut instances = status["instances"].as_array().unwrap().iter();
         instances.find(|instance| instance["stage"] == stage && instance["index"] == index).unwrap().clone()
+    }
+
+    #[track_caller]
+    pub(crate) fn instances(&self, plan: &str, stage: &str) -> Vec<Value> {
+        let status = self.get(&format!("/v1/plans/{plan}"));
+        status["instances"].as_array().unwrap().iter().filter(|it| it["stage"] == stage).cloned().collect()
     }
 
     /// Waits until the instance has taken more records than it has now.

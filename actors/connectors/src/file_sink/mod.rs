@@ -73,6 +73,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         tied: None,
         // It may be a pipe, whose reader would take a close for the end.
         endpoint: Some(format!("file {}", path.display())),
+        header: format.encoder().map(|encoder| encoder.header()).unwrap_or_default(),
         adapt: Some(Box::new(move |sink| match running::<ThreadedSink>(sink) {
             Ok(pipe) => pipe.adapt(new_format.encoder()?),
             Err(_) => running::<FileSink>(sink)?.adapt(new_format.encoder()?),

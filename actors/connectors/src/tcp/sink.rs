@@ -58,6 +58,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         single: listens.then_some("it listens on one port"),
         tied: listens.then_some("its clients connect to this node"),
         endpoint: Some(address.to_string()),
+        header: Vec::new(),
         adapt: Some(Box::new(move |sink| running::<TcpSink>(sink)?.adapt(new_format.encoder()?))),
         open: Box::new(move |_| {
             let encoder = format.encoder()?;

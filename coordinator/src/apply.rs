@@ -1,0 +1,183 @@
+//! Applying a plan's text: it starts a run, changes the one that there is, or does nothing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use garua_plan::PlanText;
+
+use crate::api::{self, Difference, Operation, OperationKind, OperationState, PlanState};
+use crate::changes::{self, Wish};
+use crate::cluster::Cluster;
+use crate::launch::{FIRST_POLL, back_off};
+use crate::queue::Request;
+use crate::refusal::Refusal;
+use crate::savepoints::Origin;
+
+/// The answer waits this long to show a new run as running, and this long for a change to be made.
+const START_WAIT: Duration = Duration::from_secs(2);
+const CHANGE_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Application {
+    pub(crate) savepoint: Option<String>,
+    pub(crate) may_discard: bool,
+    pub(crate) is_forced: bool,
+}
+
+pub(crate) enum Applied {
+    Created,
+    InForce,
+    UnderWay,
+}
+
+enum Course {
+    Start,
+    /// A failed run commits nothing, and so cannot take part in a change.
+    StartOver(String),
+    Change,
+    Nothing,
+}
+
+impl Cluster {
+    pub(crate) async fn apply(
+        self: Arc<Self>,
+        name: String,
+        text: PlanText,
+        application: Application,
+    ) -> Result<(Applied, api::Plan), Refusal> {
+        // Not the plan's own turn, or it could not be deleted while a change is waited for.
+        let _applying = self.turn(&format!("{name}/apply")).await;
+        let is_new = self.state().plan(&name).is_err();
+        let applied = match self.begin_applying(&name, text, application).await? {
+            Some(change) => self.await_change(change).await?,
+            None if is_new => Applied::Created,
+            None => Applied::InForce,
+        };
+        let (deadline, mut pause) = (Instant::now() + START_WAIT, FIRST_POLL);
+        loop {
+            let status = self.status(&name, false).await?;
+            if status.state != PlanState::Starting || Instant::now() > deadline {
+                return Ok((applied, status));
+            }
+            back_off(&mut pause).await;
+        }
+    }
+
+    /// What [`Self::apply`] would do.
+    pub(crate) async fn difference(&self, name: &str, text: PlanText) -> Result<Difference, Refusal> {
+        self.await_known_nodes().await;
+        match self.course(name, &text) {
+            Course::Nothing => {
+                Ok(Difference { version: self.state().plan(name)?.version(), ..Difference::default() })
+            }
+            Course::Change => {
+                Ok(self.draft(name, Wish::Text { may_discard: true }, Some(text)).await?.difference)
+            }
+            Course::Start | Course::StartOver(_) => {
+                let version = self.state().version_of_new_run(name, &text);
+                let arranged = self.prepare(name, text, version, None).await?;
+                self.state().refuse_used_files(&arranged)?;
+                self.state().check_streams(&arranged)?;
+                Ok(changes::of_new_run(&arranged))
+            }
+        }
+    }
+
+    fn course(&self, name: &str, text: &PlanText) -> Course {
+        match self.state().runs.get(name).filter(|run| !run.has_ended()) {
+            None => Course::Start,
+            Some(run) if run.definition.blueprint.text.means_the_same(text) => Course::Nothing,
+            Some(run) if run.state == PlanState::Failed => {
+                Course::StartOver(run.reason.clone().unwrap_or_default())
+            }
+            Some(_) => Course::Change,
+        }
+    }
+
+    /// Gives the operation of a change.
+    async fn begin_applying(
+        self: &Arc<Self>,
+        name: &str,
+        text: PlanText,
+        Application { savepoint, may_discard, is_forced }: Application,
+    ) -> Result<Option<u64>, Refusal> {
+        let _turn = self.turn(name).await;
+        if let Some(savepoint) = savepoint {
+            let origin = Origin::open(&self.savepoints, savepoint).await?;
+            return self.start_run(name, text, Some(&origin)).await.map(|()| None);
+        }
+        self.await_known_nodes().await;
+        let course = self.course(name, &text);
+        if let (Course::Change | Course::Nothing, Some((id, version))) = (&course, self.pending_change(name))
+        {
+            return match self.text_of(name, version).await?.means_the_same(&text) {
+                true => Ok(Some(id)),
+                false => Err(Refusal::conflict(format!(
+                    "the plan is still changing to version {version}, as operation {id}; wait for that, or cancel it"
+                ))),
+            };
+        }
+        match course {
+            Course::Nothing => Ok(None),
+            Course::StartOver(reason) if !may_discard => {
+                self.parse(name, &text).await?;
+                Err(Refusal::needs_discard(&format!(
+                    "the plan has failed ({reason}), so it cannot change as it runs, and would start from scratch"
+                )))
+            }
+            Course::Start | Course::StartOver(_) => self.start_run(name, text, None).await.map(|()| None),
+            Course::Change => self.request_text(name, text, may_discard, is_forced).await.map(Some),
+        }
+    }
+
+    /// Its operation and version.
+    fn pending_change(&self, name: &str) -> Option<(u64, u32)> {
+        let state = self.state();
+        let mut operations = state.runs.get(name)?.operations();
+        operations.find_map(|id| Some((id, state.operations.get(id)?.version?)))
+    }
+
+    async fn request_text(
+        &self,
+        name: &str,
+        text: PlanText,
+        may_discard: bool,
+        is_forced: bool,
+    ) -> Result<u64, Refusal> {
+        self.probe_nodes().await;
+        let wish = Wish::Text { may_discard };
+        self.draft(name, wish.clone(), Some(text.clone())).await?.refuse_to_discard(may_discard)?;
+        let operation = {
+            let mut state = self.state();
+            let mut it = state.plan_mut(name)?;
+            it.run
+                .obstacle_to_change(it.nodes)
+                .map_or(Ok(()), |obstacle| Err(Refusal::conflict(obstacle)))?;
+            it.run.propose_version(&text, it.store);
+            let version = Some(it.run.version() + 1);
+            let operation = Operation { version, ..it.new_operation(OperationKind::Change) };
+            it.enqueue(operation, Some(Request::Change { wish, is_forced }))?
+        };
+        self.store.flush().await?;
+        Ok(operation.id)
+    }
+
+    /// And for the moves that follow from it.
+    async fn await_change(&self, id: u64) -> Result<Applied, Refusal> {
+        let (deadline, mut pause) = (Instant::now() + CHANGE_WAIT, FIRST_POLL);
+        while Instant::now() < deadline {
+            let (change, are_moves_over) = {
+                let operations = &self.state().operations;
+                (operations.find(id)?.clone(), operations.parts_of(id).all(|part| part.state.has_ended()))
+            };
+            match (change.state, change.error) {
+                (OperationState::Done, _) if are_moves_over => return Ok(Applied::InForce),
+                (_, Some(error)) => {
+                    return Err(Refusal::conflict(format!("the plan was not changed: {error}")));
+                }
+                _ => back_off(&mut pause).await,
+            }
+        }
+        Ok(Applied::UnderWay)
+    }
+}

@@ -1,0 +1,199 @@
+//! Checking, placing and seating a plan whose stages the nodes have inspected. Nothing here waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use garua_instance::InstanceId;
+use garua_node::protocol::Blueprint;
+use garua_plan::{Place, Plan, PlanError, PlanText, Role, StagePlan};
+use garua_stage::check::{Seating, check_files, check_scaled, cut};
+use garua_stage::{Facts, Graph, Registry};
+use garua_transport::PeerName;
+
+use crate::definition::Definition;
+use crate::nodes::{Node, Nodes, spare_draining};
+use crate::outline::Outline;
+use crate::placement::{self, CannotTalk, Loads, Placement};
+use crate::prepare::{Findings, starts};
+
+/// A plan, and what is known of the cluster for it.
+pub(crate) struct Groundwork {
+    pub(crate) plan: Plan,
+    text: PlanText,
+    version: u32,
+    registry: Registry,
+    /// These two are in the order of the plan's stages. Only sources have their facts before they are placed.
+    findings: Vec<Result<Findings, PlanError>>,
+    facts: Vec<Facts>,
+    nodes: Nodes,
+    loads: Loads,
+}
+
+/// What the next edition of a run goes on from, or a run that starts from a savepoint.
+pub(crate) struct Past {
+    pub(crate) seating: Seating,
+    /// The number that the edition gets.
+    pub(crate) edition: u32,
+    /// The stages that go on, by name.
+    pub(crate) kept: BTreeMap<String, Kept>,
+    /// Its regions have holders, and so cannot be given other homes.
+    pub(crate) is_running: bool,
+}
+
+pub(crate) struct Kept {
+    /// If not as its plan says.
+    pub(crate) instances: Option<u32>,
+    /// Of the instances that it has now.
+    pub(crate) hosts: Vec<PeerName>,
+}
+
+pub(crate) struct Arrangement {
+    pub(crate) definition: Definition,
+    pub(crate) placement: Placement,
+    pub(crate) plan: Plan,
+    pub(crate) graph: Arc<Graph>,
+}
+
+impl Groundwork {
+    pub(crate) fn new(
+        plan: Plan,
+        text: PlanText,
+        version: u32,
+        registry: Registry,
+        mut findings: Vec<Result<Findings, PlanError>>,
+        nodes: Nodes,
+        loads: Loads,
+    ) -> Self {
+        let facts = plan.stages.iter().zip(&mut findings).map(|(stage, found)| match (stage.role, found) {
+            (Role::Source, Ok(found)) => agree_on_files(stage, found, &nodes, &loads),
+            _ => Facts::default(),
+        });
+        Self { facts: facts.collect(), plan, text, version, registry, findings, nodes, loads }
+    }
+
+    /// Its stages are in the plan's order.
+    pub(crate) fn check(&self, past: Option<&Past>) -> Result<Graph, PlanError> {
+        let instances = |stage: &str| past?.kept.get(stage)?.instances;
+        check_scaled(&self.plan, &self.registry, &self.facts, 1, &instances)
+    }
+
+    pub(crate) fn arrange(mut self, past: Option<&Past>) -> Result<Arrangement, PlanError> {
+        // What is wrong with the plan itself is told before what is missing on a node.
+        let mut graph = self.check(past)?;
+        let findings: Vec<Findings> =
+            std::mem::take(&mut self.findings).into_iter().collect::<Result<_, _>>()?;
+        let placement = self.place(&graph, &findings, past)?;
+        let hosts =
+            |stage: usize| placement.iter().filter(move |(id, _)| id.stage as usize == stage).map(|it| it.1);
+        let hosts: Vec<BTreeSet<&PeerName>> =
+            (0..graph.stages.len()).map(|stage| hosts(stage).collect()).collect();
+        for (position, found) in
+            findings.iter().enumerate().filter(|it| self.plan.stages[it.0].role != Role::Source)
+        {
+            let on_its_node = hosts[position].iter().find_map(|node| found.get(*node));
+            self.facts[position] = on_its_node.or(found.values().next()).cloned().unwrap_or_default();
+        }
+        check_files(&self.plan, &self.facts, |one, other| !hosts[one].is_disjoint(&hosts[other]))?;
+        self.cut(&mut graph, &hosts);
+        let seating = past.map_or_else(|| Ok(Seating::of(&graph)), |past| past.seat(&graph))?;
+
+        let Self { plan, text, version, registry, facts, .. } = self;
+        let needs_inspection = |stage| registry.type_of(stage).is_ok_and(|found| found.inspect.is_some());
+        let folders =
+            |found: &Findings| found.iter().map(|(node, facts)| (node.clone(), facts.folder)).collect();
+        let inspected = plan.stages.iter().zip(&findings).filter(|(stage, _)| needs_inspection(stage));
+        let inspected = inspected.map(|(stage, found)| (stage.name.clone(), folders(found))).collect();
+        let renumber = |(id, node): (InstanceId, PeerName)| {
+            Some((
+                InstanceId { stage: seating.number(&plan.stages[id.stage as usize].name)? as u32, ..id },
+                node,
+            ))
+        };
+        let placement = placement.into_iter().filter_map(renumber).collect();
+        let blueprint = Blueprint { version, text, facts, seating };
+        let (plan, graph) = blueprint.build(&plan.name, &registry)?;
+        let definition = Definition::new(blueprint, inspected, &plan, &graph);
+        Ok(Arrangement { definition, placement, plan, graph: Arc::new(graph) })
+    }
+
+    /// By the stages' positions in the plan.
+    fn place(
+        &self,
+        graph: &Graph,
+        findings: &[Findings],
+        past: Option<&Past>,
+    ) -> Result<Placement, PlanError> {
+        let Self { plan, nodes, loads, .. } = self;
+        let outline = Outline::of(plan, graph);
+        let candidates: Vec<Vec<PeerName>> = plan
+            .stages
+            .iter()
+            .zip(findings)
+            .map(|(stage, found)| starts(stage, found).cloned().collect())
+            .collect();
+        let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
+        let host =
+            |id: InstanceId| past?.kept.get(&outline.stage(id.stage).name)?.hosts.get(id.index as usize);
+        let placed: Placement = outline.instances().filter_map(|id| Some((id, host(id)?.clone()))).collect();
+        placement::place(&outline, &preferred, nodes, loads.clone(), placed.clone())
+            .or_else(|_| placement::place(&outline, &candidates, nodes, loads.clone(), placed))
+            .map_err(|pair| cannot_talk(plan, &pair, &candidates))
+    }
+
+    /// A stage that is tied to a machine is as good as pinned to it, and so is one whose label is at one site only.
+    fn cut(&self, graph: &mut Graph, hosts: &[BTreeSet<&PeerName>]) {
+        let mut pins = Vec::new();
+        for (stage, hosts) in graph.stages.iter_mut().zip(hosts) {
+            let is_open_to = |(name, node): &(&PeerName, &Node)| match stage.tied() {
+                Some(_) => hosts.contains(name),
+                None => stage.place.is_some() && node.satisfies(name, stage.place.as_ref()),
+            };
+            let sites: BTreeSet<&String> =
+                self.nodes.iter().filter(is_open_to).map(|(_, node)| &node.info.site).collect();
+            let pin = sites.first().filter(|_| sites.len() == 1).map(|site| Place::Site((*site).clone()));
+            stage.place = stage.place.take().or(pin.clone());
+            pins.push(pin);
+        }
+        cut(graph, &pins);
+    }
+}
+
+impl Past {
+    fn seat(&self, fresh: &Graph) -> Result<Seating, PlanError> {
+        let mut seating =
+            self.seating.successor(self.edition, fresh, |it| self.kept.contains_key(&it.name))?;
+        for region in (0..seating.homes.len()).filter(|_| !self.is_running) {
+            let is_in_it =
+                |name: &str| seating.number(name).is_some_and(|at| seating.seats[at].region == region);
+            let stages = fresh.stages.iter().filter(|stage| is_in_it(&stage.name));
+            let homes = Vec::from_iter(stages.map(|stage| &fresh.regions[stage.region].home));
+            seating.homes[region] = homes
+                .first()
+                .filter(|first| homes.iter().all(|home| home == *first))
+                .and_then(|it| (*it).clone());
+        }
+        Ok(seating)
+    }
+}
+
+/// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.
+fn agree_on_files(stage: &StagePlan, found: &mut Findings, nodes: &Nodes, loads: &Loads) -> Facts {
+    let preferred = spare_draining(starts(stage, found).cloned().collect(), nodes);
+    let chosen = placement::least_loaded(&preferred, loads).and_then(|node| found.get(node));
+    let chosen = chosen.cloned().unwrap_or_default();
+    found.retain(|_, facts| facts.files == chosen.files);
+    chosen
+}
+
+fn cannot_talk(plan: &Plan, pair: &CannotTalk, candidates: &[Vec<PeerName>]) -> PlanError {
+    let stage = |position: u32| &plan.stages[position as usize];
+    let nodes = |position: u32| candidates[position as usize].join("`, `");
+    let cause = format!(
+        "it can run only on `{}`, and `{}` only on `{}`; nodes that only dial out cannot talk to each other",
+        nodes(pair.stage),
+        stage(pair.neighbour).name,
+        nodes(pair.neighbour),
+    );
+    let error = stage(pair.stage).settings.error(cause);
+    error.with_fix("give one of the nodes --listen, or put a stage between them on a node that listens")
+}

@@ -1,0 +1,295 @@
+//! Working out a run's next edition, and beginning the change to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use garua_instance::InstanceId;
+use garua_node::protocol::RunId;
+use garua_plan::{Plan, PlanError, PlanText, Role};
+use garua_stage::check::Seat;
+use garua_stage::{Behaviour, Editions, Owners, Stage};
+use garua_transport::PeerName;
+
+use super::carry::{Base, Fates};
+use super::{Terms, Wish, difference, requests};
+use crate::api::{Difference, Migrate, OperationState};
+use crate::arrangement::{Arrangement, Groundwork, Past};
+use crate::cluster::Cluster;
+use crate::launch::OPEN_TIMEOUT;
+use crate::nodes::{Nodes, spare_draining};
+use crate::prepare::{Findings, keep_nodes_with, off_thread};
+use crate::queue::{Queued, Request};
+use crate::refusal::Refusal;
+use crate::run::{Peer, Run};
+use crate::state::State;
+use crate::{crew, placement};
+
+const INVITATION_POLL: Duration = Duration::from_millis(10);
+
+pub(crate) struct Draft {
+    base: Base,
+    next: Arrangement,
+    pub(crate) difference: Difference,
+}
+
+impl Cluster {
+    /// It changes nothing. `text` is given with [`Wish::Text`].
+    pub(crate) async fn draft(
+        &self,
+        name: &str,
+        wish: Wish,
+        text: Option<PlanText>,
+    ) -> Result<Draft, Refusal> {
+        let definition = self.state().plan(name)?.definition.clone();
+        let version = definition.blueprint.version + u32::from(text.is_some());
+        let text = text.unwrap_or_else(|| definition.blueprint.text.clone());
+        let mut plan = self.parse(name, &text).await?;
+        let (before, graph) = self.rebuild(definition.clone()).await?;
+        let mut base = Base { definition, plan: before, graph: Arc::new(graph), hosts: BTreeMap::new() };
+
+        let (nodes, loads, mut past, mut fates, known) = {
+            let state = self.state();
+            let run = state.plan(name)?;
+            if !Arc::ptr_eq(&run.definition, &base.definition) {
+                return Err(Refusal::conflict("the plan has changed meanwhile; try again"));
+            }
+            requests::check(run, &base, &wish)?;
+            base.hosts = hosts_of(run);
+            let fates = base.fates(&plan, &self.registry, &state.nodes);
+            let kept = plan.stages.iter().filter(|stage| matches!(fates.get(&stage.name), Some(Ok(()))));
+            let known =
+                kept.filter_map(|it| Some((it.name.clone(), base.known_findings(it, run, &state.nodes)?)));
+            let known: BTreeMap<String, Findings> = known.collect();
+            (state.nodes.clone(), state.loads(None), past_of(run), fates, known)
+        };
+        for stage in plan.stages.iter_mut().filter(|stage| matches!(fates.get(&stage.name), Some(Ok(())))) {
+            stage.start_on = None;
+        }
+        let mut findings = self.inspect_all(&plan, &text, &nodes, known).await;
+        carry_facts(&base, &plan, &fates, &wish, &mut findings);
+        self.state().pin_to_streams(&plan, &mut findings)?;
+
+        let groundwork = Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, loads);
+        let draft = off_thread(move || {
+            let fresh = groundwork.check(None)?;
+            base.judge_state(&mut fates, &fresh);
+            past.kept = base.kept(&fates, &groundwork.plan, &fresh);
+            grant(&wish, &mut past);
+            let next = groundwork.arrange(Some(&past))?;
+            base.refuse_clashes(&next)?;
+            Ok(Draft { difference: difference::between(&base, &next, &fates), base, next })
+        });
+        let draft = draft.await?;
+        self.state().check_draft(&draft).map(|()| draft)
+    }
+
+    /// The run's `is_drafting` is set, and `queued` at the head of its queue.
+    pub(crate) async fn begin_change(self: Arc<Self>, plan: String, id: RunId, queued: Queued) {
+        let Queued { operation, request: Request::Change { wish, is_forced } } = queued else { return };
+        let drafted = self.draft_in_turn(&plan, id, wish.clone()).await;
+        let mut state = self.state();
+        let drafted = drafted.and_then(|draft| state.check_draft(&draft).map(|()| draft));
+        let moves = drafted.as_ref().map(|draft| draft.moves(&state)).unwrap_or_default();
+        let Some(mut it) = state.live(&plan, id) else { return };
+        it.run.live.is_drafting = false;
+        it.run.live.wake.notify_one();
+        if it.run.queue.front().is_none_or(|head| head.operation != operation) {
+            return;
+        }
+        let begun = drafted.map(|draft| {
+            if draft.changes_nothing() {
+                return it.operations.end(operation, OperationState::Done, None);
+            }
+            let terms = Terms { subject: draft.subject(&wish), is_forced, repaced: draft.repaced(), moves };
+            it.operations.update(operation, |operation| operation.state = OperationState::Running);
+            it.run.queue.pop_front();
+            it.enter_change(operation, draft.next.definition, &draft.next.placement, terms);
+            it.record_change("change-started", "began");
+        });
+        it.dequeue(operation, begun);
+    }
+
+    async fn draft_in_turn(&self, plan: &str, id: RunId, wish: Wish) -> Result<Draft, Refusal> {
+        let (text, may_discard) = match wish {
+            Wish::Text { may_discard } => {
+                let version = self.state().plan(plan)?.version() + 1;
+                (Some(self.text_of(plan, version).await?), may_discard)
+            }
+            _ => (None, false),
+        };
+        let draft = self.draft(plan, wish, text).await?;
+        draft.refuse_to_discard(may_discard)?;
+        self.invite(plan, id, draft.next.placement.values().cloned().collect()).await?;
+        self.admit_to_streams(id, &draft.next).await?;
+        Ok(draft)
+    }
+
+    /// Waits until the nodes have the run. One that got it only with a region to lead would seem to have lost that.
+    async fn invite(&self, plan: &str, id: RunId, names: BTreeSet<PeerName>) -> Result<(), Refusal> {
+        let deadline = Instant::now() + OPEN_TIMEOUT;
+        loop {
+            {
+                let mut state = self.state();
+                let it = state.live(plan, id).ok_or_else(|| Refusal::conflict("the plan ended first"))?;
+                let known = names.iter().filter_map(|name| it.nodes.get_key_value(name));
+                let Some((name, node)) = known.into_iter().find(|(_, node)| node.has_run(id) != Some(true))
+                else {
+                    return Ok(());
+                };
+                if node.is_down() || Instant::now() > deadline {
+                    return Err(Refusal::conflict(format!("node `{name}` did not take the plan on")));
+                }
+                if it.run.peers.insert(name.clone(), Peer::of(node)).is_none() {
+                    it.run.revise(it.nodes);
+                    it.run.live.wake.notify_one();
+                }
+            }
+            tokio::time::sleep(INVITATION_POLL).await;
+        }
+    }
+}
+
+fn hosts_of(run: &Run) -> BTreeMap<String, Vec<PeerName>> {
+    let outline = &run.definition.outline;
+    let host = |id| Some(run.instance(id)?.location.node.clone());
+    let hosts = |number| outline.instances_of(number).filter_map(host).collect();
+    outline.numbered().map(|(number, stage)| (stage.name.clone(), hosts(number))).collect()
+}
+
+fn past_of(run: &Run) -> Past {
+    let mut seating = run.definition.blueprint.seating.clone();
+    // The numbers that withdrawn changes have used are not given out again.
+    let unused = Seat { name: String::new(), region: 0, instances: 0, owners: Owners::even(1) };
+    seating.seats.resize(run.allowed.len(), unused);
+    seating.homes.resize(run.regions.len(), None);
+    Past { seating, edition: run.serial + 1, kept: BTreeMap::new(), is_running: true }
+}
+
+/// A source that goes on keeps its files and fields. A subscriber gains those that its stream has gained.
+fn carry_facts(
+    base: &Base,
+    plan: &Plan,
+    fates: &Fates,
+    wish: &Wish,
+    findings: &mut [Result<Findings, PlanError>],
+) {
+    for (stage, found) in plan.stages.iter().zip(findings).filter(|(stage, _)| stage.role == Role::Source) {
+        if let (Some(Ok(())), Some(facts), Ok(nodes)) =
+            (fates.get(&stage.name), base.facts(&stage.name), &mut *found)
+        {
+            let mut facts = facts.clone();
+            facts.sampled.take_if(|_| facts.stream.is_some() && matches!(wish, Wish::Text { .. }));
+            if let Err(error) = keep_nodes_with(&facts, "the running plan", stage, nodes) {
+                *found = Err(error);
+            }
+        }
+    }
+}
+
+fn grant(wish: &Wish, past: &mut Past) {
+    match wish {
+        Wish::Text { .. } => {}
+        Wish::Scale { stage, instances } => {
+            past.kept.get_mut(stage).into_iter().for_each(|kept| kept.instances = Some(*instances))
+        }
+        Wish::Regroup { stage, groups, instance } => past
+            .seating
+            .number(stage)
+            .into_iter()
+            .for_each(|at| past.seating.seats[at].owners.give(*groups, *instance)),
+    }
+}
+
+impl State {
+    /// Against other plans, and against where the run's instances are by now.
+    fn check_draft(&self, Draft { base, next, .. }: &Draft) -> Result<(), Refusal> {
+        let run = self.plan(&next.plan.name)?;
+        self.check_streams(next)?;
+        self.refuse_used_files(next)?;
+        let editions = Editions { next: Some(next.graph.clone()), ..Editions::only(base.graph.clone()) };
+        let node_of =
+            |id: InstanceId| run.instance(id).map(|it| &it.location.node).or(next.placement.get(&id));
+        for (id, node) in next.placement.keys().filter_map(|id| Some((*id, node_of(*id)?))) {
+            let stage = next.definition.outline.stage(id.stage);
+            let keepers = run.regions.get(stage.region).into_iter().flat_map(|region| region.term.keepers());
+            let mut partners = id.partners(&editions).filter_map(node_of).chain(keepers);
+            if let Some(other) = partners.find(|other| !crew::can_talk(&self.nodes, node, other)) {
+                return Err(Refusal::conflict(format!(
+                    "{} on node `{node}` would have to talk to node `{other}`, and both only dial out",
+                    next.definition.outline.describe(id)
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Draft {
+    pub(crate) fn refuse_to_discard(&self, may_discard: bool) -> Result<(), Refusal> {
+        let losses = self.difference.stages.iter().filter(|_| !may_discard);
+        let losses =
+            losses.filter_map(|it| Some(format!("`{}` would lose {}", it.stage, it.discards.as_ref()?)));
+        match Vec::from_iter(losses).join("; ") {
+            losses if losses.is_empty() => Ok(()),
+            losses => Err(Refusal::needs_discard(&losses)),
+        }
+    }
+
+    fn changes_nothing(&self) -> bool {
+        let [old, new] = [&*self.base.definition, &self.next.definition].map(|it| &it.blueprint);
+        old.version == new.version && new.seating.seats.starts_with(&old.seating.seats)
+    }
+
+    fn subject(&self, wish: &Wish) -> String {
+        match wish {
+            Wish::Text { .. } => format!("the change to version {}", self.difference.version),
+            Wish::Scale { stage, instances } => {
+                let before = self.base.stage(stage).map_or(0, |stage| stage.instances);
+                format!("the scaling of `{stage}` from {before} to {instances}")
+            }
+            Wish::Regroup { stage, groups, instance } => {
+                format!(
+                    "the move of key groups to instance {instance} of `{stage}` ({})",
+                    groups.iter().count()
+                )
+            }
+        }
+    }
+
+    fn repaced(&self) -> Vec<u32> {
+        let rate = |stage: &Stage| {
+            if let Behaviour::Source(_, timing) = &stage.behaviour { timing.rate } else { None }
+        };
+        let pairs = self.base.graph.stages.iter().zip(&self.next.graph.stages).zip(0..);
+        pairs.filter(|((old, new), _)| rate(old) != rate(new)).map(|(_, number)| number).collect()
+    }
+
+    /// For the instances that go on, at a node that their `place` no longer admits.
+    fn moves(&self, state: &State) -> Vec<(String, Migrate)> {
+        let (definition, nodes, mut loads): (_, &Nodes, _) =
+            (&self.next.definition, &state.nodes, state.loads(None));
+        let mut moves = Vec::new();
+        for (id, host) in &self.next.placement {
+            let stage = definition.outline.stage(id.stage);
+            let admits =
+                |name: &PeerName| nodes.get(name).is_none_or(|it| it.satisfies(name, stage.place.as_ref()));
+            if admits(host) {
+                continue;
+            }
+            let fits = |name: &PeerName| {
+                definition.inspected.get(&stage.name).is_none_or(|it| it.contains_key(name))
+            };
+            let targets = nodes.iter().filter(|(name, node)| node.is_up() && admits(name) && fits(name));
+            let targets = spare_draining(targets.map(|(name, _)| name.clone()).collect(), nodes);
+            if let Some(to) = placement::least_loaded(&targets, &loads) {
+                *loads.entry(to.clone()).or_default() += 1;
+                moves.push((
+                    stage.name.clone(),
+                    Migrate { instance: id.index, to: to.to_string(), force: true },
+                ));
+            }
+        }
+        moves
+    }
+}

@@ -1,0 +1,163 @@
+//! The handlers that apply and change plans, and that show their versions.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, Query, Request};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use garua_plan::PlanText;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::body;
+use super::operations::accepted;
+use super::routes::Shared;
+use crate::api::{Difference, Operation, Plan, Regroup, Rollback, Scale, Version};
+use crate::apply::{Application, Applied};
+use crate::cluster::Cluster;
+use crate::refusal::Refusal;
+
+/// A misspelt `savepoint` must not start the plan from scratch.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ApplyQuery {
+    /// Starts a new run from this savepoint, whatever the text.
+    savepoint: Option<String>,
+    /// Allows a change in which a stage loses its state.
+    discard_state: Option<bool>,
+    /// As for a move.
+    force: Option<bool>,
+}
+
+/// Creates a plan and runs it, or changes it while it runs.
+#[utoipa::path(
+    put, path = "/v1/plans/{plan}", params(("plan" = String, Path), ApplyQuery),
+    request_body(content((String = "application/toml"), (Object = "application/json"))),
+    responses(
+        (status = 200, description = "The plan existed, and the text is in force", body = Plan),
+        (status = 201, description = "The plan is new", body = Plan),
+        (status = 202, description = "The change is still among the plan's `operations` after 30 s", body = Plan),
+    )
+)]
+pub(super) async fn apply_plan(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+    Query(ApplyQuery { savepoint, discard_state, force }): Query<ApplyQuery>,
+    request: Request,
+) -> Result<(StatusCode, Json<Plan>), Refusal> {
+    garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
+    let (may_discard, is_forced) = (discard_state.unwrap_or(false), force.unwrap_or(false));
+    apply(cluster, plan, body::plan(request).await?, Application { savepoint, may_discard, is_forced }).await
+}
+
+async fn apply(
+    cluster: Arc<Cluster>,
+    plan: String,
+    text: PlanText,
+    application: Application,
+) -> Result<(StatusCode, Json<Plan>), Refusal> {
+    let (applied, status) = cluster.see_through(cluster.clone().apply(plan, text, application)).await?;
+    let code = match applied {
+        Applied::Created => StatusCode::CREATED,
+        Applied::InForce => StatusCode::OK,
+        Applied::UnderWay => StatusCode::ACCEPTED,
+    };
+    Ok((code, Json(status)))
+}
+
+/// Checks a text against the cluster, and says what applying it would change. It changes nothing.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/diff", params(("plan" = String, Path)),
+    request_body(content((String = "application/toml"), (Object = "application/json"))),
+    responses((status = 200, description = "The difference", body = Difference))
+)]
+pub(super) async fn diff_plan(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+    request: Request,
+) -> Result<Json<Difference>, Refusal> {
+    garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
+    cluster.difference(&plan, body::plan(request).await?).await.map(Json)
+}
+
+/// The latest 20 versions of a plan.
+#[utoipa::path(
+    get, path = "/v1/plans/{plan}/versions", params(("plan" = String, Path)),
+    responses((status = 200, description = "Oldest first; the last is in force", body = [Version]))
+)]
+pub(super) async fn list_versions(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+) -> Result<Json<Vec<Version>>, Refusal> {
+    Ok(Json(cluster.state().plan(&plan)?.versions.clone()))
+}
+
+/// A version, with its text.
+#[utoipa::path(
+    get, path = "/v1/plans/{plan}/versions/{version}", params(("plan" = String, Path), ("version" = u32, Path)),
+    responses((status = 200, description = "The version", body = Version))
+)]
+pub(super) async fn get_version(
+    Extension(cluster): Shared,
+    Path((plan, number)): Path<(String, u32)>,
+) -> Result<Json<Version>, Refusal> {
+    let version = cluster.state().plan(&plan)?.find_version(Some(number))?;
+    Ok(Json(Version { text: Some(cluster.text_of(&plan, number).await?.text), ..version }))
+}
+
+/// Applies the text of an earlier version, as a new one.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/rollback", params(("plan" = String, Path)), request_body = Option<Rollback>,
+    responses(
+        (status = 200, description = "The text is in force", body = Plan),
+        (status = 202, description = "The change is still among the plan's `operations` after 30 s", body = Plan),
+    )
+)]
+pub(super) async fn roll_back(
+    Extension(cluster): Shared,
+    Path(plan): Path<String>,
+    body: Body,
+) -> Result<(StatusCode, Json<Plan>), Refusal> {
+    let Rollback { to, discard_state } = body::json_or_default(body, r#"{"to": 3}"#).await?;
+    let version = cluster.state().plan(&plan)?.find_version(to)?.version;
+    let text = cluster.text_of(&plan, version).await?;
+    apply(cluster, plan, text, Application { may_discard: discard_state, ..Application::default() }).await
+}
+
+/// Gives a stage another number of instances. Key groups change hands with their state.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/stages/{stage}/scale",
+    params(("plan" = String, Path), ("stage" = String, Path)), request_body = Scale,
+    responses((
+        status = 202, description = "The operation to follow", body = Operation,
+        headers(("Location" = String, description = "The operation's path"))
+    ))
+)]
+pub(super) async fn scale(
+    Extension(cluster): Shared,
+    Path((plan, stage)): Path<(String, String)>,
+    body: Body,
+) -> Result<impl IntoResponse, Refusal> {
+    cluster.scale(&plan, stage, body::json(body, r#"{"parallelism": 4}"#).await?).await.map(accepted)
+}
+
+/// Gives key groups to another instance of their stage, with their state.
+#[utoipa::path(
+    post, path = "/v1/plans/{plan}/stages/{stage}/regroup",
+    params(("plan" = String, Path), ("stage" = String, Path)), request_body = Regroup,
+    responses((
+        status = 202, description = "The operation to follow", body = Operation,
+        headers(("Location" = String, description = "The operation's path"))
+    ))
+)]
+pub(super) async fn regroup(
+    Extension(cluster): Shared,
+    Path((plan, stage)): Path<(String, String)>,
+    body: Body,
+) -> Result<impl IntoResponse, Refusal> {
+    let request = body::json(body, r#"{"key_groups": [3, 4], "instance": 1}"#).await?;
+    cluster.regroup(&plan, stage, request).await.map(accepted)
+}

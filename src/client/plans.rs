@@ -1,0 +1,181 @@
+//! The commands that start, change and pause a plan.
+
+use std::path::PathBuf;
+
+use garua_coordinator::api::{
+    Difference, OperationKind, Plan, PlanState, Rollback, StageDifference, Version,
+};
+use garua_coordinator::client::ClientError;
+
+use super::{Options, POLL, Session, failure, tables};
+use crate::failure::Failure;
+use crate::plan_file;
+use crate::terminal::table;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum PlanCommand {
+    /// Run a plan on a cluster, or change it while it runs
+    Apply(Apply),
+    /// Show a plan's versions, or the text of one
+    Versions {
+        plan: String,
+        version: Option<u32>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Apply an earlier version of a plan again
+    Rollback {
+        plan: String,
+        /// By default, the version before the current one
+        #[arg(long, value_name = "VERSION")]
+        to: Option<u32>,
+        /// Go ahead even if a stage loses its state
+        #[arg(long)]
+        discard_state: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Stop a plan's sources, and keep its state
+    Pause {
+        plan: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Let a paused plan go on
+    Resume {
+        plan: String,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Apply {
+    /// A TOML or JSON file
+    plan: PathBuf,
+    /// Wait until the plan finishes, fails or is paused
+    #[arg(long)]
+    wait: bool,
+    /// Show what would change, and change nothing
+    #[arg(long, conflicts_with_all = ["wait", "from_savepoint"])]
+    dry_run: bool,
+    /// Go ahead even if a stage loses its state
+    #[arg(long)]
+    discard_state: bool,
+    /// Go ahead even if a new parallelism pauses a stage for long
+    #[arg(long)]
+    force: bool,
+    /// Start a new run with this savepoint's state
+    #[arg(long, value_name = "NAME")]
+    from_savepoint: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(super) fn run(
+    command: PlanCommand,
+    open: impl FnOnce(Options) -> Result<Session, Failure>,
+) -> Result<(), Failure> {
+    match command {
+        PlanCommand::Apply(arguments) => apply(arguments, open),
+        PlanCommand::Versions { plan, version, options } => {
+            let session = open(options)?;
+            match version {
+                None => session.show(&session.client.versions(&plan).map_err(failure)?[..], versions),
+                Some(number) => {
+                    let version = session.client.version(&plan, number).map_err(failure)?;
+                    session.show(&version, |version| version.text.clone().unwrap_or_default())
+                }
+            }
+        }
+        PlanCommand::Rollback { plan, to, discard_state, options } => {
+            let session = open(options)?;
+            session.conclude(
+                session.client.roll_back(&plan, &Rollback { to, discard_state }).map_err(failure)?,
+                false,
+            )
+        }
+        PlanCommand::Pause { plan, options } => {
+            let session = open(options)?;
+            session.show(&session.client.pause(&plan).map_err(failure)?, tables::headline)
+        }
+        PlanCommand::Resume { plan, options } => {
+            let session = open(options)?;
+            session.show(&session.client.resume(&plan).map_err(failure)?, tables::headline)
+        }
+    }
+}
+
+fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure>) -> Result<(), Failure> {
+    let Apply { plan: path, wait, dry_run, discard_state, force, from_savepoint, options } = arguments;
+    let (session, (text, parsed)) = (open(options)?, plan_file::read(&path)?);
+    let refused = |error: ClientError| match error.status() {
+        Some(422) => Failure::usage(format!("{}: {error}", path.display())),
+        _ => failure(error),
+    };
+    if dry_run {
+        let found = session.client.diff(&parsed.name, &text).map_err(refused)?;
+        return session.show(&found, |found| difference(&parsed.name, found));
+    }
+    let applied = match from_savepoint {
+        Some(savepoint) => session.client.apply_from_savepoint(&parsed.name, &text, &savepoint),
+        None => session.client.apply_with(&parsed.name, &text, discard_state, force),
+    };
+    session.conclude(applied.map_err(refused)?, wait)
+}
+
+impl Session {
+    /// Waits for a change that the coordinator has left under way, and shows the plan.
+    fn conclude(&self, mut plan: Plan, awaits_end: bool) -> Result<(), Failure> {
+        for id in plan.operations.clone() {
+            if self.client.operation(id).map_err(Failure::running)?.kind == OperationKind::Change {
+                self.see_through(id)?;
+                plan = self.client.plan(&plan.name).map_err(Failure::running)?;
+            }
+        }
+        let run = plan.run;
+        while awaits_end && !plan.state.has_ended() {
+            std::thread::sleep(POLL);
+            plan = self.client.plan(&plan.name).map_err(Failure::running)?;
+            if plan.run != run {
+                return Err(Failure::running(format!("plan `{}` was applied anew meanwhile", plan.name)));
+            }
+        }
+        self.show(&plan, tables::plan)?;
+        match plan.state {
+            PlanState::Stopped if plan.paused => Ok(()),
+            PlanState::Failed | PlanState::Stopped => Err(Failure::running(tables::headline(&plan))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn versions(versions: &[Version]) -> String {
+    let row = |(position, it): (usize, &Version)| {
+        let remark = if position + 1 == versions.len() { "current" } else { "" };
+        vec![
+            it.version.to_string(),
+            it.run.to_string(),
+            tables::to_the_second(&it.applied_at),
+            remark.to_owned(),
+        ]
+    };
+    table(&["version", "run", "applied", ""], &Vec::from_iter(versions.iter().enumerate().map(row)))
+}
+
+fn difference(plan: &str, Difference { version, starts_anew, settings, stages }: &Difference) -> String {
+    let mut lines = vec![match starts_anew {
+        true => format!("plan `{plan}` would start from scratch, as version {version}"),
+        false if settings.is_empty() && stages.is_empty() => format!("nothing would change in plan `{plan}`"),
+        false => format!("plan `{plan}` would change to version {version} while it runs"),
+    }];
+    lines.extend(settings.iter().map(|setting| format!("  {setting}")));
+    for StageDifference { stage, change, details, discards } in stages {
+        lines.push(format!("  {change} `{stage}`"));
+        lines.extend(details.iter().map(|detail| format!("      {}", detail.replace('\n', " "))));
+        lines.extend(discards.iter().map(|loss| format!("      it loses {loss}")));
+    }
+    let discards = stages.iter().any(|stage| stage.discards.is_some());
+    lines.extend(discards.then(|| "this needs --discard-state".to_owned()));
+    lines.join("\n")
+}
