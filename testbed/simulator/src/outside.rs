@@ -14,7 +14,7 @@ pub(crate) struct Outside(Arc<Mutex<State>>);
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// The node whose job is running, and so may open a sink.
+    /// The node whose job or instance is running, and so may open a sink.
     pub(crate) here: usize,
     /// By the sink's position, and by the node that has the file unless all see it.
     pub(crate) files: BTreeMap<(usize, Option<usize>), File>,
