@@ -182,7 +182,8 @@ impl Slot {
 
     pub(super) fn need(&mut self, segment: SegmentId) {
         // The outlet has given up whatever it asked for before, and the holders may have dropped that.
-        self.needs.retain(|other, _| other.series.kind != segment.series.kind || *other == segment);
+        let outlet = |id: &SegmentId| (id.series.edition, id.series.kind);
+        self.needs.retain(|other, _| outlet(other) != outlet(&segment) || *other == segment);
         self.needs.entry(segment).or_default();
     }
 
