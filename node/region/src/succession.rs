@@ -40,7 +40,7 @@ impl Term {
         };
         let (lead, alone) = (standing.lead.as_ref()?, Self::alone(number, self.leader.clone()));
         let is_new = |node: &&NodeName| self.holders().all(|holder| holder != *node) && !(of.is_silent)(node);
-        let others = || of.eligible.iter().filter(is_new);
+        let others = || of.eligible.iter().filter(is_new).filter(|node| !(of.is_stopping)(node));
         let with =
             |candidate: Option<&NodeName>| Self { number, candidate: candidate.cloned(), ..self.clone() };
         match (&self.deputy, &self.candidate) {
@@ -199,6 +199,7 @@ mod tests {
         assert_eq!(next("ab-", last), None);
         assert_eq!(next("ab-", Case { stopping: "b", ..last }), Some(term(6, "a--")));
         assert_eq!(next("ab-", Case { stopping: "ab", ..last }), None);
+        assert_eq!(next("a--", Case { stopping: "b", leaving: "", ..last }), None);
     }
 
     #[test]
