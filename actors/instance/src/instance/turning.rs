@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Clock, Instance, Step};
 use crate::channel::Outlet;
-use crate::frontier::Flow;
+use crate::frontier::{Flow, NO_WATERMARK};
 use crate::work::Work;
 use crate::{Chain, Chunk, InstanceId, Rest, Stance, Standby};
 
@@ -32,6 +32,8 @@ pub(super) struct Turn {
     pub(super) is_made: bool,
     /// The instances of its stage whose key groups it has yet to get.
     donors: BTreeSet<u32>,
+    /// That of its inputs when it turned, up to which the key groups that it gives away have come.
+    watermark: i64,
     intent: Option<Intent>,
     objection: Option<String>,
 }
@@ -117,8 +119,14 @@ impl Instance {
             objection = self.work.rehearse(self.stage(), stage, opening).err().map(|error| error.0);
         }
         let donors = self.id.donors(&self.editions).map(|donor| donor.index).collect();
-        self.core.turn =
-            Some(Turn { edition: next.edition, is_made: false, donors, intent: None, objection });
+        self.core.turn = Some(Turn {
+            edition: next.edition,
+            is_made: false,
+            donors,
+            watermark: NO_WATERMARK,
+            intent: None,
+            objection,
+        });
     }
 
     /// No edition in force has it, so it only waits to be stopped.
@@ -276,7 +284,8 @@ impl Instance {
     }
 
     fn turn_to(&mut self, next: std::sync::Arc<Graph>) -> Result<(), StageError> {
-        self.core.turn.iter_mut().for_each(|turn| turn.is_made = true);
+        let watermark = self.core.inputs.frontier.watermark;
+        self.core.turn.iter_mut().for_each(|turn| (turn.is_made, turn.watermark) = (true, watermark));
         if next.edition == self.graph.edition {
             return Ok(());
         }
@@ -301,7 +310,7 @@ impl Instance {
     }
 
     pub(super) fn will(&self) -> Option<Will> {
-        let (checkpoints, watermark) = (self.checkpoints.as_ref()?, self.core.inputs.frontier.watermark);
+        let (checkpoints, watermark) = (self.checkpoints.as_ref()?, self.core.turn.as_ref()?.watermark);
         Some(Will { checkpoint: checkpoints.number, chain: checkpoints.chain.clone(), watermark })
     }
 
