@@ -46,8 +46,11 @@ pub fn simulate(seed: u64, traces: bool) -> Result<Tally, Failure> {
         let mut dice = Dice::new(seed);
         let scenario = Scenario::choose(&mut dice);
         if traces {
-            let Scenario { plan, machines, is_folder_shared, loss_chance, .. } = &scenario;
-            println!("{plan}{machines:?}\nshared folder: {is_folder_shared}, chance of loss: {loss_chance}");
+            let Scenario { plan, machines, is_folder_shared, do_sources_repeat, loss_chance, .. } = &scenario;
+            println!("{plan}{machines:?}");
+            println!(
+                "shared folder: {is_folder_shared}, sources repeat: {do_sources_repeat}, chance of loss: {loss_chance}"
+            );
         }
         let mut world = World::new(&scenario, dice, traces);
         world.run().map(|()| world.into_tally())

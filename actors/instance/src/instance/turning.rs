@@ -173,6 +173,8 @@ impl Instance {
             Some(Turn { is_made: false, intent: Some(Intent { records: Some(records), .. }), .. }) => {
                 records.saturating_sub(self.core.progress.counts.records_in)
             }
+            // An earlier life may have closed its channels, and their receivers would drop what it read now.
+            Some(Turn { is_made: false, intent: Some(Intent { time: None, .. }), .. }) => 0,
             Some(Turn { intent: None, .. }) if self.editions.is_due && !self.is_level() => u64::MAX,
             _ if is_resting => 0,
             _ => u64::MAX,
