@@ -18,6 +18,8 @@ pub(super) struct Members {
     all: BTreeMap<NodeName, Member>,
     /// The number of the latest ping.
     pings: u64,
+    /// No directive has had a greater one. A member that was dropped and is back remembers those of before.
+    greatest_serial: u64,
 }
 
 #[derive(Default)]
@@ -55,7 +57,9 @@ impl Members {
         };
         self.all.retain(|node, member| informed.contains(node) || watched.contains(node) || may_host(member));
         for node in informed.into_iter().chain(watched.iter().cloned()) {
-            self.all.entry(node).or_default();
+            self.all
+                .entry(node)
+                .or_insert_with(|| Member { serial: self.greatest_serial, ..Member::default() });
         }
         self.all.iter_mut().for_each(|(node, member)| member.is_watched = watched.contains(node));
     }
@@ -98,9 +102,6 @@ impl Members {
         member.boot = Some((boot, ping));
         member.may_host &= serials.0 != member.serial
             || member.sent.as_ref().is_none_or(|sent| sent.life.is_some() || sent.is_taking_over);
-        // A member that was dropped and is back remembers the serials of before.
-        member.sent.take_if(|_| serials.0 > member.serial);
-        member.serial = member.serial.max(serials.0);
         let known = (member.serial, member.status.as_ref().map_or(0, |(serial, _)| *serial));
         member.sent.take_if(|_| {
             ping > member.sent_after_ping && (lacks_parts || serials.0 < known.0 || serials.1 > known.1)
@@ -161,6 +162,7 @@ impl Members {
             return;
         }
         (member.serial, member.sent_after_ping) = (member.serial + 1, self.pings);
+        self.greatest_serial = self.greatest_serial.max(member.serial);
         let directive = Directive {
             boot,
             term: wishes.term.clone(),
