@@ -172,6 +172,7 @@ impl World<'_> {
         let model = first.stages.iter().rposition(|stage| ["out", "windows"].contains(&&*stage.name));
         let check = |(sink, (name, mut leeway)): (usize, (&str, Leeway))| {
             leeway.is_added = name.starts_with(ADDED_SINK);
+            leeway.may_turn_sooner = !self.agenda.scenario.do_sources_repeat;
             let expected = &expected[model.filter(|_| leeway.is_added).unwrap_or(sink)];
             let checked = output::check(&outside, sink, expected, &leeway);
             checked.map(|()| leeway.path()).map_err(|what| format!("the sink `{name}` {what}"))

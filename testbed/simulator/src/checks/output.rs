@@ -21,6 +21,8 @@ pub(crate) struct Leeway {
     late_writers: bool,
     /// It came, and may have gone, while the plan ran. So it lacks the start and the end of each key.
     pub(crate) is_added: bool,
+    /// A source that cannot repeat itself turns where it has rolled back to, which may be sooner than before.
+    pub(crate) may_turn_sooner: bool,
 }
 
 impl Leeway {
@@ -50,6 +52,7 @@ impl Leeway {
             late_writers: guarantee == Guarantee::AtMostOnce
                 && !(stage.commits() && graph.writes_at_commits(stage)),
             is_added: false,
+            may_turn_sooner: false,
         }
     }
 
@@ -107,7 +110,10 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
         let before: Option<Row> = latest.insert((row.key, leeway.late_writers.then_some(line.writer)), row);
         // The lives of a live source interleave as they like, but state must agree with what came out.
         let is_miscounted = || row.seen != Some(before.and_then(|it| it.seen).unwrap_or(0) + 1);
-        if before.is_some_and(|before| before.id > row.id) && leeway.keeps_order()
+        // Repeats then begin before the first record that an added sink had.
+        let is_earliest = || written.range((row.key, i64::MIN)..(row.key, row.id)).next().is_none();
+        let begins_anew = leeway.is_added && leeway.repeats && leeway.may_turn_sooner && is_earliest();
+        if before.is_some_and(|before| before.id > row.id) && leeway.keeps_order() && !begins_anew
             || leeway.is_live && leeway.path() == Path::Exact && is_miscounted()
         {
             return Err(format!("wrote {row:?} after {before:?}"));
