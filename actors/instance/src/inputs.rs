@@ -73,7 +73,7 @@ impl Inputs {
         before(self.edition.into())..before(u64::from(self.edition) + 1)
     }
 
-    fn active(&self) -> &[Inlet] {
+    pub(crate) fn active(&self) -> &[Inlet] {
         &self.inlets[self.span()]
     }
 

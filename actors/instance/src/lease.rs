@@ -36,6 +36,11 @@ impl Lease {
         Self { committed: self.taken, passed_over: self.taken, ..self.clone() }
     }
 
+    /// How many records it has yet to pass over.
+    pub(crate) fn doubtful(&self) -> u64 {
+        self.passed_over.saturating_sub(self.seen)
+    }
+
     pub(crate) fn commit(&mut self) {
         self.committed = self.taken;
     }

@@ -301,6 +301,9 @@ impl Instance {
             self.output = Output::new(new.input.clone());
             self.core.inputs.work_by(&self.graph, self.id);
             self.outputs.work_by(&self.graph, self.id);
+            if let Work::Sink(sink) = &mut self.work {
+                sink.end_leases(self.core.inputs.active().len());
+            }
             if !matches!(self.work, Work::Source(_)) {
                 // An input that had ended says so again, unless the stage has gained another.
                 self.core.progress.frontier.flow = Flow::Active;

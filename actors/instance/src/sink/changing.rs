@@ -8,6 +8,7 @@ use garua_stage::{Behaviour, Fence, Opening, Stage, StageError};
 
 use super::SinkWork;
 use crate::Clock;
+use crate::lease::Lease;
 
 /// A sink that takes nothing holds a change of its own stage up for this long.
 const PATIENCE: i64 = 5 * SECOND;
@@ -64,12 +65,18 @@ impl SinkWork {
                 self.sink = (definition.open)(opening)?;
             }
         }
-        // Leases count the records of the old channels.
-        self.leases.clear();
+
         (self.drops, self.has_steady_inputs) = (new.when_full == Some(WhenFull::Drop), new.has_steady_inputs);
         let (release, present) = self.choose_release(guarantee)?;
         let is_new = std::mem::replace(&mut self.release, release) != release || is_changed;
         present.filter(|_| is_new).map_or(Ok(()), |fence| self.resume(&fence, false))
+    }
+
+    /// Leases count the records of the old channels. What an earlier life may have written beyond the turn now
+    /// comes by any of the new `inlets`.
+    pub(crate) fn end_leases(&mut self, inlets: usize) {
+        let own: u64 = std::mem::take(&mut self.leases).values().map(Lease::doubtful).sum();
+        self.doubtful = vec![own + self.doubtful.iter().max().unwrap_or(&0); inlets];
     }
 
     /// Its sink's, which also settles the files that it wrote before.

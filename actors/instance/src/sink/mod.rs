@@ -39,6 +39,8 @@ pub(crate) struct SinkWork {
     has_steady_inputs: bool,
     /// By inlet.
     leases: BTreeMap<usize, Lease>,
+    /// By inlet: how many records to pass over for the leases of earlier editions.
+    doubtful: Vec<u64>,
     pub(crate) is_winding_down: bool,
     /// Since when its last write has waited.
     stalled_since: Option<i64>,
@@ -83,6 +85,7 @@ pub(crate) struct SavedSink {
     latencies: Latencies,
     journal: Vec<Held>,
     leases: BTreeMap<usize, Lease>,
+    doubtful: Vec<u64>,
     fence: Option<Vec<u8>>,
 }
 
@@ -97,6 +100,7 @@ impl SinkWork {
             drops: stage.when_full == Some(WhenFull::Drop),
             has_steady_inputs: stage.has_steady_inputs,
             leases: saved.leases,
+            doubtful: saved.doubtful,
             is_winding_down: false,
             stalled_since: None,
             journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
@@ -165,6 +169,7 @@ impl SinkWork {
             latencies: self.latencies.latencies(),
             journal: self.journal.iter().cloned().collect(),
             leases: self.leases.clone(),
+            doubtful: self.doubtful.clone(),
             fence: None,
         }
     }
@@ -282,10 +287,15 @@ impl SinkWork {
 
     /// As [`Lease::admit`], for the records last taken.
     fn admit(&mut self, inputs: &Inputs, records: usize) -> (usize, bool) {
-        match self.release {
+        let (passed, is_leased) = match self.release {
             Release::Leased => self.leases.entry(inputs.last_taken()).or_default().admit(records),
             _ => (0, false),
-        }
+        };
+        let doubtful = self
+            .doubtful
+            .get_mut(inputs.last_taken())
+            .map_or(0, |left| std::mem::replace(left, left.saturating_sub(records as u64)));
+        (passed.max(doubtful.min(records as u64) as usize), is_leased)
     }
 
     fn is_released(&self, held: &Held) -> bool {
