@@ -81,7 +81,7 @@ proptest! {
             let accepted: Vec<_> = numbered.map(|(record, _)| record.clone()).collect();
             let clean = at_once(instance(*case), &accepted);
             prop_assert_eq!(all.rows(), clean.rows(), "{:?}", case);
-            prop_assert_eq!(all.operator.keys().0, clean.operator.keys(), "{:?}", case);
+            prop_assert_eq!(all.operator.keys().0, clean.operator.keys().0, "{:?}", case);
             prop_assert!(clean.rejected_origins().iter().all(|origin| origin.starts_with("a result")));
         }
     }
