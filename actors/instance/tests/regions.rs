@@ -1,7 +1,10 @@
 //! How plans are cut into regions, and which journals lie between them. It takes the built-in stages.
 
 use garua_plan::{Plan, PlanText};
-use garua_stage::{Graph, Registry, Release, Spool, check};
+use garua_stage::check::{self, Seating};
+use garua_stage::{Graph, Registry, Release, Spool, Stage};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 const TIMED: &str = r#"type = "generator", interval = "1s", time = { field = "ts" }"#;
 const FILTER: &str = r#"type = "filter", where = "true""#;
@@ -115,5 +118,58 @@ fn a_sender_spools_for_a_stalled_receiver_only_if_it_has_others_to_serve() {
         ));
         let spools = Vec::from_iter(graph.edges.iter().filter_map(|edge| Some(edge.journal?.spool)));
         assert_eq!(spools, [expected], "{when_full}, {others}");
+    }
+}
+
+/// For `in`, three operators and `out`: its place, its instances, and whether it keeps its state. With no instance,
+/// an operator is left out and the sink spools.
+fn edition(choices: [(usize, u32, bool); 5]) -> Graph {
+    let place = |stage: usize| ["", ", @a", ", @b"][choices[stage].0];
+    let (mut text, mut last) = (format!("sources.s0 = {{ {TIMED}{} }}\n", place(0)), 0);
+    for stage in (1..4).filter(|stage| choices[*stage].1 > 0) {
+        let settings = format!("parallelism = {}, inputs = ['s{last}']{}", choices[stage].1, place(stage));
+        text += &format!(
+            "operators.s{stage} = {{ {}, {settings} }}\n",
+            RUNNING.replace("seen", &format!("seen{stage}"))
+        );
+        last = stage;
+    }
+    let spooling = if choices[4].1 == 0 { ", when_full = 'spool'" } else { "" };
+    cut(&format!("{text}sinks.s4 = {{ {FILE}, inputs = ['s{last}']{}{spooling} }}", place(4)))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_stage_keeps_its_seat_with_its_state_and_no_other_gets_it(
+        editions in prop::collection::vec(prop::array::uniform5((0..3_usize, 0..4_u32, prop::bool::weighted(0.8))), 2..6),
+    ) {
+        let mut before = Seating::of(&edition(editions[0]));
+        for (choices, number) in editions.into_iter().zip(0..).skip(1) {
+            let is_kept = |stage: &Stage| choices[stage.name[1..].parse::<usize>().unwrap()].2;
+            let seating = before.successor(number, &edition(choices), is_kept).unwrap();
+            let graph = seating.arrange(edition(choices)).unwrap();
+            for (old, new) in before.seats.iter().zip(&seating.seats) {
+                prop_assert_eq!((&old.name, old.region), (&new.name, new.region));
+                prop_assert!(old.instances != new.instances || old.owners == new.owners);
+            }
+            for (at, stage) in graph.stages.iter().enumerate().filter(|(_, stage)| stage.instances > 0) {
+                match before.number(&stage.name).filter(|_| is_kept(stage)) {
+                    Some(kept) => prop_assert_eq!(at, kept),
+                    None => {
+                        prop_assert!(at >= before.seats.len());
+                        prop_assert!(!check::is_alone(stage) || graph.regions[stage.region].stages == [at]);
+                    }
+                }
+            }
+            for edge in &graph.edges {
+                let [from, to] = [edge.from, edge.to].map(|at| &graph.stages[at]);
+                prop_assert!(from.name < to.name && edge.journal.is_some() == (from.region != to.region));
+            }
+            before = seating;
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Tests of what a plan asks for when a site or a sink falls behind, and of the backlog then.
+//! Tests of what a plan asks for when a site or a sink falls behind, of the backlog then, and of its pace.
 
 use garua_instance::{Counts, LogKind};
 use garua_record::time::SECOND;
@@ -121,4 +121,25 @@ fn a_damaged_file_deep_in_a_backlog_costs_only_its_own_records() {
     world.hurt.damage(1, 0);
     world.run().unwrap();
     assert_eq!((counts(&world, "numbers").lost, counts(&world, "out").records_out), (1, 419));
+}
+
+#[test]
+fn a_source_keeps_its_pace_through_changes() {
+    let plan = source("numbers", "a", 0).replace(r#"key = "0""#, r#"key = "n % 40""#)
+        + r#"operators.totals = { type = "running", inputs = ["numbers"], key = ["key"], aggregate = { seen = "count(*)" } }
+        sinks.out = { type = "file", path = "out.jsonl", inputs = ["totals"], place = { site = "b" } }"#;
+    for do_sources_repeat in [true, false] {
+        let calm = Scenario::calm(plan.clone(), [2, 1, 1]);
+        let scenario =
+            Scenario { change_every: Some(SECOND), calm_at: 28 * SECOND, do_sources_repeat, ..calm };
+        let mut world = World::new(&scenario, Dice::new(1), false);
+        // A record is due every 100 ms.
+        let read = Vec::from_iter((16..224).map(|eighths| {
+            world.run_until(eighths * SECOND / 8).unwrap();
+            counts(&world, "numbers").records_in
+        }));
+        assert!(read.is_sorted_by(|one, next| one < next), "{read:?}");
+        assert!(world.agenda.graphs.len() > 8, "too few changes");
+        world.run().unwrap();
+    }
 }
