@@ -182,12 +182,13 @@ fn a_plan_larger_than_a_request_to_etcd_is_taken_over_through_tls() {
     let Some(mut pair) = Pair::start("https", &["a", "b"]) else { return };
     // Each backslash is two in JSON, which makes it more than etcd's 1.5 MiB.
     let large = |file| format!("#{}\n{}", "\\".repeat(1_000_000), numbers(file));
-    pair.cluster.apply("p", &large("replaced.jsonl"));
+    pair.cluster.apply("p", &large("out.jsonl").replace("#", "checkpoint_every = '2s'\n#"));
     pair.cluster.apply("p", &large("out.jsonl"));
     let run = pair.cluster.get("/v1/plans/p")["run"].clone();
     pair.coordinators.remove("one").unwrap().interrupt().expect(0, &[]);
     pair.follow_to("two");
     pair.cluster.apply("p", &large("out.jsonl"));
+    assert!(pair.cluster.get("/v1/plans/p/versions/1")["text"].as_str().unwrap().len() > 1_000_000);
     assert_eq!(pair.cluster.run_out("p", "in")["run"], run);
     assert_all_numbers(&pair.cluster, "out.jsonl");
 }

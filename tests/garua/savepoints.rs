@@ -42,18 +42,9 @@ const TOTALS: &str = r#"
     place = { site = "a" }
 "#;
 
-fn garua(cluster: &Cluster, arguments: &str) -> Finished {
-    cluster.scratch.garua(&format!("{arguments} --dir coordinator"))
-}
-
-#[track_caller]
-fn answer(cluster: &Cluster, arguments: &str) -> Value {
-    serde_json::from_str(&garua(cluster, &format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
-}
-
 fn apply_from(cluster: &Cluster, name: &str, plan: &str, savepoint: &str) -> Finished {
     cluster.scratch.write(&format!("{name}.toml"), plan);
-    garua(cluster, &format!("apply {name}.toml --from-savepoint {savepoint}"))
+    cluster.garua(&format!("apply {name}.toml --from-savepoint {savepoint}"))
 }
 
 fn wait_for_growth(cluster: &Cluster, file: &str) {
@@ -67,7 +58,7 @@ fn start_and_save(plan: &str) -> Cluster {
     let cluster = Cluster::start(&["a", "b"]);
     cluster.apply("p", plan);
     wait_for_growth(&cluster, "old.jsonl");
-    garua(&cluster, "savepoint take p first").expect(0, &[]);
+    cluster.garua("savepoint take p first").expect(0, &[]);
     (0..3).for_each(|_| wait_for_growth(&cluster, "old.jsonl"));
     cluster
 }
@@ -103,16 +94,15 @@ fn another_cluster_goes_on_from_an_exported_savepoint_and_survives_a_kill() {
     first.scratch.write("coordinator/savepoints/torn.draft", "garua-sa");
     first.start_coordinator("127.0.0.1:0");
     assert_eq!(files_in(&first, "coordinator/savepoints"), ["first.savepoint"]);
-    let listed = answer(&first, "savepoint list");
+    let listed = first.json("savepoint list");
     assert!(listed[0]["name"] == "first" && listed[0]["plan"] == "p", "{listed}");
-    assert_eq!(answer(&first, "savepoint export first copy")["bytes"], listed[0]["bytes"]);
-    assert_eq!(answer(&first, "savepoint delete first"), json!({ "deleted": "first" }));
+    assert_eq!(first.json("savepoint export first copy")["bytes"], listed[0]["bytes"]);
+    assert_eq!(first.json("savepoint delete first"), json!({ "deleted": "first" }));
     assert!(garua(&first, "savepoint list").stdout.contains("there are no savepoints"));
     garua(&first, "savepoint export first copy").expect(2, &["there is no savepoint"]);
 
     let mut second = Cluster::start(&["x", "y"]);
-    let imported =
-        answer(&second, &format!("savepoint import moved {}", first.scratch.path("copy").display()));
+    let imported = second.json(&format!("savepoint import moved {}", first.scratch.path("copy").display()));
     assert_eq!(imported["taken_at"], listed[0]["taken_at"]);
     let plan = TOTALS.replace("old.jsonl", "new.jsonl").replace("\"a\"", "\"x\"").replace("\"b\"", "\"y\"");
     apply_from(&second, "q", &plan, "moved").expect(0, &[]);
@@ -135,11 +125,11 @@ fn in_its_old_file_no_record_shows_twice_however_often_it_goes_back() {
     assert_ne!(cluster.get("/v1/plans/p")["run"], run);
     wait_for_growth(&cluster, "old.jsonl");
 
-    garua(&cluster, "savepoint take p second").expect(0, &[]);
+    cluster.garua("savepoint take p second").expect(0, &[]);
     wait_for_growth(&cluster, "old.jsonl");
     // At its old rate it would not finish in time.
     cluster.post("/v1/plans/p/stages/in/rate", json!({ "rate": 0.001 }));
-    garua(&cluster, "savepoint take p slow").expect(0, &[]);
+    cluster.garua("savepoint take p slow").expect(0, &[]);
     for savepoint in ["slow", "second"] {
         apply_from(&cluster, "p", &unlimited(TOTALS), savepoint).expect(0, &[]);
         cluster.wait_for_state("p", "finished");
@@ -152,7 +142,7 @@ fn a_changed_filter_takes_effect_and_the_sink_tells_of_other_records_in_its_old_
     let cluster = start_and_save(TOTALS);
     wait_until("a second more", || cluster.scratch.rows("old.jsonl").len() > 1500);
     apply_from(&cluster, "p", &TOTALS.replace("n >= 0", "n % 2 = 0"), "first").expect(0, &[]);
-    wait_until("the warning", || garua(&cluster, "status p").stdout.contains("records may repeat"));
+    wait_until("the warning", || cluster.garua("status p").stdout.contains("records may repeat"));
     cluster.run_out("p", "in");
     assert_eq!(cluster.scratch.rows("old.jsonl").last().unwrap()["n"], 29_998);
 }
@@ -167,7 +157,7 @@ fn a_file_source_goes_on_with_the_files_that_it_had() {
     cluster.scratch.write("in/b.jsonl", lines(0..20_000));
     cluster.apply("p", plan);
     wait_for_growth(&cluster, "old.csv");
-    garua(&cluster, "savepoint take p first").expect(0, &[]);
+    cluster.garua("savepoint take p first").expect(0, &[]);
 
     cluster.scratch.write("in/a.jsonl", lines(0..10));
     let changed = plan.replace("old.csv", "new.csv");
@@ -192,7 +182,7 @@ fn a_plan_of_another_shape_is_refused_and_the_running_one_goes_on() {
         ("key = [\"key\"]", "key = [\"n\"]", &["totals", "`key` is [\"n\"] here"]),
         ("key = [", "parallelism = 2\nkey = [", &["totals", "instances is 2 here, and 1 in the savepoint"]),
         ("% 300", "% 300 || 'x'", &["`in`", "its output", "key: text"]),
-        ("site = \"b\"", "site = \"a\"", &["totals", "its region"]),
+        ("[sinks.out]", "[sinks.out]\nwhen_full = \"spool\"", &["out", "a region of its own"]),
         ("checkpoint_every", "guarantee = \"at-least-once\"\ncheckpoint_every", &["guarantee"]),
         ("pass", "sieve", &["the savepoint has a stage `pass`"]),
         ("[sinks.out]", extra, &["more", "no stage of this name"]),
@@ -203,6 +193,13 @@ fn a_plan_of_another_shape_is_refused_and_the_running_one_goes_on() {
     assert_eq!(cluster.request("PUT", "/v1/plans/p?savepiont=first", "application/toml", TOTALS).0, 400);
     assert_eq!(cluster.get("/v1/plans/p")["run"], run);
     wait_for_growth(&cluster, "old.jsonl");
+
+    let elsewhere = TOTALS.replace("site = \"b\"", "site = \"a\"").replace("old.jsonl", "new.jsonl");
+    apply_from(&cluster, "p", &elsewhere, "first").expect(0, &[]);
+    assert_eq!(
+        field(cluster.get("/v1/plans/p")["regions"].as_array().unwrap(), "site"),
+        json!(["a", "a", "a"])
+    );
 }
 
 #[test]
@@ -218,10 +215,10 @@ fn regions_that_form_a_cycle_are_saved_at_full_speed_with_frequent_checkpoints()
         assert_eq!(cluster.get("/v1/plans/p")["regions"].as_array().unwrap().len(), regions);
         for nth in 0..3 {
             wait_for_growth(&cluster, "old.jsonl");
-            garua(&cluster, &format!("savepoint take p busy-{nth}")).expect(0, &[]);
+            cluster.garua(&format!("savepoint take p busy-{nth}")).expect(0, &[]);
         }
         let read = cluster.instance("p", "in", 0)["records_out"].as_u64().unwrap();
-        garua(&cluster, "delete p").expect(0, &[]);
+        cluster.garua("delete p").expect(0, &[]);
 
         let short = plan.replace("1000000000", &(read + 5000).to_string());
         apply_from(&cluster, "p", &short.replace("old.jsonl", "new.jsonl"), "busy-2").expect(0, &[]);
@@ -238,23 +235,24 @@ fn regions_that_form_a_cycle_are_saved_at_full_speed_with_frequent_checkpoints()
 #[test]
 fn what_cannot_be_saved_is_told_and_leaves_no_file() {
     let cluster = start_and_save(&TOTALS.replace("30000", "3000000"));
-    garua(&cluster, "savepoint take p first").expect(1, &["there is a savepoint `first` already"]);
-    garua(&cluster, "savepoint take p ../up").expect(2, &["letters, digits"]);
-    garua(&cluster, "savepoint take nothing second").expect(2, &["there is no plan"]);
+    cluster.garua("savepoint take p first").expect(1, &["there is a savepoint `first` already"]);
+    cluster.garua("savepoint take p ../up").expect(2, &["letters, digits"]);
+    cluster.garua("savepoint take nothing second").expect(2, &["there is no plan"]);
     assert_eq!(cluster.request("DELETE", "/v1/savepoints/..%2Fsavepoints%2Ffirst", "text/plain", "").0, 404);
 
     cluster.apply("ended", &TOTALS.replace("30000", "1").replace("old.jsonl", "one.jsonl"));
     cluster.wait_for_state("ended", "finished");
-    garua(&cluster, "savepoint take ended second").expect(1, &["`ended` is finished"]);
+    cluster.garua("savepoint take ended second").expect(1, &["`ended` is finished"]);
 
     cluster.nodes["b"].signal(Signal::STOP);
-    garua(&cluster, "savepoint take p second")
+    cluster
+        .garua("savepoint take p second")
         .expect(1, &["the region of `totals`", "node `b` cannot be reached"]);
     assert_eq!(files_in(&cluster, "coordinator/savepoints"), ["first.savepoint"]);
     cluster.nodes["b"].signal(Signal::CONT);
     cluster.wait_for_nodes();
     cluster.wait_for_progress("p", "totals", 0);
-    garua(&cluster, "savepoint take p second").expect(0, &[]);
+    cluster.garua("savepoint take p second").expect(0, &[]);
     assert_eq!(cluster.events("savepoint-taken").len(), 2);
 }
 
@@ -270,7 +268,7 @@ fn a_failed_plan_is_not_saved() {
     cluster.scratch.write("in.jsonl", "");
     cluster.start_node("a", "--listen 127.0.0.1:0 --allow-path .");
     cluster.wait_for_state("p", "failed");
-    garua(&cluster, "savepoint take p first").expect(1, &["`p` is failed", "in.jsonl"]);
+    cluster.garua("savepoint take p first").expect(1, &["`p` is failed", "in.jsonl"]);
     assert!(files_in(&cluster, "coordinator/savepoints").is_empty());
 }
 
@@ -292,17 +290,17 @@ fn start_large(cluster: &Cluster) {
 fn large_state_is_restored_and_damage_to_it_leaves_the_running_plan_alone() {
     let cluster = Cluster::start(&["a", "b"]);
     start_large(&cluster);
-    assert!(answer(&cluster, "savepoint take p large")["bytes"].as_u64().unwrap() > 10_000_000);
-    garua(&cluster, "savepoint export large copy").expect(0, &[]);
-    garua(&cluster, "savepoint import large copy").expect(1, &["already"]);
-    garua(&cluster, "savepoint import copied copy").expect(0, &[]);
+    assert!(cluster.json("savepoint take p large")["bytes"].as_u64().unwrap() > 10_000_000);
+    cluster.garua("savepoint export large copy").expect(0, &[]);
+    cluster.garua("savepoint import large copy").expect(1, &["already"]);
+    cluster.garua("savepoint import copied copy").expect(0, &[]);
 
     let mut bytes = fs::read(cluster.scratch.path("copy")).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     cluster.scratch.write("coordinator/savepoints/large.savepoint", bytes);
     let run = cluster.get("/v1/plans/p")["run"].to_string();
     apply_from(&cluster, "p", LARGE, "large").expect(2, &["savepoint `large`", "damaged"]);
-    garua(&cluster, "savepoint export large other").expect(1, &["damaged"]);
+    cluster.garua("savepoint export large other").expect(1, &["damaged"]);
     assert!(!cluster.scratch.path("other").exists());
     cluster.wait_for_progress("p", "wrong", 0);
     for node in ["a", "b"] {
@@ -350,7 +348,7 @@ fn present_sample() -> PathBuf {
 #[ignore = "it writes into the repository"]
 fn write_the_samples_of_savepoints() {
     let cluster = start_and_save(TOTALS);
-    garua(&cluster, &format!("savepoint export first {}", present_sample().display())).expect(0, &[]);
+    cluster.garua(&format!("savepoint export first {}", present_sample().display())).expect(0, &[]);
     fs::write(present_sample().with_extension("toml"), TOTALS).unwrap();
 }
 
@@ -362,7 +360,7 @@ fn plans_go_on_from_the_sampled_savepoints() {
     for sample in samples {
         let (cluster, plan) =
             (Cluster::start(&["a", "b"]), fs::read_to_string(sample.with_extension("toml")).unwrap());
-        garua(&cluster, &format!("savepoint import sample {}", sample.display())).expect(0, &[]);
+        cluster.garua(&format!("savepoint import sample {}", sample.display())).expect(0, &[]);
         apply_from(&cluster, "p", &plan, "sample").expect(0, &[]);
         let old_bytes = old_bytes(&cluster, "p");
         cluster.run_out("p", "in");
@@ -396,7 +394,7 @@ fn a_newer_or_damaged_file_is_refused_by_name_with_nothing_touched() {
         (b"", "not a Garua savepoint"),
     ] {
         cluster.scratch.write("given", bytes);
-        garua(&cluster, "savepoint import bad given").expect(2, &["given", cause]);
+        cluster.garua("savepoint import bad given").expect(2, &["given", cause]);
         let error =
             client.import_savepoint("bad", &File::open(cluster.scratch.path("given")).unwrap()).unwrap_err();
         let told = error.to_string();
@@ -405,7 +403,7 @@ fn a_newer_or_damaged_file_is_refused_by_name_with_nothing_touched() {
     }
 
     cluster.scratch.write("coordinator/savepoints/later.savepoint", &newer);
-    let listed = answer(&cluster, "savepoint list");
+    let listed = cluster.json("savepoint list");
     assert!(field(listed.as_array().unwrap(), "problem").to_string().contains("upgrade Garua"));
     apply_from(&cluster, "p", TOTALS, "later").expect(2, &["`later`", "version 9"]);
     assert!(fs::read(cluster.scratch.path("coordinator/savepoints/later.savepoint")).unwrap() == newer);
