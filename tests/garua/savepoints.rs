@@ -98,8 +98,8 @@ fn another_cluster_goes_on_from_an_exported_savepoint_and_survives_a_kill() {
     assert!(listed[0]["name"] == "first" && listed[0]["plan"] == "p", "{listed}");
     assert_eq!(first.json("savepoint export first copy")["bytes"], listed[0]["bytes"]);
     assert_eq!(first.json("savepoint delete first"), json!({ "deleted": "first" }));
-    assert!(garua(&first, "savepoint list").stdout.contains("there are no savepoints"));
-    garua(&first, "savepoint export first copy").expect(2, &["there is no savepoint"]);
+    assert!(first.garua("savepoint list").stdout.contains("there are no savepoints"));
+    first.garua("savepoint export first copy").expect(2, &["there is no savepoint"]);
 
     let mut second = Cluster::start(&["x", "y"]);
     let imported = second.json(&format!("savepoint import moved {}", first.scratch.path("copy").display()));

@@ -231,7 +231,13 @@ impl Task {
                 drop(self.run.release(id).map(|stopped| tokio::spawn(memory::release_after(stopped))))
             }
             Effect::Locate(id, location) => self.run.learn(id, location),
-            Effect::Follow(editions, locations) => self.run.follow(editions, &locations),
+            Effect::Follow(editions, locations) => {
+                // At the end of a change, instances drop the key groups that they have given away.
+                if editions.next.is_none() {
+                    tokio::spawn(memory::release_after(async {}));
+                }
+                self.run.follow(editions, &locations)
+            }
         }
     }
 }

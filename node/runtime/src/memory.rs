@@ -13,6 +13,9 @@ pub(crate) async fn release_after(end: impl Future) {
     end.await;
     if !IS_DUE.swap(true, Ordering::Relaxed) {
         tokio::time::sleep(GATHERING).await;
+        while garua_stage::is_discarding() {
+            tokio::time::sleep(GATHERING).await;
+        }
         IS_DUE.store(false, Ordering::Relaxed);
         tokio::task::spawn_blocking(release_freed);
     }

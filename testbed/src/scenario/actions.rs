@@ -1,6 +1,6 @@
 //! What a step of the timeline can do. A new action is one function here and one line in [`ACTIONS`].
 
-use garua_coordinator::api::OperationState;
+use garua_coordinator::api::{OperationState, Scale};
 use garua_coordinator::client::Client;
 use garua_netem::{
     COORDINATOR, Change, Direction, Item, LinkSettings, apply_written, read_node, read_settings,
@@ -32,6 +32,7 @@ pub(super) const ACTIONS: &[(&str, Reader)] = &[
     ("restart", restart),
     ("add", add),
     ("move", move_instance),
+    ("scale", scale),
     ("rate", rate),
     ("load", load),
     ("unload", |item, names| on_node(item, names, Cluster::unload)),
@@ -217,19 +218,35 @@ fn move_instance(item: Item, names: &mut Names) -> Read<Action> {
         (instance(item, settings)?.unwrap_or(0), names.node(required(item, "to", "\"NODE\"")?)?);
     Action::lasting(format!("move {}[{index}] to {to}", names.label(&stage)), move |cluster| {
         let id = client(cluster)?.migrate(&stage.0, &stage.1, index, &to)?.id;
-        Ok(Box::new(move |cluster| {
-            let Some(client) = cluster.answering_client() else { return Ok(None) };
-            let operation = client.operation(id)?;
-            match operation.state {
-                OperationState::Failed | OperationState::Cancelled => {
-                    Err(Error::Failed(operation.error.unwrap_or_default()))
-                }
-                state => Ok(state.has_ended().then(|| {
-                    let size = bytes(operation.state_bytes.unwrap_or(0) as f64);
-                    format!("{size} of state, paused for {}", milliseconds(operation.pause_ms.unwrap_or(0.0)))
-                })),
+        Ok(follow_operation(id))
+    })
+}
+
+fn scale(item: Item, names: &mut Names) -> Read<Action> {
+    item.fields(["to"], &STAGE_KEYS)?;
+    names.need_coordinator(item, "`scale`")?;
+    let (stage, _) = names.stage(item, None)?;
+    let parallelism = required(item, "to", "4")?.parse(parse_count)?;
+    Action::lasting(format!("scale {} to {parallelism}", names.label(&stage)), move |cluster| {
+        let id = client(cluster)?.scale(&stage.0, &stage.1, &Scale { parallelism, force: false })?.id;
+        Ok(follow_operation(id))
+    })
+}
+
+fn follow_operation(id: u64) -> Follow {
+    Box::new(move |cluster| {
+        let Some(client) = cluster.answering_client() else { return Ok(None) };
+        let operation = client.operation(id)?;
+        match operation.state {
+            OperationState::Failed | OperationState::Cancelled => {
+                Err(Error::Failed(operation.error.unwrap_or_default()))
             }
-        }))
+            state => Ok(state.has_ended().then(|| {
+                let size = bytes(operation.state_bytes.unwrap_or(0) as f64);
+                let pause = operation.pause_ms.map(|pause| format!(", paused for {}", milliseconds(pause)));
+                format!("{size} of state{}", pause.unwrap_or_default())
+            })),
+        }
     })
 }
 
