@@ -180,6 +180,7 @@ timeline = [
     { load = { node = "b", cpu = 1, disk = true } },
     { when = { node = "b", status = "up" }, move = { stage = "totals", to = "late" } },
     { unload = "b" },
+    { scale = { stage = "totals", to = 3 } },
     { move = { stage = "out", to = "b" }, may_fail = true },
     { change_address = "c" },
     { when = { state = "running" }, rate = { stage = "readings", to = "unlimited" } },

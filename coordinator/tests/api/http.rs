@@ -59,7 +59,11 @@ fn every_described_route_under_v1_needs_the_token_and_exists() {
     let description = cluster.openapi().unwrap();
     let mut routes = vec!["GET /v1".to_owned(), "GET /v1/unknown".to_owned(), "DELETE /v1/nodes".to_owned()];
     for (path, methods) in description["paths"].as_object().unwrap() {
-        let path = path.replace("{plan}", "p").replace("{stage}", "s").replace("{id}", "1");
+        let path = path
+            .replace("{plan}", "p")
+            .replace("{stage}", "s")
+            .replace("{id}", "1")
+            .replace("{version}", "1");
         let path = path.replace("{name}", "n").replace("{subscription}", "s");
         for method in methods.as_object().unwrap().keys() {
             let route = format!("{} {path}", method.to_uppercase());
@@ -71,7 +75,7 @@ fn every_described_route_under_v1_needs_the_token_and_exists() {
             }
         }
     }
-    assert_eq!(routes.len(), 3 + 24);
+    assert_eq!(routes.len(), 3 + 32);
     for route in routes {
         for headers in [&[][..], &[("authorization", "Bearer wrong")], &[("authorization", "Bearer")]] {
             let response = send(&cluster, &route, headers, b"");

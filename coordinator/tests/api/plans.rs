@@ -45,7 +45,7 @@ fn a_plan_runs_across_nodes_and_keeps_its_last_status() {
 }
 
 #[test]
-fn applying_again_changes_nothing_replaces_or_reruns() {
+fn applying_again_changes_nothing_changes_the_run_or_starts_another() {
     let cluster = Cluster::start(&["a"]);
     let endless = counting("rate = 100", "");
     let first = cluster.put("p", &endless).unwrap().run;
@@ -55,14 +55,19 @@ fn applying_again_changes_nothing_replaces_or_reruns() {
     assert_eq!(cluster.plan("p").unwrap().run, first);
 
     let brief = counting("count = 3", "").replace("out.csv", "brief.csv");
+    let changed = cluster.put("p", &counting("rate = 200", "")).unwrap();
+    assert_eq!((changed.run, changed.version), (first, 2));
+    cluster.delete("p").unwrap();
     for run in [first + 1, first + 2] {
         assert_eq!(cluster.put("p", &brief).unwrap().run, run);
         cluster.await_state("p", PlanState::Finished);
     }
     assert_eq!(cluster.lines("a", "brief.csv"), [&counted(3)[..], &counted(3)[1..]].concat());
-    let kinds =
-        ["plan-applied", "plan-stopped", "plan-applied", "plan-finished", "plan-applied", "plan-finished"];
-    assert_eq!(cluster.event_kinds("p"), kinds);
+    let kinds = "plan-applied change-started change-done plan-stopped plan-deleted";
+    assert_eq!(
+        cluster.event_kinds("p").join(" "),
+        kinds.to_owned() + &" plan-applied plan-finished".repeat(2)
+    );
     cluster.delete("p").unwrap();
     refused(cluster.plan("p"), 404, "no plan");
 }
