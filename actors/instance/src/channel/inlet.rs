@@ -137,6 +137,12 @@ impl Inlet {
         self.acknowledge_now();
     }
 
+    pub(crate) fn forget_lives_before(&mut self, epoch: Epoch) {
+        if self.sender_epoch < epoch {
+            (self.sender_epoch, self.waiting, self.waiting_bytes) = (epoch, BTreeMap::new(), 0);
+        }
+    }
+
     pub(crate) fn acknowledge_now(&mut self) {
         self.ack_at = Some(i64::MIN);
     }

@@ -127,6 +127,8 @@ impl Instance {
         }
         if is_of_its_region {
             self.take_checkpoint(checkpoint)?;
+        } else if matches!(body, Body::Data(_) | Body::Probe { .. }) {
+            self.forget_earlier_turns(graph.stages[edge.from].region, epoch);
         }
         let Core { inputs, progress, turn, .. } = &mut self.core;
         let own_epoch = self.outputs.epoch;

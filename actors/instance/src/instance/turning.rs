@@ -20,7 +20,7 @@ use super::{Clock, Instance, Step};
 use crate::channel::Outlet;
 use crate::frontier::{Flow, NO_WATERMARK};
 use crate::work::Work;
-use crate::{Chain, Chunk, InstanceId, Rest, Stance, Standby};
+use crate::{Chain, Chunk, Epoch, InstanceId, Rest, Stance, Standby};
 
 /// From when a source hears that the next edition is due until it turns. That is time enough for a commit, and
 /// all sources turn at about one moment.
@@ -156,6 +156,21 @@ impl Instance {
         let own = if self.stage().is_keyed() { self.own_groups() } else { KeyGroups::ALL };
         if let Work::Operator(operator) = &mut self.work {
             operator.work_on(own);
+        }
+    }
+
+    /// Another region has come to `epoch`, and may turn sooner than it did before. What its earlier lives have sent
+    /// by the next edition would then overtake records that they never got through the old one.
+    pub(super) fn forget_earlier_turns(&mut self, region: usize, epoch: Epoch) {
+        let Some(next) = self.editions.next.as_ref().filter(|next| next.edition != self.graph.edition) else {
+            return;
+        };
+        for inlet in self.core.inputs.inlets.iter_mut().filter(|it| it.channel.edition == next.edition) {
+            let sender = &next.stages[inlet.sender.stage as usize];
+            // A live source could not send them again.
+            if sender.region == region && !sender.is_live() {
+                inlet.forget_lives_before(epoch);
+            }
         }
     }
 
