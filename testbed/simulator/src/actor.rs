@@ -69,7 +69,7 @@ impl Actor {
     ) -> (Vec<Sent>, Option<i64>) {
         let outbox = Outbox { here: &agenda.scenario.machines[node].name, locations, sent: Mutex::default() };
         // A sink whose stage changes is opened anew in its own turn.
-        agenda.outside.lock().here = node;
+        agenda.outside.lock().enter(node, self.id.stage as usize, self.location.epoch);
         let deadline = self.work(clock, node, &outbox, agenda).unwrap_or_else(|StageError(cause)| {
             if cause.contains("fallen back behind") {
                 agenda.stragglers.push(self.id);

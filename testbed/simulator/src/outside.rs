@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use garua_instance::Epoch;
 use garua_record::{Batch, Schema, Value};
 use garua_stage::Source;
 
@@ -16,6 +17,9 @@ pub(crate) struct Outside(Arc<Mutex<State>>);
 pub(crate) struct State {
     /// The node whose job or instance is running, and so may open a sink.
     pub(crate) here: usize,
+    /// The epoch of the instance that has run last, and the latest in which each stage has.
+    pub(crate) epoch: Epoch,
+    pub(crate) epochs: BTreeMap<usize, Epoch>,
     /// By the sink's position, and by the node that has the file unless all see it.
     pub(crate) files: BTreeMap<(usize, Option<usize>), File>,
     pub(crate) lines_written: u64,
@@ -42,6 +46,7 @@ pub(crate) struct Line {
     /// Its place among all that were ever written.
     pub(crate) serial: u64,
     pub(crate) writer: usize,
+    pub(crate) epoch: Epoch,
     pub(crate) is_torn: bool,
 }
 
@@ -63,6 +68,13 @@ impl Outside {
 }
 
 impl State {
+    /// An instance of `stage` is about to run.
+    pub(crate) fn enter(&mut self, node: usize, stage: usize, epoch: Epoch) {
+        (self.here, self.epoch) = (node, epoch);
+        let latest = self.epochs.entry(stage).or_default();
+        *latest = epoch.max(*latest);
+    }
+
     /// The sink's lines in all its files, in the order in which they were written.
     pub(crate) fn lines(&self, sink: usize, only_settled: bool) -> Vec<&Line> {
         let files = self.files.iter().filter(|((stage, _), _)| *stage == sink).map(|(_, file)| file);

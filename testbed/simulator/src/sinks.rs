@@ -49,7 +49,7 @@ impl ModelSink {
     }
 
     fn put(&mut self, rows: Vec<Row>) {
-        let State { files, lines_written, tally, .. } = &mut *self.outside.lock();
+        let State { files, lines_written, tally, epoch, .. } = &mut *self.outside.lock();
         let file = files.get_mut(&self.file).expect("opening made it");
         self.cursor = self.cursor.map(|at| at.min(file.lines.len()));
         if self.cursor.is_some_and(|at| at < file.lines.len()) {
@@ -63,7 +63,13 @@ impl ModelSink {
                     if found.is_some() {
                         (file.has_differed, self.cursor) = (true, None);
                     }
-                    file.lines.push(Line { row, serial: *lines_written, writer: self.node, is_torn: false });
+                    file.lines.push(Line {
+                        row,
+                        serial: *lines_written,
+                        writer: self.node,
+                        epoch: *epoch,
+                        is_torn: false,
+                    });
                 }
             }
             self.cursor = self.cursor.map(|at| at + 1);

@@ -123,7 +123,11 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
         outside.lines(sink, true).iter().map(|line| (line.row.key, line.row.id)).collect();
     let was_read =
         |id: &i64| !leeway.is_live || outside.surely_read.as_ref().is_none_or(|read| read.contains(id));
-    let has_between = |from, to| written.range(from..=to).next().is_some();
+    // One that was given up for dead may write on past the point at which its successor is removed.
+    let latest =
+        outside.lines(sink, false).into_iter().filter(|line| Some(&line.epoch) == outside.epochs.get(&sink));
+    let bounds: BTreeSet<_> = latest.map(|line| (line.row.key, line.row.id)).chain(settled.clone()).collect();
+    let has_between = |from, to| bounds.range(from..=to).next().is_some();
     let is_due = |&(key, id): &(i64, i64)| {
         !leeway.is_added || has_between((key, i64::MIN), (key, id)) && has_between((key, id), (key, i64::MAX))
     };
