@@ -137,6 +137,8 @@ impl Inlet {
         self.acknowledge_now();
     }
 
+    /// A replay may lack records that a live source has lost. Its numbers then stand for later records than they
+    /// did, so a message of before must not follow it.
     pub(crate) fn forget_lives_before(&mut self, epoch: Epoch) {
         if self.sender_epoch < epoch {
             (self.sender_epoch, self.waiting, self.waiting_bytes) = (epoch, BTreeMap::new(), 0);

@@ -113,7 +113,7 @@ impl Instance {
         let Frame { channel, epoch, checkpoint, body } = frame;
         let Some(graph) = self.editions.get(channel.edition) else { return Ok(()) };
         let Some(edge) = graph.edges.get(channel.edge as usize) else { return Ok(()) };
-        let is_of_its_region = edge.journal.is_none();
+        let (is_of_its_region, is_live) = (edge.journal.is_none(), graph.stages[edge.from].is_live());
         if is_of_its_region && epoch != self.outputs.epoch {
             return Ok(());
         }
@@ -133,10 +133,15 @@ impl Instance {
         let Core { inputs, progress, turn, .. } = &mut self.core;
         let own_epoch = self.outputs.epoch;
         let mut inlet = inputs.inlet(channel);
-        inlet.iter_mut().for_each(|inlet| inlet.sender_epoch = inlet.sender_epoch.max(epoch));
+        match &mut inlet {
+            // What an earlier life has read, no other can.
+            Some(inlet) if is_live => inlet.sender_epoch = inlet.sender_epoch.max(epoch),
+            Some(inlet) => inlet.forget_lives_before(epoch),
+            None => {}
+        }
         match (body, inlet, self.outputs.outlet(channel)) {
             // A sender that was given up for dead knows nothing of where its successor turns.
-            (_, Some(inlet), _) if turn.is_some() && epoch < inlet.sender_epoch => {}
+            (_, Some(inlet), _) if (turn.is_some() || !is_live) && epoch < inlet.sender_epoch => {}
             (Body::Data(message), Some(inlet), _) => inlet.accept(message),
             (Body::Probe { sent, oldest, end, round }, Some(inlet), _) => {
                 progress.counts.lost += inlet.pass_over(oldest, end);
