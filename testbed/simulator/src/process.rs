@@ -25,7 +25,7 @@ pub(crate) enum Input {
     Run(u64),
     Turn(u64),
     Finish(Box<Done>),
-    Notice(InstanceId, Location, Notice),
+    Notice(InstanceId, Location, Box<Notice>),
     /// A sink may be ready again.
     WakeAll,
 }
@@ -99,7 +99,7 @@ impl Process {
             }
             Input::Deployment(it) => self.share.update(it.editions.clone(), it.charter.clone()),
             Input::Finish(done) => self.share.finish(*done),
-            Input::Notice(id, location, notice) => self.share.notice(id, &location, notice),
+            Input::Notice(id, location, notice) => self.share.notice(id, &location, *notice),
         }
         // Several inputs may come before the next poll.
         let soon = agenda.now + agenda.dice.millis(0..3);
@@ -258,7 +258,11 @@ impl Process {
                         _ => {}
                     }
                     self.noticed_at = self.noticed_at.max(agenda.now + agenda.dice.millis(0..2));
-                    self.later(self.noticed_at, Input::Notice(id, location.clone(), notice), agenda);
+                    self.later(
+                        self.noticed_at,
+                        Input::Notice(id, location.clone(), Box::new(notice)),
+                        agenda,
+                    );
                 }
             }
         }

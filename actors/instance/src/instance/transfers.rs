@@ -20,6 +20,9 @@ const PARCEL_INTERVAL: i64 = 2 * MILLISECOND;
 /// A parcel counts as at least this much, which bounds how many are on their way.
 pub const LEAST_PARCEL_BYTES: usize = 64;
 
+/// The chunks of the last parcel, and what must be settled before that is sent.
+type Ending = (Vec<Chunk>, Option<Settle>);
+
 pub(super) struct Sending {
     transfer: Transfer,
     groups: KeyGroups,
@@ -133,13 +136,12 @@ impl Instance {
         Ok(Step::Again)
     }
 
-    /// The chunks of the last parcel, and what must be settled before that is sent.
     fn end_transfer(
         &mut self,
         transfer: Transfer,
         task: &mut Context<'_>,
         clock: Clock,
-    ) -> Poll<Result<(Vec<Chunk>, Option<Settle>), StageError>> {
+    ) -> Poll<Result<Ending, StageError>> {
         let core = |bytes: Vec<u8>| Chunk { content: Content::Core, bytes: bytes.into() };
         if let Transfer::Gift { .. } = transfer {
             return Poll::Ready(Ok((Vec::from_iter(self.will().map(|will| core(encode(&will)))), None)));
