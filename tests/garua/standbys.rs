@@ -31,6 +31,7 @@ fn a_standby_at_another_site_takes_over_and_is_followed_by_another() {
     cluster.nodes.remove("milan1");
     ready_at(&cluster, "milan");
     assert_eq!(cluster.instance("p", "smooth", 0)["node"], standby);
+    assert!(cluster.nodes[&standby].stderr().contains("goes on from its standby"));
     cluster.run_out("p", "in");
     assert_same_rows(&cluster, &plan);
 }

@@ -217,7 +217,7 @@ impl Region {
             context,
         );
         self.host.poll(&mut self.stock, &mut self.spares, context);
-        self.spares.poll(|id| self.host.is_opening(id), &self.stock, context);
+        self.spares.poll(|id| self.host.is_up(id), &self.stock, context);
         // A node with no part in the region has nothing to promise, and so nothing to write.
         if is_keeper || self.holder.has_files() {
             self.holder.poll(&self.stock, context);

@@ -30,20 +30,25 @@ impl Spares {
         chains.into_iter().for_each(|(id, chain)| self.0.entry(id).or_default().latest = Some(chain));
     }
 
-    /// An instance that `is_opening` here is about to take its state.
+    /// An instance that is located here is about to take its state, unless it `is_up` already.
     pub(crate) fn poll(
         &mut self,
-        is_opening: impl Fn(InstanceId) -> bool,
+        is_up: impl Fn(InstanceId) -> bool,
         stock: &Stock,
         context: &mut Context<'_>,
     ) {
         let me = context.me().clone();
-        let is_kept = |id: &InstanceId| {
-            context.charter.standbys.get(id) == Some(&me)
-                && context.locations.get(id).is_some_and(|at| at.node != me)
+        let is_here = |id: &InstanceId, context: &Context<'_>| {
+            context.locations.get(id).is_some_and(|at| at.node == me)
         };
-        self.0.retain(|id, spare| is_kept(id) || is_opening(*id) || spare.is_loading);
-        for (&id, spare) in self.0.iter_mut().filter(|(id, spare)| !spare.is_loading && !is_opening(**id)) {
+        self.0.retain(|id, spare| {
+            let is_wanted = is_here(id, context) || context.charter.standbys.get(id) == Some(&me);
+            spare.is_loading || is_wanted && !is_up(*id)
+        });
+        for (&id, spare) in &mut self.0 {
+            if spare.is_loading || is_here(&id, context) {
+                continue;
+            }
             let is_at_hand = |chain: &Chain| stock.lacks(&SegmentSet::of(chain.logs())).next().is_none();
             let Some(chain) =
                 spare.latest.clone().filter(|_| spare.latest != spare.loaded).filter(is_at_hand)

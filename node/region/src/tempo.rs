@@ -17,9 +17,9 @@ pub struct Tempo {
 }
 
 impl Tempo {
-    /// With a stage that is to `recover_within` some time, noticing a loss may take two fifths of that.
+    /// With a stage that is to `recover_within` some time, noticing a loss may take three tenths of that.
     pub fn new(recover_within: Option<i64>) -> Self {
-        match recover_within.map(|time| time / 5 * 2).filter(|patience| *patience < USUAL_PATIENCE) {
+        match recover_within.map(|time| time / 10 * 3).filter(|patience| *patience < USUAL_PATIENCE) {
             Some(patience) => Self {
                 ping_interval: patience / 5,
                 patience,

@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::RunId;
 
-/// No channel has this lane, or those just below it.
-const BULK_LANE: u64 = u32::MAX as u64;
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Envelope {
     pub(crate) run: RunId,
@@ -55,10 +52,11 @@ impl Envelope {
 
     /// Two channels that come to share a lane only wait for each other.
     pub(crate) fn lane(&self) -> Lane {
+        let of_run = |lane: u64| self.run.rotate_left(32) ^ lane;
         let lane = match self.content {
-            Content::Frame(address) => address.channel_lane,
-            Content::Region { bulk_lane } => bulk_lane.map(|lane| BULK_LANE - u64::from(lane)),
+            Content::Frame(address) => address.channel_lane.map(of_run).map(Lane::Data),
+            Content::Region { bulk_lane } => bulk_lane.map(u64::from).map(of_run).map(Lane::Bulk),
         };
-        lane.map_or(Lane::Control, |lane| Lane::Data(self.run.rotate_left(32) ^ lane))
+        lane.unwrap_or(Lane::Control)
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, hash_map::Entry},
     io,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -19,6 +19,7 @@ use crate::{
     error::Close,
     frame::{self, Kind, MAX_MESSAGE_BYTES},
     lock,
+    pace::{Pace, Path},
     transport::Settings,
 };
 
@@ -27,6 +28,8 @@ use crate::{
 pub enum Lane {
     Control,
     Data(u64),
+    /// As `Data`, but no faster than the link takes it without a queue.
+    Bulk(u64),
 }
 
 /// Which stream QUIC serves first.
@@ -60,6 +63,8 @@ pub(crate) struct Outbox {
     control: Arc<Budget>,
     data: Arc<Budget>,
     lane_idle: Duration,
+    /// From the first bulk message on.
+    pace: Mutex<Option<Pace>>,
 }
 
 impl Outbox {
@@ -71,6 +76,7 @@ impl Outbox {
             control: Budget::new(CONTROL_QUEUE_BYTES),
             data: Budget::new(settings.data_queue_bytes),
             lane_idle: settings.lane_idle,
+            pace: Mutex::new(None),
         })
     }
 
@@ -131,9 +137,14 @@ impl Outbox {
             let next = match lane {
                 Lane::Control => queue.recv().await,
                 Lane::Data(_) => tokio::time::timeout(self.lane_idle, queue.recv()).await.unwrap_or(None),
+                Lane::Bulk(_) => self.next_in_bulk(queue).await,
             };
             let Some(first) = next else { break };
             let compress = lane != Lane::Control && self.link_is_the_limit();
+            if let Lane::Bulk(_) = lane {
+                self.write_paced(&mut stream, first, compress).await?;
+                continue;
+            }
             write_waiting(&mut stream, first, queue, compress).await?;
             if compress {
                 // Compressing a long queue in one go would keep the connection from sending any of it.
@@ -145,6 +156,43 @@ impl Outbox {
         stream.write_all(&frame::header(Kind::End, 0)).await?;
         stream.stopped().await?;
         Ok(())
+    }
+
+    async fn next_in_bulk(&self, queue: &mut UnboundedReceiver<Queued>) -> Option<Queued> {
+        if let Ok(next) = tokio::time::timeout(self.connection.rtt(), queue.recv()).await {
+            return next;
+        }
+        self.with_pace(|pace, now, path| pace.observe(now, path));
+        tokio::time::timeout(self.lane_idle, queue.recv()).await.unwrap_or(None)
+    }
+
+    async fn write_paced(
+        &self,
+        stream: &mut SendStream,
+        (message, charge): Queued,
+        compress: bool,
+    ) -> io::Result<()> {
+        let (kind, body) = match compress {
+            // A large message would hold every other up for milliseconds.
+            true => tokio::task::spawn_blocking(|| frame::compress(message)).await?,
+            false => (Kind::Plain, message),
+        };
+        stream.write_all(&frame::header(kind, body.len())).await?;
+        let mut rest = charge.attach(body);
+        while !rest.is_empty() {
+            let (bytes, at) = self.with_pace(|pace, now, path| pace.reserve(rest.len(), now, path));
+            if at > Instant::now() {
+                tokio::time::sleep_until(at.into()).await;
+            }
+            stream.write_chunk(rest.split_to(bytes)).await?;
+        }
+        Ok(())
+    }
+
+    fn with_pace<T>(&self, action: impl FnOnce(&mut Pace, Instant, Path) -> T) -> T {
+        let (now, stats) = (Instant::now(), self.connection.stats().path);
+        let path = Path { round_trip: stats.rtt, window_bytes: stats.cwnd };
+        action(lock(&self.pace).get_or_insert_with(|| Pace::new(now, path)), now, path)
     }
 
     /// Whether the queued data, leaving at one congestion window a round trip, has long to wait.

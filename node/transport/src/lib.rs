@@ -23,6 +23,7 @@ mod lane;
 mod link;
 mod log_limit;
 mod name;
+mod pace;
 mod peers;
 mod quic;
 mod revoked;

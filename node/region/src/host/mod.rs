@@ -225,8 +225,8 @@ impl Host {
             usize::from(self.transfers.take_in(life, &mut self.slots, self.stopping == 0, context));
     }
 
-    pub(crate) fn is_opening(&self, id: InstanceId) -> bool {
-        self.slots.get(&id).is_some_and(|slot| !slot.is_up())
+    pub(crate) fn is_up(&self, id: InstanceId) -> bool {
+        self.slots.get(&id).is_some_and(Slot::is_up)
     }
 
     pub(crate) fn may_leave(&self) -> bool {

@@ -1,7 +1,7 @@
-//! How much of a transfer may be on its way, so that records on the same link or core do not queue behind it.
+//! How much of a transfer may be on its way: enough to fill the link, and no more than the target can load.
 //!
-//! The time from a parcel to its receipt is least when nothing queues. Once a round trip, the window shrinks if
-//! even the quickest parcel took notably longer than that, and grows otherwise.
+//! The time from a parcel to its receipt is least when nothing waits. Once a round trip, the window shrinks if even
+//! the quickest parcel took much longer than that, and grows otherwise. The transport keeps the link's queue short.
 
 use garua_record::time::MILLISECOND;
 
@@ -9,7 +9,7 @@ const LEAST_WINDOW_BYTES: usize = 32 << 10;
 const MOST_WINDOW_BYTES: usize = 16 << 20;
 const MOST_PARCEL_BYTES: usize = 64 << 10;
 
-/// With a sixteenth of the round trip on top.
+/// With one and a half round trips on top, which is what a lost packet costs.
 const TOLERATED_QUEUE: i64 = 2 * MILLISECOND;
 
 pub(super) struct Pacing {
@@ -43,7 +43,7 @@ impl Pacing {
         }
         let (_, delay, received) = std::mem::replace(&mut self.round, (now, i64::MAX, 0));
         self.least_delay = self.least_delay.min(delay);
-        let tolerated = self.least_delay + self.least_delay / 16 + TOLERATED_QUEUE;
+        let tolerated = self.least_delay * 5 / 2 + TOLERATED_QUEUE;
         if delay <= tolerated {
             let growth = if self.is_starting { self.window_bytes } else { self.window_bytes / 8 };
             self.window_bytes += if received >= self.window_bytes / 2 { growth } else { 0 };
@@ -84,11 +84,11 @@ mod tests {
     }
 
     #[test]
-    fn it_fills_a_link_and_keeps_its_queue_short() {
+    fn it_fills_a_link_and_bounds_what_waits() {
         for (bytes_per_micro, round_trip) in [(2.5, 20), (12.0, 80), (25.0, 40), (100.0, 1)] {
             let (share, queue) = fill(bytes_per_micro, round_trip * MILLISECOND);
             assert!(
-                share > 0.7 && queue < 15 + round_trip / 4,
+                share > 0.7 && queue < 15 + 3 * round_trip,
                 "{bytes_per_micro}, {round_trip}: {share}, {queue}"
             );
         }

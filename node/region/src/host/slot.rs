@@ -112,6 +112,9 @@ impl Slot {
         let begins = may && stock.lacks(&wanted).next().is_none() && !spares.is_loading(self.id);
         if begins {
             let spare = spares.take(self.id);
+            if spare.is_some() {
+                tracing::info!(plan = %context.graph().name, "{} goes on from its standby", context.describe(self.id));
+            }
             let recipe =
                 self.base.clone().map_or(Recipe::Begin, |base| Recipe::Recover(Box::new(base), spare));
             building::build(self.id, &self.location, self.told.committed, recipe, context);
@@ -125,6 +128,7 @@ impl Slot {
     }
 
     pub(super) fn adopt(&mut self, instance: Box<Instance>, context: &mut Context<'_>) {
+        tracing::debug!(plan = %context.graph().name, "{} is open", context.describe(self.id));
         (self.state, self.base) = (State::Up, None);
         self.donors = instance.awaited_donors();
         context.locate(self.id, &self.location);
