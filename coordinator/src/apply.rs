@@ -150,9 +150,7 @@ impl Cluster {
         let operation = {
             let mut state = self.state();
             let mut it = state.plan_mut(name)?;
-            it.run
-                .obstacle_to_change(it.nodes)
-                .map_or(Ok(()), |obstacle| Err(Refusal::conflict(obstacle)))?;
+            it.run.check_can_change(it.nodes)?;
             it.run.propose_version(&text, it.store);
             let version = Some(it.run.version() + 1);
             let operation = Operation { version, ..it.new_operation(OperationKind::Change) };

@@ -76,9 +76,9 @@ impl RunMut<'_> {
                 Request::Move { instance, to, is_forced } => {
                     self.begin_move(MoveOrder { id: queued.operation, instance, to, is_forced })
                 }
-                Request::Change { .. } => match self.run.obstacle_to_change(self.nodes) {
-                    Some(obstacle) => Err(Refusal::conflict(obstacle)),
-                    None => {
+                Request::Change { .. } => match self.run.check_can_change(self.nodes) {
+                    Err(refusal) => Err(refusal),
+                    Ok(()) => {
                         self.run.live.is_drafting = self.run.has_settled() && !self.run.unconfirmed;
                         return self.run.live.is_drafting.then_some(queued);
                     }

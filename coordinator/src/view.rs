@@ -1,5 +1,6 @@
 //! The coordinator's state as the API shows it.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use garua_instance::{InstanceId, Latencies, Phase};
@@ -43,7 +44,18 @@ pub(crate) fn plans(state: &State, now: i64) -> Vec<api::Plan> {
 }
 
 pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api::Plan {
-    let mut instances = Vec::from_iter(&run.instances);
+    // A stage that replaces another shows once the change is made, since they have one name.
+    let is_shown = |stage: u32| {
+        run.definition
+            .outline
+            .find(&run.outline().stage(stage).name)
+            .ok()
+            .is_none_or(|current| current == stage)
+    };
+    let shown = BTreeSet::from_iter(
+        run.outline().numbered().map(|it| it.0).filter(|it| run.change.is_none() || is_shown(*it)),
+    );
+    let mut instances = Vec::from_iter(run.instances.iter().filter(|it| shown.contains(&it.id.stage)));
     instances.sort_by_key(|instance| run.outline().stage(instance.id.stage).position);
     api::Plan {
         name: run.name().to_owned(),

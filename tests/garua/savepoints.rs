@@ -10,7 +10,7 @@ use std::process::Command;
 use garua_coordinator::client::Client;
 use garua_coordinator::verify_savepoint;
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{Cluster, Finished, Process, Scratch, field, wait_for, wait_until};
 

@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use serde_json::{Value, json};
 
+use rustix::process::Signal;
+
 use crate::harness::{Cluster, Process, Scratch, field, wait_for, wait_until};
 use crate::recovery::LISTENING;
 
@@ -206,4 +208,23 @@ fn check_shows_the_regions_and_what_each_sink_gets() {
         "{}",
         checked.stdout
     );
+}
+
+#[test]
+fn windows_stop_waiting_for_a_silent_site_and_its_backlog_is_late() {
+    let cluster = Cluster::start(&["a", "b"]);
+    let source = |site| {
+        format!(
+            "sources.{site} = {{ type = 'generator', rate = 50, interval = '1s', time = {{ field = 'ts' }}, place = {{ site = '{site}' }} }}\n"
+        )
+    };
+    let rest = "wait_for_sites = '1s'
+        operators.windows = { type = 'window', inputs = ['a', 'b'], size = '10s', aggregate = { n = 'count(*)' }, place = { site = 'a' } }
+        sinks.out = { type = 'file', inputs = ['windows'], path = 'out.jsonl', place = { site = 'a' } }";
+    cluster.apply("p", &(source("a") + &source("b") + rest));
+    cluster.wait_for_output("out.jsonl");
+    cluster.nodes["b"].signal(Signal::STOP);
+    wait_until("a window of one site", || cluster.scratch.rows("out.jsonl").iter().any(|row| row["n"] == 10));
+    cluster.nodes["b"].signal(Signal::CONT);
+    wait_until("its backlog", || cluster.instance("p", "windows", 0)["late"].as_u64() > Some(0));
 }

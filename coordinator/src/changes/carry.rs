@@ -107,7 +107,7 @@ impl Base {
             return None;
         }
         let number = self.graph.position(&new.name)? as u32;
-        let outline = run.outline().stage(number);
+        let outline = run.outline().find_number(number)?;
         let keepers = || run.regions[outline.region].term.keepers();
         let fits = |(name, node): &(&PeerName, &Node)| {
             outline.tied.is_none()

@@ -34,28 +34,22 @@ pub(crate) struct Draft {
 }
 
 impl Cluster {
-    /// It changes nothing. `text` is given with [`Wish::Text`].
+    /// It changes nothing. `text` is given with [`Wish::Text`]. Out of its turn, another change may outdate it.
     pub(crate) async fn draft(
         &self,
         name: &str,
         wish: Wish,
         text: Option<PlanText>,
     ) -> Result<Draft, Refusal> {
-        let definition = self.state().plan(name)?.definition.clone();
-        let version = definition.blueprint.version + u32::from(text.is_some());
-        let text = text.unwrap_or_else(|| definition.blueprint.text.clone());
+        let base = self.base(name).await?;
+        let version = base.definition.blueprint.version + u32::from(text.is_some());
+        let text = text.unwrap_or_else(|| base.definition.blueprint.text.clone());
         let mut plan = self.parse(name, &text).await?;
-        let (before, graph) = self.rebuild(definition.clone()).await?;
-        let mut base = Base { definition, plan: before, graph: Arc::new(graph), hosts: BTreeMap::new() };
 
         let (nodes, loads, mut past, mut fates, known) = {
             let state = self.state();
             let run = state.plan(name)?;
-            if !Arc::ptr_eq(&run.definition, &base.definition) {
-                return Err(Refusal::conflict("the plan has changed meanwhile; try again"));
-            }
-            requests::check(run, &base, &wish)?;
-            base.hosts = hosts_of(run);
+            requests::check(&base, &wish)?;
             let fates = base.fates(&plan, &self.registry, &state.nodes);
             let kept = plan.stages.iter().filter(|stage| matches!(fates.get(&stage.name), Some(Ok(()))));
             let known =
@@ -82,6 +76,16 @@ impl Cluster {
         });
         let draft = draft.await?;
         self.state().check_draft(&draft).map(|()| draft)
+    }
+
+    async fn base(&self, name: &str) -> Result<Base, Refusal> {
+        let (definition, hosts) = {
+            let state = self.state();
+            let run = state.plan(name)?;
+            (run.definition.clone(), hosts_of(run))
+        };
+        let (plan, graph) = self.rebuild(definition.clone()).await?;
+        Ok(Base { definition, plan, graph: Arc::new(graph), hosts })
     }
 
     /// The run's `is_drafting` is set, and `queued` at the head of its queue.

@@ -21,6 +21,7 @@ use crate::definition::{self, Definition};
 use crate::events::About;
 use crate::nodes::Nodes;
 use crate::placement::Placement;
+use crate::refusal::Refusal;
 use crate::run::{Instance, Region, Run};
 use crate::steps::RunMut;
 use crate::store::Shelf;
@@ -77,8 +78,12 @@ impl Run {
         self.change.is_none() && has_settled(self.serial, &self.leads())
     }
 
+    pub(crate) fn check_can_change(&self, nodes: &Nodes) -> Result<(), Refusal> {
+        self.obstacle_to_change(nodes).map_or(Ok(()), |obstacle| Err(Refusal::conflict(obstacle)))
+    }
+
     /// Every region has to take part in a change.
-    pub(crate) fn obstacle_to_change(&self, nodes: &Nodes) -> Option<String> {
+    fn obstacle_to_change(&self, nodes: &Nodes) -> Option<String> {
         if self.has_ended() || self.state == PlanState::Failed {
             let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             return Some(format!("{}{reason}", moves::not_running(self).0.detail));

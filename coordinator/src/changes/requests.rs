@@ -10,7 +10,6 @@ use crate::cluster::Cluster;
 use crate::moves::no_instance;
 use crate::queue::Request;
 use crate::refusal::Refusal;
-use crate::run::Run;
 
 impl Cluster {
     pub(crate) async fn scale(
@@ -56,6 +55,7 @@ impl Cluster {
         let (definition, is_idle) = {
             let state = self.state();
             let run = state.plan(plan)?;
+            run.check_can_change(&state.nodes)?;
             (run.definitions().last().unwrap_or(&run.definition).clone(), run.operations().next().is_none())
         };
         if is_idle {
@@ -68,9 +68,7 @@ impl Cluster {
         let operation = {
             let mut state = self.state();
             let mut it = state.plan_mut(plan)?;
-            it.run
-                .obstacle_to_change(it.nodes)
-                .map_or(Ok(()), |obstacle| Err(Refusal::conflict(obstacle)))?;
+            it.run.check_can_change(it.nodes)?;
             it.enqueue(describe(it.new_operation(kind)), Some(Request::Change { wish, is_forced }))?
         };
         self.store.flush().await?;
@@ -87,10 +85,10 @@ fn check_count(wish: &Wish) -> Result<(), Refusal> {
     }
 }
 
-pub(super) fn check(run: &Run, base: &Base, wish: &Wish) -> Result<(), Refusal> {
+pub(super) fn check(base: &Base, wish: &Wish) -> Result<(), Refusal> {
     let (Wish::Scale { stage: name, .. } | Wish::Regroup { stage: name, .. }) = wish else { return Ok(()) };
-    let number = run.definition.outline.find(name)?;
-    let (outline, stage) = (run.definition.outline.stage(number), &base.graph.stages[number as usize]);
+    let number = base.definition.outline.find(name)?;
+    let (outline, stage) = (base.definition.outline.stage(number), &base.graph.stages[number as usize]);
     let range = base.plan.stages[outline.position].parallelism.filter(|range| range.min < range.max);
     check_count(wish)?;
     let cause = match (wish, stage.single(), range) {
