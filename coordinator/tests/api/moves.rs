@@ -83,7 +83,7 @@ fn queued_moves_are_bounded_checked_again_and_failed_by_a_delete() {
     let mut asked = vec![cluster.migrate("p", "out", 0, "a").unwrap()];
     wait_for("the move is under way", || gate.is_reached().then_some(()));
     asked.extend((0..128).map(|_| cluster.migrate("p", "out", 0, "x").unwrap()));
-    refused(cluster.migrate("p", "out", 0, "x"), 409, "limit of 128 moves");
+    refused(cluster.migrate("p", "out", 0, "x"), 409, "limit of 128 operations");
     cluster.delete("p").unwrap();
     assert!(
         asked

@@ -18,11 +18,12 @@ async fn each_lane_keeps_its_order_while_its_stream_closes_and_reopens() {
     let sizes = &[0, 1, 100, 4080, 4081, 0, 70_000, 5];
     let messages =
         move |lane| (0..120).map(move |number| numbered(lane, number, sizes[number as usize % sizes.len()]));
-    let senders =
-        [Lane::Control, Lane::Data(1), Lane::Data(u64::MAX)].into_iter().zip(0..).map(|(lane, tag)| {
+    let senders = [Lane::Control, Lane::Data(u64::MAX), Lane::Bulk(u64::MAX)].into_iter().zip(0..).map(
+        |(lane, tag)| {
             let a = a.transport.clone();
             std::thread::spawn(move || messages(tag).all(|message| a.send("b", lane, message)))
-        });
+        },
+    );
     let senders: Vec<_> = senders.collect();
     let received = b.take(360).await;
     assert!(senders.into_iter().all(|sender| sender.join().unwrap()));
