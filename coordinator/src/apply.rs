@@ -12,6 +12,7 @@ use crate::launch::{FIRST_POLL, back_off};
 use crate::queue::Request;
 use crate::refusal::Refusal;
 use crate::savepoints::Origin;
+use crate::state::State;
 
 /// The answer waits this long to show a new run as running, and this long for a change to be made.
 const START_WAIT: Duration = Duration::from_secs(2);
@@ -49,7 +50,7 @@ impl Cluster {
         let _applying = self.turn(&format!("{name}/apply")).await;
         let is_new = self.state().plan(&name).is_err();
         let applied = match self.begin_applying(&name, text, application).await? {
-            Some(change) => self.await_change(change).await?,
+            Some(change) => self.await_change(&name, change).await?,
             None if is_new => Applied::Created,
             None => Applied::InForce,
         };
@@ -161,21 +162,35 @@ impl Cluster {
     }
 
     /// And for the moves that follow from it.
-    async fn await_change(&self, id: u64) -> Result<Applied, Refusal> {
+    async fn await_change(&self, plan: &str, id: u64) -> Result<Applied, Refusal> {
         let (deadline, mut pause) = (Instant::now() + CHANGE_WAIT, FIRST_POLL);
         while Instant::now() < deadline {
-            let (change, are_moves_over) = {
-                let operations = &self.state().operations;
-                (operations.find(id)?.clone(), operations.parts_of(id).all(|part| part.state.has_ended()))
-            };
-            match (change.state, change.error) {
-                (OperationState::Done, _) if are_moves_over => return Ok(Applied::InForce),
-                (_, Some(error)) => {
-                    return Err(Refusal::conflict(format!("the plan was not changed: {error}")));
-                }
-                _ => back_off(&mut pause).await,
+            if self.state().is_in_force(plan, id)? {
+                return Ok(Applied::InForce);
             }
+            back_off(&mut pause).await;
         }
         Ok(Applied::UnderWay)
+    }
+}
+
+impl State {
+    fn is_in_force(&self, plan: &str, change: u64) -> Result<bool, Refusal> {
+        let change = self.operations.find(change)?;
+        if let Some(error) = &change.error {
+            return Err(Refusal::conflict(format!("the plan was not changed: {error}")));
+        }
+        let run = self.plan(plan)?;
+        match (run.strays(&self.nodes).next().filter(|_| !run.has_ended()), &run.live.herding.failure) {
+            _ if change.state != OperationState::Done => Ok(false),
+            (Some(stray), Some((cause, _))) => Err(Refusal::conflict(format!(
+                "version {} is in force, but {} is outside its `place` until it can move: {cause}",
+                run.version(),
+                run.outline().describe(stray.id)
+            ))),
+            (stray, _) => {
+                Ok(stray.is_none() && self.operations.parts_of(change.id).all(|it| it.state.has_ended()))
+            }
+        }
     }
 }

@@ -20,14 +20,18 @@ pub(crate) struct Withdrawal {
 }
 
 impl State {
-    /// Gives it as it is afterwards. A running move ends only once its leader has spoken, and a change that is
-    /// due goes on.
+    /// Gives it as it is afterwards. A running move ends only once its leader has spoken.
     pub(crate) fn cancel(&mut self, id: u64) -> Result<Operation, Refusal> {
         let operation = self.operations.find(id)?.clone();
         if operation.state.has_ended() {
             return Err(Refusal::conflict(format!(
                 "operation {id} has ended: its state is {}",
                 operation.state
+            )));
+        }
+        if self.live_runs().filter_map(|run| run.change.as_ref()).any(|it| it.operation == id && it.is_due) {
+            return Err(Refusal::conflict(format!(
+                "operation {id} is too far on to be cancelled: the sources have been told to turn"
             )));
         }
         match operation.kind {

@@ -102,6 +102,12 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     });
     let hosts = allowed.clone();
     allowed.extend(others.into_iter().take(SPARES).map(|(name, _)| name.clone()));
+    // A host may be outside a `place` that has changed.
+    let is_admitted =
+        |name: &PeerName| nodes.get(name).is_none_or(|it| it.satisfies(name, outline.place.as_ref()));
+    if allowed.iter().any(is_admitted) {
+        allowed.retain(is_admitted);
+    }
     // Draining nodes are left out once every host has another to fall back on.
     let takes_work =
         |name: &&PeerName| nodes.get(*name).is_some_and(|it| !it.is_draining() && !it.is_troubled());

@@ -51,6 +51,11 @@ pub(crate) fn fit<'a>(run: &'a Run, stage: u32, node: &PeerName) -> Result<(), &
     }
 }
 
+/// As [`fit`], where a sink may begin a file of its own.
+pub(crate) fn has_files(run: &Run, stage: u32, node: &PeerName) -> bool {
+    at_apply(run, stage).is_none() || folder(run, stage, node).is_some()
+}
+
 /// The [`Facts::folder`] that the stage has at `node`, if it is known to fit there.
 pub(crate) fn folder(run: &Run, stage: u32, node: &PeerName) -> Option<Option<(u64, u64)>> {
     let later = finding(run, stage, node).and_then(|found| found.outcome.clone().ok());

@@ -53,6 +53,7 @@ mod standbys;
 mod state;
 mod steps;
 mod store;
+mod strays;
 mod streams;
 mod versions;
 mod view;

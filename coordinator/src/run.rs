@@ -21,6 +21,7 @@ use crate::nodes::{Node, Nodes};
 use crate::outline::Outline;
 use crate::placement::Placement;
 use crate::queue::Queued;
+use crate::strays::Herding;
 use crate::{crew, standbys};
 
 /// Times are the wall clock's microseconds.
@@ -89,6 +90,7 @@ pub(crate) struct Live {
     pub(crate) is_drafting: bool,
     /// A node with later editions than a restored coordinator knows.
     pub(crate) ahead: Option<PeerName>,
+    pub(crate) herding: Herding,
     /// Tells its driver that something has changed.
     pub(crate) wake: Arc<Notify>,
 }

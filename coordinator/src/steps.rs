@@ -59,6 +59,7 @@ impl RunMut<'_> {
         if let Some(queued) = self.advance_operations() {
             return Step::Draft(queued);
         }
+        self.herd_strays(now);
         if let Some((state, reason)) = self.settle_state() {
             return Step::End(state, reason);
         }
@@ -105,7 +106,7 @@ impl RunMut<'_> {
         self.run.operations().for_each(|operation| self.operations.fail(operation, &cause));
         self.run.moving = None;
         self.run.queue.clear();
-        self.drop_change();
+        self.leave_change(false);
         self.run.ended_at = Some(now());
         self.enter(state, reason);
         self.run.live.wake.notify_one();

@@ -66,13 +66,26 @@ pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api:
         paused: run.is_paused,
         operations: run.operations().collect(),
         guarantee: run.definition.guarantee.clone(),
-        notes: run.definition.notes.iter().cloned().chain(lacking_standbys(run)).collect(),
+        notes: run
+            .definition
+            .notes
+            .iter()
+            .cloned()
+            .chain(lacking_standbys(run))
+            .chain(stray_note(run, nodes))
+            .collect(),
         applied_at: format_rfc3339(run.applied_at),
         started_at: run.started_at.map(format_rfc3339),
         ended_at: run.ended_at.map(format_rfc3339),
         instances: instances.into_iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
         regions: run.used_regions().map(|(number, _)| region(run, number)).collect(),
     }
+}
+
+fn stray_note(run: &Run, nodes: &Nodes) -> Option<String> {
+    let stray = run.outline().describe(run.strays(nodes).next().filter(|_| !run.has_ended())?.id);
+    let cause = run.live.herding.failure.as_ref().map(|(cause, _)| format!(": {cause}")).unwrap_or_default();
+    Some(format!("{stray} has yet to move to its `place`{cause}"))
 }
 
 fn lacking_standbys(run: &Run) -> impl Iterator<Item = String> {
@@ -86,7 +99,10 @@ fn lacking_standbys(run: &Run) -> impl Iterator<Item = String> {
     };
     let lacking = stages.filter(move |(number, _)| lacks(*number));
     lacking.map(|(_, stage)| {
-        format!("`{}` has no standby, since no other node that it may run on has room", stage.name)
+        format!(
+            "`{}` has no standby, since no other node satisfies its `place`, is up, and has room",
+            stage.name
+        )
     })
 }
 

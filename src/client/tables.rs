@@ -51,7 +51,8 @@ pub(super) fn plans(plans: &[Plan]) -> String {
 
 pub(super) fn headline(plan: &Plan) -> String {
     let reason = plan.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    printable(&format!("plan `{}`: {}{reason}", plan.name, plan.state))
+    let version = if plan.version > 1 { format!(", version {}", plan.version) } else { String::new() };
+    printable(&format!("plan `{}`{version}: {}{reason}", plan.name, plan.state))
 }
 
 pub(super) fn plan(plan: &Plan) -> String {

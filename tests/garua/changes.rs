@@ -116,6 +116,8 @@ fn state_is_discarded_only_on_request() {
         .expect(1, &["`seen` would lose its state", "its `key` was key (int)", "--discard-state"]);
     apply(&cluster, &PLAN.replace("operators.seen", "# ").replace(r#"["seen"]"#, r#"["in"]"#), "")
         .expect(1, &["`seen` would lose"]);
+    let renamed = PLAN.replace("sources.in", "sources.new").replace(r#"["in"]"#, r#"["new"]"#);
+    apply(&cluster, &renamed, "").expect(1, &["`in` would lose its position"]);
     apply(&cluster, &second, "--discard-state").expect(0, &[]);
     cluster.garua("rollback p").expect(1, &["--discard-state"]);
     cluster.run_out("p", "in");
@@ -138,7 +140,7 @@ fn a_change_that_cannot_be_made_leaves_the_plan_running_as_it_was() {
     apply(&cluster, &(plan.clone() + &listening), "").expect(1, &["was not changed", "instance 0 of `port`"]);
     for (old, new, words) in [
         ("n % 2 = 0", "m % 2 = 0", "`m`"),
-        (r#"version = "1""#, r#"edition = "1""#, "header of"),
+        (r#"version = "1""#, r#"edition = "1""#, "another header"),
         ("sinks.out", "sinks.renamed", "`out` has"),
         (r#"node = "c""#, r#"node = "z""#, "no node matches"),
     ] {
@@ -157,12 +159,37 @@ fn a_change_that_cannot_be_made_leaves_the_plan_running_as_it_was() {
 fn a_stage_follows_its_place_and_a_source_its_rate() {
     let cluster = start(PLAN);
     cluster.garua("rate p in 400").expect(0, &[]);
+    cluster.garua("drain c").expect(0, &[]);
     let second = PLAN.replace("parallelism = 2", r#"parallelism = 3, place = { node = "c" }"#);
+    apply(&cluster, &second, "")
+        .expect(1, &["version 2 is in force", "outside its `place`", "`c` is draining"]);
+    assert!(cluster.get("/v1/plans/p")["notes"].to_string().contains("has yet to move"));
+    cluster.garua("drain c --undo").expect(0, &[]);
+    wait_until("its instances to move", || cluster.instances("p", "seen").iter().all(|it| it["node"] == "c"));
+    let second = second.replace(r#"3, place = { node = "c" }"#, r#"3, place = { node = "b" }"#);
     apply(&cluster, &second, "").expect(0, &[]);
-    assert_eq!(field(&cluster.instances("p", "seen"), "node"), json!(["c", "c", "c"]));
+    assert_eq!(field(&cluster.instances("p", "seen"), "node"), json!(["b", "b", "b"]));
     apply(&cluster, &second.replace("rate = 500,", ""), "--wait").expect(0, &[]);
     let rows = rows_in_order(&cluster, "out.jsonl");
     assert!(rows.len() as u64 == COUNT / 2 && rows.iter().all(has_kept_count));
+    cluster.garua("rollback p").expect(1, &["has ended", "--discard-state"]);
+}
+
+#[test]
+fn a_sink_that_takes_nothing_refuses_all_changes_but_those_that_may_cure_it() {
+    let cluster = Cluster::start(&["a"]);
+    let plan = r#"name = "p"
+        sources.in = { type = "generator", rate = 2000, noise = 500 }
+        operators.pass = { type = "filter", inputs = ["in"], where = "true" }
+        sinks.out = { type = "stream", inputs = ["pass"], name = "s", budget = "64kB" }"#;
+    cluster.apply("p", plan);
+    wait_until("it to hold its senders up", || !cluster.get("/v1/plans/p")["reason"].is_null());
+    cluster
+        .garua("scale p pass 2")
+        .expect(1, &["instance 0 of `out`", "takes no records", "budget is spent"]);
+    apply(&cluster, &plan.replace("true", "n >= 0"), "").expect(1, &["takes no records"]);
+    apply(&cluster, &plan.replace("64kB", "1GB"), "").expect(0, &[]);
+    cluster.garua("scale p pass 2").expect(0, &[]);
 }
 
 #[test]

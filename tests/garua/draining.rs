@@ -72,6 +72,7 @@ fn every_node_is_restarted_in_turn_and_the_output_is_that_of_one_process() {
         cluster.start_node(name, PATIENT);
     }
     assert_eq!(field(&cluster.events("drain-done"), "node"), json!(["a", "b", "c"]));
+    assert_eq!(json!(cluster.events("region-restarted")), json!([]));
     cluster.run_out("p", "in");
     assert_same_rows(&cluster, CHAIN);
 }

@@ -149,7 +149,7 @@ impl Base {
                     (file, &old.behaviour, &new.behaviour)
                     && old.header != new.header
                 {
-                    let cause = format!("its records would no longer fit the header of {file}");
+                    let cause = format!("{file} would get another format, or another header");
                     return Err(settings.error_at("path", cause).with_fix("write to another file"));
                 }
             }

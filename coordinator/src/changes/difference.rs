@@ -3,7 +3,7 @@
 use garua_plan::{Plan, Role, StagePlan};
 use garua_record::Schema;
 use garua_record::time::format_duration;
-use garua_stage::Stage;
+use garua_stage::{Behaviour, Stage};
 
 use super::carry::{Base, Fates};
 use crate::api::{Difference, StageChange, StageDifference};
@@ -11,6 +11,9 @@ use crate::arrangement::Arrangement;
 
 /// A longer value is cut.
 const MAX_VALUE_CHARS: usize = 200;
+
+const TIME_GOES_ON: &str =
+    "event time never goes back, so records behind a later stage's watermark are late there";
 
 pub(crate) fn of_new_run(arranged: &Arrangement) -> Difference {
     let stages = arranged.plan.stages.iter().map(|stage| entry(stage, StageChange::Added)).collect();
@@ -21,11 +24,16 @@ pub(crate) fn of_new_run(arranged: &Arrangement) -> Difference {
 pub(super) fn between(base: &Base, next: &Arrangement, fates: &Fates) -> Difference {
     let of_stage = |new: &StagePlan| {
         let (Some(old), Some(before)) = (base.planned(&new.name), base.stage(&new.name)) else {
-            return Some(entry(new, StageChange::Added));
+            let has_times = new.role == Role::Source && new.settings.has("time");
+            let details = Vec::from_iter(has_times.then(|| TIME_GOES_ON.to_owned()));
+            return Some(StageDifference { details, ..entry(new, StageChange::Added) });
         };
         let after = &next.graph.stages[next.graph.position(&new.name)?];
         let mut details = of_settings(&keys_of(old), &keys_of(new));
         details.extend(of_fields(fields_of(before), fields_of(after)));
+        if new.role == Role::Source && details.iter().any(|detail| detail.starts_with("time: ")) {
+            details.push(TIME_GOES_ON.to_owned());
+        }
         if before.instances != after.instances {
             details.push(format!("instances: {} -> {}", before.instances, after.instances));
         }
@@ -38,18 +46,38 @@ pub(super) fn between(base: &Base, next: &Arrangement, fates: &Fates) -> Differe
             }
         }
     };
-    let removed = base.plan.stages.iter().filter(|old| next.plan.position(&old.name).is_none()).map(|old| {
-        // Whoever removes a source means to read no more of it.
-        let discards =
-            base.stage(&old.name).filter(|stage| stage.is_keyed()).and_then(|it| what_it_keeps(old, it));
-        StageDifference { discards: discards.map(String::from), ..entry(old, StageChange::Removed) }
-    });
+    let removed = base.plan.stages.iter().filter(|old| next.plan.position(&old.name).is_none());
+    let removed = removed.filter_map(|old| of_removed(old, base, next));
     Difference {
         version: next.definition.blueprint.version,
         starts_anew: false,
         settings: of_settings(&top_keys_of(&base.plan), &top_keys_of(&next.plan)),
         stages: next.plan.stages.iter().filter_map(of_stage).chain(removed).collect(),
     }
+}
+
+/// Whoever removes a source means to read no more of it, unless another takes its place.
+fn of_removed(old: &StagePlan, base: &Base, next: &Arrangement) -> Option<StageDifference> {
+    let (stage, stream) = (base.stage(&old.name)?, &base.facts(&old.name)?.stream);
+    let reads_the_same = |(number, new): &(u32, &Stage)| {
+        let facts = next.definition.facts_of(*number);
+        match (&stage.behaviour, &new.behaviour, stream.as_ref().zip(facts.and_then(|it| it.stream.as_ref())))
+        {
+            (Behaviour::Source(..), Behaviour::Source(..), Some((old, new))) => old.name == new.name,
+            (Behaviour::Source(old, _), Behaviour::Source(new, _), None) => old.origin == new.origin,
+            _ => false,
+        }
+    };
+    let mut added = (0..).zip(&next.graph.stages).skip(base.graph.stages.len());
+    let discards = what_it_keeps(old, stage).and_then(|what| match added.find(reads_the_same) {
+        Some((_, new)) => Some(format!("{what}, because `{}` does not go on from there", new.name)),
+        None => stage.is_keyed().then(|| what.to_owned()),
+    });
+    let left = stream.as_ref().and_then(|used| {
+        let subscription = used.subscription.as_ref()?;
+        Some(format!("stream `{}` keeps records for `{subscription}` until that is unsubscribed", used.name))
+    });
+    Some(StageDifference { details: Vec::from_iter(left), discards, ..entry(old, StageChange::Removed) })
 }
 
 fn entry(stage: &StagePlan, change: StageChange) -> StageDifference {

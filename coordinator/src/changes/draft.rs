@@ -13,17 +13,16 @@ use garua_transport::PeerName;
 
 use super::carry::{Base, Fates};
 use super::{Terms, Wish, difference, requests};
-use crate::api::{Difference, Migrate, OperationState};
+use crate::api::{Difference, OperationState};
 use crate::arrangement::{Arrangement, Groundwork, Past};
 use crate::cluster::Cluster;
+use crate::crew;
 use crate::launch::OPEN_TIMEOUT;
-use crate::nodes::{Nodes, spare_draining};
 use crate::prepare::{Findings, keep_nodes_with, off_thread};
 use crate::queue::{Queued, Request};
 use crate::refusal::Refusal;
 use crate::run::{Peer, Run};
 use crate::state::State;
-use crate::{crew, placement};
 
 const INVITATION_POLL: Duration = Duration::from_millis(10);
 
@@ -94,7 +93,6 @@ impl Cluster {
         let drafted = self.draft_in_turn(&plan, id, wish.clone()).await;
         let mut state = self.state();
         let drafted = drafted.and_then(|draft| state.check_draft(&draft).map(|()| draft));
-        let moves = drafted.as_ref().map(|draft| draft.moves(&state)).unwrap_or_default();
         let Some(mut it) = state.live(&plan, id) else { return };
         it.run.live.is_drafting = false;
         it.run.live.wake.notify_one();
@@ -105,7 +103,7 @@ impl Cluster {
             if draft.changes_nothing() {
                 return it.operations.end(operation, OperationState::Done, None);
             }
-            let terms = Terms { subject: draft.subject(&wish), is_forced, repaced: draft.repaced(), moves };
+            let terms = Terms { subject: draft.subject(&wish), is_forced, repaced: draft.repaced() };
             it.operations.update(operation, |operation| operation.state = OperationState::Running);
             it.run.queue.pop_front();
             it.enter_change(operation, draft.next.definition, &draft.next.placement, terms);
@@ -267,33 +265,5 @@ impl Draft {
         };
         let pairs = self.base.graph.stages.iter().zip(&self.next.graph.stages).zip(0..);
         pairs.filter(|((old, new), _)| rate(old) != rate(new)).map(|(_, number)| number).collect()
-    }
-
-    /// For the instances that go on, at a node that their `place` no longer admits.
-    fn moves(&self, state: &State) -> Vec<(String, Migrate)> {
-        let (definition, nodes, mut loads): (_, &Nodes, _) =
-            (&self.next.definition, &state.nodes, state.loads(None));
-        let mut moves = Vec::new();
-        for (id, host) in &self.next.placement {
-            let stage = definition.outline.stage(id.stage);
-            let admits =
-                |name: &PeerName| nodes.get(name).is_none_or(|it| it.satisfies(name, stage.place.as_ref()));
-            if admits(host) {
-                continue;
-            }
-            let fits = |name: &PeerName| {
-                definition.inspected.get(&stage.name).is_none_or(|it| it.contains_key(name))
-            };
-            let targets = nodes.iter().filter(|(name, node)| node.is_up() && admits(name) && fits(name));
-            let targets = spare_draining(targets.map(|(name, _)| name.clone()).collect(), nodes);
-            if let Some(to) = placement::least_loaded(&targets, &loads) {
-                *loads.entry(to.clone()).or_default() += 1;
-                moves.push((
-                    stage.name.clone(),
-                    Migrate { instance: id.index, to: to.to_string(), force: true },
-                ));
-            }
-        }
-        moves
     }
 }

@@ -16,7 +16,7 @@ use garua_stage::KeyGroups;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::{Migrate, OperationState, PlanState};
+use crate::api::{OperationState, PlanState};
 use crate::definition::{self, Definition};
 use crate::events::About;
 use crate::nodes::Nodes;
@@ -25,6 +25,7 @@ use crate::refusal::Refusal;
 use crate::run::{Instance, Region, Run};
 use crate::steps::RunMut;
 use crate::store::Shelf;
+use crate::strays::Herding;
 use crate::{crew, moves};
 pub(crate) use difference::of_new_run;
 
@@ -64,8 +65,6 @@ struct Terms {
     is_forced: bool,
     /// The sources whose plan sets another rate, which then counts again.
     repaced: Vec<u32>,
-    /// What is to move once it is made, since its `place` has changed: each stage, with a request.
-    moves: Vec<(String, Migrate)>,
 }
 
 impl Run {
@@ -137,9 +136,9 @@ impl RunMut<'_> {
             }
             (_, ChangeStep::MakeCurrent) => {
                 self.record_change("change-done", "is done");
-                let moves = self.leave_change(true).map(|terms| terms.moves).unwrap_or_default();
+                self.leave_change(true);
                 self.operations.end(operation, OperationState::Done, None);
-                moves.into_iter().for_each(|(stage, request)| self.move_after(operation, &stage, request));
+                self.run.live.herding = Herding::after(operation);
             }
         }
     }
@@ -152,29 +151,10 @@ impl RunMut<'_> {
         self.operations.end(operation, state, Some(cause.to_owned()));
     }
 
-    fn move_after(&mut self, change: u64, stage: &str, request: Migrate) {
-        match self.request_move(stage, request) {
-            Ok(part) => self.operations.update(part.id, |part| part.part_of = Some(change)),
-            Err(refusal) => {
-                let message = format!("`{stage}` stays outside its new `place`: {}", refusal.0.detail);
-                self.events.record(
-                    "move-cancelled",
-                    About::plan(self.run.name()),
-                    &message,
-                    json!({ "stage": stage }),
-                );
-            }
-        }
-    }
-
-    pub(crate) fn drop_change(&mut self) {
-        self.leave_change(false);
-    }
-
     /// Leaves the run with one edition: the next if the change `is_made`.
-    fn leave_change(&mut self, is_made: bool) -> Option<Terms> {
+    pub(crate) fn leave_change(&mut self, is_made: bool) {
         let run = &mut *self.run;
-        let Change { definition: mut dropped, terms, .. } = run.change.take()?;
+        let Some(Change { definition: mut dropped, .. }) = run.change.take() else { return };
         if is_made {
             std::mem::swap(&mut run.definition, &mut dropped);
             run.edition = run.definition.edition();
@@ -188,7 +168,6 @@ impl RunMut<'_> {
         run.findings.retain(|stage, _| definition.facts_of(*stage) == dropped.facts_of(*stage));
         self.take_step(self.run.serial + 1);
         self.store.remove(Shelf::Definitions, definition::key(self.run.id, dropped.edition()));
-        Some(terms)
     }
 
     fn take_step(&mut self, serial: u32) {

@@ -123,6 +123,9 @@ pub(super) async fn roll_back(
 ) -> Result<(StatusCode, Json<Plan>), Refusal> {
     let Rollback { to, discard_state } = body::json_or_default(body, r#"{"to": 3}"#).await?;
     let version = cluster.state().plan(&plan)?.find_version(to)?.version;
+    if cluster.state().plan(&plan)?.has_ended() && !discard_state {
+        return Err(Refusal::needs_discard("the plan has ended, so that version would start from scratch"));
+    }
     let text = cluster.text_of(&plan, version).await?;
     apply(cluster, plan, text, Application { may_discard: discard_state, ..Application::default() }).await
 }

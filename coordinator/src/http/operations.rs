@@ -26,8 +26,7 @@ pub(super) async fn list_operations(
     Json(cluster.state().operations.list(&query))
 }
 
-/// Cancels an operation. A move that is running ends a little later, and may still end as `done`, as
-/// does a change that is due.
+/// Cancels an operation. A move that is running ends a little later, and may still end as `done`.
 #[utoipa::path(
     post, path = "/v1/operations/{id}/cancel", params(("id" = u64, Path)),
     responses((

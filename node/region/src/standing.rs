@@ -25,6 +25,8 @@ pub struct Lead {
     pub locations: Vec<(InstanceId, Location)>,
     /// Every instance is open.
     pub is_up: bool,
+    /// It waits to go on with its predecessor's instances, which a further term would spoil.
+    pub is_taking_over: bool,
     /// The number of the latest checkpoint committed.
     pub checkpoint: Option<u64>,
     /// In that checkpoint, every instance has finished.

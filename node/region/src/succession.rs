@@ -38,7 +38,8 @@ impl Term {
         let is_gone = |node| {
             standing.long_silent.contains(node) || standing.silent.contains(node) && (of.is_silent)(node)
         };
-        let (lead, alone) = (standing.lead.as_ref()?, Self::alone(number, self.leader.clone()));
+        let lead = standing.lead.as_ref().filter(|lead| !lead.is_taking_over)?;
+        let alone = Self::alone(number, self.leader.clone());
         let is_new = |node: &&NodeName| self.holders().all(|holder| holder != *node) && !(of.is_silent)(node);
         let others = || of.eligible.iter().filter(is_new).filter(|node| !(of.is_stopping)(node));
         let with =

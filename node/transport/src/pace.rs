@@ -84,13 +84,16 @@ impl Pace {
         self.round = (now, path.round_trip, 0);
         let least = LEAST_SHARE * path.rate();
         let has_queue = path.round_trip > self.base_round_trip * 17 / 16 + TOLERATED_QUEUE;
+        let is_busy = sent as f64 >= 0.5 * self.rate * elapsed.as_secs_f64();
+        // After a burst, the round trip stays as it was last measured.
+        let is_lasting = path.round_trip > round_trip_then || is_busy && path.round_trip == round_trip_then;
         if has_queue && self.rate <= least && sent > 0 {
             self.base_round_trip = path.round_trip;
-        } else if has_queue && path.round_trip > round_trip_then && now >= self.deaf_until {
+        } else if has_queue && is_lasting && now >= self.deaf_until {
             (self.queued_at, self.step) = (self.rate, FIRST_STEP);
             self.rate *= BACK_OFF;
             self.deaf_until = now + 2 * path.round_trip;
-        } else if !has_queue && sent as f64 >= 0.5 * self.rate * elapsed.as_secs_f64() {
+        } else if !has_queue && is_busy {
             self.rate = (self.rate * (1.0 + self.step)).max(COME_BACK * self.queued_at);
             self.step = (self.step * STEP_GROWTH).min(1.0);
         }

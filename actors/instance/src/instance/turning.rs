@@ -22,7 +22,7 @@ use crate::frontier::{Flow, NO_WATERMARK};
 use crate::work::Work;
 use crate::{Chain, Chunk, Epoch, InstanceId, Rest, Stance, Standby};
 
-/// From when a source hears that the next edition is due until it turns. That is time enough for a commit, and
+/// From when a source hears that the next edition is due until it turns. That is time enough for two commits, and
 /// all sources turn at about one moment.
 const NOTICE: i64 = SECOND;
 
@@ -41,7 +41,7 @@ pub(super) struct Turn {
 /// When a source turns.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Intent {
-    /// The first checkpoint that has this.
+    /// The second checkpoint that has this, since the region may fall back by one.
     checkpoint: u64,
     /// If it can repeat itself: when it has read so many records, or has ended.
     records: Option<u64>,
@@ -117,6 +117,9 @@ impl Instance {
                 position: None,
             };
             objection = self.work.rehearse(self.stage(), stage, opening).err().map(|error| error.0);
+            if let (None, Work::Sink(sink)) = (&objection, &self.work) {
+                objection = sink.objection(self.stage(), Some(stage));
+            }
         }
         let donors = self.id.donors(&self.editions).map(|donor| donor.index).collect();
         self.core.turn = Some(Turn {
@@ -257,6 +260,9 @@ impl Instance {
                         && (next.guarantee, it.has_steady_inputs)
                             == (self.graph.guarantee, stage.has_steady_inputs)
                 });
+                if let Some(turn) = self.core.turn.as_mut().filter(|_| !self.editions.is_due) {
+                    turn.objection = turn.objection.take().or_else(|| sink.objection(stage, successor));
+                }
                 if self.editions.is_due && !is_same {
                     let opening = Opening {
                         host: &self.host,
@@ -287,7 +293,7 @@ impl Instance {
         if turn.intent.is_none() && may_decide {
             let notice = if has_ended || self.rest != Rest::Not { 0 } else { NOTICE };
             turn.intent = Some(Intent {
-                checkpoint: checkpoints.number + 1,
+                checkpoint: checkpoints.number + 2,
                 records: repeats.then(|| read + source.records_due_within(notice)),
                 time: (!repeats).then_some(clock.steady + notice),
             });

@@ -13,7 +13,24 @@ use crate::lease::Lease;
 /// A sink that takes nothing holds a change of its own stage up for this long.
 const PATIENCE: i64 = 5 * SECOND;
 
+/// The change may be what ends the stall: it names another peer, or gives a stream another budget.
+fn can_go_ahead(old: &Stage, new: &Stage) -> bool {
+    new.input == old.input && !new.works_like(old) && (!new.keeps_endpoint_of(old) || new.publishes())
+}
+
 impl SinkWork {
+    /// The turn has to pass through it, and a change that is due cannot be given up.
+    pub(crate) fn objection(&self, old: &Stage, new: Option<&Stage>) -> Option<String> {
+        let holds_up = self.is_stuck && !self.drops && new.is_some_and(|new| !can_go_ahead(old, new));
+        let status = || self.sink.status().map(|status| format!(" ({status})")).unwrap_or_default();
+        holds_up.then(|| {
+            format!(
+                "it takes no records{}; mend that first, or change only where it writes, or remove it",
+                status()
+            )
+        })
+    }
+
     /// A peer that is gone is a common reason to remove a sink or to point it elsewhere. One that is removed
     /// then drops its records, and the other takes them to its new peer. Gives when to call again.
     pub(crate) fn get_past_a_stall(
@@ -32,7 +49,11 @@ impl SinkWork {
         }
         match new.map(|new| (new, &new.behaviour)) {
             None => self.drops = true,
-            Some((new, Behaviour::Sink(sink))) if new.input == old.input && !new.keeps_endpoint_of(old) => {
+            Some((new, _)) if !can_go_ahead(old, new) => return Ok(None),
+            Some((new, Behaviour::Sink(sink))) if new.keeps_endpoint_of(old) => {
+                sink.adapt.as_ref().map_or(Ok(()), |adapt| adapt(&mut *self.sink))?
+            }
+            Some((_, Behaviour::Sink(sink))) => {
                 self.sink = (sink.open)(opening)?;
                 self.unflushed.iter().try_for_each(|held| self.sink.write(&held.batch).map(drop))?;
             }

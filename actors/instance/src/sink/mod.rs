@@ -44,6 +44,8 @@ pub(crate) struct SinkWork {
     pub(crate) is_winding_down: bool,
     /// Since when its last write has waited.
     stalled_since: Option<i64>,
+    /// For long enough to be more than slow.
+    is_stuck: bool,
     /// Taken from the inputs, and not yet written.
     journal: VecDeque<Held>,
     journal_bytes: usize,
@@ -103,6 +105,7 @@ impl SinkWork {
             doubtful: saved.doubtful,
             is_winding_down: false,
             stalled_since: None,
+            is_stuck: false,
             journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
             journal: saved.journal.into(),
             unflushed: None,
@@ -254,7 +257,7 @@ impl SinkWork {
         if self.sink.poll_flush(task)?.is_pending() {
             return Ok(self.wait_or_drop(clock, inputs, progress));
         }
-        (self.unflushed, self.stalled_since) = (None, None);
+        (self.unflushed, self.stalled_since, self.is_stuck) = (None, None, false);
         let took = self.journal_bytes < MAX_JOURNAL_BYTES && self.take(clock, inputs, progress);
         let wrote = self.write_next(clock, progress, output)?;
         self.pass_watermark(inputs.frontier.watermark);
@@ -265,8 +268,9 @@ impl SinkWork {
         let has_all = inputs.frontier.flow == Flow::Ended;
         let drop_from = *self.stalled_since.get_or_insert(clock.steady)
             + if has_all { GIVE_UP_AFTER } else { DROP_AFTER };
-        if !self.drops || clock.steady < drop_from {
-            return Step::Wait(self.drops.then_some(drop_from));
+        self.is_stuck = clock.steady >= drop_from;
+        if !self.drops || !self.is_stuck {
+            return Step::Wait((!self.is_stuck).then_some(drop_from));
         }
         if has_all {
             // Some of the batch that was written last may have got out.

@@ -68,6 +68,8 @@ impl Leader {
             placement.iter().for_each(|(id, location)| context.locate(*id, location));
             self.checkpoints.go_on_with(taken);
             self.life = Some(Life { moves, ..Life::new(epoch, placement, boots, context.now) });
+        } else {
+            tracing::info!(plan = %context.graph().name, is_hosted, follows, "a handover of the lead does not fit");
         }
     }
 }

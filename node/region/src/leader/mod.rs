@@ -262,6 +262,7 @@ impl Leader {
             condition,
             locations: placement.map(|(id, location)| (*id, location.clone())).collect(),
             is_up: self.is_up(),
+            is_taking_over: self.takeover.is_some(),
             checkpoint: committed.map(|manifest| manifest.id.number),
             is_finished: committed.is_some_and(|manifest| manifest.is_finished()),
             needs_candidate: holder.ledger.needs_candidate,
