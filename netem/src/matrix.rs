@@ -28,6 +28,7 @@ pub struct Gap {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RttMatrix {
     sites: Vec<String>,
+    spellings: Vec<String>,
     /// Row by row; infinite where there is no way.
     cells_ms: Vec<f64>,
     gaps: Vec<Gap>,
@@ -43,7 +44,8 @@ impl RttMatrix {
         parse_matrix(Source::new(origin.as_ref(), text))
     }
 
-    pub(crate) fn with_gaps_filled(sites: Vec<String>, measured_ms: Vec<Option<f64>>) -> Self {
+    pub(crate) fn with_gaps_filled(spellings: Vec<String>, measured_ms: Vec<Option<f64>>) -> Self {
+        let sites: Vec<String> = spellings.iter().map(|spelling| name::tidy(spelling)).collect();
         let count = sites.len();
         let mut gaps = Vec::new();
         let mut direct_ms = vec![0.0; count * count];
@@ -69,7 +71,7 @@ impl RttMatrix {
                 }
             }
         }
-        Self { sites, cells_ms, gaps }
+        Self { sites, spellings, cells_ms, gaps }
     }
 
     /// Only the sites with these names; with no name, all of them.
@@ -88,6 +90,11 @@ impl RttMatrix {
     /// The sites' names, made valid: `East US 2` becomes `East-US-2`.
     pub fn sites(&self) -> &[String] {
         &self.sites
+    }
+
+    /// The sites' names as the file's first row spells them.
+    pub fn spellings(&self) -> &[String] {
+        &self.spellings
     }
 
     /// Finds a site by its name, as the file spells it or made valid.
@@ -137,6 +144,7 @@ impl RttMatrix {
         let kept_gap = |gap: &Gap| Some(Gap { from: renumbered[gap.from]?, to: renumbered[gap.to]?, ..*gap });
         Self {
             sites: kept.iter().map(|site| self.sites[*site].clone()).collect(),
+            spellings: kept.iter().map(|site| self.spellings[*site].clone()).collect(),
             cells_ms: kept.iter().copied().flat_map(row).collect(),
             gaps: self.gaps.iter().filter_map(kept_gap).collect(),
         }

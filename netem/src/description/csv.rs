@@ -74,7 +74,8 @@ pub(crate) fn parse_matrix(source: Source) -> Result<RttMatrix> {
             || source.error(header_offset, format!("site {site:?} has a column but no row; add its row"));
         cells_ms.extend(row.ok_or_else(missing)?);
     }
-    Ok(RttMatrix::with_gaps_filled(sites, cells_ms))
+    let spellings = cells(header, header_offset, delimiter).skip(1).map(|cell| cell.text.to_owned());
+    Ok(RttMatrix::with_gaps_filled(spellings.collect(), cells_ms))
 }
 
 fn parse_header<'a>(source: Source, cells: impl Iterator<Item = Cell<'a>>) -> Result<Vec<String>> {
