@@ -1,6 +1,7 @@
 //! `garua testbed`.
 
 mod measure;
+mod simulate;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -47,6 +48,8 @@ pub(crate) enum TestbedCommand {
     },
     /// Measure an emulated network's round trips, loss and bandwidth against its description
     Measure(measure::MeasureArguments),
+    /// Let simulated nodes place stages on a round-trip matrix, until nothing moves
+    Simulate(simulate::SimulateArguments),
     /// Become `garua ARGUMENTS`, in a process that ends with its parent
     #[command(hide = true)]
     Child {
@@ -107,6 +110,7 @@ pub(crate) fn run(command: TestbedCommand, settings: &Settings, registry: &Regis
             }
         }
         TestbedCommand::Measure(arguments) => measure::measure(&arguments),
+        TestbedCommand::Simulate(arguments) => simulate::simulate(&arguments),
         TestbedCommand::Child { parent, cgroup, arguments } => {
             Err(Failure::running(child::become_garua(parent, &cgroup, &arguments)))
         }

@@ -14,6 +14,7 @@ mod harness;
 mod identities;
 mod manual;
 mod moves;
+mod placement;
 mod public_suites;
 mod recovery;
 mod running;

@@ -1,0 +1,131 @@
+//! The placement loop on small made-up networks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use garua_placement::{Graph, Instance, Link, MAX_PROBED_PEERS, NodeId, Policy, Resources};
+use garua_placement_simulator::reference::{least_usage, random_network, random_tree};
+use garua_placement_simulator::{Network, Options, Simulation};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+const TEN_MINUTES: Duration = Duration::from_secs(600);
+
+#[track_caller]
+fn settled(network: &Network, graph: &Arc<Graph>, options: Options) -> Simulation {
+    let mut simulation = Simulation::start(network.clone(), graph.clone(), options).unwrap();
+    assert!(simulation.settle(), "seed {}", options.seed);
+    simulation
+}
+
+/// Two pinned sources, a pinned sink, and `unpinned` instances between, each pair linked with this chance.
+fn random_dag(sites: u64, unpinned: usize, density: f64, seed: u64) -> Arc<Graph> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut instances = vec![Instance::default(); unpinned + 3];
+    for pinned in [0, 1, unpinned + 2] {
+        instances[pinned].pinned_to = Some(NodeId(rng.random_range(0..sites)));
+    }
+    let mut links = Vec::new();
+    for (from, to) in (2..instances.len()).flat_map(|to| (0..to).map(move |from| (from, to))) {
+        if rng.random_bool(density) {
+            links.push(Link { from, to, bytes_per_s: f64::from(rng.random_range(0..10)) * 1e3 });
+        }
+    }
+    Arc::new(Graph::new(instances, links).unwrap())
+}
+
+/// A light source at site 0, then these instances, then the sink at site 1, to which they all belong.
+fn chain(middle: &[Instance]) -> Arc<Graph> {
+    let pinned = |site| [Instance { pinned_to: Some(NodeId(site)), ..Instance::default() }];
+    let link = |from| Link { from, to: from + 1, bytes_per_s: if from == 0 { 1e3 } else { 1e5 } };
+    Arc::new(
+        Graph::new([&pinned(0), middle, &pinned(1)].concat(), (0..=middle.len()).map(link).collect())
+            .unwrap(),
+    )
+}
+
+#[test]
+fn trees_come_near_the_optimum_and_then_rest_despite_loss_and_jitter() {
+    for (policy, bound) in [(Policy::Auto, 1.05), (Policy::Rizou, 1.3), (Policy::Pietzuch, 1.6)] {
+        let mut ratios = 0.0;
+        for seed in 0..8 {
+            let (network, tree) = (random_network(24, seed), random_tree(24, seed));
+            let mut simulation =
+                settled(&network, &tree, Options { loss: 0.1, jitter: 0.1, ..Options::new(policy, seed) });
+            let moves = simulation.moves();
+            simulation.run_for(TEN_MINUTES);
+            assert_eq!(simulation.moves(), moves, "{policy}, seed {seed}");
+            ratios += simulation.usage() / least_usage(&network, &tree);
+        }
+        assert!(ratios / 8.0 <= bound, "{policy}: {}", ratios / 8.0);
+    }
+}
+
+#[test]
+fn auto_finds_the_optimum_of_small_plans_that_are_no_trees() {
+    for seed in 0..10 {
+        let (network, graph) = (random_network(7, seed), random_dag(7, 4, 0.7, seed));
+        let simulation = settled(&network, &graph, Options::new(Policy::Auto, seed));
+        let mut hosts = simulation.hosts().to_vec();
+        for choice in 0..7u64.pow(4) {
+            (0..4).for_each(|digit| hosts[2 + digit] = NodeId(choice / 7u64.pow(digit as u32) % 7));
+            assert!(simulation.usage() <= 1.01 * network.usage(&graph, &hosts), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn dense_plans_settle_within_the_probe_budget_and_never_get_worse() {
+    for (seed, unpinned, density) in [(1, 10, 0.5), (2, 20, 0.9), (3, 40, 0.08)] {
+        let graph = random_dag(100, unpinned, density, seed);
+        let mut simulation =
+            Simulation::start(random_network(100, seed), graph, Options::new(Policy::Auto, seed)).unwrap();
+        let first = simulation.usage();
+        assert!(simulation.settle() && simulation.usage() <= first, "seed {seed}");
+        assert!(simulation.most_probed_peers() <= MAX_PROBED_PEERS);
+    }
+}
+
+#[test]
+fn neighbours_move_together_once_and_keep_their_reasons() {
+    let simulation =
+        settled(&random_network(10, 0), &chain(&[Instance::default(); 4]), Options::new(Policy::Auto, 0));
+    assert_eq!((&simulation.hosts()[1..], simulation.moves()), (&[NodeId(1); 5][..], 4));
+    let alternatives = &simulation.decision(2).unwrap().alternatives;
+    assert_eq!((alternatives[0].node, alternatives.len()), (NodeId(1), 10));
+    assert!((alternatives[0].cost / simulation.usage() - 1.0).abs() < 1e-6);
+}
+
+#[test]
+fn a_move_that_would_not_pay_for_its_state_is_not_made() {
+    let graph = chain(&[Instance { state_bytes: 1 << 30, ..Instance::default() }]);
+    assert_eq!(settled(&random_network(5, 0), &graph, Options::new(Policy::Auto, 0)).moves(), 0);
+}
+
+#[test]
+fn no_policy_overfills_a_node() {
+    let big = Instance { needs: Resources { millicores: 100, memory_mib: 5000 }, ..Instance::default() };
+    for policy in Policy::ALL {
+        let mut hosts =
+            settled(&random_network(8, 0), &chain(&[big; 3]), Options::new(policy, 0)).hosts()[1..4].to_vec();
+        hosts.sort();
+        assert!(hosts[0] != hosts[1] && hosts[1] != hosts[2], "{policy}");
+        assert!(Simulation::start(random_network(2, 0), chain(&[big; 3]), Options::new(policy, 0)).is_err());
+    }
+}
+
+#[test]
+fn a_resting_group_leaves_a_link_that_degrades() {
+    let network = |direct_ms| {
+        Network::new(3, move |from, to| {
+            Some(Duration::from_millis(if from + to == 1 { direct_ms } else { 20 }))
+        })
+    };
+    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
+    let links = [0, 1].map(|from| Link { from, to: from + 1, bytes_per_s: 1e4 }).to_vec();
+    let graph = Arc::new(Graph::new(vec![pinned(0), Instance::default(), pinned(1)], links).unwrap());
+    let mut simulation = settled(&network(10), &graph, Options::new(Policy::Auto, 0));
+    simulation.network = network(200);
+    simulation.run_for(Duration::from_secs(15));
+    assert_eq!((simulation.hosts()[1], simulation.moves()), (NodeId(2), 1));
+}
