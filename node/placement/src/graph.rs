@@ -51,6 +51,8 @@ pub(crate) struct Group {
     /// The nodes of its pinned neighbours, the busiest first.
     pub(crate) anchors: Vec<NodeId>,
     pub(crate) needs: Resources,
+    /// Of its largest table.
+    pub(crate) most_axes: usize,
 }
 
 /// Where an unpinned instance stands in its group's tree.
@@ -170,6 +172,7 @@ impl Graph {
                 branch.axes.extend(axes.into_iter().filter(|axis| *axis != instance));
             }
         }
+        group.most_axes = group.most_axes.max(branch.axes.len());
         for axis in &branch.axes {
             if let Some(ancestor) = &mut self.branches[*axis] {
                 ancestor.most_axes = ancestor.most_axes.max(branch.axes.len());

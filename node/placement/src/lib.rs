@@ -15,12 +15,12 @@ mod probes;
 mod view;
 mod vivaldi;
 
-pub use agent::{Alternative, Decision, Memory};
+pub use agent::{Alternative, Costs, Decision, Memory, Status};
 pub use coordinate::Coordinate;
 pub use first::{NoRoom, first_placement};
 pub use graph::{Graph, GraphError, Instance, InstanceId, Link, MAX_INSTANCES, MAX_LINKS};
 pub use message::{Action, Message, PlanId};
 pub use placer::{Counters, Placer, TICK};
 pub use policy::Policy;
-pub use probes::MAX_PROBED_PEERS;
+pub use probes::{MAX_PROBED_PEERS, Reading};
 pub use view::{Advert, MAX_KNOWN_NODES, NodeId, Resources};

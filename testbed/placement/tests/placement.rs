@@ -97,6 +97,17 @@ fn neighbours_move_together_once_and_keep_their_reasons() {
 }
 
 #[test]
+fn a_group_too_dense_for_its_tables_still_moves_whole() {
+    let mut instances = vec![Instance::default(); 22];
+    (instances[0].pinned_to, instances[21].pinned_to) = (Some(NodeId(0)), Some(NodeId(1)));
+    let link = |from, to| Link { from, to, bytes_per_s: if from == 0 { 10.0 } else { 1e3 } };
+    let links = (1..22).flat_map(|to| (0..to).map(move |from| link(from, to))).collect();
+    let graph = Arc::new(Graph::new(instances, links).unwrap());
+    let simulation = settled(&random_network(5, 0), &graph, Options::new(Policy::Auto, 0));
+    assert_eq!((&simulation.hosts()[1..], simulation.moves()), (&[NodeId(1); 21][..], 20));
+}
+
+#[test]
 fn a_move_that_would_not_pay_for_its_state_is_not_made() {
     let graph = chain(&[Instance { state_bytes: 1 << 30, ..Instance::default() }]);
     assert_eq!(settled(&random_network(5, 0), &graph, Options::new(Policy::Auto, 0)).moves(), 0);

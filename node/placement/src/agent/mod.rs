@@ -11,9 +11,12 @@
 //! Neighbours cannot fight, since a group moves by one verdict, and the next round needs every member's
 //! costs from its new node. Each message holds a whole state and is repeated, so any may be lost.
 
+mod decision;
 mod nomination;
 mod position;
+mod round;
 mod search;
+mod solution;
 mod survey;
 mod table;
 
@@ -23,11 +26,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::nomination::{MAX_SHORTLIST, Shortlist};
+pub use self::decision::{Alternative, Decision};
+use self::nomination::Shortlist;
 use self::position::{Pull, STEPS};
+pub use self::round::{Costs, Status};
+use self::round::{Round, Verdict};
 use self::search::Search;
+use self::solution::Solution;
 use self::survey::Survey;
-use self::table::{Axis, MAX_AXES, Table};
 use crate::coordinate::Point;
 use crate::graph::{Branch, Graph, InstanceId};
 use crate::message::{Action, Message, PlanId};
@@ -37,10 +43,6 @@ use crate::view::{Advert, NodeId, View};
 
 const REPEAT_STATUS: Duration = Duration::from_secs(1);
 const REPEAT_COSTS: Duration = Duration::from_secs(4);
-/// A move must have paid for its transfer within this time.
-const PAYBACK_S: f64 = 600.0;
-/// How much of an instance's traffic a move relays or sends again.
-const RESENT_S: f64 = 0.25;
 
 /// What an agent may see and do on its node.
 pub(crate) struct Surroundings<'a> {
@@ -48,82 +50,6 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) view: &'a View,
     pub(crate) now: Duration,
     pub(crate) actions: &'a mut Vec<Action>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Round {
-    number: u64,
-    /// Rounds with the same turn share their nominees.
-    turn: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Verdict {
-    round: u64,
-    go: bool,
-    present_cost: f64,
-    best_cost: f64,
-    /// The best nodes for the sender and for the axes of its table.
-    choices: Vec<(InstanceId, NodeId)>,
-}
-
-/// What an instance tells its unpinned neighbours: at most 20 nodes and 14 choices.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    round: Round,
-    position: Option<Point>,
-    /// Empty until it has nominated in this round.
-    shortlist: Vec<NodeId>,
-    verdict: Option<Verdict>,
-}
-
-impl Status {
-    pub(crate) fn is_within_limits(&self) -> bool {
-        self.shortlist.len() <= MAX_SHORTLIST
-            && self.position.is_none_or(|position| position.is_valid())
-            && self.verdict.as_ref().is_none_or(|verdict| verdict.choices.len() <= MAX_AXES + 1)
-    }
-}
-
-/// What an instance tells its parent about its subtree.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Costs {
-    round: u64,
-    present: f64,
-    best: Table,
-    /// Whether a shortlist was cut, so that another turn would offer other nodes.
-    partial: bool,
-}
-
-impl Costs {
-    pub(crate) fn is_within_limits(&self) -> bool {
-        self.present.is_finite() && self.best.is_within_limits()
-    }
-}
-
-/// Why an instance is where it is. Costs are bytes a second times seconds of delay, squared for `pietzuch`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decision {
-    pub round: u64,
-    pub from: NodeId,
-    /// The same as `from` if it stayed.
-    pub to: NodeId,
-    /// Of the whole group, as it was placed.
-    pub present_cost: f64,
-    /// Of the whole group at its best, moves included. It moves only if that is lower by a margin.
-    pub best_cost: f64,
-    /// Cheapest first.
-    pub alternatives: Vec<Alternative>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Alternative {
-    pub node: NodeId,
-    /// What the group's best cost would be with the instance here, its ancestors at their best nodes, and its
-    /// descendants free to follow.
-    pub cost: f64,
-    /// The part of that which is the price of this instance's move.
-    pub move_cost: f64,
 }
 
 /// What travels with an instance when it moves.
@@ -146,14 +72,6 @@ struct Deliberation {
     survey: Option<Survey>,
     from_children: BTreeMap<InstanceId, Costs>,
     solution: Option<Solution>,
-}
-
-struct Solution {
-    /// These add up to the subtree's cost.
-    terms: Vec<Table>,
-    move_costs: Vec<f64>,
-    costs: Costs,
-    sent_at: Option<Duration>,
 }
 
 pub(crate) struct Agent {
@@ -367,82 +285,21 @@ impl Agent {
         } else {
             let (present_cost, best_cost) = (solution.costs.present, solution.costs.best.costs[0]);
             let nodes = around.view.live().count();
+            let places =
+                nomination::gathering_places(&self.graph, &self.branch).iter().zip(&solution.costs.gathered);
+            let gathering = places
+                .filter_map(|(node, cost)| Some((*node, cost.filter(|cost| *cost < best_cost)?)))
+                .min_by(|a, b| a.1.total_cmp(&b.1));
+            let least = gathering.map_or(best_cost, |(_, cost)| cost);
             let go =
-                self.memory.search.judge(self.policy, present_cost, best_cost, solution.costs.partial, nodes);
+                self.memory.search.judge(self.policy, present_cost, least, solution.costs.partial, nodes);
             self.since = Some(around.now);
             let round = self.memory.round.number;
-            self.conclude(Verdict { round, go, present_cost, best_cost, choices: Vec::new() }, around);
+            self.conclude(
+                Verdict { round, go, present_cost, best_cost, choices: Vec::new(), gathering },
+                around,
+            );
         }
-    }
-
-    /// The far ends of the links that this instance answers for, with their rates; `None` until all are known.
-    fn far_ends(&self, view: &View) -> Option<Vec<(Axis, f64)>> {
-        let mut ends = Vec::new();
-        for (&instance, &rate) in &self.graph.rates[self.instance] {
-            if let Some(node) = self.graph.instances()[instance].pinned_to {
-                // A node that is out of reach is so from every candidate, and would only drown the other costs.
-                ends.extend(view.get(node).map(|_| (Axis { instance, nodes: vec![node] }, rate)));
-            } else if self.branch.axes.contains(&instance) {
-                let is_ready =
-                    |status: &&Status| status.round == self.memory.round && !status.shortlist.is_empty();
-                let nodes = self.heard.get(&instance).filter(is_ready)?.shortlist.clone();
-                ends.push((Axis { instance, nodes }, rate));
-            }
-        }
-        Some(ends)
-    }
-
-    fn solve(&self, open: &mut Deliberation, around: &mut Surroundings) -> Option<Solution> {
-        let shortlist = open.shortlist.as_ref()?;
-        let survey = match &mut open.survey {
-            Some(survey) => survey,
-            empty => {
-                let ends = self.far_ends(around.view)?;
-                let targets = ends.iter().filter(|(_, rate)| *rate > 0.0 && self.policy == Policy::Auto);
-                let targets = targets.flat_map(|(end, _)| end.nodes.iter().copied());
-                let anchors = &self.graph.groups[self.branch.group].anchors;
-                empty.insert(Survey::new(&shortlist.nodes, targets, anchors, around.now))
-            }
-        };
-        if !survey.pursue(self.plan, self.instance, around)
-            || open.from_children.len() < self.branch.children.len()
-        {
-            return None;
-        }
-
-        let own = Axis { instance: self.instance, nodes: shortlist.nodes.clone() };
-        let mut terms = Vec::new();
-        let mut present = 0.0;
-        for (end, rate) in self.far_ends(around.view)? {
-            let in_use = (own.nodes[0], end.nodes[0]);
-            let cost =
-                |a, b| rate * self.policy.cost_of(survey.round_trip_s(a, b, (a, b) == in_use, around.view));
-            present += cost(in_use.0, in_use.1);
-            let costs = own.nodes.iter().flat_map(|a| end.nodes.iter().map(|b| cost(*a, *b))).collect();
-            terms.push(Table { axes: vec![own.clone(), end], costs });
-        }
-        let traffic: f64 = self.graph.rates[self.instance].values().sum();
-        let moved_bytes = self.graph.instances()[self.instance].state_bytes as f64 + traffic * RESENT_S;
-        let move_cost = |to: &NodeId| {
-            moved_bytes / PAYBACK_S
-                * self.policy.cost_of(survey.round_trip_s(own.nodes[0], *to, false, around.view))
-        };
-        let move_costs: Vec<f64> = own.nodes.iter().map(move_cost).collect();
-        terms.push(Table { axes: vec![own.clone()], costs: move_costs.clone() });
-
-        let mut partial = shortlist.is_partial;
-        for child in open.from_children.values() {
-            present += child.present;
-            partial |= child.partial;
-            terms.push(child.best.clone());
-        }
-        let costs = Costs {
-            round: self.memory.round.number,
-            present,
-            best: table::eliminate(&terms, &own)?,
-            partial,
-        };
-        Some(Solution { terms, move_costs, costs, sent_at: None })
     }
 
     fn conclude(&mut self, mut verdict: Verdict, around: &mut Surroundings) {
@@ -464,8 +321,19 @@ impl Agent {
         if shortlist.nodes.len() > 1 {
             verdict.choices.push((self.instance, best.node));
         }
-        let (from, Verdict { round, present_cost, best_cost, .. }) = (around.own.node, verdict.clone());
-        let to = if verdict.go { best.node } else { from };
+        if let Some((node, cost)) = verdict.gathering {
+            alternatives.retain(|alternative| alternative.node != node);
+            alternatives.insert(
+                0,
+                Alternative {
+                    node,
+                    cost,
+                    move_cost: solution.gathering_move_costs.get(&node).copied().unwrap_or_default(),
+                },
+            );
+        }
+        let (from, round, present_cost) = (around.own.node, verdict.round, verdict.present_cost);
+        let (to, best_cost) = (if verdict.go { alternatives[0].node } else { from }, alternatives[0].cost);
         self.destination = (to != from).then_some(to);
         self.memory.decision = Some(Decision { round, from, to, present_cost, best_cost, alternatives });
         (self.memory.verdict, self.open) = (Some(verdict), None);

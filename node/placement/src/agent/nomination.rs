@@ -8,7 +8,7 @@ use crate::policy::Policy;
 use crate::view::{Advert, NodeId};
 
 const NEAREST: usize = 8;
-const ANCHORS: usize = 8;
+pub(super) const ANCHORS: usize = 8;
 /// Where coordinates mislead, these let an instance walk on from the best node that probes have found.
 const NEAR_HOST: usize = 3;
 pub(super) const MAX_SHORTLIST: usize = 1 + NEAREST + ANCHORS + NEAR_HOST;
@@ -48,6 +48,12 @@ pub(super) fn nominate(
         }));
     }
     nominees
+}
+
+/// Members that take turns can hold each other back, so their group also weighs moving whole to an anchor.
+pub(super) fn gathering_places<'a>(graph: &'a Graph, branch: &Branch) -> &'a [NodeId] {
+    let group = &graph.groups[branch.group];
+    if group.most_axes > MAX_AXES { &group.anchors[..group.anchors.len().min(ANCHORS)] } else { &[] }
 }
 
 pub(super) struct Shortlist {

@@ -37,20 +37,17 @@ fn unordered(a: NodeId, b: NodeId) -> (NodeId, NodeId) {
 
 impl Survey {
     pub(super) fn new(
-        candidates: &[NodeId],
-        targets: impl Iterator<Item = NodeId>,
+        wanted: impl Iterator<Item = (NodeId, NodeId)>,
         anchors: &[NodeId],
         now: Duration,
     ) -> Self {
         let mut pairs = BTreeMap::new();
-        for end in targets {
-            for &candidate in candidates.iter().filter(|candidate| **candidate != end) {
-                // Anchors are on every shortlist, and would be the first to run out of budget.
-                let (asked, target) =
-                    if anchors.contains(&candidate) { (end, candidate) } else { (candidate, end) };
-                let pair = Pair { asked, target, has_swapped: false, reading: Reading::Pending };
-                pairs.entry(unordered(asked, target)).or_insert(pair);
-            }
+        for (candidate, end) in wanted.filter(|(candidate, end)| candidate != end) {
+            // Anchors are on every shortlist, and would be the first to run out of budget.
+            let (asked, target) =
+                if anchors.contains(&candidate) { (end, candidate) } else { (candidate, end) };
+            let pair = Pair { asked, target, has_swapped: false, reading: Reading::Pending };
+            pairs.entry(unordered(asked, target)).or_insert(pair);
         }
         Self { pending: pairs.len(), pairs, deadline: now + DEADLINE, ask_at: now }
     }
