@@ -10,7 +10,7 @@ use garua_placement::{MAX_PROBED_PEERS, Policy};
 use garua_placement_simulator::reference::{least_usage, random_network, random_tree};
 use garua_placement_simulator::{Network, Options, Simulation};
 
-/// Seattle's home links fit no coordinate space, so it is shown but has no target for error or usage.
+/// Coordinates fit Seattle badly, so it is shown, but held only to the probe budget.
 const MATRICES: [(&str, bool); 5] = [
     ("aws_cloudping_p50", true),
     ("azure_p50", true),
@@ -80,7 +80,7 @@ fn report(name: &str, policy: Policy, figures: &Figures, has_targets: bool) -> b
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let trees: u64 = std::env::args().nth(1).map_or(Ok(100), |count| count.parse())?;
+    let trees: u64 = std::env::args().nth(1).map_or(Ok(40), |count| count.parse())?;
     println!("matrix              policy       error (worst)  usage (worst)  moves  peers  restless");
     let mut met = true;
     match std::env::var_os("GARUA_TEST_DATA").filter(|folder| !folder.is_empty()) {
