@@ -6,22 +6,25 @@ use garua_plan::{Guarantee, WhenFull};
 use garua_record::time::SECOND;
 use garua_stage::{Behaviour, Fence, Opening, Stage, StageError};
 
-use super::SinkWork;
+use super::{Release, SinkWork};
 use crate::Clock;
 use crate::lease::Lease;
 
 /// A sink that takes nothing holds a change of its own stage up for this long.
 const PATIENCE: i64 = 5 * SECOND;
 
-/// The change may be what ends the stall: it names another peer, or gives a stream another budget.
-fn can_go_ahead(old: &Stage, new: &Stage) -> bool {
-    new.input == old.input && !new.works_like(old) && (!new.keeps_endpoint_of(old) || new.publishes())
-}
-
 impl SinkWork {
+    /// The change may be what ends the stall: it names another peer, or gives a stream another budget. A sink that
+    /// writes exactly once cannot leave early, since after a rollback its fence would belong to the other place.
+    fn can_go_ahead(&self, old: &Stage, new: &Stage) -> bool {
+        let helps =
+            if new.keeps_endpoint_of(old) { new.publishes() } else { self.release != Release::Exactly };
+        new.input == old.input && !new.works_like(old) && helps
+    }
+
     /// The turn has to pass through it, and a change that is due cannot be given up.
     pub(crate) fn objection(&self, old: &Stage, new: Option<&Stage>) -> Option<String> {
-        let holds_up = self.is_stuck && !self.drops && new.is_some_and(|new| !can_go_ahead(old, new));
+        let holds_up = self.is_stuck && !self.drops && new.is_some_and(|new| !self.can_go_ahead(old, new));
         let status = || self.sink.status().map(|status| format!(" ({status})")).unwrap_or_default();
         holds_up.then(|| {
             format!(
@@ -49,7 +52,7 @@ impl SinkWork {
         }
         match new.map(|new| (new, &new.behaviour)) {
             None => self.drops = true,
-            Some((new, _)) if !can_go_ahead(old, new) => return Ok(None),
+            Some((new, _)) if !self.can_go_ahead(old, new) => return Ok(None),
             Some((new, Behaviour::Sink(sink))) if new.keeps_endpoint_of(old) => {
                 sink.adapt.as_ref().map_or(Ok(()), |adapt| adapt(&mut *self.sink))?
             }
