@@ -21,3 +21,9 @@ fn a_seed_repeats_its_run() {
         assert_eq!(simulate(seed, false).unwrap(), simulate(seed, false).unwrap(), "seed {seed}");
     }
 }
+
+/// An exactly-once sink is stalled while a change gives it another file, and its region is then rolled back.
+#[test]
+fn a_stalled_sink_that_is_given_another_file_writes_nothing_twice() {
+    simulate(2150, false).unwrap_or_else(|failure| panic!("{failure}"));
+}
