@@ -180,7 +180,6 @@ timeline = [
     { load = { node = "b", cpu = 1, disk = true } },
     { when = { node = "b", status = "up" }, move = { stage = "totals", to = "late" } },
     { unload = "b" },
-    { scale = { stage = "totals", to = 3 } },
     { move = { stage = "out", to = "b" }, may_fail = true },
     { change_address = "c" },
     { when = { state = "running" }, rate = { stage = "readings", to = "unlimited" } },
@@ -211,6 +210,26 @@ throughput = { stage = "out", at_least = 1 }
     let page = scratch.read("reports/s/report.html");
     assert_eq!(page.matches("<svg").count(), 4);
     assert!(["<script", "http:", "NaN"].iter().all(|word| !page.contains(word)));
+}
+
+#[test]
+fn each_key_keeps_its_order_while_a_timeline_scales_a_stage() {
+    let scratch = with_scenario(
+        r#"
+timeline = [
+    { when = { stage = "out", records = 5 }, scale = { stage = "totals", to = 3 } },
+    { rate = { stage = "readings", to = "unlimited" } },
+]
+
+[expect]
+state = "finished"
+output = { order = "per-key", key = "sensor" }
+placement = { stage = "totals", nodes = 2 }
+"#,
+    );
+    let finished = scratch.garua("testbed run s.toml");
+    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    assert!(finished.stderr.contains("scale totals to 3"), "{}", finished.stderr);
 }
 
 #[test]
