@@ -29,10 +29,12 @@ macro_rules! words {
     };
 }
 
+mod loads;
 mod operations;
 mod streams;
 mod versions;
 
+pub use loads::{Bottleneck, Cause, Channel, InstanceLoad, Link, NodeLoad};
 pub use operations::{
     Drain, Migrate, Operation, OperationKind, OperationQuery, OperationState, RegionRole, Regroup, Scale,
     Stayed,
@@ -111,6 +113,12 @@ pub const EVENT_KINDS: &[&str] = &[
     "plan-resumed",
     "plan-adopted",
     "rate-set",
+    "bottleneck-found",
+    "bottleneck-cleared",
+    "adapt-started",
+    "adapt-assessed",
+    "adapt-undone",
+    "adapt-advised",
     "change-started",
     "change-done",
     "change-cancelled",
@@ -173,6 +181,8 @@ pub struct Node {
     pub disk: Option<Disk>,
     /// How much more memory it could take, within its cgroup's limit. Null if that is not known.
     pub free_memory_bytes: Option<u64>,
+    /// Null unless it is up.
+    pub load: Option<NodeLoad>,
 }
 
 /// A node's checkpoints and journals.
@@ -274,7 +284,11 @@ pub struct Instance {
     /// From 0 to 1, for a source with a known end.
     pub progress: Option<f64>,
     pub last_record_age_s: Option<f64>,
-    /// For a sink that has written something.
+    /// Null unless it runs, and for its first second on a node.
+    pub load: Option<InstanceLoad>,
+    /// What limits it, if anything does.
+    pub bottleneck: Option<Bottleneck>,
+    /// For a sink that has written something: from when a record was due at its source until then, over the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_ms: Option<Latency>,
     /// For a sink, on request: pairs of microseconds and a count, rising.
@@ -290,7 +304,7 @@ pub struct Standby {
     pub ready: bool,
 }
 
-/// From when a record was due at its source until it was written, over the whole run.
+/// In milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Latency {
     pub p50: f64,

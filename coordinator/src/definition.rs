@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use garua_node::protocol::{Blueprint, RunId};
-use garua_plan::{Plan, PlanText};
+use garua_plan::{Adapt, Plan, PlanText};
 use garua_stage::check::Seating;
 use garua_stage::{Facts, Graph};
 use garua_transport::PeerName;
@@ -27,6 +27,8 @@ pub(crate) struct Definition {
     pub(crate) outline: Outline,
     pub(crate) guarantee: String,
     pub(crate) notes: Vec<String>,
+    #[serde(default)]
+    pub(crate) adapt: Adapt,
 }
 
 impl Definition {
@@ -38,14 +40,22 @@ impl Definition {
         graph: &Graph,
     ) -> Self {
         let (name, guarantee, notes) = (plan.name.clone(), plan.guarantee.to_string(), graph.notes.clone());
-        Self { name, blueprint, inspected, outline: Outline::of(plan, graph), guarantee, notes }
+        Self {
+            name,
+            blueprint,
+            inspected,
+            outline: Outline::of(plan, graph),
+            guarantee,
+            notes,
+            adapt: plan.adapt,
+        }
     }
 
     pub(crate) fn absent() -> Arc<Self> {
-        let (name, facts, inspected, outline, guarantee, notes) = Default::default();
+        let (name, facts, inspected, outline, guarantee, notes, adapt) = Default::default();
         let blueprint =
             Blueprint { version: 0, text: PlanText::toml(""), facts, seating: Seating::default() };
-        Arc::new(Self { name, blueprint, inspected, outline, guarantee, notes })
+        Arc::new(Self { name, blueprint, inspected, outline, guarantee, notes, adapt })
     }
 
     pub(crate) fn edition(&self) -> u32 {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use garua_monitor::NodeLoad;
 use garua_node::protocol::{DiskUse, NodeInfo, RunId};
 use garua_plan::Place;
 use garua_record::suggest::{fix_for, quote};
@@ -65,8 +66,8 @@ pub(crate) struct Heard {
     pub(crate) sequence: u64,
     pub(crate) runs: BTreeSet<RunId>,
     pub(crate) disk: DiskUse,
-    pub(crate) free_memory_bytes: Option<u64>,
     pub(crate) round_trip: Duration,
+    pub(crate) load: NodeLoad,
 }
 
 impl Node {
@@ -105,7 +106,7 @@ impl Node {
     /// Why it can take no instance with this much state, if so.
     pub(crate) fn lack_of_room(&self, state_bytes: u64) -> Option<String> {
         let heard = self.heard.as_ref()?;
-        match heard.free_memory_bytes.filter(|free| *free < state_bytes) {
+        match heard.load.free_memory_bytes.filter(|free| *free < state_bytes) {
             _ if heard.disk.is_full => Some("its disk is full, or its disk budget spent".into()),
             free => free
                 .map(|free| format!("it has {free} bytes of memory free, and the state takes {state_bytes}")),
@@ -183,7 +184,8 @@ mod tests {
         let mut node = Node::remembered(NodeInfo::default(), None, Instant::now());
         node.heard = Some(Heard::default());
         assert_eq!(node.lack_of_room(u64::MAX), None);
-        node.heard = Some(Heard { free_memory_bytes: Some(100), ..Heard::default() });
+        let load = NodeLoad { free_memory_bytes: Some(100), ..NodeLoad::default() };
+        node.heard = Some(Heard { load, ..Heard::default() });
         assert_eq!(node.lack_of_room(100), None);
         assert!(node.lack_of_room(101).unwrap().contains("100 bytes of memory free"));
     }

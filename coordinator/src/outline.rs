@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use garua_instance::InstanceId;
-use garua_plan::{Place, Plan};
+use garua_plan::{Parallelism, Place, Plan};
 use garua_record::suggest::{fix_for, quote};
 use garua_stage::{Behaviour, Graph, Route};
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub(crate) struct StageOutline {
     /// It is a source that cannot read a record again.
     pub(crate) is_live: bool,
     pub(crate) instances: u32,
+    /// Its `parallelism`, if that is a range.
+    pub(crate) elastic: Option<Parallelism>,
     pub(crate) place: Option<Place>,
     /// Why it cannot move, if so.
     pub(crate) tied: Option<String>,
@@ -61,6 +63,8 @@ impl Outline {
             is_sink: matches!(stage.behaviour, Behaviour::Sink(_)),
             is_live: stage.is_live(),
             instances: stage.instances,
+            elastic: (plan.position(&stage.name).and_then(|at| plan.stages[at].parallelism))
+                .filter(|range| range.min < range.max),
             place: stage.place.clone(),
             tied: stage.tied().map(String::from),
             region: stage.region,

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use garua_instance::{Epoch, InstanceId, InstanceStatus};
+use garua_monitor::{Bottleneck, InstanceLoad};
 use garua_node::protocol::{Blueprints, Deployment, RunId, RunReport};
 use garua_region::{Charter, Lead, Location, Standing, Tempo, Term};
+use garua_stage::KEY_GROUPS;
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -15,6 +17,7 @@ use tokio::sync::Notify;
 use crate::api::{PlanState, Rejected, Version};
 use crate::changes::Change;
 use crate::definition::Definition;
+use crate::elasticity::Elasticity;
 use crate::inspection::Findings;
 use crate::moves::Move;
 use crate::nodes::{Node, Nodes};
@@ -91,6 +94,7 @@ pub(crate) struct Live {
     /// A node with later editions than a restored coordinator knows.
     pub(crate) ahead: Option<PeerName>,
     pub(crate) herding: Herding,
+    pub(crate) elasticity: Elasticity,
     /// Tells its driver that something has changed.
     pub(crate) wake: Arc<Notify>,
 }
@@ -107,6 +111,12 @@ pub(crate) struct Instance {
     pub(crate) location: Location,
     pub(crate) standby: Option<PeerName>,
     pub(crate) status: InstanceStatus,
+    /// As last reported.
+    #[serde(skip)]
+    pub(crate) load: Option<InstanceLoad>,
+    /// As an event has told of it.
+    #[serde(skip)]
+    pub(crate) bottleneck: Option<Bottleneck>,
     /// How many of its lost records an event has told of.
     pub(crate) told_lost: u64,
     /// Likewise, that its sink may repeat records.
@@ -135,6 +145,8 @@ impl Instance {
             location,
             standby: None,
             status: InstanceStatus::default(),
+            load: None,
+            bottleneck: None,
             told_lost: 0,
             told_repeats: false,
         }
@@ -385,7 +397,7 @@ impl Run {
                 self.instance_mut(reported.id).filter(|known| known.location == reported.location)
             {
                 is_news |= instance.status.phase != reported.status.phase;
-                instance.status = reported.status;
+                (instance.status, instance.load) = (reported.status, reported.load);
             }
         }
         self.live.standings.insert(node.clone(), report.standings);
@@ -395,6 +407,16 @@ impl Run {
             self.revise(nodes);
         }
         is_revised || is_news
+    }
+
+    /// The records a second that are sent to each key group of a stage, if it has state and several instances.
+    pub(crate) fn key_group_rates(&self, stage: u32) -> Option<[f64; KEY_GROUPS]> {
+        let dealt = self.instances.iter().flat_map(|it| &it.load).flat_map(|load| &load.key_groups);
+        dealt.filter(|(to, _)| *to == stage).fold(None, |sums, (_, rates)| {
+            let mut sums = sums.unwrap_or([0.0; KEY_GROUPS]);
+            sums.iter_mut().zip(rates).for_each(|(sum, rate)| *sum += f64::from(*rate));
+            Some(sums)
+        })
     }
 }
 

@@ -72,8 +72,12 @@ fn empty_report() -> RunReport {
 
 pub(crate) fn report(run: &mut Run, node: &str, stage: u32, moves: u32, phase: Phase) -> bool {
     let location = Location { node: node.into(), epoch: Epoch::default(), moves };
-    let instance =
-        InstanceReport { id: id(stage), location, status: InstanceStatus { phase, ..Default::default() } };
+    let instance = InstanceReport {
+        id: id(stage),
+        location,
+        status: InstanceStatus { phase, ..Default::default() },
+        load: None,
+    };
     run.absorb(&node.into(), RunReport { instances: vec![instance], ..empty_report() }, &nodes())
 }
 

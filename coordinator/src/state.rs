@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::api::NodeStatus;
 use crate::arrangement::Arrangement;
+use crate::bottlenecks;
 use crate::definition::{self, Definition};
 use crate::events::{About, Events};
 use crate::names::Names;
@@ -259,7 +260,7 @@ impl State {
             sequence: report.sequence,
             runs,
             disk: report.disk,
-            free_memory_bytes: report.free_memory_bytes,
+            load: report.load,
             round_trip: link.map_or(Duration::MAX, |link| link.rtt),
         });
         let node = Node {
@@ -278,7 +279,10 @@ impl State {
             let mut changed = is_changed && run.review_crew(&self.nodes);
             run.revision += u64::from(changed);
             match reports.remove(&run.id) {
-                Some(reported) => changed |= run.absorb(name, reported, &self.nodes),
+                Some(reported) => {
+                    changed |= run.absorb(name, reported, &self.nodes);
+                    bottlenecks::review(run, name, &mut self.events);
+                }
                 None => drop((run.live.standings.remove(name), run.live.unreachable.remove(name))),
             }
             if changed {

@@ -60,6 +60,7 @@ impl RunMut<'_> {
             return Step::Draft(queued);
         }
         self.herd_strays(now);
+        self.adapt(now);
         if let Some((state, reason)) = self.settle_state() {
             return Step::End(state, reason);
         }

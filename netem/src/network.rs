@@ -57,6 +57,8 @@ pub struct Node {
     pub cpu_cores: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub disk_bytes: Option<u64>,
+    /// For writes.
+    pub disk_bits_per_s: Option<u64>,
 }
 
 /// What a packet meets from one site to another, access links included.

@@ -10,7 +10,7 @@ const MAX_RAW_CHARS: usize = 80;
 const NOTHING: &str = "-";
 
 pub(super) fn nodes(nodes: &[Node]) -> String {
-    let header = ["name", "site", "status", "address", "cores", "instances", "disk", "labels"];
+    let header = ["name", "site", "status", "address", "cores", "free", "instances", "disk", "labels"];
     listing("no node has joined", &header, nodes, |node| {
         vec![
             node.name.clone(),
@@ -18,6 +18,7 @@ pub(super) fn nodes(nodes: &[Node]) -> String {
             node.status.to_string(),
             node.address.clone().unwrap_or_else(|| "dials out".into()),
             node.cores.to_string(),
+            node.load.as_ref().map_or(NOTHING.into(), |load| format!("{:.1}", load.free_cpu_cores)),
             node.instances.to_string(),
             node.disk.map_or(NOTHING.into(), disk),
             node.labels.join(","),
@@ -56,8 +57,20 @@ pub(super) fn headline(plan: &Plan) -> String {
 }
 
 pub(super) fn plan(plan: &Plan) -> String {
-    let header =
-        ["stage", "#", "node", "state", "in", "out", "rejected", "keys", "watermark", "p99 ms", "remarks"];
+    let header = [
+        "stage",
+        "#",
+        "node",
+        "state",
+        "in",
+        "out",
+        "rejected",
+        "keys",
+        "busy",
+        "watermark",
+        "p99 ms",
+        "remarks",
+    ];
     let instances = listing("", &header, &plan.instances, |instance| {
         vec![
             instance.stage.clone(),
@@ -68,6 +81,7 @@ pub(super) fn plan(plan: &Plan) -> String {
             grouped(instance.records_out),
             grouped(instance.rejected),
             grouped(instance.keys),
+            instance.load.as_ref().map_or(NOTHING.into(), |load| format!("{:.0}%", load.busy_share * 100.0)),
             instance.watermark.as_deref().map_or(NOTHING.into(), to_the_second),
             instance.latency_ms.map_or(NOTHING.into(), |latency| format!("{:.1}", latency.p99)),
             remarks(instance),
@@ -103,6 +117,7 @@ fn remarks(instance: &Instance) -> String {
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!("{} {what}", grouped(count)));
     let while_running = [
+        instance.bottleneck.as_ref().map(|found| format!("bottleneck: {}", found.cause)),
         instance.progress.map(|progress| format!("{:.0}% read", progress * 100.0)),
         instance.connection.clone(),
         instance.blocked_by.as_ref().map(|receiver| format!("blocked by {receiver}")),
@@ -130,7 +145,7 @@ pub(super) fn events(events: &[Event]) -> String {
 /// Of a fixed width, since more may follow.
 pub(super) fn event(event: &Event) -> String {
     let (time, plan) = (to_the_second(&event.time), event.plan.as_deref().unwrap_or(NOTHING));
-    printable(&format!("{time}  {:<16}  {plan:<12}  {}", event.kind, event.message))
+    printable(&format!("{time}  {:<18}  {plan:<12}  {}", event.kind, event.message))
 }
 
 pub(super) fn rejected(rejected: &[Rejected]) -> String {

@@ -3,10 +3,12 @@
 mod backups;
 mod bad_plans;
 mod bad_records;
+mod bottlenecks;
 mod changes;
 mod checkpoints;
 mod cluster;
 mod draining;
+mod elasticity;
 mod event_time;
 mod failover;
 mod groupings;

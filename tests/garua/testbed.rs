@@ -58,7 +58,7 @@ fn report(scratch: &Scratch) -> Value {
     serde_json::from_str(&scratch.read("reports/s/report.json")).unwrap()
 }
 
-fn up(scratch: &Scratch, arguments: &str) -> Process {
+pub(crate) fn up(scratch: &Scratch, arguments: &str) -> Process {
     let mut command = scratch.command(&format!("testbed up {arguments} --dir cluster"));
     // A node that inherited this would not start.
     command.env("GARUA_WORKERS", "many");

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ use garua_stage::StageError;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
-use crate::{Clock, Frame, Instance, InstanceStatus, Links, Notice, Order, Phase, Step};
+use crate::meter::{Activity, Meter};
+use crate::{Clock, Frame, Instance, InstanceStatus, Latencies, Links, Notice, Order, Phase, Readings, Step};
 
 /// An actor lets the others on its arbiter run after this long.
 const TURN: Duration = Duration::from_micros(300);
@@ -27,6 +28,7 @@ pub struct InstanceActor {
     instance: Option<Instance>,
     links: Arc<dyn Links>,
     status: Arc<Mutex<InstanceStatus>>,
+    meter: Arc<Mutex<Meter>>,
     published_at: i64,
     has_finished: bool,
     last_rejects: Vec<Reject>,
@@ -35,7 +37,8 @@ pub struct InstanceActor {
 /// The mailbox has no bound of its own: credit bounds the frames, and the rest are few.
 enum Mail {
     Frame(Frame),
-    EncodedFrame(Bytes),
+    /// With when it arrived.
+    EncodedFrame(Bytes, i64),
     Order(Order),
     Rejects(oneshot::Sender<Vec<Reject>>),
     Stop(oneshot::Sender<()>),
@@ -45,29 +48,32 @@ enum Mail {
 pub struct InstanceHandle {
     address: Addr<InstanceActor>,
     status: Arc<Mutex<InstanceStatus>>,
+    meter: Arc<Mutex<Meter>>,
 }
 
 impl InstanceHandle {
     pub fn spawn(instance: Instance, links: Arc<dyn Links>, arbiter: &ArbiterHandle) -> Self {
         let status = Arc::new(Mutex::new(instance.status()));
+        let meter = Arc::new(Mutex::new(Meter::new()));
         let actor = InstanceActor {
             instance: Some(instance),
             links,
             status: status.clone(),
+            meter: meter.clone(),
             published_at: 0,
             has_finished: false,
             last_rejects: Vec::new(),
         };
-        Self { address: InstanceActor::start_in_arbiter(arbiter, |_| actor), status }
+        Self { address: InstanceActor::start_in_arbiter(arbiter, |_| actor), status, meter }
     }
 
     pub fn deliver(&self, frame: Frame) {
-        self.address.do_send(Mail::Frame(frame));
+        self.address.do_send(Mail::Frame(frame.arrived(steady_at(Instant::now()))));
     }
 
     /// The frame is decoded on the instance's arbiter, which keeps that work off the thread that runs the network.
     pub fn deliver_encoded(&self, frame: Bytes) {
-        self.address.do_send(Mail::EncodedFrame(frame));
+        self.address.do_send(Mail::EncodedFrame(frame, steady_at(Instant::now())));
     }
 
     pub fn order(&self, order: Order) {
@@ -84,7 +90,16 @@ impl InstanceHandle {
     }
 
     pub fn status(&self) -> InstanceStatus {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.status).clone()
+    }
+
+    pub fn readings(&self) -> Readings {
+        lock(&self.meter).read()
+    }
+
+    /// Since the last call, for each record: how long its batch was worked on, and that with its wait on this node.
+    pub fn take_latencies(&self) -> [Latencies; 2] {
+        lock(&self.meter).take_latencies()
     }
 
     fn ask<T>(&self, mail: fn(oneshot::Sender<T>) -> Mail) -> impl Future<Output = Option<T>> + use<T> {
@@ -112,9 +127,15 @@ impl Handler<Mail> for InstanceActor {
     fn handle(&mut self, mail: Mail, context: &mut Context<Self>) {
         match mail {
             Mail::Frame(frame) => drop(self.guarded(|instance, _| instance.receive(frame))),
-            Mail::EncodedFrame(bytes) => drop(self.guarded(|instance, _| {
-                instance.receive(decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?)
-            })),
+            Mail::EncodedFrame(bytes, arrived_at) => {
+                let watch = lock(&self.meter).begin_work();
+                self.guarded(|instance, _| {
+                    let frame: Frame =
+                        decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?;
+                    instance.receive(frame.arrived(arrived_at))
+                });
+                lock(&self.meter).end_work(watch, Activity::Ready);
+            }
             Mail::Order(order) => {
                 let changes_phase = matches!(order, Order::Start | Order::Recall(_));
                 self.guarded(|instance, _| instance.obey(order));
@@ -141,17 +162,33 @@ impl Handler<Mail> for InstanceActor {
 impl InstanceActor {
     /// Works for one turn.
     fn turn(&mut self, task: &mut task::Context<'_>) -> Step {
-        let started = Instant::now();
+        let watch = lock(&self.meter).begin_work();
         let mut step = Step::Wait(None);
-        let mut clock = clock_at(started);
-        while let Some(next) = self.guarded(|instance, links| instance.step(task, clock, links)) {
-            step = next;
+        let mut clock = clock_at(watch.started);
+        let mut records_in = self.instance.as_ref().map_or(0, |instance| instance.in_hand().records_in);
+        while let Some((next, in_hand)) =
+            self.guarded(|instance, links| Ok((instance.step(task, clock, links)?, instance.in_hand())))
+        {
             let now = Instant::now();
-            if step != Step::Again || now - started >= TURN {
+            let began = std::mem::replace(&mut clock, clock_at(now)).steady;
+            let records = in_hand.records_in.saturating_sub(records_in);
+            if records > 0 {
+                let (waited, age) = (
+                    clock.steady - in_hand.arrived_at.unwrap_or(began),
+                    clock.wall.saturating_sub(in_hand.due),
+                );
+                lock(&self.meter).count_batch(records, clock.steady - began, waited, age);
+            }
+            (step, records_in) = (next, in_hand.records_in);
+            if step != Step::Again || now - watch.started >= TURN {
                 break;
             }
-            clock = clock_at(now);
         }
+        let pause = self.instance.as_ref().map_or(Activity::Idle, |instance| match step {
+            Step::Again => Activity::Ready,
+            Step::Wait(_) => instance.pause(),
+        });
+        lock(&self.meter).end_work(watch, pause);
         self.publish_after(step, clock.steady)
     }
 
@@ -176,9 +213,12 @@ impl InstanceActor {
     }
 
     fn publish(&mut self, now: i64) {
-        let Some(status) = self.instance.as_ref().map(Instance::status) else { return };
+        let Some(instance) = &self.instance else { return };
+        let (status, tallies, levels) = (instance.status(), instance.tallies(), instance.levels());
         self.published_at = now;
-        *self.status.lock().unwrap_or_else(PoisonError::into_inner) = status;
+        *lock(&self.status) = status;
+        let readings = &mut lock(&self.meter).readings;
+        (readings.tallies, readings.levels) = (tallies, levels);
     }
 
     /// Runs `work` on the instance. An error or a panic in it fails this instance, and nothing else.
@@ -204,7 +244,7 @@ impl InstanceActor {
             self.instance = None;
         }));
         self.instance = None;
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).phase = Phase::Failed(cause.clone());
+        lock(&self.status).phase = Phase::Failed(cause.clone());
         self.links.notify(Notice::Failed(cause));
         None
     }
@@ -249,6 +289,14 @@ impl ActorFuture<InstanceActor> for Pump {
 /// One moment on both clocks.
 static EPOCH: LazyLock<(Instant, i64)> = LazyLock::new(|| (Instant::now(), time::now()));
 
+fn steady_at(now: Instant) -> i64 {
+    EPOCH.1 + now.saturating_duration_since(EPOCH.0).as_micros() as i64
+}
+
 fn clock_at(now: Instant) -> Clock {
-    Clock { steady: EPOCH.1 + now.saturating_duration_since(EPOCH.0).as_micros() as i64, wall: time::now() }
+    Clock { steady: steady_at(now), wall: time::now() }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use garua_stage::{Editions, Graph, KeyGroups};
+use garua_stage::{Edge, Editions, Graph, KeyGroups, Route};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::ChannelId;
@@ -40,6 +40,17 @@ impl InstanceId {
     pub fn neighbours(self, graph: &Graph) -> impl Iterator<Item = Self> {
         let senders = ChannelId::entering(graph, self).map(|channel| channel.sender_id(graph));
         senders.chain(ChannelId::leaving(graph, self).map(|channel| channel.receiver_id(graph)))
+    }
+
+    /// The receivers among which it may choose.
+    pub fn shuffles_to(self, graph: &Graph) -> impl Iterator<Item = Self> {
+        let is_shuffle =
+            |edge: &&Edge| matches!(edge.route, Route::Shuffle) && graph.stages[edge.to].instances > 1;
+        let edges =
+            graph.edges.iter().filter(move |edge| edge.from == self.stage as usize).filter(is_shuffle);
+        edges.flat_map(|edge| {
+            (0..graph.stages[edge.to].instances).map(|index| Self { stage: edge.to as u32, index })
+        })
     }
 
     /// Those of either edition, and those that it gives key groups to or gets some from.

@@ -30,6 +30,9 @@ pub(crate) struct Inputs {
     /// It takes nothing from other regions.
     #[serde(skip)]
     pub(crate) is_shut: bool,
+    /// Of the message taken last.
+    #[serde(skip)]
+    pub(crate) last_arrival: Option<i64>,
 }
 
 /// The watermark and size of each message taken that is still ahead of the instance's watermark.
@@ -41,9 +44,9 @@ struct Lead {
 
 impl Inputs {
     pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
-        let (inlets, frontier, leads) = Default::default();
+        let (inlets, frontier, leads, is_shut, last_arrival) = Default::default();
         let mut inputs =
-            Self { inlets, edition: 0, frontier, leads, turn: 0, most_records: 0, is_shut: false };
+            Self { inlets, edition: 0, frontier, leads, turn: 0, most_records: 0, is_shut, last_arrival };
         inputs.add(graph, id);
         inputs.work_by(graph, id);
         inputs
@@ -105,6 +108,7 @@ impl Inputs {
             false => ready.min_by_key(|at| inlets[*at].frontier.watermark)?,
         };
         let message = inlets[self.turn].take(now, self.most_records)?;
+        self.last_arrival = message.arrived_at;
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));
             lead.records += batch.len();

@@ -68,6 +68,17 @@ impl LatencyRecorder {
         }
     }
 
+    pub(crate) fn record_alike(&mut self, micros: i64, records: u64) {
+        let _ = self.0.record_n(micros.max(0).unsigned_abs(), records);
+    }
+
+    /// And begins anew.
+    pub(crate) fn take(&mut self) -> Latencies {
+        let latencies = self.latencies();
+        self.0.reset();
+        latencies
+    }
+
     pub(crate) fn add(&mut self, latencies: &Latencies) {
         for (micros, count) in &latencies.0 {
             let _ = self.0.record_n(*micros, *count);

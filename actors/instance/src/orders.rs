@@ -1,6 +1,6 @@
 //! What an instance and its node say to each other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -42,6 +42,8 @@ pub enum Order {
     /// Makes a source end where it is.
     EndSource,
     Rest(Rest),
+    /// Ranks its receivers, for a shuffle to prefer the lowest. Those left out have 0.
+    Distances(BTreeMap<InstanceId, u8>),
     /// Frames to these instances may have been lost.
     Doubt(Arc<BTreeSet<InstanceId>>),
 }

@@ -9,7 +9,8 @@ use garua_stage::{Graph, Output};
 use crate::channel::{ChannelId, MAX_UNCOMMITTED_BYTES, Outlet};
 use crate::frontier::Frontier;
 use crate::latency::Due;
-use crate::{Epoch, InstanceId, routing};
+use crate::routing::{self, Dealt};
+use crate::{Epoch, InstanceId};
 
 /// A larger batch is cut up, so that credit stays close to its bound.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -33,7 +34,7 @@ pub(crate) struct Outputs {
 struct Fan {
     edge: usize,
     outlets: Range<usize>,
-    shuffle_turn: usize,
+    dealt: Dealt,
 }
 
 impl Outputs {
@@ -67,7 +68,7 @@ impl Outputs {
             self.fans.extend((edition == graph.edition).then_some(Fan {
                 edge,
                 outlets,
-                shuffle_turn: id.index as usize,
+                dealt: Dealt { turn: id.index as usize, ..Dealt::default() },
             }));
         }
     }
@@ -121,21 +122,23 @@ impl Outputs {
             let outlets = &mut self.outlets[fan.outlets.clone()];
             let to = &graph.stages[edge.to];
             let most = to.batch_records();
-            let failures =
-                routing::deal(edge, to, batch, outlets.len(), &mut fan.shuffle_turn, |receiver, share| {
-                    if self.sheds && outlets[receiver].is_full(self.has_room) {
-                        self.dropped += share.len() as u64;
-                        return;
-                    }
-                    for start in (0..share.len()).step_by(most) {
-                        let part = if share.len() <= most {
-                            share.clone()
-                        } else {
-                            share.slice(start, most.min(share.len() - start))
-                        };
-                        outlets[receiver].push(Some(part), due, self.epoch);
-                    }
-                });
+            let nearest = routing::nearest(edge, outlets);
+            let receivers = nearest.as_ref().map_or(outlets.len(), Vec::len);
+            let failures = routing::deal(edge, to, batch, receivers, &mut fan.dealt, |receiver, share| {
+                let receiver = nearest.as_ref().map_or(receiver, |nearest| nearest[receiver]);
+                if self.sheds && outlets[receiver].is_full(self.has_room) {
+                    self.dropped += share.len() as u64;
+                    return;
+                }
+                for start in (0..share.len()).step_by(most) {
+                    let part = if share.len() <= most {
+                        share.clone()
+                    } else {
+                        share.slice(start, most.min(share.len() - start))
+                    };
+                    outlets[receiver].push(Some(part), due, self.epoch);
+                }
+            });
             rejects.extend(failures.iter().map(|(row, reason)| {
                 Output::rejection(schema, batch, row, format!("on its way to `{}`: {reason}", to.name))
             }));
@@ -148,6 +151,17 @@ impl Outputs {
                 outlet.tell(frontier, due, graph.edges[fan.edge].feeds_timers, self.epoch);
             }
         }
+    }
+
+    /// As in [`crate::Tallies::key_groups`].
+    pub(crate) fn dealt_by_key_group(&self, graph: &Graph) -> Vec<(u32, Vec<u64>)> {
+        let fans = self
+            .fans
+            .iter()
+            .filter(|fan| fan.outlets.len() > 1)
+            .map(|fan| (graph.edges[fan.edge].to, &fan.dealt.by_key_group));
+        let keyed = fans.filter(|(to, counts)| graph.stages[*to].is_keyed() && !counts.is_empty());
+        keyed.map(|(to, counts)| (to as u32, counts.clone())).collect()
     }
 
     /// A receiver that has no credit left for what is queued.

@@ -2,16 +2,37 @@
 
 use garua_expr::Failures;
 use garua_record::{Batch, Column, Value};
-use garua_stage::{Edge, Keys, Route, Stage};
+use garua_stage::{Edge, KEY_GROUPS, Keys, Route, Stage};
+
+use crate::channel::Outlet;
+
+/// What is remembered from one batch of an edge to the next.
+#[derive(Default)]
+pub(crate) struct Dealt {
+    /// Where a shuffle goes on.
+    pub(crate) turn: usize,
+    /// The records of each key group, once any were dealt by key.
+    pub(crate) by_key_group: Vec<u64>,
+}
+
+/// For a shuffle whose receivers are not all as near: the positions of the nearest that have room.
+pub(crate) fn nearest(edge: &Edge, outlets: &[Outlet]) -> Option<Vec<usize>> {
+    if !matches!(edge.route, Route::Shuffle) || outlets.iter().all(|outlet| outlet.distance == 0) {
+        return None;
+    }
+    let open = || outlets.iter().enumerate().filter(|(_, outlet)| !outlet.is_crowded());
+    let least = open().map(|(_, outlet)| outlet.distance).min()?;
+    Some(open().filter(|(_, outlet)| outlet.distance == least).map(|(at, _)| at).collect())
+}
 
 /// Gives each of the edge's `receivers` its share of `batch`, in the schema of their stage `to`, by its position
-/// among them. `turn` is where a shuffle goes on. The rows in the result went nowhere.
+/// among them. The rows in the result went nowhere.
 pub(crate) fn deal(
     edge: &Edge,
     to: &Stage,
     batch: &Batch,
     receivers: usize,
-    turn: &mut usize,
+    dealt: &mut Dealt,
     mut give: impl FnMut(usize, Batch),
 ) -> Failures {
     let rows = batch.len();
@@ -31,7 +52,12 @@ pub(crate) fn deal(
             let columns: Vec<Column> =
                 expressions.iter().map(|key| key.evaluate(&batch.columns, rows, &mut failures)).collect();
             let keys = Keys::new(&columns, rows);
-            group_rows(rows, receivers, |row| to.owners.of(keys.get(row).group()))
+            dealt.by_key_group.resize(KEY_GROUPS, 0);
+            group_rows(rows, receivers, |row| {
+                let group = keys.get(row).group();
+                dealt.by_key_group[group] += 1;
+                to.owners.of(group)
+            })
         }
         Route::Direct(expression) => {
             let targets = expression.evaluate(&batch.columns, rows, &mut failures);
@@ -55,7 +81,7 @@ pub(crate) fn deal(
             let whole = if failures.is_empty() { batch } else { batch.take(failures.survivors(rows)) };
             match route {
                 Route::All => (0..receivers).for_each(|receiver| give(receiver, whole.clone())),
-                Route::Shuffle => shuffle(&whole, receivers, turn, give),
+                Route::Shuffle => shuffle(&whole, receivers, &mut dealt.turn, give),
                 _ => give(0, whole),
             }
             return failures;

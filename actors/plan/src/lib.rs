@@ -10,6 +10,7 @@
 //! assert_eq!((error.line, error.stage.as_deref()), (Some(4), Some("out")));
 //! ```
 
+mod adapt;
 mod document;
 mod error;
 mod order;
@@ -18,6 +19,7 @@ mod settings;
 mod stage;
 mod text;
 
+pub use adapt::Adapt;
 pub use error::{PlanError, PlanErrorDetails};
 pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
 pub use settings::{FromSetting, Micros, Setting, Settings};

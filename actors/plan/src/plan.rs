@@ -5,7 +5,7 @@ use std::fmt;
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
-use crate::{Micros, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
+use crate::{Adapt, Micros, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
 
 /// The most stages in a plan.
 pub const MAX_STAGES: usize = 256;
@@ -16,8 +16,7 @@ const MAX_NAME_BYTES: usize = 63;
 pub struct Plan {
     pub name: String,
     pub guarantee: Guarantee,
-    /// Whether nodes may move and scale the plan's instances by themselves.
-    pub adapt: bool,
+    pub adapt: Adapt,
     /// The time from one checkpoint to the next, in microseconds.
     pub checkpoint_every: i64,
     /// Whether records are dropped, rather than sources slowed, once a node's disk budget is spent.
@@ -80,7 +79,7 @@ impl Plan {
             wait_for_sites,
             sheds: top.choose("when_full", &[("block", false), ("drop", true)])?.unwrap_or(false),
             guarantee: top.choose("guarantee", &GUARANTEES)?.unwrap_or_default(),
-            adapt: top.get("adapt")?.unwrap_or(true),
+            adapt: top.get("adapt")?.unwrap_or_default(),
             stages,
         })
     }

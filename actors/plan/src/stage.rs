@@ -80,7 +80,7 @@ pub enum Grouping {
     Custom(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parallelism {
     pub min: u32,
     pub max: u32,

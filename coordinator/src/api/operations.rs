@@ -89,6 +89,9 @@ pub struct Operation {
     /// The operation that asked for this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part_of: Option<u64>,
+    /// Why the cluster began it unasked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,7 +136,8 @@ pub struct Operation {
 impl Operation {
     /// With none of the members of its kind.
     pub(crate) fn new(id: u64, kind: OperationKind, state: OperationState) -> Self {
-        let (error, part_of, plan, stage, instance, from, to, state_bytes, pause_ms) = Default::default();
+        let (error, part_of, reason, plan, stage, instance, from, to, state_bytes, pause_ms) =
+            Default::default();
         let (parallelism, key_groups, version, progress, node, deadline, moved, stayed, more_stayed) =
             Default::default();
         Self {
@@ -142,6 +146,7 @@ impl Operation {
             state,
             error,
             part_of,
+            reason,
             plan,
             stage,
             instance,

@@ -1,5 +1,7 @@
 //! Asking for a stage to be scaled, or for key groups to change hands.
 
+use std::time::Instant;
+
 use garua_plan::MAX_PARALLELISM;
 use garua_stage::KEY_GROUPS;
 
@@ -69,7 +71,13 @@ impl Cluster {
             let mut state = self.state();
             let mut it = state.plan_mut(plan)?;
             it.run.check_can_change(it.nodes)?;
-            it.enqueue(describe(it.new_operation(kind)), Some(Request::Change { wish, is_forced }))?
+            let operation =
+                it.enqueue(describe(it.new_operation(kind)), Some(Request::Change { wish, is_forced }))?;
+            operation
+                .stage
+                .iter()
+                .for_each(|stage| it.run.live.elasticity.defer_to_user(stage, Instant::now()));
+            operation
         };
         self.store.flush().await?;
         Ok(operation)
@@ -89,9 +97,8 @@ pub(super) fn check(base: &Base, wish: &Wish) -> Result<(), Refusal> {
     let (Wish::Scale { stage: name, .. } | Wish::Regroup { stage: name, .. }) = wish else { return Ok(()) };
     let number = base.definition.outline.find(name)?;
     let (outline, stage) = (base.definition.outline.stage(number), &base.graph.stages[number as usize]);
-    let range = base.plan.stages[outline.position].parallelism.filter(|range| range.min < range.max);
     check_count(wish)?;
-    let cause = match (wish, stage.single(), range) {
+    let cause = match (wish, stage.single(), outline.elastic) {
         (Wish::Scale { instances, .. }, ..) if *instances == stage.instances => return Ok(()),
         (Wish::Scale { .. }, Some(reason), _) => {
             format!("`{name}` can have only one instance, because {reason}")

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::api::{Instance, Node, NodeStatus, Plan, PlanState};
+use crate::api::{Instance, InstanceLoad, Node, NodeLoad, NodeStatus, Plan, PlanState};
 
 type Count = fn(&Instance) -> u64;
 
@@ -20,6 +20,26 @@ const INSTANCE_COUNTS: [(&str, &str, &str, Count); 9] = [
     ("instance_keys", "gauge", "Keys that have state.", |instance| instance.keys),
     ("instance_state_bytes", "gauge", "An estimate of the size of that state.", |instance| {
         instance.state_bytes
+    }),
+];
+
+/// A gauge's name and help, and its value.
+type Gauge<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const INSTANCE_LOADS: [Gauge<InstanceLoad>; 4] = [
+    ("instance_busy_ratio", "The share of the time that it works.", |load| load.busy_share),
+    ("instance_blocked_ratio", "The share that it waits for a receiver or a commit.", |load| {
+        load.blocked_share
+    }),
+    ("instance_cpu_cores", "Processor time a second.", |load| load.cpu_cores),
+    ("instance_queued", "Records that have arrived and wait for it.", |load| load.queued_records as f64),
+];
+
+const NODE_LOADS: [Gauge<NodeLoad>; 3] = [
+    ("node_free_cpu_cores", "What no program uses of the node's processors.", |load| load.free_cpu_cores),
+    ("node_own_cpu_cores", "What the node's process uses.", |load| load.own_cpu_cores),
+    ("node_disk_busy_ratio", "The share of the time that it waits for its disk.", |load| {
+        load.disk_busy_share
     }),
 ];
 
@@ -44,6 +64,14 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
     for node in nodes {
         node.disk.inspect(|disk| page.sample(&[("node", &node.name), ("site", &node.site)], disk.used_bytes));
     }
+    for (name, help, value) in NODE_LOADS {
+        page.family(name, "gauge", help);
+        for node in nodes {
+            node.load
+                .as_ref()
+                .inspect(|load| page.sample(&[("node", &node.name), ("site", &node.site)], value(load)));
+        }
+    }
     page.family("plan_state", "gauge", "1 for the plan's state, 0 for the others.");
     for plan in plans {
         for state in PlanState::ALL {
@@ -62,6 +90,17 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
     for (name, kind, help, count) in INSTANCE_COUNTS {
         page.family(name, kind, help);
         instances().for_each(|(plan, instance)| page.of_instance(plan, instance, &[], count(instance)));
+    }
+    for (name, help, value) in INSTANCE_LOADS {
+        page.family(name, "gauge", help);
+        for (plan, instance) in instances() {
+            instance.load.as_ref().inspect(|load| page.of_instance(plan, instance, &[], value(load)));
+        }
+    }
+    page.family("instance_bottleneck", "gauge", "1 while the instance is limited by this cause.");
+    for (plan, instance) in instances() {
+        let Some(found) = &instance.bottleneck else { continue };
+        page.of_instance(plan, instance, &[("cause", &found.cause.to_string())], 1);
     }
     page.family("instance_last_record_age_seconds", "gauge", "Time since the instance's last record.");
     for (plan, instance) in instances() {

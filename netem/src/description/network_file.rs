@@ -10,7 +10,7 @@ use crate::{
     matrix::RttMatrix,
     name,
     network::{Hop, MAX_SITES, Nat, Network, Node, Site},
-    units::{parse_duration, parse_size},
+    units::{parse_bandwidth, parse_duration, parse_size},
 };
 
 const MAX_CPU_CORES: f64 = 4096.0;
@@ -183,8 +183,8 @@ fn read_nat(item: Item) -> Result<Option<Nat>> {
 
 /// Adds the node that an entry of `[nodes]` describes.
 pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
-    let [site, labels, vars, cpu, memory, disk] =
-        item.fields(["site", "labels", "vars", "cpu", "memory", "disk"], &[])?;
+    let [site, labels, vars, cpu, memory, disk, disk_speed] =
+        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed"], &[])?;
     let site = match site {
         Some(site) => site.parse(|name| network.site_index(name))?,
         None => network.site_index(item.key).map_err(|_| {
@@ -197,6 +197,7 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
         cpu_cores: cpu.map(|cpu| cpu.parse(parse_cores)).transpose()?,
         memory_bytes: memory.map(|memory| memory.parse(parse_size)).transpose()?,
         disk_bytes: disk.map(|disk| disk.parse(parse_size)).transpose()?,
+        disk_bits_per_s: disk_speed.map(|speed| speed.parse(parse_bandwidth)).transpose()?,
         ..Node::default()
     };
     for label in labels.map(|labels| labels.elements()).transpose()?.unwrap_or_default() {

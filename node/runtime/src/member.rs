@@ -18,6 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::driver::{Driver, Wiring};
 use crate::envelope::{Content, Envelope};
 use crate::leaving::Leaving;
+use crate::monitor::Measurements;
 use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId};
 use crate::revocations::Revocations;
 use crate::run::Run;
@@ -50,7 +51,7 @@ pub(crate) struct Member {
     pub(crate) may_act: watch::Sender<bool>,
     pub(crate) leaving: Leaving,
     pub(crate) revocations: Revocations,
-    pub(crate) free_memory_bytes: Mutex<Option<u64>>,
+    pub(crate) measurements: Mutex<Measurements>,
 }
 
 pub(crate) struct Deployed {

@@ -20,7 +20,7 @@ use crate::protocol::NodeInfo;
 use crate::revocations::Revocations;
 use crate::store::Store;
 use crate::workers::Workers;
-use crate::{free_memory, leaving, reporter};
+use crate::{leaving, monitor, reporter};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
@@ -110,7 +110,7 @@ impl Node {
             may_act: Default::default(),
             leaving: Default::default(),
             revocations: Revocations::load(&folder)?,
-            free_memory_bytes: Default::default(),
+            measurements: Default::default(),
         });
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
         let transport =
@@ -123,7 +123,7 @@ impl Node {
         tasks.spawn(reporter::keep_reporting(member.clone()));
         tasks.spawn(member.clone().keep_connections());
         tasks.spawn(keep_house(member.clone()));
-        tasks.spawn(free_memory::keep_measuring(member.clone()));
+        tasks.spawn(monitor::keep_measuring(member.clone()));
         Ok(Self { member, tasks })
     }
 

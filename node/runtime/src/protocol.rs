@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use garua_instance::{InstanceId, InstanceStatus, Segment, SegmentId};
+use garua_monitor::{InstanceLoad, NodeLoad};
 use garua_plan::{PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
@@ -115,8 +116,7 @@ pub struct NodeReport {
     /// The runs of which it has files, but no deployment that it can use.
     pub dormant: Vec<RunId>,
     pub disk: DiskUse,
-    /// How much more memory it could take, if its system tells.
-    pub free_memory_bytes: Option<u64>,
+    pub load: NodeLoad,
     /// It has been told to stop, and asks for a drain that ends within this time.
     pub drain_within: Option<Duration>,
     /// The digest of the revoked keys that it was last sent.
@@ -167,6 +167,8 @@ pub struct InstanceReport {
     /// Two nodes may report it, around a handover or after a failover. The later location is right.
     pub location: Location,
     pub status: InstanceStatus,
+    /// `None` until it has run here for a second.
+    pub load: Option<InstanceLoad>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

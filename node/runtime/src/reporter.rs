@@ -54,7 +54,10 @@ pub(crate) fn report(member: &Member) -> NodeReport {
             (deployment.revision, deployment.blueprints.serial)
         };
         let run = &deployed.driver.run;
-        let instances = run.reports();
+        let mut instances = run.reports();
+        for instance in &mut instances {
+            instance.load = lock(&member.measurements).of(run.id, instance.id, &instance.location).cloned();
+        }
         let running = instances.iter().filter(|instance| instance.status.phase == Phase::Running);
         let mut unreachable = run.nodes_next_to(running.map(|instance| instance.id));
         unreachable.retain(|peer| !member.transport().is_connected(peer));
@@ -79,7 +82,7 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         runs: member.all_runs().iter().map(of_run).collect(),
         dormant: dormant.into_iter().filter(|run| member.run(*run).is_err()).collect(),
         disk: member.store.budget.usage(),
-        free_memory_bytes: *lock(&member.free_memory_bytes),
+        load: lock(&member.measurements).node.clone(),
         drain_within: member.leaving.drain_within(),
         revoked_digest: member.revocations.digest(),
     }

@@ -167,9 +167,13 @@ impl Run {
         nodes.filter(|node| **node != self.node).cloned().collect()
     }
 
+    pub(crate) fn node_of(&self, id: InstanceId) -> Option<PeerName> {
+        Some(lock(&self.routes).locations.get(&id)?.node.clone())
+    }
+
     /// The instances here, in order.
-    fn instances(&self) -> Vec<(InstanceId, InstanceHandle)> {
-        lock(&self.routes).local.iter().map(|(id, (_, handle))| (*id, handle.clone())).collect()
+    pub(crate) fn instances(&self) -> Vec<(InstanceId, Location, InstanceHandle)> {
+        lock(&self.routes).local.iter().map(|(id, (at, handle))| (*id, at.clone(), handle.clone())).collect()
     }
 
     pub(crate) fn reports(&self) -> Vec<InstanceReport> {
@@ -177,13 +181,14 @@ impl Run {
             id: *id,
             location: location.clone(),
             status: handle.status(),
+            load: None,
         };
         lock(&self.routes).local.iter().map(report).collect()
     }
 
     pub(crate) async fn kept_rejects(&self) -> Vec<(InstanceId, Reject)> {
         let mut all = Vec::new();
-        for (id, handle) in self.instances() {
+        for (id, _, handle) in self.instances() {
             all.extend(handle.kept_rejects().await.into_iter().map(|reject| (id, reject)));
         }
         all
@@ -191,7 +196,7 @@ impl Run {
 
     /// Ends the instances here. Their last statuses can still be read.
     pub(crate) async fn stop(&self) {
-        join_all(self.instances().iter().map(|(_, handle)| handle.stop())).await;
+        join_all(self.instances().iter().map(|(.., handle)| handle.stop())).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Holding nodes to their `cpu` and `memory`, in cgroups below the testbed's own.
+//! Holding nodes to their `cpu`, `memory` and `disk_speed`, in cgroups below the testbed's own.
 
 use std::fs;
 use std::io::{self, Write};
@@ -24,8 +24,8 @@ done"#;
 #[derive(Default)]
 pub(super) struct Cgroups {
     sweeper: Option<Child>,
-    /// Once found: the testbed's own cgroup for `cpu`, and for `memory`.
-    parents: [Option<Parent>; 2],
+    /// Once found: the testbed's own cgroup for each kind of limit.
+    parents: [Option<Parent>; 3],
     has_warned: bool,
 }
 
@@ -39,20 +39,24 @@ struct Parent {
 enum Limit {
     Cpu { cores: f64 },
     Memory { bytes: u64 },
+    DiskSpeed { bytes_per_s: u64 },
 }
 
 impl Cgroups {
     /// The cgroups that the node's processes must join. The first that cannot be made brings a warning.
-    pub(super) fn confine(&mut self, node: &Node) -> Vec<PathBuf> {
+    /// Its data will be on the disk that has `data`.
+    pub(super) fn confine(&mut self, node: &Node, data: &Path) -> Vec<PathBuf> {
         let available = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let cpu = node.cpu_cores.filter(|cores| *cores < available).map(|cores| Limit::Cpu { cores });
         let mut folders = Vec::new();
-        for limit in cpu.into_iter().chain(node.memory_bytes.map(|bytes| Limit::Memory { bytes })) {
-            match self.impose(&node.name, limit) {
+        let memory = node.memory_bytes.map(|bytes| Limit::Memory { bytes });
+        let disk = node.disk_bits_per_s.map(|bits| Limit::DiskSpeed { bytes_per_s: bits.div_ceil(8) });
+        for limit in [cpu, memory, disk].into_iter().flatten() {
+            match self.impose(&node.name, limit, data) {
                 Ok(folder) => folders.push(folder),
                 Err(_) if std::mem::replace(&mut self.has_warned, true) => {}
                 Err(cause) => tracing::warn!(
-                    "the nodes' cpu and memory are not enforced, for want of a writable cgroup: {cause}"
+                    "the nodes' capacities are not enforced, for want of a writable cgroup: {cause}"
                 ),
             }
         }
@@ -60,10 +64,11 @@ impl Cgroups {
         folders
     }
 
-    fn impose(&mut self, node: &str, limit: Limit) -> io::Result<PathBuf> {
+    fn impose(&mut self, node: &str, limit: Limit, data: &Path) -> io::Result<PathBuf> {
         let (slot, controller) = match limit {
             Limit::Cpu { .. } => (0, "cpu"),
             Limit::Memory { .. } => (1, "memory"),
+            Limit::DiskSpeed { .. } => (2, "blkio"),
         };
         let parent = match self.parents[slot].clone() {
             Some(parent) => parent,
@@ -84,6 +89,12 @@ impl Cgroups {
             }
             (Limit::Memory { bytes }, true) => vec![("memory.max", bytes.to_string())],
             (Limit::Memory { bytes }, false) => vec![("memory.limit_in_bytes", bytes.to_string())],
+            (Limit::DiskSpeed { bytes_per_s }, true) => {
+                vec![("io.max", format!("{} wbps={bytes_per_s}", disk_of(data)?))]
+            }
+            (Limit::DiskSpeed { bytes_per_s }, false) => {
+                vec![("blkio.throttle.write_bps_device", format!("{} {bytes_per_s}", disk_of(data)?))]
+            }
         };
         settings.iter().try_for_each(|(file, value)| set(&folder.join(file), value))?;
         Ok(folder)
@@ -108,6 +119,7 @@ impl Cgroups {
             fs::create_dir_all(&leaf).map_err(about(&leaf))?;
             set(&leaf.join("cgroup.procs"), &pid)?;
         }
+        let controller = if controller == "blkio" { "io" } else { controller };
         set(&parent.folder.join("cgroup.subtree_control"), &format!("+{controller}"))?;
         Ok(parent)
     }
@@ -136,6 +148,15 @@ pub(super) fn limit_memory(folders: &[PathBuf]) -> bool {
     folders
         .iter()
         .any(|folder| ["memory.max", "memory.limit_in_bytes"].iter().any(|file| folder.join(file).exists()))
+}
+
+/// As `MAJOR:MINOR`. The kernel throttles whole disks, and not partitions.
+fn disk_of(folder: &Path) -> io::Result<String> {
+    let device = rustix::fs::stat(folder)?.st_dev;
+    let entry =
+        PathBuf::from(format!("/sys/dev/block/{}:{}", rustix::fs::major(device), rustix::fs::minor(device)));
+    let file = entry.join(if entry.join("partition").exists() { "../dev" } else { "dev" });
+    Ok(fs::read_to_string(&file).map_err(about(&file))?.trim().to_owned())
 }
 
 fn set(file: &Path, value: &str) -> io::Result<()> {

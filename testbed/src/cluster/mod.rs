@@ -94,7 +94,8 @@ impl Cluster {
         let allowed_paths = [folder.work()].iter().chain(&allowed_paths).map(real).collect::<Result<_>>()?;
         // Before any other process starts, which might keep this one from sharing out its cgroup.
         let mut cgroups = Cgroups::default();
-        let members = network.nodes().iter().map(|node| (node.name.clone(), Member::new(node, &mut cgroups)));
+        let members =
+            network.nodes().iter().map(|node| (node.name.clone(), Member::new(node, &mut cgroups, &folder)));
         let members = members.collect();
         let mut emulation = Emulation::start(network, backend)?;
 
@@ -186,7 +187,7 @@ impl Cluster {
     /// Starts it; [`Self::have_started`] tells when it is up.
     pub(crate) fn add(&mut self, node: &Node) -> Result<()> {
         self.emulation.add_node(node.clone())?;
-        self.members.insert(node.name.clone(), Member::new(node, &mut self.cgroups));
+        self.members.insert(node.name.clone(), Member::new(node, &mut self.cgroups, &self.folder));
         self.start_node(&node.name, Duration::ZERO)
     }
 
@@ -335,8 +336,8 @@ impl Drop for Cluster {
 }
 
 impl Member {
-    fn new(node: &Node, cgroups: &mut Cgroups) -> Self {
-        let (node, cgroups) = (node.clone(), cgroups.confine(node));
+    fn new(node: &Node, cgroups: &mut Cgroups, folder: &Folder) -> Self {
+        let (node, cgroups) = (node.clone(), cgroups.confine(node, &folder.work()));
         Self { node, cgroups, process: None, load: None, awaited_since: None, address: None, held_port: None }
     }
 }

@@ -186,6 +186,13 @@ impl Inlet {
         })
     }
 
+    pub(crate) fn waiting_records(&self) -> u64 {
+        self.waiting
+            .values()
+            .next_back()
+            .map_or(0, |last| last.end.records.saturating_sub(self.handled.records))
+    }
+
     pub(crate) fn has_next(&self) -> bool {
         self.next().is_some()
     }

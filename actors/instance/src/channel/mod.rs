@@ -117,6 +117,9 @@ pub(crate) struct Message {
     pub(crate) due: Due,
     /// It closes the channel.
     pub(crate) is_last: bool,
+    /// When it reached its receiver's node, by the steady clock.
+    #[serde(skip)]
+    pub(crate) arrived_at: Option<i64>,
 }
 
 impl Post<'_> {
@@ -126,6 +129,13 @@ impl Post<'_> {
 }
 
 impl Frame {
+    pub(crate) fn arrived(mut self, at: i64) -> Self {
+        if let Body::Data(message) = &mut self.body {
+            message.arrived_at = Some(at);
+        }
+        self
+    }
+
     /// Frames that travel with the records must stay in order behind them, on a lane of their channel's own.
     /// `None` is for the small ones that travel back, which should wait behind nothing.
     pub fn lane(&self) -> Option<u64> {

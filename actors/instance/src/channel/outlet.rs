@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::JournalLog;
 use super::spooling::Spooling;
-use super::{Body, ChannelId, LOCAL_WINDOW_BYTES, Message, Position, Post, REMOTE_WINDOW_BYTES};
+use super::{
+    Body, ChannelId, LOCAL_WINDOW_BYTES, MESSAGE_OVERHEAD_BYTES, Message, Position, Post, REMOTE_WINDOW_BYTES,
+};
 use crate::frontier::{Flow, Frontier};
 use crate::latency::Due;
-use crate::{Chunk, Content, Epoch, InstanceId, Log, Notice, Segment, SegmentId};
+use crate::{Chunk, Content, Epoch, InstanceId, Log, Notice, Segment, SegmentId, Traffic};
 
 const FIRST_PATIENCE: i64 = SECOND;
 const MAX_PATIENCE: i64 = 4 * SECOND;
@@ -41,6 +43,11 @@ pub(crate) struct Outlet {
     spooling: Spooling,
     /// How far the sender's earlier lives have brought the receiver, once that has said so.
     level_at: Option<Position>,
+    /// Its credit, as last seen.
+    window_bytes: usize,
+    /// As in [`crate::Order::Distances`].
+    pub(crate) distance: u8,
+    pub(crate) traffic: Traffic,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -89,6 +96,9 @@ impl Outlet {
             owes_answer: false,
             spooling: Spooling::default(),
             level_at: None,
+            window_bytes: LOCAL_WINDOW_BYTES,
+            distance: 0,
+            traffic: Traffic::default(),
         }
     }
 
@@ -96,8 +106,8 @@ impl Outlet {
         let (after, records) = (self.saved.last, batch.as_ref().map_or(0, Batch::len));
         let (lineage, messages) = (self.saved.lineage, after.messages + 1);
         let end = Position { lineage, records: after.records + records as u64, epoch, messages };
-        let mut message =
-            Message { after, end, batch, frontier: self.saved.told, due, is_last: self.saved.is_closed };
+        let (frontier, is_last) = (self.saved.told, self.saved.is_closed);
+        let mut message = Message { after, end, batch, frontier, due, is_last, arrived_at: None };
         // A watermark that has arrived need not be kept beside a later one.
         if let Some(outdated) =
             self.queue.pop_back_if(|last| last.batch.is_none() && last.end <= self.saved.handled)
@@ -105,7 +115,9 @@ impl Outlet {
             self.queue_bytes -= outdated.cost_bytes();
             message.after = outdated.after;
         }
-        self.uncommitted_bytes += message.cost_bytes();
+        let cost = message.cost_bytes();
+        self.uncommitted_bytes += cost;
+        self.traffic.add(records, cost - MESSAGE_OVERHEAD_BYTES);
         self.spooling.count_added(records);
         (self.saved.last, self.is_fresh) = (end, true);
         self.enqueue(message);
@@ -147,9 +159,9 @@ impl Outlet {
     /// for `wait_for_sites`, it probes several times within that, even at rest.
     pub(crate) fn transmit(&mut self, post: &Post<'_>, wait_for_sites: Option<i64>) {
         if self.has_backlog() {
-            let window =
+            self.window_bytes =
                 if post.links.is_remote(self.receiver) { REMOTE_WINDOW_BYTES } else { LOCAL_WINDOW_BYTES };
-            while self.has_backlog() && self.saved.in_flight_bytes < window {
+            while self.has_backlog() && self.saved.in_flight_bytes < self.window_bytes {
                 let Some(message) = self.next_to_send(post) else { break };
                 self.saved.in_flight.push_back((message.end, message.cost_bytes()));
                 self.saved.in_flight_bytes += message.cost_bytes();
@@ -359,6 +371,15 @@ impl Outlet {
         let may_grow = has_room && self.spooling.is_on() || self.spooling.has_earned_more();
         let segments = journal.indices();
         self.has_backlog() && !may_grow || !has_room && segments.end - segments.start > SEGMENTS_WITHOUT_ROOM
+    }
+
+    pub(crate) fn in_flight_bytes(&self) -> u64 {
+        self.saved.in_flight_bytes as u64
+    }
+
+    /// Half its credit is spent, so more records would soon hold the instance up.
+    pub(crate) fn is_crowded(&self) -> bool {
+        2 * self.saved.in_flight_bytes >= self.window_bytes
     }
 
     /// It would spool, were there room.

@@ -1,5 +1,6 @@
 //! The state machine of one instance.
 
+mod metering;
 mod opening;
 mod saving;
 mod transfers;
@@ -195,6 +196,11 @@ impl Instance {
                 self.core.progress.frontier.flow = Flow::Ended;
                 self.tell_frontiers();
             }
+            (Order::Distances(distances), ..) => {
+                for outlet in &mut self.outputs.outlets {
+                    outlet.distance = distances.get(&outlet.receiver).copied().unwrap_or(0);
+                }
+            }
             (Order::Doubt(receivers), ..) => {
                 let outlets = self.outputs.outlets.iter_mut();
                 outlets.filter(|outlet| receivers.contains(&outlet.receiver)).for_each(Outlet::doubt);
@@ -297,10 +303,7 @@ impl Instance {
                 status.watermark_held_by = work.slowest();
                 (status.connection, status.progress) = (work.source.status(), work.source.progress());
             }
-            Work::Operator(operator) => {
-                let (keys, bytes_each) = operator.keys();
-                (status.keys, status.state_bytes) = (keys as u64, keys as u64 * bytes_each as u64);
-            }
+            Work::Operator(_) => (status.keys, status.state_bytes) = self.keys_and_bytes(),
             Work::Sink(work) => {
                 (status.connection, status.latencies) = (work.sink.status(), work.latencies.latencies())
             }

@@ -205,6 +205,10 @@ impl SinkWork {
         self.leases.values_mut().for_each(Lease::commit);
     }
 
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stalled_since.is_some()
+    }
+
     pub(crate) fn holds_nothing(&self) -> bool {
         self.journal.is_empty() && self.unflushed.is_none()
     }

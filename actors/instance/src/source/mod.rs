@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use garua_expr::Failures;
 use garua_record::limits::BATCH_RECORDS;
+use garua_record::time::SECOND;
 use garua_record::{Batch, Origin, Reject, Schema};
 use garua_stage::{
     Opening, Output, ReadRequest, Records, Source, SourceDefinition, SourceEvent, StageError, Stamps, Timing,
@@ -101,6 +102,10 @@ impl SourceWork {
     pub(crate) fn records_due_within(&self, time: i64) -> u64 {
         let pace = self.saved.pace.as_ref().filter(|_| self.source.watermark().is_none());
         pace.map_or(0, |pace| (time as f64 / pace.spacing) as u64)
+    }
+
+    pub(crate) fn rate(&self) -> Option<f64> {
+        self.saved.pace.as_ref().map(|pace| SECOND as f64 / pace.spacing)
     }
 
     /// After a pause, which it need not make up for.

@@ -15,6 +15,7 @@ mod allowance;
 mod budget;
 mod names;
 mod run_folder;
+mod write_timer;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use crate::protocol::RunId;
 pub(crate) use budget::Budget;
 pub(crate) use run_folder::RunFolder;
+use write_timer::WriteTimer;
 
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "garua store ";
@@ -51,6 +53,7 @@ pub(crate) struct Store {
     path: PathBuf,
     index: sled::Db,
     pub(crate) budget: Budget,
+    pub(crate) writes: WriteTimer,
     _lock: File,
 }
 
@@ -80,7 +83,13 @@ impl Store {
         }
         fs::create_dir_all(path.join("runs"))?;
         let (index, budget) = (open_index(&path.join("index"))?, Budget::new(path, budget_bytes));
-        Ok(Arc::new(Self { path: path.to_owned(), index, budget, _lock: lock }))
+        Ok(Arc::new(Self {
+            path: path.to_owned(),
+            index,
+            budget,
+            writes: WriteTimer::default(),
+            _lock: lock,
+        }))
     }
 
     /// Those that have a folder.

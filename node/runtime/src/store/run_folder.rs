@@ -163,11 +163,12 @@ impl Disk for RunFolder {
     fn write(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
         let text = names::format(name);
         if let FileName::Segment(_) = name {
-            write_synced(&self.forget(name), bytes).and_then(|()| sync_folder(&self.path))?;
+            let path = self.forget(name);
+            self.store.writes.time(|| write_synced(&path, bytes).and_then(|()| sync_folder(&self.path)))?;
             self.store.budget.add(bytes.len() as u64);
             self.index(&text, Some(bytes.len() as u64));
         } else {
-            self.replace(&text, bytes)?;
+            self.store.writes.time(|| self.replace(&text, bytes))?;
             let _ = self.store.index.flush();
         }
         self.store.budget.look_at_file_system();

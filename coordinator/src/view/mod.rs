@@ -1,5 +1,7 @@
 //! The coordinator's state as the API shows it.
 
+mod loads;
+
 use std::collections::BTreeSet;
 use std::time::Instant;
 
@@ -13,6 +15,7 @@ use crate::health;
 use crate::nodes::{Heard, Node, Nodes};
 use crate::run::{Instance, Run};
 use crate::state::State;
+pub(crate) use loads::cause;
 
 pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
     let loads = state.loads(None);
@@ -34,7 +37,8 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
             budget_bytes: disk.budget_bytes,
             full: disk.is_full,
         }),
-        free_memory_bytes: node.heard.as_ref().and_then(|heard| heard.free_memory_bytes),
+        free_memory_bytes: node.heard.as_ref().and_then(|heard| heard.load.free_memory_bytes),
+        load: node.heard.as_ref().filter(|_| node.is_up()).map(|heard| loads::of_node(&heard.load)),
     });
     nodes.collect()
 }
@@ -73,6 +77,7 @@ pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api:
             .cloned()
             .chain(lacking_standbys(run))
             .chain(stray_note(run, nodes))
+            .chain(run.live.elasticity.shortages().filter(|_| run.state == api::PlanState::Running))
             .collect(),
         applied_at: format_rfc3339(run.applied_at),
         started_at: run.started_at.map(format_rfc3339),
@@ -138,6 +143,7 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
         Phase::Running => (InstanceState::Running, None),
         Phase::Moving => (InstanceState::Moving, None),
     };
+    let runs = matches!(state, InstanceState::Running | InstanceState::Moving);
     api::Instance {
         stage: stage.name.clone(),
         index: instance.id.index,
@@ -173,6 +179,8 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
         last_record_age_s: status
             .last_record_at
             .map(|at| (now.saturating_sub(at).max(0) / 1000) as f64 / 1e3),
+        load: instance.load.as_ref().filter(|_| runs).map(|load| loads::of_instance(load, run.outline())),
+        bottleneck: instance.bottleneck.as_ref().filter(|_| runs).map(loads::bottleneck),
         latency_ms: latency(&status.latencies),
         latency_buckets: (histograms && stage.is_sink).then(|| status.latencies.0.clone()),
     }

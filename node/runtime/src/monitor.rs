@@ -1,0 +1,125 @@
+//! Showing the monitor's watches this machine, its links and its instances, several times a second.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use garua_instance::{InstanceHandle, InstanceId, Order};
+use garua_monitor::{
+    BUCKET, Gauges, InstanceLoad, InstanceWatch, LinkCounters, LinkLoad, LinkWatch, MachineWatch, NodeLoad,
+    Outlook,
+};
+use garua_region::Location;
+use garua_transport::PeerName;
+
+use crate::lock;
+use crate::member::Member;
+use crate::protocol::RunId;
+use crate::run::Run;
+
+/// The machine is looked at, and loads are summed up, once in so many buckets.
+const BUCKETS_IN_ROUND: u32 = 4;
+
+/// An instance that comes back, or is restarted, has another location, and its counters begin anew.
+type ByInstance<T> = BTreeMap<(RunId, InstanceId), (Location, T)>;
+
+/// Of the latest round.
+#[derive(Default)]
+pub(crate) struct Measurements {
+    pub(crate) node: NodeLoad,
+    instances: ByInstance<InstanceLoad>,
+}
+
+#[derive(Default)]
+struct Monitor {
+    machine: MachineWatch,
+    links: BTreeMap<PeerName, LinkWatch>,
+    instances: ByInstance<InstanceWatch>,
+    node: NodeLoad,
+}
+
+impl Measurements {
+    pub(crate) fn of(&self, run: RunId, id: InstanceId, location: &Location) -> Option<&InstanceLoad> {
+        self.instances.get(&(run, id)).filter(|(at, _)| at == location).map(|(_, load)| load)
+    }
+}
+
+pub(crate) async fn keep_measuring(member: Arc<Member>) {
+    let (began, mut monitor) = (Instant::now(), Monitor::default());
+    for bucket in (0..BUCKETS_IN_ROUND).cycle() {
+        if bucket == 0 || !lock(&member.runs).is_empty() {
+            let observe = move |member: &Member| {
+                monitor.observe(member, began.elapsed(), bucket == 0);
+                monitor
+            };
+            monitor = member.blocking(observe).await.unwrap_or_default();
+        }
+        tokio::time::sleep(BUCKET).await;
+    }
+}
+
+impl Monitor {
+    fn observe(&mut self, member: &Member, now: Duration, ends_round: bool) {
+        if ends_round {
+            self.node =
+                self.machine.observe(now, Gauges::read(Path::new("/")), member.store.writes.busy_time());
+        }
+        self.observe_links(member, now);
+        let (mut watches, mut loads) = (std::mem::take(&mut self.instances), ByInstance::new());
+        let is_disk_full = member.store.budget.usage().is_full;
+        for deployed in member.all_runs() {
+            let run = &deployed.driver.run;
+            let (graph, node_of) = (run.graph(), |id| run.node_of(id));
+            for (id, location, handle) in run.instances() {
+                let watch = match watches.remove(&(run.id, id)).filter(|(at, _)| *at == location) {
+                    None => InstanceWatch::new(now, handle.readings()),
+                    Some((_, mut watch)) => {
+                        let writes_to_disk =
+                            graph.stages.get(id.stage as usize).is_some_and(|it| it.commits());
+                        let outlook =
+                            Outlook { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
+                        watch.observe(now, handle.readings(), &outlook);
+                        if ends_round {
+                            loads.insert(
+                                (run.id, id),
+                                (location.clone(), watch.sum_up(handle.take_latencies())),
+                            );
+                            self.tell_distances(run, id, &handle);
+                        }
+                        watch
+                    }
+                };
+                self.instances.insert((run.id, id), (location, watch));
+            }
+        }
+        if ends_round {
+            *lock(&member.measurements) = Measurements { node: self.node.clone(), instances: loads };
+        }
+    }
+
+    fn observe_links(&mut self, member: &Member, now: Duration) {
+        let runs = member.all_runs();
+        let peers = BTreeSet::from_iter(runs.iter().flat_map(|it| it.driver.outlook.borrow().peers.clone()));
+        self.links.retain(|peer, _| peers.contains(peer));
+        let observe = |peer: PeerName| {
+            let link = member.transport().link(&peer)?;
+            let (round_trip, sent_bytes, queued_bytes) =
+                (link.rtt, link.sent_bytes, link.queued_bytes as u64);
+            let watch = self.links.entry(peer.clone()).or_default();
+            Some((peer, watch.observe(now, LinkCounters { round_trip, sent_bytes, queued_bytes })))
+        };
+        self.node.links = peers.into_iter().filter_map(observe).collect();
+    }
+
+    fn tell_distances(&self, run: &Run, id: InstanceId, handle: &InstanceHandle) {
+        let distance = |receiver| match run.node_of(receiver) {
+            Some(node) if node == run.node => 0,
+            node => node.and_then(|node| self.node.links.get(&node)).map_or(u8::MAX, LinkLoad::distance),
+        };
+        let distances = BTreeMap::from_iter(id.shuffles_to(&run.graph()).map(|to| (to, distance(to))));
+        if !distances.is_empty() {
+            handle.order(Order::Distances(distances));
+        }
+    }
+}
