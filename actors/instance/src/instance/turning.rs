@@ -96,7 +96,8 @@ impl Instance {
         {
             self.prepare_for(&next);
         }
-        if !self.is_retired() {
+        // One that is gone has no outlets left, and must forget them.
+        if !self.is_retired() || self.is_gone() {
             self.outputs.work_by(&self.graph, id);
         }
         self.freeze_what_is_not_its_own();
