@@ -27,3 +27,9 @@ fn a_seed_repeats_its_run() {
 fn a_stalled_sink_that_is_given_another_file_writes_nothing_twice() {
     simulate(2150, false).unwrap_or_else(|failure| panic!("{failure}"));
 }
+
+/// A change removes a node's last instance, whose part is in the checkpoint that is being committed.
+#[test]
+fn a_checkpoint_commits_although_one_of_its_instances_is_removed() {
+    simulate(8287, false).unwrap_or_else(|failure| panic!("{failure}"));
+}

@@ -51,6 +51,10 @@ impl Checkpoints {
         self.has_base && self.parts.is_none() && self.proposed.is_none()
     }
 
+    pub(super) fn is_committing(&self) -> bool {
+        self.proposed.is_some()
+    }
+
     /// There is a checkpoint to start from that all holders have, or none at all.
     pub(super) fn can_start(&self) -> bool {
         self.has_base && (self.committed.is_some() || self.proposed.is_none())

@@ -37,7 +37,6 @@ impl Leader {
             let count = life.placement.len();
             life.placement.retain(|id, _| wanted.contains(id));
             life.newcomers.retain(|id, _| wanted.contains(id));
-            life.forget_idle_nodes();
             let mut has_changed = life.placement.len() < count;
             // Between two checkpoints, so that the next has all of them.
             for id in wanted.into_iter().filter(|_| is_idle) {
@@ -57,6 +56,10 @@ impl Leader {
             }
             self.checkpoints.is_forced |= has_changed;
             self.propose_if_complete();
+        }
+        // Until a checkpoint commits, the host of a removed instance may be alone in having its segments.
+        if let Some(life) = self.life.as_mut().filter(|_| !self.checkpoints.is_committing()) {
+            life.forget_idle_nodes();
         }
         // A region may fall back one checkpoint, and the current edition must be over in that one too.
         let has_turned_once = self.has_turned_in(self.checkpoints.committed.as_deref(), context);
