@@ -33,3 +33,9 @@ fn a_stalled_sink_that_is_given_another_file_writes_nothing_twice() {
 fn a_checkpoint_commits_although_one_of_its_instances_is_removed() {
     simulate(8287, false).unwrap_or_else(|failure| panic!("{failure}"));
 }
+
+/// A file sink that writes at once has moved, and its new node loses power before the move commits.
+#[test]
+fn a_move_that_is_rolled_back_leaves_no_half_line() {
+    simulate(9430, false).unwrap_or_else(|failure| panic!("{failure}"));
+}

@@ -120,7 +120,12 @@ impl Instance {
         mut chunks: Vec<Chunk>,
     ) -> Result<Self, StageError> {
         let (committed, logs) = decode(&chunks.pop().ok_or_else(misplaced)?.bytes)?;
-        Self::assemble(standby, Surroundings { committed, ..surroundings }, logs, false, chunks)
+        let mut instance =
+            Self::assemble(standby, Surroundings { committed, ..surroundings }, logs, false, chunks)?;
+        if let Work::Sink(sink) = &mut instance.work {
+            sink.await_fence()?;
+        }
+        Ok(instance)
     }
 
     fn assemble(

@@ -87,6 +87,7 @@ impl SinkWork {
             None => {
                 self.unsettled.extend(self.sink.fence()?.map(|fence| fence.settle));
                 self.sink = (definition.open)(opening)?;
+                self.await_fence()?;
             }
         }
 

@@ -28,6 +28,9 @@ const DROP_AFTER: i64 = SECOND;
 /// And once all its input has come, before it ends without what it still has.
 const GIVE_UP_AFTER: i64 = 5 * SECOND;
 
+/// In place of a checkpoint that is yet to be taken.
+const NOT_YET: u64 = u64::MAX;
+
 /// What a batch in the journal costs beyond its records.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 
@@ -54,6 +57,8 @@ pub(crate) struct SinkWork {
     /// The latest checkpoints that it has taken part in, and that it knows to be committed.
     taken: u64,
     committed: u64,
+    /// The first checkpoint that has a fence in its file. Without one, a line that a crash tears would stay.
+    fenced_from: u64,
     /// Only a sink that publishes has it.
     watermark: Option<HeldWatermark>,
     /// Of the files that it wrote before a change.
@@ -111,6 +116,7 @@ impl SinkWork {
             unflushed: None,
             taken: 0,
             committed: 0,
+            fenced_from: 0,
             watermark: stage.publishes().then(HeldWatermark::new),
             unsettled: Vec::new(),
             has_gone_ahead: false,
@@ -129,6 +135,14 @@ impl SinkWork {
         let (release, present) = self.choose_release(guarantee)?;
         self.release = release;
         fence.or(present).map_or(Ok(()), |fence| self.resume(&fence, is_elsewhere))
+    }
+
+    /// It has opened what may be another file, and writes to that once a checkpoint knows of it.
+    pub(crate) fn await_fence(&mut self) -> Result<(), StageError> {
+        if self.sink.fence()?.is_some() {
+            self.fenced_from = NOT_YET;
+        }
+        Ok(())
     }
 
     /// With the position of its present fence, if it has one.
@@ -179,7 +193,7 @@ impl SinkWork {
 
     /// For checkpoint `number`, which may commit only once the fence is settled.
     pub(crate) fn checkpoint(&mut self, number: u64) -> Result<(SavedSink, Option<Fence>), StageError> {
-        self.taken = number;
+        (self.taken, self.fenced_from) = (number, self.fenced_from.min(number));
         self.watermark.iter_mut().for_each(|watermark| watermark.checkpoint(number));
         let fence = self.fence()?;
         let mut saved =
@@ -215,7 +229,13 @@ impl SinkWork {
 
     /// It holds records back for a checkpoint that is yet to be taken.
     pub(crate) fn awaits_checkpoint(&self) -> bool {
-        self.release != Release::AtOnce && self.journal.iter().rev().any(|held| held.checkpoint > self.taken)
+        self.awaits_fence()
+            || self.release != Release::AtOnce
+                && self.journal.iter().rev().any(|held| held.checkpoint > self.taken)
+    }
+
+    fn awaits_fence(&self) -> bool {
+        self.fenced_from == NOT_YET && !self.journal.is_empty()
     }
 
     pub(crate) fn holds_watermark(&self) -> bool {
@@ -231,9 +251,10 @@ impl SinkWork {
         }
     }
 
-    /// It has run past a lease or is to rest, and should not have to wait for the next regular checkpoint.
+    /// It has a new file, has run past a lease or is to rest, and should not have to wait for the next regular checkpoint.
     pub(crate) fn is_hurried(&self) -> bool {
-        (self.release == Release::Leased || self.is_winding_down) && self.awaits_checkpoint()
+        self.awaits_fence()
+            || (self.release == Release::Leased || self.is_winding_down) && self.awaits_checkpoint()
     }
 
     /// What it holds back, as a share of its limit.
@@ -307,7 +328,8 @@ impl SinkWork {
     }
 
     fn is_released(&self, held: &Held) -> bool {
-        self.release == Release::AtOnce || held.checkpoint <= self.committed
+        self.fenced_from <= self.committed
+            && (self.release == Release::AtOnce || held.checkpoint <= self.committed)
     }
 
     /// Says whether there was a batch to write.
