@@ -107,12 +107,14 @@ pub(crate) fn check(outside: &State, sink: usize, expected: &[Row], leeway: &Lee
                 false => return Err(format!("wrote {row:?} twice")),
             }
         }
-        let before: Option<Row> = latest.insert((row.key, leeway.late_writers.then_some(line.writer)), row);
+        // Repeats then begin before the first record that an added sink had, while its old life may write on.
+        let may_begin_anew = leeway.is_added && leeway.repeats && leeway.may_turn_sooner;
+        let writer = (leeway.late_writers || may_begin_anew).then_some(line.writer);
+        let before: Option<Row> = latest.insert((row.key, writer), row);
         // The lives of a live source interleave as they like, but state must agree with what came out.
         let is_miscounted = || row.seen != Some(before.and_then(|it| it.seen).unwrap_or(0) + 1);
-        // Repeats then begin before the first record that an added sink had.
         let is_earliest = || written.range((row.key, i64::MIN)..(row.key, row.id)).next().is_none();
-        let begins_anew = leeway.is_added && leeway.repeats && leeway.may_turn_sooner && is_earliest();
+        let begins_anew = may_begin_anew && is_earliest();
         if before.is_some_and(|before| before.id > row.id) && leeway.keeps_order() && !begins_anew
             || leeway.is_live && leeway.path() == Path::Exact && is_miscounted()
         {
