@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use garua_plan::Port;
-use garua_stage::{Graph, Registry, Release, Stage, check};
+use garua_stage::{Graph, Registry, Release, Stage, check, written_name};
 
 use crate::failure::Failure;
 use crate::plan_file::{self, LocalPlan};
@@ -16,7 +16,10 @@ pub(crate) struct CheckArguments {
 }
 
 pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(), Failure> {
-    let LocalPlan { mut graph, obstacles, .. } = plan_file::check_here(&arguments.plan, registry, 1)?;
+    let (text, plan) = plan_file::read(&arguments.plan)?;
+    let on_a_cluster = (text, registry.split(plan));
+    let LocalPlan { mut graph, obstacles, .. } =
+        plan_file::check_here(&arguments.plan, on_a_cluster, registry, 1)?;
     let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
     check::cut(&mut graph, &pins);
     for obstacle in obstacles {
@@ -75,11 +78,15 @@ fn row(graph: &Graph, position: usize, stage: &Stage) -> Vec<String> {
     let schema = stage.output().unwrap_or(&stage.input);
     let named = schema.names().zip(schema.fields()).map(|(name, field)| format!("{name} {}", field.kind));
     let fields = named.chain(schema.is_open().then(|| "...".to_owned()));
+    let fields = match stage.is_first_half() {
+        true => format!("totals for `{}`", written_name(&stage.name)),
+        false => fields.collect::<Vec<_>>().join(", "),
+    };
     vec![
         stage.name.clone(),
         stage.type_name.clone(),
         stage.instances.to_string(),
         inputs.collect::<Vec<_>>().join(", "),
-        fields.collect::<Vec<_>>().join(", "),
+        fields,
     ]
 }

@@ -39,8 +39,12 @@ pub(crate) fn read(path: impl AsRef<Path>) -> Result<(PlanText, Plan), Failure> 
 }
 
 /// Up to `readers` instances read a source that has several files.
-pub(crate) fn check_here(path: &Path, registry: &Registry, readers: u32) -> Result<LocalPlan, Failure> {
-    let (text, plan) = read(path)?;
+pub(crate) fn check_here(
+    path: &Path,
+    (text, plan): (PlanText, Plan),
+    registry: &Registry,
+    readers: u32,
+) -> Result<LocalPlan, Failure> {
     let whole = std::path::absolute(path).map_err(Failure::usage)?;
     let host = Host::unrestricted(whole.parent().unwrap_or(&whole));
     let mut obstacles = Vec::new();

@@ -91,6 +91,9 @@ pub(crate) struct NodeArguments {
     /// A variable of this node, shown with it in the API
     #[arg(long, value_name = "KEY=VALUE")]
     var: Vec<Variable>,
+    /// What a core of this node costs, in any unit that all nodes share, for plans that aim at price [default: 0]
+    #[arg(long, value_name = "NUMBER")]
+    price: Option<f32>,
     /// The most that checkpoints, journals and streams may take of the disk, such as 10GB [default: what is free]
     #[arg(long, value_name = "SIZE")]
     disk_budget: Option<Size>,
@@ -177,6 +180,7 @@ pub(crate) async fn node(
             .into_iter()
             .map(|Variable(key, value)| (key, value))
             .collect(),
+        price: settings.pick(arguments.price, "price")?.unwrap_or(0.0),
         disk_budget: settings.pick(arguments.disk_budget, "disk_budget")?.map(|size| size.0),
         workers: arguments.workers.count(settings)?,
         registry,

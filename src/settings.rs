@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 23] = [
     "allow_path",
     "api",
     "ca_file",
@@ -30,6 +30,7 @@ const KEYS: [&str; 22] = [
     "listen",
     "log",
     "name",
+    "price",
     "site",
     "token",
     "token_file",

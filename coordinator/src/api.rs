@@ -31,6 +31,7 @@ macro_rules! words {
 
 mod loads;
 mod operations;
+mod placement;
 mod streams;
 mod versions;
 
@@ -39,6 +40,7 @@ pub use operations::{
     Drain, Migrate, Operation, OperationKind, OperationQuery, OperationState, RegionRole, Regroup, Scale,
     Stayed,
 };
+pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
 
@@ -119,6 +121,9 @@ pub const EVENT_KINDS: &[&str] = &[
     "adapt-assessed",
     "adapt-undone",
     "adapt-advised",
+    "standby-added",
+    "standby-moved",
+    "standby-dropped",
     "change-started",
     "change-done",
     "change-cancelled",
@@ -181,6 +186,12 @@ pub struct Node {
     pub disk: Option<Disk>,
     /// How much more memory it could take, within its cgroup's limit. Null if that is not known.
     pub free_memory_bytes: Option<u64>,
+    /// The share of about the last day in which it was up, as the coordinator has seen it.
+    pub availability: f64,
+    /// Its `--price`.
+    pub price: f32,
+    /// How many round trips, coordinates and messages of gossip it has refused as impossible, since it started.
+    pub refused_gossip: u64,
     /// Null unless it is up.
     pub load: Option<NodeLoad>,
 }

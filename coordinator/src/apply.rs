@@ -76,7 +76,8 @@ impl Cluster {
             }
             Course::Start | Course::StartOver(_) => {
                 let version = self.state().version_of_new_run(name, &text);
-                let arranged = self.prepare(name, text, version, None).await?;
+                let plan = self.parse(name, &text).await?;
+                let arranged = self.prepare(name, (text, plan), version, None).await?;
                 self.state().refuse_used_files(&arranged)?;
                 self.state().check_streams(&arranged)?;
                 Ok(changes::of_new_run(&arranged))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use garua_instance::InstanceId;
 use garua_node::protocol::Blueprint;
-use garua_plan::{Place, Plan, PlanError, PlanText, Role, StagePlan};
+use garua_placement::Demand;
+use garua_plan::{Place, Plan, PlanError, PlanText, Policy, Role, StagePlan};
 use garua_stage::check::{Seating, check_files, check_scaled, cut};
 use garua_stage::{Facts, Graph, Registry};
 use garua_transport::PeerName;
@@ -13,8 +14,9 @@ use garua_transport::PeerName;
 use crate::definition::Definition;
 use crate::nodes::{Node, Nodes, spare_draining};
 use crate::outline::Outline;
-use crate::placement::{self, CannotTalk, Loads, Placement};
+use crate::placement::{self, Misfit, Placement, Reasons};
 use crate::prepare::{Findings, starts};
+use crate::rooms::{Prospects, mebibytes};
 
 /// A plan, and what is known of the cluster for it.
 pub(crate) struct Groundwork {
@@ -26,7 +28,7 @@ pub(crate) struct Groundwork {
     findings: Vec<Result<Findings, PlanError>>,
     facts: Vec<Facts>,
     nodes: Nodes,
-    loads: Loads,
+    prospects: Prospects,
 }
 
 /// What the next edition of a run goes on from, or a run that starts from a savepoint.
@@ -50,6 +52,7 @@ pub(crate) struct Kept {
 pub(crate) struct Arrangement {
     pub(crate) definition: Definition,
     pub(crate) placement: Placement,
+    pub(crate) reasons: Reasons,
     pub(crate) plan: Plan,
     pub(crate) graph: Arc<Graph>,
 }
@@ -62,13 +65,13 @@ impl Groundwork {
         registry: Registry,
         mut findings: Vec<Result<Findings, PlanError>>,
         nodes: Nodes,
-        loads: Loads,
+        prospects: Prospects,
     ) -> Self {
         let facts = plan.stages.iter().zip(&mut findings).map(|(stage, found)| match (stage.role, found) {
-            (Role::Source, Ok(found)) => agree_on_files(stage, found, &nodes, &loads),
+            (Role::Source, Ok(found)) => agree_on_files(stage, found, &nodes, &prospects),
             _ => Facts::default(),
         });
-        Self { facts: facts.collect(), plan, text, version, registry, findings, nodes, loads }
+        Self { facts: facts.collect(), plan, text, version, registry, findings, nodes, prospects }
     }
 
     /// Its stages are in the plan's order.
@@ -82,7 +85,7 @@ impl Groundwork {
         let mut graph = self.check(past)?;
         let findings: Vec<Findings> =
             std::mem::take(&mut self.findings).into_iter().collect::<Result<_, _>>()?;
-        let placement = self.place(&graph, &findings, past)?;
+        let (placement, reasons) = self.place(&graph, &findings, past)?;
         let hosts =
             |stage: usize| placement.iter().filter(move |(id, _)| id.stage as usize == stage).map(|it| it.1);
         let hosts: Vec<BTreeSet<&PeerName>> =
@@ -103,17 +106,15 @@ impl Groundwork {
             |found: &Findings| found.iter().map(|(node, facts)| (node.clone(), facts.folder)).collect();
         let inspected = plan.stages.iter().zip(&findings).filter(|(stage, _)| needs_inspection(stage));
         let inspected = inspected.map(|(stage, found)| (stage.name.clone(), folders(found))).collect();
-        let renumber = |(id, node): (InstanceId, PeerName)| {
-            Some((
-                InstanceId { stage: seating.number(&plan.stages[id.stage as usize].name)? as u32, ..id },
-                node,
-            ))
+        let renumber = |id: InstanceId| {
+            Some(InstanceId { stage: seating.number(&plan.stages[id.stage as usize].name)? as u32, ..id })
         };
-        let placement = placement.into_iter().filter_map(renumber).collect();
+        let placement = placement.into_iter().filter_map(|(id, node)| Some((renumber(id)?, node))).collect();
+        let reasons = reasons.into_iter().filter_map(|(id, reason)| Some((renumber(id)?, reason))).collect();
         let blueprint = Blueprint { version, text, facts, seating };
         let (plan, graph) = blueprint.build(&plan.name, &registry)?;
         let definition = Definition::new(blueprint, inspected, &plan, &graph);
-        Ok(Arrangement { definition, placement, plan, graph: Arc::new(graph) })
+        Ok(Arrangement { definition, placement, reasons, plan, graph: Arc::new(graph) })
     }
 
     /// By the stages' positions in the plan.
@@ -122,22 +123,31 @@ impl Groundwork {
         graph: &Graph,
         findings: &[Findings],
         past: Option<&Past>,
-    ) -> Result<Placement, PlanError> {
-        let Self { plan, nodes, loads, .. } = self;
+    ) -> Result<(Placement, Reasons), PlanError> {
+        let Self { plan, nodes, prospects, .. } = self;
         let outline = Outline::of(plan, graph);
         let candidates: Vec<Vec<PeerName>> = plan
             .stages
             .iter()
             .zip(findings)
-            .map(|(stage, found)| starts(stage, found).cloned().collect())
+            .map(|(stage, found)| {
+                let equipped =
+                    |name: &PeerName| nodes.get(name).is_none_or(|it| !it.lacks_gpu_for(stage.needs));
+                starts(stage, found).cloned().filter(equipped).collect()
+            })
             .collect();
         let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
         let host =
             |id: InstanceId| past?.kept.get(&outline.stage(id.stage).name)?.hosts.get(id.index as usize);
         let placed: Placement = outline.instances().filter_map(|id| Some((id, host(id)?.clone()))).collect();
-        placement::place(&outline, &preferred, nodes, loads.clone(), placed.clone())
-            .or_else(|_| placement::place(&outline, &candidates, nodes, loads.clone(), placed))
-            .map_err(|pair| cannot_talk(plan, &pair, &candidates))
+        placement::place(&outline, &preferred, nodes, prospects, &placed)
+            .or_else(|_| placement::place(&outline, &candidates, nodes, prospects, &placed))
+            .map_err(|misfit| match misfit {
+                Misfit::CannotTalk { stage, neighbour } => cannot_talk(plan, [stage, neighbour], &candidates),
+                Misfit::NoRoom { instance, roomiest, free_bytes } => {
+                    no_room(plan, instance, &roomiest, free_bytes)
+                }
+            })
     }
 
     /// A stage that is tied to a machine is as good as pinned to it, and so is one whose label is at one site only.
@@ -177,23 +187,35 @@ impl Past {
 }
 
 /// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.
-fn agree_on_files(stage: &StagePlan, found: &mut Findings, nodes: &Nodes, loads: &Loads) -> Facts {
+fn agree_on_files(stage: &StagePlan, found: &mut Findings, nodes: &Nodes, prospects: &Prospects) -> Facts {
     let preferred = spare_draining(starts(stage, found).cloned().collect(), nodes);
-    let chosen = placement::least_loaded(&preferred, loads).and_then(|node| found.get(node));
+    let ranked = prospects.rooms.rank(Policy::RoundRobin, Demand::default(), &preferred, None);
+    let chosen = ranked.first().and_then(|(node, _)| found.get(*node));
     let chosen = chosen.cloned().unwrap_or_default();
     found.retain(|_, facts| facts.files == chosen.files);
     chosen
 }
 
-fn cannot_talk(plan: &Plan, pair: &CannotTalk, candidates: &[Vec<PeerName>]) -> PlanError {
+fn no_room(plan: &Plan, instance: InstanceId, roomiest: &str, free_bytes: u64) -> PlanError {
+    let stage = &plan.stages[instance.stage as usize];
+    let cause = format!(
+        "the cluster is short of memory: instance {} needs {}, and of the nodes that it may use `{roomiest}` has the most left, {}",
+        instance.index,
+        mebibytes(stage.needs.memory_bytes),
+        mebibytes(free_bytes),
+    );
+    stage.settings.error_at("needs", cause).with_fix("add a node, ask for less, or delete another plan")
+}
+
+fn cannot_talk(plan: &Plan, [one, other]: [u32; 2], candidates: &[Vec<PeerName>]) -> PlanError {
     let stage = |position: u32| &plan.stages[position as usize];
     let nodes = |position: u32| candidates[position as usize].join("`, `");
     let cause = format!(
         "it can run only on `{}`, and `{}` only on `{}`; nodes that only dial out cannot talk to each other",
-        nodes(pair.stage),
-        stage(pair.neighbour).name,
-        nodes(pair.neighbour),
+        nodes(one),
+        stage(other).name,
+        nodes(other),
     );
-    let error = stage(pair.stage).settings.error(cause);
+    let error = stage(one).settings.error(cause);
     error.with_fix("give one of the nodes --listen, or put a stage between them on a node that listens")
 }

@@ -1,25 +1,31 @@
-//! Telling of the bottlenecks that nodes find, and seeing skew behind those of the processor.
+//! Telling of the bottlenecks that nodes find, and seeing those that take several nodes' figures: skew, and a
+//! holder's slow disk.
+
+use std::time::Duration;
 
 use garua_monitor::{Bottleneck, Cause};
 use garua_transport::PeerName;
 use serde_json::json;
 
 use crate::events::{About, Events};
+use crate::nodes::Nodes;
 use crate::run::{Instance, Run};
 use crate::view;
 
 /// An instance is skewed from this many times the mean of its siblings' records, and until it is below the other.
 const SKEWED_FROM: f64 = 2.0;
 const SKEWED_UNTIL: f64 = 1.5;
+/// As long as a node takes to raise an alarm.
+const SLOW_DISK_FOR: Duration = Duration::from_millis(4500);
 
 /// After a report from `node`.
-pub(crate) fn review(run: &mut Run, node: &PeerName, events: &mut Events) {
+pub(crate) fn review(run: &mut Run, node: &PeerName, nodes: &Nodes, events: &mut Events) {
     for at in 0..run.instances.len() {
         let instance = &run.instances[at];
         if instance.location.node != *node {
             continue;
         }
-        let found = diagnose(run, instance);
+        let found = diagnose(run, instance).or_else(|| slow_holder(run, instance, nodes));
         if let Some(news) = News::between(instance.bottleneck.as_ref(), found.as_ref()) {
             news.record(run, instance, events);
         }
@@ -77,6 +83,22 @@ fn diagnose(run: &Run, instance: &Instance) -> Option<Bottleneck> {
     let found = instance.load.as_ref()?.bottleneck.as_ref()?;
     let skew = (found.cause == Cause::Cpu).then(|| skew(run, instance)).flatten();
     Some(skew.map_or_else(|| found.clone(), |evidence| Bottleneck { cause: Cause::Skew, evidence }))
+}
+
+/// Commits wait for every holder. A node that hosts the instance too sees that itself.
+fn slow_holder(run: &Run, instance: &Instance, nodes: &Nodes) -> Option<Bottleneck> {
+    let stage = Some(run.outline().stage(instance.id.stage))
+        .filter(|it| it.commits || instance.status.state_bytes > 0)?;
+    let is_slow = |name: &&PeerName| {
+        **name != instance.location.node
+            && nodes
+                .get(*name)
+                .is_some_and(|node| node.is_up() && node.spell(|it| it.slow_disk_since) >= SLOW_DISK_FOR)
+    };
+    let holder = run.regions[stage.region].term.holders().find(is_slow)?;
+    let evidence =
+        format!("node `{holder}`, which holds its checkpoints, waits for its disk most of the time");
+    Some(Bottleneck { cause: Cause::Disk, evidence })
 }
 
 fn skew(run: &Run, instance: &Instance) -> Option<String> {

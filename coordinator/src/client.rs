@@ -2,6 +2,7 @@
 
 mod changes;
 mod nodes;
+mod placement;
 mod savepoints;
 mod streams;
 

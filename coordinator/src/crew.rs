@@ -1,21 +1,25 @@
 //! Which nodes lead a region, hold its checkpoints, and may take over its instances.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use garua_plan::Place;
+use garua_plan::{Needs, Place};
 use garua_region::Term;
 use garua_transport::PeerName;
 
-use crate::inspection;
 use crate::nodes::{Node, Nodes};
+use crate::outline::StageOutline;
 use crate::run::Run;
+use crate::{holders, inspection};
 
 /// Beside those in use, this many nodes stand ready for each stage, and for each region's checkpoints.
 const SPARES: usize = 3;
 
-/// Round trips to the coordinator that differ by less count as equal.
-const ROUND_TRIP_STEP: Duration = Duration::from_millis(20);
+/// A node that is away for more of the time holds checkpoints only if it has to.
+const OFTEN_AWAY: f64 = 0.05;
+
+/// Round trips that differ by less count as equal.
+pub(crate) const ROUND_TRIP_STEP: Duration = Duration::from_millis(20);
 
 /// The leader is the host that the region can least do without. If that is lost, the region waits anyway.
 pub(crate) fn first_term(run: &Run, region: usize, nodes: &Nodes) -> Term {
@@ -76,8 +80,12 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
             has_standbys && nodes.get(leader).is_some_and(|leader| leader.info.site == node.info.site),
             node.dial_only(),
             !hosts.contains(*name),
+            node.availability.away_share() > OFTEN_AWAY,
             !run.peers.contains_key(*name),
-            remoteness(node),
+            match run.regions.get(region).is_some_and(|it| it.is_left_behind) {
+                true => holders::round_trip(nodes, leader, name).as_micros() / ROUND_TRIP_STEP.as_micros(),
+                false => remoteness(node),
+            },
         )
     });
     found.into_iter().take(SPARES).map(|(name, _)| name.clone()).collect()
@@ -87,11 +95,15 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
 pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     let Some(outline) = run.outline().find_number(stage) else { return Vec::new() };
     let mut allowed = run.nodes_where(|instance| instance.id.stage == stage);
+    // The leader may put all that a lost node had on one other.
+    let needs = Needs { memory_bytes: most_memory_on_a_node(run, outline), ..outline.needs };
+    let has_room = |node: &Node| node.lack_of(needs).is_none();
     let fits = |(name, node): &(&PeerName, &Node)| {
         outline.tied.is_none()
             && !allowed.contains(*name)
             && !node.is_down()
             && node.satisfies(name, outline.place.as_ref())
+            && has_room(node)
             && is_at_home(run, outline.region, node)
             && inspection::fit(run, stage, name).is_ok()
     };
@@ -102,6 +114,7 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     });
     let hosts = allowed.clone();
     allowed.extend(others.into_iter().take(SPARES).map(|(name, _)| name.clone()));
+    allowed.retain(|name| nodes.get(name).is_none_or(has_room));
     // A host may be outside a `place` that has changed.
     let is_admitted =
         |name: &PeerName| nodes.get(name).is_none_or(|it| it.satisfies(name, outline.place.as_ref()));
@@ -117,7 +130,17 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
     allowed.into_iter().collect()
 }
 
-fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
+/// What the instances of the stage's region declare on any one node; or 0 if the stage declares none.
+fn most_memory_on_a_node(run: &Run, stage: &StageOutline) -> u64 {
+    let mut sums = BTreeMap::<&PeerName, u64>::new();
+    for instance in run.instances_in(stage.region).take_while(|_| stage.needs.memory_bytes > 0) {
+        let sum = sums.entry(&instance.location.node).or_default();
+        *sum = sum.saturating_add(run.outline().stage(instance.id.stage).needs.memory_bytes);
+    }
+    sums.into_values().max().unwrap_or(0)
+}
+
+pub(crate) fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
     run.instances_in(region).map(|instance| instance.location.node.clone()).collect()
 }
 

@@ -1,6 +1,7 @@
 //! The log of what happened, and why.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use garua_record::suggest::printable;
 use garua_record::time::{format_rfc3339, now};
@@ -11,6 +12,7 @@ use crate::store::{Shelf, Store, StoreError};
 
 const MAX_EVENTS: usize = 10_000;
 const DEFAULT_LIMIT: usize = 1000;
+const MAX_AGE: Duration = Duration::from_secs(3650 * 86_400);
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 pub(crate) struct Events {
@@ -44,10 +46,21 @@ impl Events {
     }
 
     pub(crate) fn record(&mut self, kind: &str, about: About<'_>, message: &str, details: Value) {
+        self.record_past(Duration::ZERO, kind, about, message, details);
+    }
+
+    pub(crate) fn record_past(
+        &mut self,
+        age: Duration,
+        kind: &str,
+        about: About<'_>,
+        message: &str,
+        details: Value,
+    ) {
         debug_assert!(EVENT_KINDS.contains(&kind), "{kind}");
         let event = Event {
             id: self.kept.back().map_or(1, |last| last.id + 1).max(self.first_id),
-            time: format_rfc3339(now()),
+            time: format_rfc3339(now() - age.min(MAX_AGE).as_micros() as i64),
             kind: kind.to_owned(),
             plan: about.plan.map(String::from),
             node: about.node.map(String::from),

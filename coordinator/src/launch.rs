@@ -21,6 +21,9 @@ use crate::savepoints::Origin;
 
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Plans that declare memory start one at a time, so that no two are promised the same. No plan has this name.
+const MEMORY_TURN: &str = "";
+
 pub(crate) const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 
@@ -33,7 +36,10 @@ impl Cluster {
         origin: Option<&Origin>,
     ) -> Result<(), Refusal> {
         let version = self.state().version_of_new_run(name, &text);
-        let arranged = self.prepare(name, text, version, origin).await?;
+        let plan = self.parse(name, &text).await?;
+        let declares_memory = plan.stages.iter().any(|stage| stage.needs.memory_bytes > 0);
+        let _turn = if declares_memory { Some(self.turn(MEMORY_TURN).await) } else { None };
+        let arranged = self.prepare(name, (text, plan), version, origin).await?;
         let id = self.state().reserve_run(name)?;
         let launched = self.launch(id, arranged, origin).await;
         self.state().opened(id);
@@ -52,8 +58,9 @@ impl Cluster {
         // The run's number must never be given out again.
         self.store.flush().await?;
         self.admit_to_streams(id, &arranged).await?;
-        let Arrangement { definition, placement, graph, .. } = arranged;
+        let Arrangement { definition, placement, reasons, graph, .. } = arranged;
         let mut run = Run::new(id, definition, placement, &self.state().nodes, now());
+        run.give_reasons(reasons);
         if let Some(origin) = origin {
             origin.seed(self, &mut run, &graph).await?;
         }

@@ -1,14 +1,17 @@
 //! Whether a move is allowed, ordering it, and what the reports say has become of it.
 
+use std::time::Duration;
+
 use garua_instance::InstanceId;
+use garua_node::protocol::Step;
 use garua_region::{Condition, MoveOrder, MoveOutcome};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::api::{Migrate, Operation, OperationKind, OperationState, PlanState};
 use crate::cancel::Withdrawal;
-use crate::events::About;
+use crate::events::{About, Events};
 use crate::nodes::{Node, Nodes, unknown};
 use crate::queue::Request;
 use crate::refusal::Refusal;
@@ -55,6 +58,9 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
     }
     if let Some(lack) = target.lack_of_room(instance.status.state_bytes) {
         return Err(Refusal::conflict(format!("node `{to}` is full: {lack}")));
+    }
+    if let Some(lack) = target.lack_of(stage.needs) {
+        return Err(Refusal::conflict(format!("node `{to}` does not meet the `needs` of `{name}`: {lack}")));
     }
     let partners = [(from.clone(), "the instance is now")].into_iter();
     let partners = partners
@@ -136,7 +142,7 @@ impl RunMut<'_> {
         }
         self.operations.update(order.id, |asked| asked.state = OperationState::Running);
         let moving = Move { order, from, withdrawn: None };
-        self.record_move("move-started", &moving, "began", json!({}));
+        self.record_move(&moving, None);
         self.run.moving = Some(moving);
         self.run.revise(self.nodes);
         Ok(())
@@ -154,33 +160,23 @@ impl RunMut<'_> {
 
     fn end_move(&mut self, outcome: MoveOutcome) {
         let Some(moving) = self.run.moving.take() else { return };
+        let (state, outcome) = match (outcome, &moving.withdrawn) {
+            (MoveOutcome::Cancelled(_), Some(withdrawn)) => {
+                (OperationState::Cancelled, MoveOutcome::Cancelled(withdrawn.reason.clone()))
+            }
+            (outcome, _) => (OperationState::Failed, outcome),
+        };
+        self.record_move(&moving, Some(&outcome));
         match outcome {
             MoveOutcome::Moved(figures) => {
-                let (bytes, pause_ms) = figures.map(|(bytes, micros)| (bytes, micros as f64 / 1e3)).unzip();
-                let told =
-                    bytes.zip(pause_ms).map(|(bytes, ms)| format!(": {bytes} bytes, paused for {ms:.1} ms"));
-                let details = json!({ "state_bytes": bytes, "pause_ms": pause_ms });
-                self.record_move(
-                    "move-done",
-                    &moving,
-                    &format!("is done{}", told.unwrap_or_default()),
-                    details,
-                );
                 self.complete(moving.order.id, figures);
-            }
-            MoveOutcome::Cancelled(reason) => {
-                let (state, reason) = match &moving.withdrawn {
-                    Some(withdrawn) => (OperationState::Cancelled, withdrawn.reason.clone()),
-                    None => (OperationState::Failed, reason),
-                };
-                self.record_move(
-                    "move-cancelled",
-                    &moving,
-                    &format!("was cancelled: {reason}"),
-                    json!({ "reason": reason }),
+                let reason = format!(
+                    "it was moved there from node `{}` by operation {}",
+                    moving.from, moving.order.id
                 );
-                self.operations.end(moving.order.id, state, Some(reason));
+                self.run.give_reasons([(moving.order.instance, reason)].into());
             }
+            MoveOutcome::Cancelled(reason) => self.operations.end(moving.order.id, state, Some(reason)),
         }
         self.run.revise(self.nodes);
         self.save();
@@ -194,23 +190,45 @@ impl RunMut<'_> {
         });
     }
 
-    fn record_move(&mut self, kind: &str, moving: &Move, what_happened: &str, more: Value) {
-        let (Move { from, order: MoveOrder { instance, to, .. }, .. }, outline) =
-            (moving, self.run.outline());
-        let mut details = json!({
-            "operation": moving.order.id,
-            "stage": outline.stage(instance.stage).name,
-            "instance": instance.index,
-            "from": from,
-            "to": to,
-        });
-        if let (Value::Object(details), Value::Object(more)) = (&mut details, more) {
-            details.extend(more);
-        }
-        let message =
-            format!("the move of {} from `{from}` to `{to}` {what_happened}", outline.describe(*instance));
-        self.events.record(kind, About { plan: Some(self.run.name()), node: Some(to) }, &message, details);
+    fn record_move(&mut self, Move { from, order, .. }: &Move, outcome: Option<&MoveOutcome>) {
+        let step = Step { instance: order.instance, from: from.clone(), to: order.to.clone() };
+        tell_of_move(self.run, self.events, (&step, Duration::ZERO), Some(order.id), outcome);
     }
+}
+
+/// Without an outcome it has begun. A leader's own move has no operation.
+pub(crate) fn tell_of_move(
+    run: &Run,
+    events: &mut Events,
+    (step, age): (&Step, Duration),
+    operation: Option<u64>,
+    outcome: Option<&MoveOutcome>,
+) {
+    let (Step { instance, from, to }, outline) = (step, run.outline());
+    let mut details = json!({
+        "operation": operation,
+        "stage": outline.stage(instance.stage).name,
+        "instance": instance.index,
+        "from": from,
+        "to": to,
+    });
+    let (kind, what_happened) = match outcome {
+        None => ("move-started", "began".to_owned()),
+        Some(MoveOutcome::Moved(figures)) => {
+            let (bytes, pause_ms) = figures.map(|(bytes, micros)| (bytes, micros as f64 / 1e3)).unzip();
+            (details["state_bytes"], details["pause_ms"]) = (json!(bytes), json!(pause_ms));
+            let told =
+                bytes.zip(pause_ms).map(|(bytes, ms)| format!(": {bytes} bytes, paused for {ms:.1} ms"));
+            ("move-done", format!("is done{}", told.unwrap_or_default()))
+        }
+        Some(MoveOutcome::Cancelled(reason)) => {
+            details["reason"] = json!(reason);
+            ("move-cancelled", format!("was cancelled: {reason}"))
+        }
+    };
+    let message =
+        format!("the move of {} from `{from}` to `{to}` {what_happened}", outline.describe(*instance));
+    events.record_past(age, kind, About { plan: Some(run.name()), node: Some(to) }, &message, details);
 }
 
 #[cfg(test)]

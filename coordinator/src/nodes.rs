@@ -6,14 +6,17 @@ use std::time::{Duration, Instant};
 
 use garua_monitor::NodeLoad;
 use garua_node::protocol::{DiskUse, NodeInfo, RunId};
-use garua_plan::Place;
+use garua_placement::{Coordinate, Counters};
+use garua_plan::{Needs, Place};
 use garua_record::suggest::{fix_for, quote};
 use garua_region::Tempo;
 use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::NodeStatus;
+use crate::availability::Availability;
 use crate::drains::Drain;
+use crate::rooms::{Reserved, mebibytes};
 
 pub(crate) const MAX_NODES: usize = 1024;
 pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);
@@ -37,6 +40,9 @@ pub(crate) struct NodeRecord {
     pub(crate) info: Option<NodeInfo>,
     pub(crate) address: Option<SocketAddr>,
     pub(crate) drain: Option<Drain>,
+    /// As of its last return.
+    #[serde(default)]
+    pub(crate) availability: Availability,
 }
 
 impl NodeRecord {
@@ -58,6 +64,8 @@ pub(crate) struct Node {
     pub(crate) heard: Option<Heard>,
     /// It is suspect only because the coordinator has just started, which is no news about its plans.
     pub(crate) awaited: bool,
+    pub(crate) availability: Availability,
+    pub(crate) reserved: Reserved,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,6 +76,13 @@ pub(crate) struct Heard {
     pub(crate) disk: DiskUse,
     pub(crate) round_trip: Duration,
     pub(crate) load: NodeLoad,
+    pub(crate) coordinate: Coordinate,
+    pub(crate) scouting: Counters,
+    /// The number of the last of its deeds that an event has told of.
+    pub(crate) told_deed: u64,
+    /// Since when every report has had its processors overloaded, and its disk slow.
+    pub(crate) busy_since: Option<Instant>,
+    pub(crate) slow_disk_since: Option<Instant>,
 }
 
 impl Node {
@@ -80,6 +95,8 @@ impl Node {
             silent_since: now,
             heard: None,
             awaited: true,
+            availability: Availability::default(),
+            reserved: Reserved::default(),
         }
     }
 
@@ -111,6 +128,40 @@ impl Node {
             free => free
                 .map(|free| format!("it has {free} bytes of memory free, and the state takes {state_bytes}")),
         }
+    }
+
+    /// Why it cannot give a further instance what its stage declares that it needs, if so.
+    pub(crate) fn lack_of(&self, needs: Needs) -> Option<String> {
+        match self.unreserved_memory_bytes().filter(|free| *free < needs.memory_bytes) {
+            _ if self.lacks_gpu_for(needs) => Some(format!("it lacks the label `{}`", Needs::GPU_LABEL)),
+            free => free.map(|free| {
+                format!(
+                    "it has {} of memory left, and the instance needs {}",
+                    mebibytes(free),
+                    mebibytes(needs.memory_bytes)
+                )
+            }),
+        }
+    }
+
+    pub(crate) fn lacks_gpu_for(&self, needs: Needs) -> bool {
+        needs.gpu && !self.info.labels.iter().any(|label| label == Needs::GPU_LABEL)
+    }
+
+    fn unreserved_memory_bytes(&self) -> Option<u64> {
+        Some(self.load()?.free_memory_bytes?.saturating_sub(self.reserved.unused_memory_bytes))
+    }
+
+    pub(crate) fn load(&self) -> Option<&NodeLoad> {
+        self.heard.as_ref().map(|heard| &heard.load)
+    }
+
+    /// How long a spell of its reports had lasted by the latest.
+    pub(crate) fn spell(&self, since: impl Fn(&Heard) -> Option<Instant>) -> Duration {
+        self.heard
+            .as_ref()
+            .and_then(since)
+            .map_or(Duration::ZERO, |at| self.silent_since.saturating_duration_since(at))
     }
 
     pub(crate) fn is_troubled(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use garua_instance::InstanceId;
-use garua_plan::{Parallelism, Place, Plan};
+use garua_plan::{Needs, Parallelism, Place, Placement, Plan};
 use garua_record::suggest::{fix_for, quote};
 use garua_stage::{Behaviour, Graph, Route};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ pub(crate) struct Outline {
     pub(crate) edges: Vec<EdgeOutline>,
     /// For each region, its site; `None` if it is shared.
     pub(crate) homes: Vec<Option<String>>,
+    #[serde(default)]
+    pub(crate) placement: Placement,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub(crate) struct StageOutline {
     /// Its `parallelism`, if that is a range.
     pub(crate) elastic: Option<Parallelism>,
     pub(crate) place: Option<Place>,
+    #[serde(default)]
+    pub(crate) needs: Needs,
     /// Why it cannot move, if so.
     pub(crate) tied: Option<String>,
     pub(crate) region: usize,
@@ -66,6 +70,7 @@ impl Outline {
             elastic: (plan.position(&stage.name).and_then(|at| plan.stages[at].parallelism))
                 .filter(|range| range.min < range.max),
             place: stage.place.clone(),
+            needs: stage.needs,
             tied: stage.tied().map(String::from),
             region: stage.region,
             guarantee: stage.output().is_none().then(|| graph.describe_guarantee(stage)),
@@ -80,7 +85,12 @@ impl Outline {
             Some(Place::Site(site)) => Some(site.clone()),
             _ => None,
         });
-        Self { stages: stages.collect(), edges: edges.collect(), homes: homes.collect() }
+        Self {
+            stages: stages.collect(),
+            edges: edges.collect(),
+            homes: homes.collect(),
+            placement: plan.placement,
+        }
     }
 
     /// With the stages and instances of both, as while a change is under way.
@@ -144,6 +154,10 @@ impl Outline {
             }
         }
         neighbours
+    }
+
+    pub(crate) fn declares_memory(&self) -> bool {
+        self.numbered().any(|(_, stage)| stage.needs.memory_bytes > 0)
     }
 
     pub(crate) fn region_of(&self, id: InstanceId) -> usize {

@@ -1,29 +1,50 @@
-//! Where a plan's instances begin. The same plan, nodes and loads always give the same answer.
+//! Where a plan's instances begin. The same plan, nodes and rooms always give the same answer.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use garua_instance::InstanceId;
-use garua_plan::{Place, PlanError, StagePlan};
+use garua_placement::{Demand, Rooms};
+use garua_plan::{Needs, Place, PlanError, Policy, StagePlan};
 use garua_record::suggest::{fix_for, quote};
 use garua_transport::PeerName;
 
 use crate::nodes::Nodes;
 use crate::outline::Outline;
+use crate::rooms::Prospects;
+
+/// How many other nodes the reason for a choice names.
+const MAX_NAMED: usize = 3;
 
 /// How many instances each node has.
 pub(crate) type Loads = BTreeMap<PeerName, usize>;
 
 pub(crate) type Placement = BTreeMap<InstanceId, PeerName>;
 
-/// Two stages with a channel between them can run only on different dial-only nodes.
+/// Why each instance that had a choice begins where it does.
+pub(crate) type Reasons = BTreeMap<InstanceId, String>;
+
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct CannotTalk {
-    pub(crate) stage: u32,
-    pub(crate) neighbour: u32,
+pub(crate) enum Misfit {
+    /// Two stages with a channel between them can run only on different dial-only nodes.
+    CannotTalk { stage: u32, neighbour: u32 },
+    /// With the node that it may use that has the most memory left, and how much.
+    NoRoom { instance: InstanceId, roomiest: PeerName, free_bytes: u64 },
 }
 
-/// The nodes that are up and that the stage's `place` and `start_on` allow: at least one.
+/// The nodes that are up and that the stage's `place`, `start_on` and need of a GPU allow: at least one.
 pub(crate) fn allowed_nodes(stage: &StagePlan, nodes: &Nodes) -> Result<Vec<PeerName>, PlanError> {
+    let mut allowed = placed_nodes(stage, nodes)?;
+    allowed.retain(|name| nodes.get(name).is_some_and(|node| !node.lacks_gpu_for(stage.needs)));
+    if allowed.is_empty() {
+        let error =
+            stage.settings.error_at("needs", "it needs a GPU, and no node that it may start on has one");
+        return Err(error.with_fix(format!("start a node that has one with `--label {}`", Needs::GPU_LABEL)));
+    }
+    Ok(allowed)
+}
+
+fn placed_nodes(stage: &StagePlan, nodes: &Nodes) -> Result<Vec<PeerName>, PlanError> {
     let error = |key, cause: String| stage.settings.error_at(key, cause);
     let place = stage.place.as_ref();
     if let Some(name) = &stage.start_on {
@@ -67,47 +88,75 @@ fn fix_for_place(place: &Place, nodes: &Nodes) -> String {
     fix_for(name, known)
 }
 
-pub(crate) fn least_loaded<'a>(
-    among: impl IntoIterator<Item = &'a PeerName>,
-    loads: &Loads,
-) -> Option<&'a PeerName> {
-    among.into_iter().min_by_key(|name| (loads.get(*name), *name))
-}
-
 /// `candidates` has, for each stage, the nodes on which it can run. Those in `placed` stay where they are.
 pub(crate) fn place(
     outline: &Outline,
     candidates: &[Vec<PeerName>],
     nodes: &Nodes,
-    loads: Loads,
-    placed: Placement,
-) -> Result<Placement, CannotTalk> {
-    let mut placer = Placer { outline, candidates, nodes, loads, placement: placed };
-    // A node that listens can talk to any other, so only the confined can be left without a choice.
-    for id in outline.instances() {
-        if placer.is_confined(id) && !placer.placement.contains_key(&id) {
-            placer.place_confined(id)?;
-        }
-    }
-    for id in outline.instances() {
-        if !placer.placement.contains_key(&id)
-            && let Some(node) = placer.choose(id)
-        {
-            placer.assign(id, node);
-        }
-    }
-    Ok(placer.placement)
+    prospects: &Prospects,
+    placed: &Placement,
+) -> Result<(Placement, Reasons), Misfit> {
+    let demands = outline
+        .stages
+        .iter()
+        .map(|it| prospects.demand(&it.name, it.needs, it.instances))
+        .collect::<Vec<_>>();
+    let attempt = |walk: &[InstanceId]| {
+        let (rooms, (placement, reasons, turns)) = (prospects.rooms.clone(), Default::default());
+        let placer =
+            Placer { outline, candidates, nodes, demands: &demands, rooms, placement, reasons, turns };
+        placer.place_all(walk, placed)
+    };
+    // R-Storm takes one instance of each stage in turn.
+    let mut walk = Vec::from_iter(outline.instances());
+    walk.sort_by_key(|id| if outline.placement.policy == Policy::RoundRobin { 0 } else { id.index });
+    attempt(&walk).or_else(|_| {
+        // Those that are hardest to fit go first.
+        walk.sort_by_key(|id| {
+            (candidates[id.stage as usize].len(), Reverse(demands[id.stage as usize].memory_bytes))
+        });
+        attempt(&walk)
+    })
 }
 
 struct Placer<'a> {
     outline: &'a Outline,
+    /// These two are by stage.
     candidates: &'a [Vec<PeerName>],
+    demands: &'a [Demand],
     nodes: &'a Nodes,
-    loads: Loads,
+    rooms: Rooms<PeerName>,
     placement: Placement,
+    reasons: Reasons,
+    /// When the walk came to each.
+    turns: BTreeMap<InstanceId, usize>,
 }
 
 impl<'a> Placer<'a> {
+    fn place_all(mut self, walk: &[InstanceId], placed: &Placement) -> Result<(Placement, Reasons), Misfit> {
+        placed.iter().try_for_each(|(id, node)| self.assign(*id, node))?;
+        // A node that listens can talk to any other, so only the confined can be left without a choice.
+        for &id in walk {
+            if self.is_confined(id) && !self.placement.contains_key(&id) {
+                self.place_confined(id)?;
+            }
+        }
+        for &id in walk {
+            if let ([only], false) = (self.candidates(id), self.placement.contains_key(&id)) {
+                self.assign(id, only)?;
+            }
+        }
+        let mut last = None;
+        for (turn, &id) in walk.iter().enumerate() {
+            if !self.placement.contains_key(&id) {
+                self.choose(id, last)?;
+            }
+            self.turns.insert(id, turn);
+            last = Some(id);
+        }
+        Ok((self.placement, self.reasons))
+    }
+
     fn candidates(&self, id: InstanceId) -> &'a [PeerName] {
         &self.candidates[id.stage as usize]
     }
@@ -126,7 +175,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Confined instances with channels between them have to share a node.
-    fn place_confined(&mut self, first: InstanceId) -> Result<(), CannotTalk> {
+    fn place_confined(&mut self, first: InstanceId) -> Result<(), Misfit> {
         let mut shared = self.candidates(first).to_vec();
         let (mut group, mut unvisited) = (BTreeSet::from([first]), vec![first]);
         while let Some(id) = unvisited.pop() {
@@ -134,33 +183,56 @@ impl<'a> Placer<'a> {
                 if self.is_confined(other) && group.insert(other) {
                     shared.retain(|name| self.choices(other).contains(name));
                     if shared.is_empty() {
-                        return Err(CannotTalk { stage: other.stage, neighbour: id.stage });
+                        return Err(Misfit::CannotTalk { stage: other.stage, neighbour: id.stage });
                     }
                     unvisited.push(other);
                 }
             }
         }
-        if let Some(node) = least_loaded(&shared, &self.loads) {
-            group.into_iter().for_each(|id| self.assign(id, node.clone()));
-        }
-        Ok(())
+        group.retain(|id| !self.placement.contains_key(id));
+        let memory_bytes =
+            group.iter().map(|id| self.demands[id.stage as usize].memory_bytes).fold(0, u64::saturating_add);
+        let ranked =
+            self.rooms.rank(Policy::RoundRobin, Demand { memory_bytes, ..Demand::default() }, &shared, None);
+        let node = ranked.first().map(|(node, _)| *node).ok_or_else(|| self.no_room(first, &shared))?;
+        group.into_iter().try_for_each(|id| self.assign(id, node))
     }
 
-    fn choose(&self, id: InstanceId) -> Option<PeerName> {
+    fn choose(&mut self, id: InstanceId, last: Option<InstanceId>) -> Result<(), Misfit> {
+        let (policy, demand) = (self.outline.placement.policy, self.demands[id.stage as usize]);
         let neighbours = self.outline.neighbours(id);
         let placed = neighbours.iter().filter_map(|other| self.placement.get(other));
         let dialling: BTreeSet<&PeerName> = placed.filter(|name| self.dial_only(name)).collect();
         let can_talk = |name: &&PeerName| !self.dial_only(name) || dialling.iter().all(|other| other == name);
-        let possible: Vec<&PeerName> = self.candidates(id).iter().filter(can_talk).collect();
-        if let Some(node) = self.first_input_node(id).filter(|node| possible.contains(node)) {
-            return Some(node.clone());
+        let possible = || self.candidates(id).iter().filter(can_talk);
+
+        let (followed, is_declared) =
+            (self.first_input_node(id), self.outline.stage(id.stage).needs.cpu_cores > 0.0);
+        let latest = neighbours.iter().filter_map(|other| Some((self.turns.get(other)?, *other))).max();
+        let near = followed.or(latest
+            .map(|it| it.1)
+            .or(last.filter(|_| is_declared))
+            .and_then(|it| self.placement.get(&it)));
+        let mut ranked = self.rooms.rank(policy, demand, possible(), near);
+        // With no word on what they need, parallel instances are taken to need a node each.
+        let is_spread =
+            policy.adapts() && !is_declared && followed.is_none_or(|node| !possible().any(|it| it == node));
+        if is_spread {
+            let siblings =
+                Vec::from_iter(self.outline.instances_of(id.stage).filter_map(|it| self.placement.get(&it)));
+            ranked.sort_by_cached_key(|(node, _)| siblings.iter().filter(|other| *other == node).count());
         }
-        let mut siblings: BTreeMap<&PeerName, usize> = BTreeMap::new();
-        for node in self.outline.instances_of(id.stage).filter_map(|other| self.placement.get(&other)) {
-            *siblings.entry(node).or_default() += 1;
-        }
-        let fewest = possible.iter().map(|name| siblings.get(name)).min()?;
-        least_loaded(possible.into_iter().filter(|name| siblings.get(name) == fewest), &self.loads).cloned()
+        let &(node, _) = ranked.first().ok_or_else(|| self.no_room(id, possible()))?;
+        let reason = reason(policy, &ranked, is_spread && id.index > 0);
+        self.reasons.insert(id, reason);
+        self.assign(id, node)
+    }
+
+    fn no_room<'n>(&self, instance: InstanceId, among: impl IntoIterator<Item = &'n PeerName>) -> Misfit {
+        let free =
+            among.into_iter().filter_map(|node| Some((self.rooms.0.get(node)?.memory_bytes, node.clone())));
+        let (free_bytes, roomiest) = free.max().unwrap_or_default();
+        Misfit::NoRoom { instance, roomiest, free_bytes }
     }
 
     /// Where its records come from, unless its stage is to be spread.
@@ -170,26 +242,67 @@ impl<'a> Placer<'a> {
         self.placement.get(&InstanceId { stage: edge.from, index: id.index }).filter(|_| follows)
     }
 
-    fn assign(&mut self, id: InstanceId, node: PeerName) {
-        *self.loads.entry(node.clone()).or_default() += 1;
-        self.placement.insert(id, node);
+    fn assign(&mut self, id: InstanceId, node: &PeerName) -> Result<(), Misfit> {
+        let demand = self.demands[id.stage as usize];
+        if self.rooms.0.get(node).is_some_and(|room| room.memory_bytes < demand.memory_bytes) {
+            return Err(self.no_room(id, [node]));
+        }
+        self.rooms.take(node, demand);
+        self.placement.insert(id, node.clone());
+        Ok(())
+    }
+}
+
+fn reason(policy: Policy, ranked: &[(&PeerName, Option<f64>)], is_spread: bool) -> String {
+    let distances = ranked
+        .iter()
+        .take(1 + MAX_NAMED)
+        .filter_map(|(node, distance)| Some(format!("{:.2} on `{node}`", (*distance)?)));
+    let apart = if is_spread { ", apart from the stage's other instances" } else { "" };
+    match Vec::from_iter(distances).join(", ") {
+        _ if policy == Policy::RoundRobin => "it began there, since it was that node's turn".to_owned(),
+        distances if distances.is_empty() => format!("it began on the freest node{apart}"),
+        distances => format!("it began there{apart}; R-Storm's distance was {distances}"),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use garua_placement::Room;
+
     use super::*;
     use crate::samples::{chain, nodes};
 
     /// Nodes are single letters: `x` and `y` only dial out.
-    fn placed(outline: &Outline, candidates: &[&str], loads: &[(&str, usize)]) -> Result<String, CannotTalk> {
+    fn placed(outline: &Outline, candidates: &[&str], loads: &[(&str, usize)]) -> Result<String, Misfit> {
         let names = |letters: &&str| letters.chars().map(|letter| letter.to_string().into()).collect();
         let candidates: Vec<Vec<PeerName>> = candidates.iter().map(names).collect();
-        let loads = loads.iter().map(|(name, load)| ((*name).into(), *load)).collect();
-        Ok(place(outline, &candidates, &nodes(), loads, Placement::new())?
-            .values()
-            .map(|name| &**name)
-            .collect())
+        let room = |name: PeerName| {
+            let instances = loads.iter().find(|(other, _)| **other == *name).map_or(0, |(_, load)| *load);
+            (name, Room { cores: 1.0, memory_bytes: 1000, instances, ..Room::default() })
+        };
+        let prospects =
+            Prospects { rooms: Rooms(nodes().into_keys().map(room).collect()), measured: [].into() };
+        let (placement, _) = place(outline, &candidates, &nodes(), &prospects, &Placement::new())?;
+        Ok(placement.values().map(|name| &**name).collect())
+    }
+
+    #[test]
+    fn declared_needs_pack_one_instance_of_each_stage_in_turn() {
+        let mut outline = chain(&[2, 2, 2], true);
+        outline.stages.iter_mut().for_each(|stage| stage.needs.cpu_cores = 0.33);
+        assert_eq!(placed(&outline, &["abc"; 3], &[]).unwrap(), "ababab");
+        outline.placement.policy = Policy::RoundRobin;
+        assert_eq!(placed(&outline, &["abc"; 3], &[]).unwrap(), "abcabc");
+    }
+
+    #[test]
+    fn memory_is_kept_for_those_with_little_choice_and_its_lack_is_named() {
+        let mut outline = chain(&[1, 1, 1], true);
+        outline.stages.iter_mut().for_each(|stage| stage.needs.memory_bytes = 600);
+        assert_eq!(placed(&outline, &["abc", "ab", "ab"], &[]).unwrap(), "cab");
+        let short = Misfit::NoRoom { instance: crate::samples::id(2), roomiest: "b".into(), free_bytes: 400 };
+        assert_eq!(placed(&outline, &["ab"; 3], &[]), Err(short));
     }
 
     #[test]
@@ -216,6 +329,6 @@ mod tests {
     #[test]
     fn a_plan_that_forces_such_a_pair_is_refused() {
         let refused = placed(&chain(&[1, 1, 1], true), &["x", "xy", "y"], &[]);
-        assert_eq!(refused, Err(CannotTalk { stage: 2, neighbour: 1 }));
+        assert_eq!(refused, Err(Misfit::CannotTalk { stage: 2, neighbour: 1 }));
     }
 }

@@ -85,7 +85,14 @@ impl Cluster {
             let run = state.plan(name)?;
             run.files_of(run.outline().find(stage)?)
                 .try_for_each(|file| state.refuse_used_file(name, &request.to, file))?;
-            state.plan_mut(name)?.request_move(stage, request)?
+            let mut it = state.plan_mut(name)?;
+            let id = InstanceId { stage: it.run.outline().find(stage)?, index: request.instance };
+            let operation = it.request_move(stage, request)?;
+            it.run.hold(id);
+            it.follow_leaders();
+            it.save();
+            it.run.live.wake.notify_one();
+            operation
         };
         self.store.flush().await?;
         Ok(operation)

@@ -29,16 +29,15 @@ impl Cluster {
     pub(crate) async fn prepare(
         &self,
         name: &str,
-        text: PlanText,
+        (text, plan): (PlanText, Plan),
         version: u32,
         origin: Option<&Origin>,
     ) -> Result<Arrangement, Refusal> {
-        let plan = self.parse(name, &text).await?;
         self.await_known_nodes().await;
         self.probe_nodes().await;
-        let (nodes, loads) = {
-            let state = self.state();
-            (state.nodes.clone(), state.loads(Some(name)))
+        let (prospects, nodes) = {
+            let mut state = self.state();
+            (state.prospects(name), state.nodes.clone())
         };
         let mut findings = self.inspect_all(&plan, &text, &nodes, BTreeMap::new()).await;
         if let Some(origin) = origin {
@@ -46,8 +45,9 @@ impl Cluster {
         }
         self.state().pin_to_streams(&plan, &mut findings)?;
 
-        let past = origin.map(|origin| origin.past(&plan));
-        let groundwork = Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, loads);
+        let past = origin.map(|origin| origin.past(&plan, &self.registry));
+        let groundwork =
+            Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, prospects);
         off_thread(move || groundwork.arrange(past.as_ref())).await
     }
 
@@ -92,7 +92,7 @@ fn parse(name: &str, text: &PlanText, registry: &Registry) -> Result<Plan, PlanE
         return Err(error);
     }
     plan.stages.iter().try_for_each(|stage| registry.type_of(stage).map(drop))?;
-    Ok(plan)
+    Ok(registry.split(plan))
 }
 
 async fn inspect(

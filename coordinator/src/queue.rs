@@ -68,6 +68,7 @@ impl RunMut<'_> {
     pub(crate) fn advance_operations(&mut self) -> Option<Queued> {
         self.advance_move();
         self.advance_change();
+        self.hush_leaders();
         // Just after the coordinator's start, an operation would fail for a node that is about to reconnect.
         let is_ready = self.run.state != PlanState::Starting && !self.nodes.values().any(|node| node.awaited);
         while is_ready && self.run.operation_in_hand().is_none() && !self.run.live.is_drafting {
@@ -79,12 +80,14 @@ impl RunMut<'_> {
                 Request::Change { .. } => match self.run.check_can_change(self.nodes) {
                     Err(refusal) => Err(refusal),
                     Ok(()) => {
-                        self.run.live.is_drafting = self.run.has_settled() && !self.run.unconfirmed;
+                        self.run.live.is_drafting =
+                            self.run.has_settled() && self.run.is_hushed() && !self.run.unconfirmed;
                         return self.run.live.is_drafting.then_some(queued);
                     }
                 },
             };
             self.dequeue(queued.operation, outcome);
+            self.hush_leaders();
         }
         None
     }

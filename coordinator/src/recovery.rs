@@ -7,10 +7,10 @@ use garua_stage::MAY_REPEAT;
 use garua_transport::PeerName;
 use serde_json::{Value, json};
 
-use crate::crew;
 use crate::events::About;
 use crate::nodes::{Node, spare_draining};
 use crate::steps::RunMut;
+use crate::{crew, holders};
 
 const OFFER_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -19,11 +19,23 @@ impl RunMut<'_> {
     pub(crate) fn review_terms(&mut self, now: Instant) {
         let tempo = self.run.tempo();
         for region in self.run.outline().regions() {
-            let Some(next) = self.successor(region, now) else { continue };
+            let Some(next) = self.successor(region, now) else {
+                let Term { deputy, candidate, .. } = &self.run.regions[region].term;
+                if deputy.is_some()
+                    && candidate.is_none()
+                    && holders::straggler(self.run, region, self.nodes).is_none()
+                {
+                    self.run.regions[region].is_left_behind = false;
+                }
+                continue;
+            };
             let (before, of) = (&self.run.regions[region].term, self.run.outline().describe_region(region));
             let why = |name| match self.nodes.get(name) {
                 None => "was removed",
                 Some(node) if node.is_draining() && !node.is_silent(now, tempo) => "is draining",
+                Some(node) if self.run.regions[region].is_left_behind && !node.is_silent(now, tempo) => {
+                    "is far from its instances"
+                }
                 Some(_) => "fell silent",
             };
             let news = match (&before.deputy, &next.deputy) {
@@ -71,8 +83,11 @@ impl RunMut<'_> {
         let is_draining = |name: &PeerName| nodes.get(name).is_some_and(Node::is_draining);
         // Until a move has committed, a restart would bring its instance back.
         let moving = run.moving.as_ref().filter(|it| run.outline().region_of(it.order.instance) == region);
+        let is_steering = moving.is_none() && run.lead(region).is_some_and(|lead| lead.is_moving);
+        let straggler = holders::straggler(run, region, nodes);
         let is_leaving = |name: &PeerName| {
-            is_draining(name)
+            (is_draining(name) || straggler == Some(name))
+                && !(is_steering && *name == term.leader)
                 && run.instances_in(region).all(|instance| instance.location.node != *name)
                 && moving.is_none_or(|it| ![&it.from, &it.order.to, &term.leader].contains(&name))
         };

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use garua_instance::{Epoch, InstanceId, InstanceStatus};
 use garua_monitor::{Bottleneck, InstanceLoad};
-use garua_node::protocol::{Blueprints, Deployment, RunId, RunReport};
+use garua_node::protocol::{Blueprints, Deployment, RunId, RunReport, Steering};
 use garua_region::{Charter, Lead, Location, Standing, Tempo, Term};
 use garua_stage::KEY_GROUPS;
 use garua_transport::PeerName;
@@ -22,10 +22,10 @@ use crate::inspection::Findings;
 use crate::moves::Move;
 use crate::nodes::{Node, Nodes};
 use crate::outline::Outline;
-use crate::placement::Placement;
+use crate::placement::{Placement, Reasons};
 use crate::queue::Queued;
 use crate::strays::Herding;
-use crate::{crew, standbys};
+use crate::{crew, standbys, steering};
 
 /// Times are the wall clock's microseconds.
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,6 +55,11 @@ pub(crate) struct Run {
     pub(crate) rates: BTreeMap<u32, Option<f64>>,
     pub(crate) is_started: bool,
     pub(crate) is_paused: bool,
+    /// These two are as in its deployment too.
+    #[serde(default)]
+    pub(crate) steering: Steering,
+    #[serde(default)]
+    pub(crate) hush: Option<u64>,
     /// What nodes have said of its stages' files since it was applied.
     #[serde(default)]
     pub(crate) findings: Findings,
@@ -79,6 +84,12 @@ pub(crate) struct Live {
     /// What each node last said: of each region, and of the others that it has no connection to.
     pub(crate) standings: BTreeMap<PeerName, Vec<Option<Standing>>>,
     pub(crate) unreachable: BTreeMap<PeerName, BTreeSet<PeerName>>,
+    /// The nodes that each would like to be able to move instances to.
+    pub(crate) wanted: BTreeMap<PeerName, BTreeSet<PeerName>>,
+    /// Why leaders are about to move instances.
+    pub(crate) grounds: BTreeMap<InstanceId, String>,
+    /// The standbys that events have told of; `None` before the first look.
+    pub(crate) told_standbys: Option<BTreeMap<InstanceId, PeerName>>,
     /// The revision that each had seen by then.
     pub(crate) revisions: BTreeMap<PeerName, u64>,
     /// The stages that nodes are being asked about.
@@ -110,6 +121,12 @@ pub(crate) struct Instance {
     pub(crate) id: InstanceId,
     pub(crate) location: Location,
     pub(crate) standby: Option<PeerName>,
+    /// How it came to be there, if there is more to say than that it began there.
+    #[serde(default)]
+    pub(crate) reason: Option<String>,
+    /// A user has moved it, and until then nothing else does.
+    #[serde(default)]
+    pub(crate) held_until: Option<i64>,
     pub(crate) status: InstanceStatus,
     /// As last reported.
     #[serde(skip)]
@@ -130,6 +147,9 @@ pub(crate) struct Region {
     /// The latest restart, and the latest loss of checkpoints, that an event has told of.
     pub(crate) told_restart: Epoch,
     pub(crate) told_loss: Epoch,
+    /// Its leader has moved its instances, and its holders have yet to follow them.
+    #[serde(default)]
+    pub(crate) is_left_behind: bool,
 }
 
 impl Peer {
@@ -144,6 +164,8 @@ impl Instance {
             id,
             location,
             standby: None,
+            reason: None,
+            held_until: None,
             status: InstanceStatus::default(),
             load: None,
             bottleneck: None,
@@ -155,7 +177,13 @@ impl Instance {
 
 impl Region {
     pub(crate) fn new(term: Term) -> Self {
-        Self { term, is_finished: false, told_restart: Epoch::default(), told_loss: Epoch::default() }
+        Self {
+            term,
+            is_finished: false,
+            told_restart: Epoch::default(),
+            told_loss: Epoch::default(),
+            is_left_behind: false,
+        }
     }
 }
 
@@ -187,6 +215,8 @@ impl Run {
             rates: BTreeMap::new(),
             is_started: false,
             is_paused: false,
+            steering: Steering::default(),
+            hush: None,
             findings: Findings::new(),
             peers: BTreeMap::new(),
             moving: None,
@@ -243,9 +273,15 @@ impl Run {
         self.instances.get(self.instances.binary_search_by_key(&id, |instance| instance.id).ok()?)
     }
 
-    fn instance_mut(&mut self, id: InstanceId) -> Option<&mut Instance> {
+    pub(crate) fn instance_mut(&mut self, id: InstanceId) -> Option<&mut Instance> {
         let position = self.instances.binary_search_by_key(&id, |instance| instance.id).ok()?;
         self.instances.get_mut(position)
+    }
+
+    pub(crate) fn give_reasons(&mut self, reasons: Reasons) {
+        for (id, reason) in reasons {
+            self.instance_mut(id).into_iter().for_each(|instance| instance.reason = Some(reason.clone()));
+        }
     }
 
     pub(crate) fn instances_in(&self, region: usize) -> impl Iterator<Item = &Instance> {
@@ -315,7 +351,7 @@ impl Run {
         let peers: BTreeMap<PeerName, Peer> = names.into_iter().filter_map(peer).collect();
         let has_changed = (&allowed, &peers) != (&self.allowed, &self.peers);
         (self.allowed, self.peers) = (allowed, peers);
-        has_changed || has_new_standbys
+        steering::review(self, nodes) || has_changed || has_new_standbys
     }
 
     pub(crate) fn deployment(&self) -> Deployment {
@@ -336,6 +372,7 @@ impl Run {
             is_started: self.is_started,
             rates: self.rates.clone(),
             upcoming: self.moving.as_ref().filter(|it| it.withdrawn.is_none()).map(|it| it.order.clone()),
+            hush: self.hush,
             is_paused: self.is_paused,
             standbys: self.instances.iter().filter_map(|it| Some((it.id, it.standby.clone()?))).collect(),
         };
@@ -351,6 +388,7 @@ impl Run {
             name: self.definition.name.clone(),
             blueprints,
             charter,
+            steering: self.steering.clone(),
             peers: self.peers.iter().map(|(name, peer)| (name.clone(), peer.address)).collect(),
         }
     }
@@ -389,6 +427,10 @@ impl Run {
             if let Some(instance) =
                 self.instance_mut(id).filter(|known| location.is_later_than(&known.location))
             {
+                if location.moves == 0 && location.node != instance.location.node {
+                    let from = &instance.location.node;
+                    instance.reason = Some(format!("it was restarted there, in place of node `{from}`"));
+                }
                 (instance.location, is_revised) = (location.clone(), true);
             }
         }
@@ -403,6 +445,7 @@ impl Run {
         self.live.standings.insert(node.clone(), report.standings);
         self.live.revisions.insert(node.clone(), report.revision);
         self.live.unreachable.insert(node.clone(), report.unreachable);
+        self.live.wanted.insert(node.clone(), report.wanted);
         if is_revised {
             self.revise(nodes);
         }

@@ -46,7 +46,7 @@ pub(crate) fn chain(instances: &[u32], forward: bool) -> Outline {
         ..StageOutline::default()
     });
     let edges = (1..instances.len() as u32).map(|to| EdgeOutline { from: to - 1, to, forward });
-    Outline { stages: stages.collect(), edges: edges.collect(), homes: vec![None] }
+    Outline { stages: stages.collect(), edges: edges.collect(), homes: vec![None], ..Outline::default() }
 }
 
 /// A chain with one instance on the node of each letter.
@@ -66,8 +66,17 @@ pub(crate) fn run(letters: &str) -> Run {
 }
 
 fn empty_report() -> RunReport {
-    let (instances, unreachable, standings) = Default::default();
-    RunReport { run: RUN, plan: "p".into(), revision: 0, serial: 0, instances, unreachable, standings }
+    let (instances, unreachable, standings, wanted) = Default::default();
+    RunReport {
+        run: RUN,
+        plan: "p".into(),
+        revision: 0,
+        serial: 0,
+        instances,
+        unreachable,
+        standings,
+        wanted,
+    }
 }
 
 pub(crate) fn report(run: &mut Run, node: &str, stage: u32, moves: u32, phase: Phase) -> bool {

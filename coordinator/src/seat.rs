@@ -108,7 +108,7 @@ impl Inbox for Reception {
     fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>> {
         let mut directions = Directions::default();
         if let (Some(cluster), Ok(report)) = (self.cluster(), decode::<NodeReport>(&bytes)) {
-            directions = cluster.state().directions(&report);
+            directions = cluster.state().directions(from, &report);
             let drain_within = report.drain_within;
             cluster.hear(from, report);
             directions.is_drained = drain_within.is_some_and(|within| cluster.drain_to_stop(from, within));

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use garua_node::protocol::{Directions, NodeReport, RunId};
+use garua_node::protocol::{Directions, NodeReport, Repute, RunId};
+use garua_placement::Coordinate;
 use garua_record::suggest::{fix_for, quote};
 use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
 
 use crate::api::NodeStatus;
 use crate::arrangement::Arrangement;
-use crate::bottlenecks;
 use crate::definition::{self, Definition};
 use crate::events::{About, Events};
 use crate::names::Names;
@@ -25,6 +25,7 @@ use crate::run::Run;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
+use crate::{bottlenecks, deeds};
 
 const MAX_PLANS: usize = 256;
 const LAST_RUN: &str = "last-run";
@@ -62,7 +63,10 @@ impl State {
         let records: BTreeMap<String, NodeRecord> = store.load(Shelf::Nodes)?.into_iter().collect();
         let nodes = records.iter().filter_map(|(name, record)| {
             let node = Node::remembered(record.info.clone()?, record.address, now);
-            Some((name.as_str().into(), Node { drain: record.drain, ..node }))
+            Some((
+                name.as_str().into(),
+                Node { drain: record.drain, availability: record.availability, ..node },
+            ))
         });
         let counters: BTreeMap<String, u64> = store.load(Shelf::Counters)?.into_iter().collect();
         let restore = Restore::of(&counters);
@@ -119,7 +123,7 @@ impl State {
         Some(RunMut { run: runs.get_mut(name)?, nodes, operations, events, store })
     }
 
-    pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> {
+    pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> + Clone {
         self.runs.values().filter(|run| !run.has_ended())
     }
 
@@ -181,9 +185,19 @@ impl State {
     }
 
     /// What a node that sent this report has to catch up on.
-    pub(crate) fn directions(&self, report: &NodeReport) -> Directions {
+    pub(crate) fn directions(&self, name: &PeerName, report: &NodeReport) -> Directions {
         let revoked = self.revocations.news_after(report.revoked_digest);
-        let mut directions = Directions { revoked, ..Directions::default() };
+        let others = self.nodes.iter().filter(|(other, node)| *other != name && node.is_up());
+        let contacts = Vec::from_iter(others.filter_map(|(other, node)| Some((other, node.address?))));
+        let contact =
+            contacts.get(report.boot.wrapping_add(report.sequence) as usize % contacts.len().max(1));
+        let repute = self.nodes.get(name).map(|node| Repute {
+            address: node.address,
+            is_draining: node.is_draining(),
+            unavailability: node.availability.away_share() as f32,
+        });
+        let contact = contact.map(|(other, address)| ((*other).clone(), *address));
+        let mut directions = Directions { revoked, contact, repute, ..Directions::default() };
         let reported = report.runs.iter().map(|reported| (reported.run, reported.revision));
         let all = reported.chain(report.dormant.iter().map(|run| (*run, u64::MAX)));
         for (id, revision) in all.filter(|(id, _)| !self.opening.contains_key(id)) {
@@ -250,12 +264,26 @@ impl State {
             }
         }
         let record = self.records.entry(name.to_string()).or_default();
-        if record.info.as_ref() != Some(&report.info) || record.address != address {
-            (record.info, record.address) = (Some(report.info.clone()), address);
+        let (availability, reserved) =
+            before.map(|node| (node.availability, node.reserved)).unwrap_or_default();
+        if is_changed || record.info.as_ref() != Some(&report.info) {
+            (record.info, record.address, record.availability) =
+                (Some(report.info.clone()), address, availability);
             self.store.put(Shelf::Nodes, name, record);
         }
         let runs = report.runs.iter().map(|reported| reported.run).collect();
+        let earlier = heard.filter(|heard| heard.boot == report.boot);
+        let told_deed = earlier.map_or(0, |heard| heard.told_deed);
+        let spell = |holds: bool, since: Option<Instant>| holds.then(|| since.unwrap_or(now));
         let heard = Some(Heard {
+            coordinate: Some(report.coordinate).filter(Coordinate::is_valid).unwrap_or_default(),
+            scouting: report.scouting,
+            told_deed: report.deeds.last().map_or(told_deed, |deed| deed.number),
+            busy_since: spell(report.load.is_overloaded(), earlier.and_then(|heard| heard.busy_since)),
+            slow_disk_since: spell(
+                report.load.has_slow_disk(),
+                earlier.and_then(|heard| heard.slow_disk_since),
+            ),
             boot: report.boot,
             sequence: report.sequence,
             runs,
@@ -271,6 +299,8 @@ impl State {
             silent_since: now,
             heard,
             awaited: false,
+            availability,
+            reserved,
         };
         self.nodes.insert(name.clone(), node);
 
@@ -281,7 +311,12 @@ impl State {
             match reports.remove(&run.id) {
                 Some(reported) => {
                     changed |= run.absorb(name, reported, &self.nodes);
-                    bottlenecks::review(run, name, &mut self.events);
+                    bottlenecks::review(run, name, &self.nodes, &mut self.events);
+                    let id = run.id;
+                    for deed in report.deeds.iter().filter(|deed| deed.run == id && deed.number > told_deed) {
+                        deeds::record(run, deed.clone(), &mut self.events);
+                        changed = true;
+                    }
                 }
                 None => drop((run.live.standings.remove(name), run.live.unreachable.remove(name))),
             }
@@ -292,6 +327,7 @@ impl State {
                 run.live.wake.notify_one();
             }
         }
+        self.tally_reservations();
     }
 
     /// Until its next report.
@@ -335,6 +371,8 @@ impl State {
         for (name, node) in &mut self.nodes {
             if elapsed > OWN_STALL {
                 node.silent_since = now.min(node.silent_since + elapsed);
+            } else if !node.awaited && !node.is_draining() {
+                node.availability.note(elapsed, node.is_troubled());
             }
             let Some(status) = node.age(now) else { continue };
             let silent_s = now.saturating_duration_since(node.silent_since).as_secs();

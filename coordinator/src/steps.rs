@@ -61,6 +61,8 @@ impl RunMut<'_> {
         }
         self.herd_strays(now);
         self.adapt(now);
+        self.follow_leaders();
+        self.tend_standbys();
         if let Some((state, reason)) = self.settle_state() {
             return Step::End(state, reason);
         }

@@ -34,9 +34,9 @@ impl Run {
         self.instances.iter().filter(|instance| {
             let (stage, host) =
                 (self.definition.outline.find_number(instance.id.stage), &instance.location.node);
-            stage
-                .zip(nodes.get(host))
-                .is_some_and(|(stage, node)| !node.satisfies(host, stage.place.as_ref()))
+            stage.zip(nodes.get(host)).is_some_and(|(stage, node)| {
+                !node.satisfies(host, stage.place.as_ref()) || node.lacks_gpu_for(stage.needs)
+            })
         })
     }
 

@@ -59,6 +59,7 @@ pub struct Node {
     pub disk_bytes: Option<u64>,
     /// For writes.
     pub disk_bits_per_s: Option<u64>,
+    pub price: Option<f64>,
 }
 
 /// What a packet meets from one site to another, access links included.

@@ -1,6 +1,7 @@
 //! The commands that are clients of a coordinator's REST API.
 
 mod connection;
+mod explain;
 mod nodes;
 mod operations;
 mod plans;
@@ -41,6 +42,14 @@ pub(crate) enum ClientCommand {
     },
     /// Show a cluster's nodes
     Nodes {
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show why a plan's instances are where they are, what other nodes would cost, and what was done unasked
+    Explain {
+        plan: String,
+        /// Only this stage, with all its alternatives
+        stage: Option<String>,
         #[command(flatten)]
         options: Options,
     },
@@ -122,6 +131,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Plan(command) => plans::run(command, open),
         ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
         ClientCommand::Nodes { options } => open(options)?.nodes(),
+        ClientCommand::Explain { plan, stage, options } => open(options)?.explain(&plan, stage.as_deref()),
         ClientCommand::Stage(command) => stages::run(command, open),
         ClientCommand::Node(command) => nodes::run(command, open),
         ClientCommand::Operation(command) => operations::run(command, open),
@@ -139,7 +149,11 @@ impl Session {
     fn status(&self, plan: Option<&str>) -> Result<(), Failure> {
         match plan {
             Some(plan) => self.show(&self.client.plan(plan).map_err(failure)?, tables::plan),
-            None => self.show(&self.client.plans().map_err(failure)?[..], tables::plans),
+            None => {
+                let (plans, capacity) =
+                    (self.client.plans().map_err(failure)?, self.client.capacity().map_err(failure)?);
+                self.show(&plans[..], |plans| tables::plans(plans) + &tables::capacity(&capacity))
+            }
         }
     }
 

@@ -1,6 +1,8 @@
 //! The API's answers, for people.
 
-use garua_coordinator::api::{Disk, Event, Instance, InstanceState, Node, Plan, Rejected, Savepoint};
+use garua_coordinator::api::{
+    Capacity, Disk, Event, Instance, InstanceState, Node, Plan, Rejected, Savepoint,
+};
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 
@@ -48,6 +50,14 @@ pub(super) fn plans(plans: &[Plan]) -> String {
             ]
         },
     )
+}
+
+/// To follow other lines.
+pub(super) fn capacity(Capacity { shortages, spare_nodes }: &Capacity) -> String {
+    let short = shortages.iter().map(|shortage| format!("\nmore nodes are needed: {}", printable(shortage)));
+    let spare =
+        (!spare_nodes.is_empty()).then(|| format!("\nspare nodes: {}", printable(&spare_nodes.join(", "))));
+    short.chain(spare).collect()
 }
 
 pub(super) fn headline(plan: &Plan) -> String {

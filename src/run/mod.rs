@@ -49,7 +49,8 @@ pub(crate) async fn run(
 ) -> Result<(), Failure> {
     let started = Instant::now();
     let workers = arguments.workers.count(settings)?;
-    let mut local = plan_file::check_here(&arguments.plan, registry, workers as u32)?;
+    let mut local =
+        plan_file::check_here(&arguments.plan, plan_file::read(&arguments.plan)?, registry, workers as u32)?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.
     let folder = match &arguments.data {
         Some(folder) => Some(resume::open_folder(folder, &arguments.plan, &mut local, registry)?),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use garua_placement::{Decision, Policy};
+use garua_placement::{Cost, NodeId, Policy};
 use garua_placement_simulator::{MAX_DURATION, Network, Options, Problem, Simulation};
 use garua_record::suggest::quote;
 use serde_json::{Map, Value, json};
@@ -20,7 +20,7 @@ pub(crate) struct SimulateArguments {
     /// The same seed gives the same result
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Add each stage's last decision, with the alternatives and their costs
+    /// Add the sites that each stage last weighed, and their costs
     #[arg(long)]
     explain: bool,
 }
@@ -50,7 +50,7 @@ pub(super) fn simulate(arguments: &SimulateArguments) -> Result<(), Failure> {
         "coordinate_error": simulation.coordinate_error(),
     });
     if arguments.explain {
-        let explained = |(number, stage)| Some((stage, explain(&problem, simulation.decision(number)?)));
+        let explained = |(number, stage)| Some((stage, explain(&problem, simulation.alternatives(number)?)));
         result["decisions"] = Value::Object(stages().enumerate().filter_map(explained).collect());
     }
     terminal::print(&result.to_string())
@@ -69,9 +69,9 @@ fn warn_of_cut_edges(problem: &Problem, simulation: &Simulation) {
     }
 }
 
-fn explain(problem: &Problem, decision: &Decision) -> Value {
-    let alternatives = decision.alternatives.iter().map(|alternative| {
-        json!({ "site": problem.site(alternative.node), "cost": alternative.cost, "move_cost": alternative.move_cost })
+fn explain(problem: &Problem, alternatives: &[(NodeId, Cost)]) -> Value {
+    let alternatives = alternatives.iter().map(|(node, cost)| {
+        json!({ "site": problem.site(*node), "cost_ms": cost.total_s() * 1e3, "move_ms": cost.moves_s * 1e3 })
     });
-    json!({ "present_cost": decision.present_cost, "alternatives": alternatives.collect::<Value>() })
+    json!({ "alternatives": alternatives.collect::<Value>() })
 }

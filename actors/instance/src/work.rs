@@ -106,28 +106,38 @@ impl Work {
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        allowance: u64,
+        (stage, allowance): (&Stage, u64),
         inputs: &mut Inputs,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         match self {
             Self::Source(source) => source.step(task, clock, allowance, progress, output),
-            Self::Operator(operator) => Ok(compute(operator.as_mut(), clock, inputs, progress, output)),
+            Self::Operator(operator) => {
+                Ok(compute(operator.as_mut(), stage, clock, inputs, progress, output))
+            }
             Self::Sink(sink) => sink.step(task, clock, inputs, progress, output),
         }
     }
 }
 
+/// The first half of an aggregate keeps nothing back from a second that will not wait for it, or will change.
+pub(crate) fn has_totals_to_give_up(operator: &dyn HostedOperator, stage: &Stage, inputs: &Inputs) -> bool {
+    stage.is_first_half()
+        && (inputs.frontier.flow == Flow::Idle || inputs.are_closed())
+        && operator.keys().0 > 0
+}
+
 fn compute(
     operator: &mut dyn HostedOperator,
+    stage: &Stage,
     clock: Clock,
     inputs: &mut Inputs,
     progress: &mut Progress,
     output: &mut Output,
 ) -> Step {
     // The output's frontier trails the inputs' for as long as timers are due, and no input is taken till then.
-    if progress.frontier == inputs.frontier {
+    if progress.frontier == inputs.frontier && !has_totals_to_give_up(operator, stage, inputs) {
         let watermark = inputs.frontier.watermark;
         let Some(message) = inputs.take(clock.steady) else { return Step::Wait(None) };
         progress.due = message.due;
@@ -138,13 +148,13 @@ fn compute(
     }
     let Frontier { watermark, flow } = inputs.frontier;
     output.watermark = watermark;
-    progress.frontier =
-        match operator.fire_timers(if flow == Flow::Ended { END_OF_TIME } else { watermark }, output) {
-            None => inputs.frontier,
-            Some(next) => {
-                let reached = next.saturating_sub(1).min(watermark);
-                Frontier { watermark: reached.max(progress.frontier.watermark), flow: Flow::Active }
-            }
-        };
+    let fires_all = flow == Flow::Ended || has_totals_to_give_up(operator, stage, inputs);
+    progress.frontier = match operator.fire_timers(if fires_all { END_OF_TIME } else { watermark }, output) {
+        None => inputs.frontier,
+        Some(next) => {
+            let reached = next.saturating_sub(1).min(watermark);
+            Frontier { watermark: reached.max(progress.frontier.watermark), flow: Flow::Active }
+        }
+    };
     Step::Again
 }

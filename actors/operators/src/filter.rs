@@ -8,7 +8,7 @@ use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fiel
 use crate::halves::process_halves;
 
 pub(crate) const TYPE: StageType =
-    StageType { name: "filter", keys: &["where"], define: Define::Operator(define), inspect: None };
+    StageType { name: "filter", keys: &["where"], define: Define::Stateless(define), inspect: None };
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let setting = settings.require("where", "\"temp > 20\"")?;

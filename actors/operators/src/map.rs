@@ -12,7 +12,7 @@ use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 pub(crate) const TYPE: StageType = StageType {
     name: "map",
     keys: &["set", "keep", "drop"],
-    define: Define::Operator(define),
+    define: Define::Stateless(define),
     inspect: None,
 };
 

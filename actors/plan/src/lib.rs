@@ -13,7 +13,9 @@
 mod adapt;
 mod document;
 mod error;
+mod needs;
 mod order;
+mod placement;
 mod plan;
 mod settings;
 mod stage;
@@ -21,9 +23,11 @@ mod text;
 
 pub use adapt::Adapt;
 pub use error::{PlanError, PlanErrorDetails};
+pub use needs::Needs;
+pub use placement::{Aim, Placement, Policy};
 pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
 pub use settings::{FromSetting, Micros, Setting, Settings};
 pub use stage::{
-    Grouping, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan, WhenFull,
+    Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan, WhenFull,
 };
 pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};

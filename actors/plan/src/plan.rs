@@ -5,7 +5,9 @@ use std::fmt;
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
-use crate::{Adapt, Micros, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order};
+use crate::{
+    Adapt, Micros, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order,
+};
 
 /// The most stages in a plan.
 pub const MAX_STAGES: usize = 256;
@@ -17,6 +19,7 @@ pub struct Plan {
     pub name: String,
     pub guarantee: Guarantee,
     pub adapt: Adapt,
+    pub placement: Placement,
     /// The time from one checkpoint to the next, in microseconds.
     pub checkpoint_every: i64,
     /// Whether records are dropped, rather than sources slowed, once a node's disk budget is spent.
@@ -41,7 +44,8 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
-const TOP_KEYS: [&str; 6] = ["name", "guarantee", "adapt", "checkpoint_every", "when_full", "wait_for_sites"];
+const TOP_KEYS: [&str; 7] =
+    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites"];
 
 const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
@@ -80,6 +84,7 @@ impl Plan {
             sheds: top.choose("when_full", &[("block", false), ("drop", true)])?.unwrap_or(false),
             guarantee: top.choose("guarantee", &GUARANTEES)?.unwrap_or_default(),
             adapt: top.get("adapt")?.unwrap_or_default(),
+            placement: top.get("placement")?.unwrap_or_default(),
             stages,
         })
     }

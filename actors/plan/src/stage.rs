@@ -5,7 +5,7 @@ use std::fmt;
 use garua_record::time::{DAY, SECOND};
 use serde::{Deserialize, Serialize};
 
-use crate::{FromSetting, Micros, PlanError, Setting, Settings, validate_name};
+use crate::{FromSetting, Micros, Needs, PlanError, Setting, Settings, validate_name};
 
 /// The most instances of a stage: one for each key group.
 pub const MAX_PARALLELISM: u32 = 128;
@@ -13,7 +13,7 @@ pub const MAX_PARALLELISM: u32 = 128;
 const MAX_INPUTS: usize = 256;
 
 /// The keys that any stage takes, beside those of its type. Sources take neither of the last two.
-pub const STAGE_KEYS: [&str; 6] = ["type", "parallelism", "place", "start_on", "inputs", "grouping"];
+pub const STAGE_KEYS: [&str; 7] = ["type", "parallelism", "place", "start_on", "needs", "inputs", "grouping"];
 
 #[derive(Clone, Debug)]
 pub struct StagePlan {
@@ -25,12 +25,26 @@ pub struct StagePlan {
     pub place: Option<Place>,
     /// The node on which the instances begin.
     pub start_on: Option<String>,
+    pub needs: Needs,
     /// Only a sink has it.
     pub when_full: Option<WhenFull>,
     /// Only an operator has it. In microseconds.
     pub recover_within: Option<i64>,
     /// The stage's whole table.
     pub settings: Settings,
+    /// No text has these two. They are set where a cluster splits an aggregate.
+    pub half: Option<Half>,
+    /// If it takes only some of the inputs that were written: all of them, which give it its fields.
+    pub written_inputs: Option<Vec<Input>>,
+}
+
+/// A part of an aggregate that is split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    /// It turns one site's records into totals.
+    First,
+    /// It merges the totals of all sites.
+    Second,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,9 +121,12 @@ impl StagePlan {
             parallelism: settings.get("parallelism")?,
             place: settings.get("place")?,
             start_on: settings.get("start_on")?,
+            needs: settings.get("needs")?.unwrap_or_default(),
             when_full: if role == Role::Sink { settings.choose("when_full", &WHEN_FULL)? } else { None },
             recover_within: parse_recover_within(&settings)?,
             settings,
+            half: None,
+            written_inputs: None,
         })
     }
 
@@ -135,7 +152,7 @@ fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
 
 fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError> {
     if role == Role::Source {
-        return match STAGE_KEYS[4..].iter().find(|key| settings.has(key)) {
+        return match STAGE_KEYS[5..].iter().find(|key| settings.has(key)) {
             Some(key) => Err(settings.error_at(key, "a source has no inputs").with_fix("remove the key")),
             None => Ok(Vec::new()),
         };

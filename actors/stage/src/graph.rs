@@ -1,7 +1,7 @@
 //! A checked plan: its stages with their types resolved, and the edges between them.
 
 use garua_expr::Expr;
-use garua_plan::{Guarantee, Place, Port, WhenFull};
+use garua_plan::{Adapt, Guarantee, Needs, Place, Placement, Port, WhenFull};
 use garua_record::Schema;
 use garua_record::limits::BATCH_RECORDS;
 
@@ -16,6 +16,8 @@ pub struct Graph {
     /// In microseconds.
     pub checkpoint_every: i64,
     /// As in [`garua_plan::Plan`].
+    pub adapt: Adapt,
+    pub placement: Placement,
     pub sheds: bool,
     pub wait_for_sites: Option<i64>,
     /// In the order of the plan's stages, each after its inputs, until a [`crate::check::Seating`] numbers them.
@@ -42,6 +44,7 @@ pub struct Stage {
     pub recover_within: Option<i64>,
     pub place: Option<Place>,
     pub start_on: Option<String>,
+    pub needs: Needs,
     pub when_full: Option<WhenFull>,
     /// The position of its region.
     pub region: usize,
@@ -120,6 +123,7 @@ impl Stage {
             recover_within: None,
             place: None,
             start_on: None,
+            needs: Needs::default(),
             when_full: None,
             region,
             aligns_inputs: false,
@@ -146,6 +150,11 @@ impl Stage {
     /// It is an operator with state.
     pub fn is_keyed(&self) -> bool {
         self.operator().is_some_and(|operator| operator.key.is_some())
+    }
+
+    /// It is the first half of an aggregate.
+    pub fn is_first_half(&self) -> bool {
+        self.operator().is_some_and(|operator| operator.round_watermark.is_some())
     }
 
     /// The schema of its main output; none for a sink.

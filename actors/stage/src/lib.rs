@@ -19,6 +19,7 @@ mod region;
 mod registry;
 mod sink;
 mod source;
+mod split;
 mod state;
 mod stream;
 mod timing;
@@ -37,6 +38,7 @@ pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
 pub use source::{
     PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, Stamps,
 };
+pub use split::written_name;
 pub use state::{Entry, Export, KeyedState, Mirrored, Piece};
 pub use stream::{STREAM_TYPE, StreamUse};
 pub use timing::{EventTime, Timing};

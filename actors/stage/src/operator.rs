@@ -104,6 +104,12 @@ pub struct OperatorDefinition {
     pub reads_clock: bool,
     /// It is given no larger batch. Lower it where a record is much work, so that others get their turn.
     pub batch_records: usize,
+    /// Two operators that together do the same: one turns some of the records into totals, and one merges those.
+    /// The second keeps the state that this one would.
+    pub halves: Option<Box<[Self; 2]>>,
+    /// Only a first half has it: the earliest watermark that closes the same windows as the one given. Such an
+    /// operator may be made to fire all its timers at any moment, and is then left with no state.
+    pub round_watermark: Option<Box<dyn Fn(i64) -> i64 + Send + Sync>>,
     make: Box<dyn Fn() -> Box<dyn HostedOperator> + Send + Sync>,
 }
 
@@ -119,6 +125,8 @@ impl OperatorDefinition {
             overwrites: Some(Vec::new()),
             reads_clock: false,
             batch_records: BATCH_RECORDS,
+            halves: None,
+            round_watermark: None,
             make: Box::new(move || hosted::host(make())),
         }
     }

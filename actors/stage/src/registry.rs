@@ -21,9 +21,15 @@ pub struct StageType {
 #[derive(Clone, Copy)]
 pub enum Define {
     Source(fn(&SourceSetup<'_>) -> Result<SourceDefinition, PlanError>),
-    Operator(fn(&Settings, &Schema) -> Result<OperatorDefinition, PlanError>),
+    Operator(DefineOperator),
+    /// An operator that treats each record by itself, so that each site can have a copy.
+    Stateless(DefineOperator),
+    /// An operator that has [`OperatorDefinition::halves`] wherever its settings pass the test.
+    Mergeable(DefineOperator, fn(&Settings) -> bool),
     Sink(fn(&Settings, &Schema) -> Result<SinkDefinition, PlanError>),
 }
+
+type DefineOperator = fn(&Settings, &Schema) -> Result<OperatorDefinition, PlanError>;
 
 /// Looks at what a stage needs on the machine where it is to run, and changes nothing there. An error
 /// means that it cannot run there.
@@ -38,7 +44,7 @@ impl StageType {
     fn role(&self) -> Role {
         match self.define {
             Define::Source(_) => Role::Source,
-            Define::Operator(_) => Role::Operator,
+            Define::Operator(_) | Define::Stateless(_) | Define::Mergeable(..) => Role::Operator,
             Define::Sink(_) => Role::Sink,
         }
     }

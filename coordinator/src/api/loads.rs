@@ -90,4 +90,6 @@ pub struct Link {
     pub capacity_bytes_per_s: Option<f64>,
     /// Data waits for the link, and not for its receiver.
     pub full: bool,
+    /// The share of its packets that are lost, once that has been 4% or more for some seconds; or else 0.
+    pub loss_share: f64,
 }

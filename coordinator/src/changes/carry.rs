@@ -103,7 +103,9 @@ impl Base {
     /// Where a stage that goes on can run, if no node has to be asked about that again.
     pub(super) fn known_findings(&self, new: &StagePlan, run: &Run, nodes: &Nodes) -> Option<Findings> {
         let (old, facts) = (self.planned(&new.name)?, self.facts(&new.name)?);
-        if old.place != new.place || new.role == Role::Sink && old.own_settings() != new.own_settings() {
+        if (&old.place, old.needs.gpu) != (&new.place, new.needs.gpu)
+            || new.role == Role::Sink && old.own_settings() != new.own_settings()
+        {
             return None;
         }
         let number = self.graph.position(&new.name)? as u32;

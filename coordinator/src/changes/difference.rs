@@ -87,7 +87,7 @@ fn entry(stage: &StagePlan, change: StageChange) -> StageDifference {
 fn what_it_keeps(planned: &StagePlan, stage: &Stage) -> Option<&'static str> {
     match planned.role {
         Role::Source if !stage.is_live() => Some("its position"),
-        _ => stage.is_keyed().then_some("its state"),
+        _ => (stage.is_keyed() && !stage.is_first_half()).then_some("its state"),
     }
 }
 
@@ -96,10 +96,13 @@ fn keys_of(stage: &StagePlan) -> Vec<(&str, String)> {
 }
 
 fn top_keys_of(plan: &Plan) -> Vec<(&str, String)> {
-    let Plan { name: _, stages: _, guarantee, adapt, checkpoint_every, sheds, wait_for_sites } = plan;
+    let Plan { name: _, stages: _, guarantee, adapt, placement, checkpoint_every, sheds, wait_for_sites } =
+        plan;
     let mut keys = vec![
         ("guarantee", guarantee.to_string()),
         ("adapt", adapt.to_string()),
+        ("placement.policy", placement.policy.to_string()),
+        ("placement.aim", placement.aim.to_string()),
         ("checkpoint_every", format_duration(*checkpoint_every)),
         ("when_full", if *sheds { "drop" } else { "block" }.to_owned()),
     ];

@@ -45,8 +45,9 @@ impl Cluster {
         let text = text.unwrap_or_else(|| base.definition.blueprint.text.clone());
         let mut plan = self.parse(name, &text).await?;
 
-        let (nodes, loads, mut past, mut fates, known) = {
-            let state = self.state();
+        let (nodes, prospects, mut past, mut fates, known) = {
+            let mut state = self.state();
+            let prospects = state.prospects(name);
             let run = state.plan(name)?;
             requests::check(&base, &wish)?;
             let fates = base.fates(&plan, &self.registry, &state.nodes);
@@ -54,7 +55,7 @@ impl Cluster {
             let known =
                 kept.filter_map(|it| Some((it.name.clone(), base.known_findings(it, run, &state.nodes)?)));
             let known: BTreeMap<String, Findings> = known.collect();
-            (state.nodes.clone(), state.loads(None), past_of(run), fates, known)
+            (state.nodes.clone(), prospects, past_of(run), fates, known)
         };
         for stage in plan.stages.iter_mut().filter(|stage| matches!(fates.get(&stage.name), Some(Ok(())))) {
             stage.start_on = None;
@@ -63,7 +64,8 @@ impl Cluster {
         carry_facts(&base, &plan, &fates, &wish, &mut findings);
         self.state().pin_to_streams(&plan, &mut findings)?;
 
-        let groundwork = Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, loads);
+        let groundwork =
+            Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, prospects);
         let draft = off_thread(move || {
             let fresh = groundwork.check(None)?;
             base.judge_state(&mut fates, &fresh);
@@ -107,6 +109,7 @@ impl Cluster {
             it.operations.update(operation, |operation| operation.state = OperationState::Running);
             it.run.queue.pop_front();
             it.enter_change(operation, draft.next.definition, &draft.next.placement, terms);
+            it.run.give_reasons(draft.next.reasons);
             it.record_change("change-started", "began");
         });
         it.dequeue(operation, begun);

@@ -102,6 +102,7 @@ fn is_steady(run: &Run, region: usize) -> bool {
     term.candidate.is_none()
         && run.standing(region, &term.leader).is_some_and(|standing| standing.term == *term)
         && is_running(run, region)
+        && run.lead(region).is_some_and(|lead| !lead.is_moving)
 }
 
 fn is_running(run: &Run, region: usize) -> bool {

@@ -17,6 +17,7 @@ use crate::api::{Operation, OperationKind, OperationState, PlanState};
 use crate::changes::Wish;
 use crate::events::About;
 use crate::queue::Request;
+use crate::steering::USER_HOLDS;
 use crate::steps::RunMut;
 use scaler::{Action, Decision, Scaler};
 
@@ -24,7 +25,6 @@ use scaler::{Action, Decision, Scaler};
 const LOOK_INTERVAL: Duration = Duration::from_millis(900);
 /// Loads that were measured during an operation are still being reported for this long.
 const SETTLING: Duration = Duration::from_secs(2);
-const USER_HOLDS: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
@@ -52,6 +52,7 @@ impl RunMut<'_> {
     pub(crate) fn adapt(&mut self, now: Instant) {
         let is_free = self.run.state == PlanState::Running
             && self.run.operations().next().is_none()
+            && self.run.used_regions().all(|(at, _)| self.run.lead(at).is_none_or(|lead| !lead.is_moving))
             && !self.run.unconfirmed;
         let (definition, elasticity) = (self.run.definition.clone(), &mut self.run.live.elasticity);
         if definition.adapt == Adapt::Off {

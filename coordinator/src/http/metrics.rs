@@ -64,6 +64,14 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
     for node in nodes {
         node.disk.inspect(|disk| page.sample(&[("node", &node.name), ("site", &node.site)], disk.used_bytes));
     }
+    page.family("node_availability_ratio", "gauge", "The share of about the last day in which it was up.");
+    nodes
+        .iter()
+        .for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.availability));
+    page.family("node_refused_gossip_total", "counter", "Impossible round trips, coordinates and messages.");
+    nodes
+        .iter()
+        .for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.refused_gossip));
     for (name, help, value) in NODE_LOADS {
         page.family(name, "gauge", help);
         for node in nodes {

@@ -5,6 +5,7 @@ mod changes;
 mod metrics;
 mod nodes;
 mod operations;
+mod placement;
 mod routes;
 mod savepoints;
 mod server;
@@ -43,6 +44,7 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/nodes", get(routes::list_nodes))
         .route("/v1/nodes/{name}", delete(nodes::remove_node))
         .route("/v1/nodes/{name}/drain", post(nodes::drain_node).delete(nodes::undo_drain))
+        .route("/v1/capacity", get(placement::get_capacity))
         .route("/v1/plans", get(routes::list_plans))
         .route("/v1/plans/{plan}", get(routes::get_plan).put(changes::apply_plan).delete(routes::delete_plan))
         .route("/v1/plans/{plan}/diff", post(changes::diff_plan))
@@ -53,6 +55,7 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/plans/{plan}/resume", post(routes::resume_plan))
         .route("/v1/plans/{plan}/stages/{stage}/scale", post(changes::scale))
         .route("/v1/plans/{plan}/stages/{stage}/regroup", post(changes::regroup))
+        .route("/v1/plans/{plan}/explanation", get(placement::explain_plan))
         .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
         .route("/v1/plans/{plan}/stages/{stage}/migrate", post(routes::migrate))
         .route("/v1/plans/{plan}/stages/{stage}/rate", post(routes::set_rate))

@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, changes, nodes, operations, savepoints, streams};
+use super::{body, changes, nodes, operations, placement, savepoints, streams};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -35,6 +35,7 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         nodes::drain_node,
         nodes::undo_drain,
         nodes::remove_node,
+        placement::get_capacity,
         list_plans,
         get_plan,
         changes::apply_plan,
@@ -47,6 +48,7 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         pause_plan,
         resume_plan,
         delete_plan,
+        placement::explain_plan,
         list_rejected,
         migrate,
         set_rate,

@@ -9,7 +9,7 @@ use garua_instance::Epoch;
 use garua_node::protocol::SavepointStep;
 use garua_plan::{Guarantee, Plan, PlanError, Role, StagePlan};
 use garua_region::{CheckpointId, Manifest};
-use garua_stage::{Behaviour, Facts, Graph};
+use garua_stage::{Behaviour, Facts, Graph, Registry};
 
 use super::file::{Head, read_frame, read_label, read_segment};
 use super::folder::unreadable;
@@ -62,9 +62,9 @@ impl Origin {
     }
 
     /// Its stages keep their numbers, regions and key groups, and their instances unless `plan` asks for others.
-    pub(crate) fn past(&self, plan: &Plan) -> Past {
-        let (seating, saved) =
-            (self.head.seating.clone(), Plan::parse(&self.head.text, Some(&plan.name)).ok());
+    pub(crate) fn past(&self, plan: &Plan, registry: &Registry) -> Past {
+        let seating = self.head.seating.clone();
+        let saved = Plan::parse(&self.head.text, Some(&plan.name)).ok().map(|saved| registry.split(saved));
         let kept = |stage: &StagePlan| {
             let before = saved.as_ref().and_then(|saved| saved.stages.get(saved.position(&stage.name)?))?;
             let instances =

@@ -9,8 +9,8 @@ use garua_stage::check::is_alone;
 use garua_stage::{Behaviour, Edge, Facts, Graph, Release, Route};
 use serde::{Deserialize, Serialize};
 
-/// Where records come from and how fast, and standbys. These decide nothing about what the records are.
-const FREE_KEYS: [&str; 5] = ["path", "listen", "connect", "rate", "recover_within"];
+/// Where records come from and how fast, standbys and splitting. These decide nothing about what the records are.
+const FREE_KEYS: [&str; 6] = ["path", "listen", "connect", "rate", "recover_within", "split"];
 
 const OVERLAP: &str = "the regions of this savepoint overlap, so only sinks, rates and placement may change";
 

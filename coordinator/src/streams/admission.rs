@@ -94,7 +94,7 @@ impl State {
 
     /// The plan's streams as they are to be from now on.
     fn streams_with(&self, arranged: &Arrangement) -> Result<BTreeMap<String, Stream>, Refusal> {
-        let Arrangement { definition, placement, plan, graph } = arranged;
+        let Arrangement { definition, placement, plan, graph, .. } = arranged;
         let mut changed: BTreeMap<String, Stream> = BTreeMap::new();
         for (number, used) in definition.stream_uses() {
             let stage = &graph.stages[number as usize];

@@ -12,6 +12,7 @@ pub(super) fn of_node(load: &NodeLoad) -> api::NodeLoad {
         sent_bytes_per_s: figure(link.sent_bytes_per_s),
         capacity_bytes_per_s: link.capacity_bytes_per_s.map(figure),
         full: link.is_full,
+        loss_share: figure(link.loss),
     });
     api::NodeLoad {
         cpu_cores: figure(load.cpu_cores()),
@@ -71,7 +72,7 @@ fn latency(Quantiles { p50, p99, max }: Quantiles) -> api::Latency {
 }
 
 /// To three decimals. JSON has no NaN, and one node's nonsense must not make the whole answer unreadable.
-fn figure(value: f64) -> f64 {
+pub(crate) fn figure(value: f64) -> f64 {
     Some((value * 1e3).round() / 1e3).filter(|rounded| rounded.is_finite() && *rounded > 0.0).unwrap_or(0.0)
 }
 

@@ -1,5 +1,6 @@
 //! The coordinator's state as the API shows it.
 
+mod capacity;
 mod loads;
 
 use std::collections::BTreeSet;
@@ -15,7 +16,8 @@ use crate::health;
 use crate::nodes::{Heard, Node, Nodes};
 use crate::run::{Instance, Run};
 use crate::state::State;
-pub(crate) use loads::cause;
+pub(crate) use capacity::capacity;
+pub(crate) use loads::{cause, figure};
 
 pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
     let loads = state.loads(None);
@@ -38,6 +40,9 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
             full: disk.is_full,
         }),
         free_memory_bytes: node.heard.as_ref().and_then(|heard| heard.load.free_memory_bytes),
+        availability: 1.0 - (node.availability.away_share() * 1e5).round() / 1e5,
+        price: Some(node.info.price).filter(|price| price.is_finite()).unwrap_or(0.0),
+        refused_gossip: node.heard.as_ref().map_or(0, |heard| heard.scouting.refused()),
         load: node.heard.as_ref().filter(|_| node.is_up()).map(|heard| loads::of_node(&heard.load)),
     });
     nodes.collect()

@@ -104,6 +104,7 @@ impl Cluster {
             allowed_paths: vec![self.folder(name), self.folder("shared")],
             labels: vec![format!("label-{name}")],
             variables: BTreeMap::new(),
+            price: 0.0,
             disk_budget: None,
             workers: 1,
             registry: registry(),

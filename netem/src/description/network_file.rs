@@ -183,8 +183,8 @@ fn read_nat(item: Item) -> Result<Option<Nat>> {
 
 /// Adds the node that an entry of `[nodes]` describes.
 pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
-    let [site, labels, vars, cpu, memory, disk, disk_speed] =
-        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed"], &[])?;
+    let [site, labels, vars, cpu, memory, disk, disk_speed, price] =
+        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed", "price"], &[])?;
     let site = match site {
         Some(site) => site.parse(|name| network.site_index(name))?,
         None => network.site_index(item.key).map_err(|_| {
@@ -198,6 +198,7 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
         memory_bytes: memory.map(|memory| memory.parse(parse_size)).transpose()?,
         disk_bytes: disk.map(|disk| disk.parse(parse_size)).transpose()?,
         disk_bits_per_s: disk_speed.map(|speed| speed.parse(parse_bandwidth)).transpose()?,
+        price: price.map(|price| price.parse(parse_price)).transpose()?,
         ..Node::default()
     };
     for label in labels.map(|labels| labels.elements()).transpose()?.unwrap_or_default() {
@@ -213,6 +214,11 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
 fn parse_cores(text: &str) -> Result<f64, String> {
     let cores = text.parse().ok().filter(|cores| *cores > 0.0 && *cores <= MAX_CPU_CORES);
     cores.ok_or_else(|| format!("{} is not a number of cores; write it like 2 or 0.5", quoted(text)))
+}
+
+fn parse_price(text: &str) -> Result<f64, String> {
+    let price = text.parse().ok().filter(|price| (0.0..=1e9).contains(price));
+    price.ok_or_else(|| format!("{} is not a price from 0 to 1e9; write it like 0.04", quoted(text)))
 }
 
 fn read_pair(item: Item, network: &mut Network) -> Result<()> {

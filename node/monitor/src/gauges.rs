@@ -48,7 +48,7 @@ impl Gauges {
         let quotas = groups("cpu").into_iter().filter_map(|folder| quota(&folder, &boot));
         let memories = groups("memory").into_iter().filter_map(|folder| memory(&folder));
         Self {
-            machine: machine(&text("proc/stat"), &boot),
+            machine: machine(&text("proc/stat"), &text("proc/self/status"), &boot),
             quota: quotas.min_by(|a, b| a.cores.total_cmp(&b.cores)),
             own_cpu: own_cpu(&text("proc/self/stat")).unwrap_or_default(),
             cpu_waits: waits("proc/pressure/cpu"),
@@ -99,17 +99,32 @@ fn cgroups(root: &Path, memberships: &str, controller: &str) -> Vec<PathBuf> {
     folders
 }
 
-fn machine(stat: &str, boot: &str) -> Option<Processors> {
-    let mut lines = stat.lines().take_while(|line| line.starts_with("cpu"));
-    let counts: Vec<u64> = lines.next()?.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-    // User, system, both kinds of interrupt, and what the hypervisor took. Niced work would give way.
-    let used = [0, 2, 5, 6, 7]
-        .iter()
-        .filter_map(|at| counts.get(*at))
-        .fold(0, |sum: u64, it| sum.saturating_add(*it));
-    Some(Processors {
-        id: id_of(boot),
-        cores: lines.count().max(1) as f64,
+/// The processors that the process may run on.
+fn machine(stat: &str, status: &str, boot: &str) -> Option<Processors> {
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).map(str::trim);
+    let is_in = |number: u32, range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse().is_ok_and(|first| number >= first) && last.parse().is_ok_and(|last| number <= last)
+    };
+    let (mut cores, mut used) = (0_u32, 0_u64);
+    for (name, counts) in stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' ')) {
+        if name
+            .parse()
+            .is_ok_and(|number| allowed.is_none_or(|list| list.split(',').any(|it| is_in(number, it))))
+        {
+            let counts: Vec<u64> = counts.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+            // User, system, both kinds of interrupt, and what the hypervisor took. Niced work would give way.
+            used = [0, 2, 5, 6, 7]
+                .iter()
+                .filter_map(|at| counts.get(*at))
+                .fold(used, |sum, it| sum.saturating_add(*it));
+            cores += 1;
+        }
+    }
+    let id = id_of((boot, allowed));
+    (cores > 0).then(|| Processors {
+        id,
+        cores: cores.into(),
         used: Some(ticks(used)),
         ..Processors::default()
     })
@@ -191,7 +206,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let unified = [
             ("proc/self/cgroup", "3:cpu,cpuacct:/old\n0::/unit\n"),
-            ("proc/stat", "cpu 100 7 20 900 0 0 0 0\ncpu0 1\ncpu1 1\nintr 5\n"),
+            ("proc/stat", "cpu 100 7 20 900 0 0 0 0\ncpu0 70 7 0\ncpu1 30 0 20\nintr 5\n"),
             ("proc/self/stat", "1 (a) b) S 0 0 0 0 0 0 0 0 0 0 30 20 9"),
             ("sys/fs/cgroup/cpu.max", "max 100000\n"),
             ("sys/fs/cgroup/unit/cpu.max", "150000 100000\n"),
@@ -211,5 +226,8 @@ mod tests {
             ("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_period_us", "20000\n"),
         ];
         assert_eq!(after(root.path(), &old).quota.map(in_ms), Some((0.5, None, 0)));
+        let confined = after(root.path(), &[("proc/self/status", "Cpus_allowed_list:\t1,4-5\n")]).machine;
+        assert_eq!(confined.map(in_ms), Some((1.0, Some(500), 0)));
+        assert_ne!(confined.map(|it| it.id), gauges.machine.map(|it| it.id));
     }
 }

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use garua_instance::{InstanceId, Latencies};
 use serde::{Deserialize, Serialize};
 
+/// An instance has work for this share of the time, or a node's processors are this busy.
+pub(crate) const SATURATED: f64 = 0.9;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InstanceLoad {
     pub records_in_per_s: f64,
@@ -84,6 +87,8 @@ pub struct LinkLoad {
     pub capacity_bytes_per_s: Option<f64>,
     /// Data waits for the link, and not for its receiver.
     pub is_full: bool,
+    /// The share of its packets that are lost, if that is high and has lasted; or else 0.
+    pub loss: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +144,10 @@ impl NodeLoad {
     /// Of its fullest pool.
     pub fn cpu_share(&self) -> f64 {
         self.pools.iter().map(|pool| pool.used_cores / pool.cores).fold(0.0, f64::max).min(1.0)
+    }
+
+    pub fn is_overloaded(&self) -> bool {
+        self.cpu_share() > SATURATED
     }
 
     pub fn is_short_of_memory(&self) -> bool {

@@ -1,9 +1,7 @@
 //! What could be holding an instance up, going by one bucket's figures.
 
+use crate::load::SATURATED;
 use crate::{Bottleneck, Cause, InstanceLoad, Outlook};
-
-/// It has work for this share of the time, or its node's processors are this busy.
-const SATURATED: f64 = 0.9;
 
 pub(crate) struct Symptom {
     pub(crate) bottleneck: Bottleneck,
@@ -57,7 +55,7 @@ pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>
         );
     }
     let is_pressing = load.occupancy() > SATURATED;
-    (is_pressing || node.cpu_share() > SATURATED).then(|| {
+    (is_pressing || node.is_overloaded()).then(|| {
         let evidence = format!(
             "it has work {} of the time and uses {:.2} cores; its node's processors are {} busy, with {:.2} cores for Garua",
             percent(load.occupancy()),

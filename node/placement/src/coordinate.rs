@@ -66,7 +66,7 @@ impl Coordinate {
         self.point.distance(point) + self.height_s + self.adjustment_s
     }
 
-    pub(crate) fn is_valid(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.point.is_valid()
             && (MIN_HEIGHT_S..=MAX_MAGNITUDE_S).contains(&self.height_s)
             && self.adjustment_s.abs() <= MAX_MAGNITUDE_S

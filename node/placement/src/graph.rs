@@ -1,14 +1,8 @@
-//! A plan as placement sees it, and the trees that its messages follow.
-//!
-//! Pinned instances cut a plan into *groups* of unpinned ones, which can be placed apart. A depth-first walk
-//! makes a tree of each group, in which every link joins an instance to one of its ancestors. Every node
-//! derives the same trees from the same plan.
+//! Instances and the rates between them, as placement sees them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use crate::view::{NodeId, Resources};
+use crate::advert::{NodeId, Resources};
 
 pub const MAX_INSTANCES: usize = 512;
 pub const MAX_LINKS: usize = 4096;
@@ -17,14 +11,16 @@ const MAX_BYTES_PER_S: f64 = 1e15;
 /// An index into a plan's instances.
 pub type InstanceId = usize;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Instance {
     pub pinned_to: Option<NodeId>,
+    /// What a node must have free to take it.
     pub needs: Resources,
+    pub used_millicores: u32,
     pub state_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
     pub from: InstanceId,
     pub to: InstanceId,
@@ -44,41 +40,13 @@ pub enum GraphError {
     Cycle(usize),
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Group {
-    /// The root is first.
-    pub(crate) members: Vec<InstanceId>,
-    /// The nodes of its pinned neighbours, the busiest first.
-    pub(crate) anchors: Vec<NodeId>,
-    pub(crate) needs: Resources,
-    /// Of its largest table.
-    pub(crate) most_axes: usize,
-}
-
-/// Where an unpinned instance stands in its group's tree.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Branch {
-    pub(crate) group: usize,
-    /// Its index among the group's members; an ancestor's is lower.
-    pub(crate) rank: usize,
-    pub(crate) parent: Option<InstanceId>,
-    pub(crate) children: Vec<InstanceId>,
-    /// The ancestors that it or its descendants have links to: the axes of its cost table.
-    pub(crate) axes: BTreeSet<InstanceId>,
-    /// The most axes of any table that it is an axis of.
-    pub(crate) most_axes: usize,
-}
-
 #[derive(Debug)]
 pub struct Graph {
     instances: Vec<Instance>,
     links: Vec<Link>,
     /// Bytes a second by neighbour, in either direction.
     pub(crate) rates: Vec<BTreeMap<InstanceId, f64>>,
-    pub(crate) groups: Vec<Group>,
-    pub(crate) branches: Vec<Option<Branch>>,
-    /// Breadth first from the sources, each instance after all its inputs.
-    pub(crate) order: Vec<InstanceId>,
+    order: Vec<InstanceId>,
 }
 
 impl Graph {
@@ -99,14 +67,7 @@ impl Graph {
             *rates[link.to].entry(link.from).or_default() += link.bytes_per_s;
         }
         let order = flow_order(count, &links)?;
-        let mut graph =
-            Self { instances, links, rates, groups: Vec::new(), branches: vec![None; count], order };
-        for root in graph.order.clone().into_iter().rev() {
-            if graph.instances[root].pinned_to.is_none() && graph.branches[root].is_none() {
-                graph.add_group(root);
-            }
-        }
-        Ok(graph)
+        Ok(Self { instances, links, rates, order })
     }
 
     pub fn instances(&self) -> &[Instance] {
@@ -117,9 +78,38 @@ impl Graph {
         &self.links
     }
 
-    /// The pinned node that an unpinned instance's group exchanges most with.
-    pub fn main_anchor(&self, instance: InstanceId) -> Option<NodeId> {
-        self.groups[self.branches.get(instance)?.as_ref()?.group].anchors.first().copied()
+    /// Breadth first from the sources, each instance after all its inputs.
+    pub fn order(&self) -> &[InstanceId] {
+        &self.order
+    }
+
+    /// The unpinned instances, in the sets that links between them join.
+    pub fn groups(&self) -> Vec<Vec<InstanceId>> {
+        let (mut groups, mut left) = (Vec::new(), BTreeSet::from_iter(self.unpinned()));
+        while let Some(first) = left.pop_first() {
+            let (mut group, mut next) = (vec![first], 0);
+            while let Some(&member) = group.get(next) {
+                group.extend(self.rates[member].keys().filter(|other| left.remove(other)));
+                next += 1;
+            }
+            groups.push(group);
+        }
+        groups
+    }
+
+    /// The nodes of a group's pinned neighbours, the busiest first.
+    pub fn anchors(&self, group: &[InstanceId]) -> Vec<NodeId> {
+        let mut rates = BTreeMap::<NodeId, f64>::new();
+        for (node, rate) in group.iter().flat_map(|member| self.pinned_neighbours(*member)) {
+            *rates.entry(node).or_default() += rate;
+        }
+        let mut anchors = Vec::from_iter(rates.keys().copied());
+        anchors.sort_by(|a, b| rates[b].total_cmp(&rates[a]));
+        anchors
+    }
+
+    pub(crate) fn unpinned(&self) -> impl Iterator<Item = InstanceId> {
+        (0..self.instances.len()).filter(|instance| self.instances[*instance].pinned_to.is_none())
     }
 
     pub(crate) fn pinned_neighbours(&self, instance: InstanceId) -> impl Iterator<Item = (NodeId, f64)> {
@@ -128,59 +118,32 @@ impl Graph {
             .filter_map(|(other, rate)| Some((self.instances[*other].pinned_to?, *rate)))
     }
 
-    pub(crate) fn unpinned_neighbours(
-        &self,
-        instance: InstanceId,
-    ) -> impl Iterator<Item = (InstanceId, f64)> {
-        let neighbours = self.rates[instance].iter().map(|(other, rate)| (*other, *rate));
-        neighbours.filter(|(other, _)| self.instances[*other].pinned_to.is_none())
+    /// One of its ends may move.
+    pub(crate) fn is_open(&self, link: &Link) -> bool {
+        [link.from, link.to].iter().any(|end| self.instances[*end].pinned_to.is_none())
     }
 
-    fn add_group(&mut self, root: InstanceId) {
-        let mut group = Group::default();
-        self.walk(root, None, &mut group);
-        let mut anchors = BTreeMap::<NodeId, f64>::new();
-        for (node, rate) in group.members.iter().flat_map(|member| self.pinned_neighbours(*member)) {
-            *anchors.entry(node).or_default() += rate;
-        }
-        group.anchors = anchors.keys().copied().collect();
-        group.anchors.sort_by(|a, b| anchors[b].total_cmp(&anchors[a]));
-        self.groups.push(group);
+    /// The unpinned instances and their neighbours.
+    pub(crate) fn involved(&self) -> BTreeSet<InstanceId> {
+        self.unpinned().flat_map(|instance| self.rates[instance].keys().copied().chain([instance])).collect()
     }
 
-    /// Adds `instance` and all below it to the tree, and returns its axes.
-    fn walk(
-        &mut self,
-        instance: InstanceId,
-        parent: Option<InstanceId>,
-        group: &mut Group,
-    ) -> Vec<InstanceId> {
-        let mut branch =
-            Branch { group: self.groups.len(), rank: group.members.len(), parent, ..Branch::default() };
-        group.members.push(instance);
-        group.needs = group.needs.plus(self.instances[instance].needs);
-        let mut neighbours: Vec<_> = self.unpinned_neighbours(instance).map(|(other, _)| other).collect();
-        // With the best-linked instances near the root, fewer links leap over others, and tables stay small.
-        neighbours.sort_by_key(|other| std::cmp::Reverse(self.unpinned_neighbours(*other).count()));
-        branch.axes.extend(neighbours.iter().filter(|other| self.branches[**other].is_some()));
-        self.branches[instance] = Some(Branch::default());
-        for other in neighbours {
-            if self.branches[other].is_none() {
-                branch.children.push(other);
-                let axes = self.walk(other, Some(instance), group);
-                branch.most_axes = branch.most_axes.max(axes.len());
-                branch.axes.extend(axes.into_iter().filter(|axis| *axis != instance));
+    /// For each link, the share of the results whose records have come over it. Each last instance counts alike.
+    pub(crate) fn path_shares(&self) -> Vec<f64> {
+        let is_last = |instance: InstanceId| self.links.iter().all(|link| link.from != instance);
+        let mut passing = Vec::from_iter((0..self.instances.len()).map(|it| f64::from(is_last(it))));
+        let (ends, mut shares) = (passing.iter().sum::<f64>(), vec![0.0; self.links.len()]);
+        // A link that is quiet for now, as behind a long window, still lies on the path.
+        let rate = |link: &Link| link.bytes_per_s + 1e-3;
+        for &instance in self.order.iter().rev() {
+            let inputs = || self.links.iter().enumerate().filter(|(_, link)| link.to == instance);
+            let all: f64 = inputs().map(|(_, link)| rate(link)).sum();
+            for (index, link) in inputs() {
+                let share = passing[instance] * rate(link) / all;
+                (passing[link.from], shares[index]) = (passing[link.from] + share, share / ends);
             }
         }
-        group.most_axes = group.most_axes.max(branch.axes.len());
-        for axis in &branch.axes {
-            if let Some(ancestor) = &mut self.branches[*axis] {
-                ancestor.most_axes = ancestor.most_axes.max(branch.axes.len());
-            }
-        }
-        branch.most_axes =
-            branch.most_axes.max(self.branches[instance].as_ref().map_or(0, |own| own.most_axes));
-        self.branches[instance].insert(branch).axes.iter().copied().collect()
+        shares
     }
 }
 

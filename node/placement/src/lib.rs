@@ -1,26 +1,30 @@
 //! How nodes measure the network and place a plan's instances, with no socket, disk or clock.
 //!
-//! A driver keeps one [`Placer`] for each node. It calls [`Placer::tick`] every [`TICK`], hands it the
-//! [`Message`]s that arrive, and carries out its [`Action`]s. Any message may be lost, repeated or overtaken.
-//! Instances start where [`first_placement`] says.
+//! Each node has a [`Scout`], which keeps its coordinate, gossips, and measures round trips for whoever asks. Its
+//! driver calls [`Scout::tick`] every [`TICK`] and carries its [`Message`]s, any of which may be lost, repeated or
+//! overtaken. Each region's leader has a [`Planner`], which puts [`Questions`] to its node's scout and proposes
+//! moves. Instances start where [`Rooms`] says.
 
-mod agent;
+mod advert;
 mod coordinate;
 mod first;
 mod graph;
 mod message;
-mod placer;
-mod policy;
+mod planner;
 mod probes;
+mod scout;
+mod survey;
 mod view;
 mod vivaldi;
 
-pub use agent::{Alternative, Costs, Decision, Memory, Status};
+pub use advert::{Advert, NodeId, Offer, Processors, Resources, Strain};
 pub use coordinate::Coordinate;
-pub use first::{NoRoom, first_placement};
+pub use first::{Demand, Room, Rooms};
+pub use garua_plan::{Aim, Placement, Policy};
 pub use graph::{Graph, GraphError, Instance, InstanceId, Link, MAX_INSTANCES, MAX_LINKS};
-pub use message::{Action, Message, PlanId};
-pub use placer::{Counters, Placer, TICK};
-pub use policy::Policy;
+pub use message::{MAX_STRAINS, Message};
+pub use planner::{Cost, Findings, Ground, Planner, Proposal, Situation, Verdict};
 pub use probes::{MAX_PROBED_PEERS, Reading};
-pub use view::{Advert, MAX_KNOWN_NODES, NodeId, Resources};
+pub use scout::{Counters, Scout, TICK};
+pub use survey::{Answers, Questions};
+pub use view::MAX_KNOWN_NODES;

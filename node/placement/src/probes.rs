@@ -5,16 +5,22 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::view::NodeId;
+use crate::advert::NodeId;
 
 /// How many distinct peers a node probes in any hour, for coordinates and placement together.
 pub const MAX_PROBED_PEERS: usize = 64;
 const BUDGET_PERIOD: Duration = Duration::from_secs(3600);
 pub(crate) const MAX_ROUND_TRIP: Duration = Duration::from_secs(10);
-pub(crate) const SAMPLES: usize = 3;
-/// Fewer unanswered probes than this may be mere loss.
-const UNANSWERED_IF_SILENT: u32 = 12;
-const FRESH_FOR: Duration = Duration::from_secs(5);
+/// A reading takes so many samples, of this age at most.
+const SAMPLES: usize = 4;
+const FRESH_FOR: Duration = Duration::from_millis(1500);
+/// Fewer unanswered probes, or a shorter silence, may be mere loss or a connection being made.
+const UNANSWERED_IF_SILENT: u32 = 8;
+const SILENT_AFTER: Duration = Duration::from_secs(4);
+/// A reading is the least round trip of one or two such periods, since a busy node answers late.
+const FLOOR_PERIOD: Duration = Duration::from_secs(30);
+/// When all fresh samples are this much above that, the link has changed.
+const RISE: Duration = Duration::from_millis(20);
 
 /// A node's answer when asked for its round trip to another.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,19 +34,34 @@ pub enum Reading {
 
 #[derive(Default)]
 struct Peer {
-    /// Newest last.
-    samples: Vec<Duration>,
+    /// Each with when it came, the newest last.
+    samples: Vec<(Duration, Duration)>,
+    /// The least of the present period and of the one before, each with when that began.
+    floors: [Option<(Duration, Duration)>; 2],
     asked_at: Duration,
-    answered_at: Duration,
     silent_since: Option<Duration>,
     unanswered: u32,
 }
 
 impl Peer {
-    fn median(&self) -> Duration {
-        let mut sorted = self.samples.clone();
-        sorted.sort_unstable();
-        sorted[sorted.len() / 2]
+    fn record(&mut self, round_trip: Duration, now: Duration) {
+        if self.samples.len() == SAMPLES {
+            self.samples.remove(0);
+        }
+        self.samples.push((round_trip, now));
+        (self.silent_since, self.unanswered) = (None, 0);
+        self.floors = match self.floors {
+            [Some((least, since)), earlier] if now < since + FLOOR_PERIOD => {
+                [Some((least.min(round_trip), since)), earlier]
+            }
+            [last, _] => [Some((round_trip, now)), last.filter(|(_, since)| now < *since + 2 * FLOOR_PERIOD)],
+        };
+    }
+
+    fn median_of_three(&self) -> Duration {
+        let mut latest = Vec::from_iter(self.samples.iter().rev().take(3).map(|(round_trip, _)| *round_trip));
+        latest.sort_unstable();
+        latest[latest.len() / 2]
     }
 }
 
@@ -63,28 +84,30 @@ impl Probes {
         true
     }
 
-    /// The median of the last round trips; `None` if this one is out of range, or was never asked for.
+    /// The median of the last three round trips; `None` if this one is out of range, or was never asked for.
     pub(crate) fn finish(&mut self, node: NodeId, sent_at: Duration, now: Duration) -> Option<Duration> {
         let round_trip = now.checked_sub(sent_at).filter(|round_trip| *round_trip <= MAX_ROUND_TRIP)?;
         let peer = self.0.get_mut(&node)?;
-        if peer.samples.len() == SAMPLES {
-            peer.samples.remove(0);
-        }
-        peer.samples.push(round_trip);
-        (peer.answered_at, peer.silent_since, peer.unanswered) = (now, None, 0);
-        Some(peer.median())
+        peer.record(round_trip, now);
+        Some(peer.median_of_three())
     }
 
     pub(crate) fn is_silent(&self, node: NodeId, now: Duration) -> bool {
         let peer = self.0.get(&node).filter(|peer| peer.unanswered >= UNANSWERED_IF_SILENT);
-        let since = peer.and_then(|peer| peer.silent_since);
-        since.is_some_and(|since| now.saturating_sub(since) > MAX_ROUND_TRIP)
+        peer.and_then(|peer| peer.silent_since).is_some_and(|since| now.saturating_sub(since) > SILENT_AFTER)
     }
 
-    pub(crate) fn fresh(&self, node: NodeId, now: Duration) -> Option<Duration> {
-        let peer = self.0.get(&node)?;
-        (peer.samples.len() == SAMPLES && now.saturating_sub(peer.answered_at) <= FRESH_FOR)
-            .then(|| peer.median())
+    pub(crate) fn fresh(&mut self, node: NodeId, now: Duration) -> Option<Duration> {
+        let is_fresh =
+            |peer: &&mut Peer| peer.samples.len() == SAMPLES && now <= peer.samples[0].1 + FRESH_FOR;
+        let peer = self.0.get_mut(&node).filter(is_fresh)?;
+        let least = |samples: &mut dyn Iterator<Item = &(Duration, Duration)>| samples.map(|it| it.0).min();
+        let (lately, floor) = (least(&mut peer.samples.iter())?, least(&mut peer.floors.iter().flatten())?);
+        if lately <= floor + RISE {
+            return Some(floor.min(lately));
+        }
+        peer.floors = [Some((lately, now)), None];
+        Some(lately)
     }
 }
 
@@ -100,6 +123,21 @@ mod tests {
         probes.start(NodeId(1), Duration::ZERO);
         let medians = [20, 21, 900].map(|ms| probes.finish(NodeId(1), SECOND, SECOND + SECOND * ms / 1000));
         assert_eq!(medians[2], Some(Duration::from_millis(21)));
+    }
+
+    #[test]
+    fn a_reading_follows_a_large_rise_at_once_and_a_small_one_within_a_minute() {
+        let mut probes = Probes::default();
+        probes.start(NodeId(1), Duration::ZERO);
+        let mut read = |second: u32, samples_ms: [u32; 4]| {
+            let now = SECOND * second;
+            for ms in samples_ms {
+                probes.finish(NodeId(1), now - SECOND * ms / 1000, now);
+            }
+            probes.fresh(NodeId(1), now).unwrap().as_millis()
+        };
+        assert_eq!([read(1, [9, 1, 30, 4]), read(3, [12, 15, 90, 80])], [1, 1]);
+        assert_eq!([read(5, [60, 50, 51, 52]), read(7, [60; 4]), read(70, [60; 4])], [50, 50, 60]);
     }
 
     #[test]

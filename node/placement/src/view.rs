@@ -6,54 +6,11 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
-use serde::{Deserialize, Serialize};
 
-use crate::coordinate::Coordinate;
+use crate::advert::{Advert, NodeId};
 
 /// Beyond this, a new node only takes the place of one that has gone silent.
 pub const MAX_KNOWN_NODES: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NodeId(pub u64);
-
-/// What a node has free, or an instance needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resources {
-    pub millicores: u32,
-    pub memory_mib: u32,
-}
-
-impl Resources {
-    pub fn covers(self, needed: Self) -> bool {
-        self.millicores >= needed.millicores && self.memory_mib >= needed.memory_mib
-    }
-
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            millicores: self.millicores.saturating_add(other.millicores),
-            memory_mib: self.memory_mib.saturating_add(other.memory_mib),
-        }
-    }
-
-    pub fn minus(self, other: Self) -> Self {
-        Self {
-            millicores: self.millicores.saturating_sub(other.millicores),
-            memory_mib: self.memory_mib.saturating_sub(other.memory_mib),
-        }
-    }
-}
-
-/// What a node says of itself.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Advert {
-    pub node: NodeId,
-    /// Rises for as long as the node lives.
-    pub version: u64,
-    pub coordinate: Coordinate,
-    pub free: Resources,
-    /// The share of its processors that is busy.
-    pub load_percent: u8,
-}
 
 struct Entry {
     advert: Advert,
@@ -130,17 +87,5 @@ impl View {
     pub(crate) fn sample(&self, count: usize, rng: &mut Xoshiro256PlusPlus) -> impl Iterator<Item = Advert> {
         let (before, after) = self.entries.split_at(rng.random_range(0..self.entries.len().max(1)));
         after.iter().chain(before).filter(|entry| self.is_live(entry)).take(count).map(|entry| entry.advert)
-    }
-
-    /// The `count` live nodes of lowest score, lowest first; those without a score are left out.
-    pub(crate) fn lowest(&self, count: usize, score: impl Fn(&Advert) -> Option<f64>) -> Vec<NodeId> {
-        let mut scored: Vec<_> =
-            self.live().filter_map(|advert| Some((score(advert)?, advert.node))).collect();
-        scored.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        scored.into_iter().take(count).map(|(_, node)| node).collect()
-    }
-
-    pub(crate) fn estimate_s(&self, a: NodeId, b: NodeId) -> Option<f64> {
-        if a == b { Some(0.0) } else { Some(self.get(a)?.coordinate.estimate_s(&self.get(b)?.coordinate)) }
     }
 }

@@ -27,6 +27,8 @@ pub struct Charter {
     /// The sources whose rate is no longer the plan's, by position.
     pub rates: BTreeMap<u32, Option<f64>>,
     pub upcoming: Option<MoveOrder>,
+    /// A change of this number is waiting, so leaders are to make no moves of their own.
+    pub hush: Option<u64>,
     /// Its sources read nothing.
     pub is_paused: bool,
     /// For some instances, a node that keeps their state loaded.

@@ -16,7 +16,8 @@ use crate::pulse::Pulses;
 use crate::region::Region;
 use crate::stock::Stock;
 use crate::{
-    Charter, Disk, Done, Effect, FileName, Location, Locations, Manifest, Message, NodeName, Standing, Tempo,
+    Charter, Disk, Done, Effect, FileName, Location, Locations, Manifest, Message, MoveOrder, NodeName,
+    Standing, Tempo,
 };
 
 /// What never changes while a node's process has a run.
@@ -280,6 +281,15 @@ impl Share {
         // A handover goes on even if its order is withdrawn.
         peers.extend(self.regions.iter().flat_map(|region| region.host.movers()));
         peers.into_iter().filter(|peer| *peer != me && charter.can_talk(peer, me)).cloned().collect()
+    }
+
+    /// Moves an instance of a region that this node leads, with no order from the coordinator. The outcome will be
+    /// in [`crate::Lead::last_own_move`].
+    pub fn move_unasked(&mut self, order: &MoveOrder, now: i64) {
+        self.advance(now);
+        let Some(position) = self.surroundings.editions.region_of(order.instance.stage) else { return };
+        let Region { leader: Some(leader), holder, .. } = &mut self.regions[position] else { return };
+        leader.begin_own_move(order, &holder.ledger.term, &self.surroundings.context(position));
     }
 
     /// Asks for a checkpoint of a region that this node leads, and gives the ticket for [`Self::demanded`].

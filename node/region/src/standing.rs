@@ -40,6 +40,10 @@ pub struct Lead {
     pub is_moving: bool,
     /// With the id of its order.
     pub last_move: Option<(u64, MoveOutcome)>,
+    /// Likewise, of the moves that it was not ordered to make.
+    pub last_own_move: Option<(u64, MoveOutcome)>,
+    /// That of its charter, once it has no such move in hand.
+    pub hush: Option<u64>,
     /// Of the move in hand, or of the key groups that change hands in the next edition.
     pub copying: Copying,
     pub uptake: Uptake,
@@ -94,6 +98,11 @@ pub enum MoveOutcome {
     Moved(Option<(u64, u64)>),
     /// The instance is not at the target.
     Cancelled(String),
+}
+
+impl MoveOutcome {
+    /// Why a leader's own move is cancelled when nothing is wrong with it.
+    pub const OVERRULED: &str = "the plan has other work in hand";
 }
 
 impl Copying {

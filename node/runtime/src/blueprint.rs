@@ -30,7 +30,7 @@ pub struct Blueprints {
 impl Blueprint {
     /// It takes long for a large plan.
     pub fn build(&self, name: &str, registry: &Registry) -> Result<(Plan, Graph), PlanError> {
-        let plan = Plan::parse(&self.text, Some(name))?;
+        let plan = registry.split(Plan::parse(&self.text, Some(name))?);
         let checked = check_scaled(&plan, registry, &self.facts, 1, &|stage| self.seating.instances(stage))?;
         Ok((plan, self.seating.arrange(checked)?))
     }

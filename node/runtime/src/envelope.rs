@@ -20,6 +20,10 @@ pub(crate) enum Content {
     Frame(FrameAddress),
     /// A `garua_region::Message`.
     Region { bulk_lane: Option<u8> },
+    /// What instances do, for their leader's planner.
+    Flows,
+    /// A `garua_placement::Message`, which is of no run.
+    Scouting,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,7 +39,7 @@ pub(crate) struct FrameAddress {
 }
 
 impl Envelope {
-    pub(crate) fn wrap(&self, content: &impl Serialize) -> Bytes {
+    pub(crate) fn wrap<T: Serialize>(&self, content: &T) -> Bytes {
         let mut bytes = encode(self);
         encode_into(content, &mut bytes);
         bytes.into()
@@ -56,6 +60,7 @@ impl Envelope {
         let lane = match self.content {
             Content::Frame(address) => address.channel_lane.map(of_run).map(Lane::Data),
             Content::Region { bulk_lane } => bulk_lane.map(u64::from).map(of_run).map(Lane::Bulk),
+            Content::Flows | Content::Scouting => None,
         };
         lane.unwrap_or(Lane::Control)
     }

@@ -18,6 +18,8 @@ mod reporter;
 mod revocations;
 mod run;
 mod savepoints;
+mod scouting;
+mod steering;
 mod store;
 mod streams;
 mod workers;

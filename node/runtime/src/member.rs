@@ -19,10 +19,12 @@ use crate::driver::{Driver, Wiring};
 use crate::envelope::{Content, Envelope};
 use crate::leaving::Leaving;
 use crate::monitor::Measurements;
-use crate::protocol::{Command, Deployment, NodeInfo, Reply, RunId};
+use crate::protocol::{Command, Deployment, NodeInfo, Reasoning, Reply, Repute, RunId};
 use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::savepoints::Leases;
+use crate::scouting::Scouting;
+use crate::steering::{Deeds, Flows};
 use crate::store::{RunFolder, Store};
 use crate::workers::Workers;
 use crate::{lock, memory, reporter};
@@ -52,6 +54,9 @@ pub(crate) struct Member {
     pub(crate) leaving: Leaving,
     pub(crate) revocations: Revocations,
     pub(crate) measurements: Mutex<Measurements>,
+    pub(crate) scouting: Scouting,
+    pub(crate) repute: Mutex<Repute>,
+    pub(crate) deeds: Mutex<Deeds>,
 }
 
 pub(crate) struct Deployed {
@@ -60,6 +65,9 @@ pub(crate) struct Deployed {
     /// As built from that.
     editions: Mutex<Editions>,
     pub(crate) leases: Leases,
+    pub(crate) flows: Mutex<Flows>,
+    /// By region.
+    pub(crate) reasonings: Mutex<BTreeMap<usize, Reasoning>>,
     /// The revision on the disk. It is held while a later one is written.
     saved: tokio::sync::Mutex<u64>,
 }
@@ -101,6 +109,11 @@ impl Member {
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Recite(run) => {
                 return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));
+            }
+            Command::Explain(run) => {
+                let mut reasonings = lock(&self.run(run)?.reasonings).clone();
+                reasonings.values_mut().for_each(|it| it.time = self.scouting.now().saturating_sub(it.time));
+                return Ok(Reply::Reasonings(reasonings));
             }
             Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
             Command::Stream(step) => return self.serve_streams(step).await,
@@ -154,6 +167,8 @@ impl Member {
             saved: deployment.revision.into(),
             deployment: Mutex::new(deployment.clone()),
             leases: Leases::default(),
+            flows: Mutex::default(),
+            reasonings: Mutex::default(),
         };
         self.tell_links(&deployed, &deployment);
         lock(&self.runs).insert(deployment.run, Arc::new(deployed));
@@ -187,6 +202,7 @@ impl Member {
 
     /// Connections that were there before the run, or before their peers came to be its.
     fn tell_links(&self, deployed: &Deployed, deployment: &Deployment) {
+        deployment.peers.iter().for_each(|(peer, address)| self.scouting.meet(peer, *address));
         for peer in deployment.peers.keys().filter(|peer| self.transport().is_connected(peer)) {
             let peer = peer.clone();
             deployed.driver.tell(move |share, _| share.link_changed(&peer, true));
@@ -216,13 +232,18 @@ impl Member {
         Ok(())
     }
 
-    /// Later editions are saved first, since the node's checkpoints will need them after a restart.
+    /// Later editions are saved first, since the node's checkpoints will need them after a restart. So is a hush,
+    /// which the coordinator relies on once it is answered.
     async fn take_editions_on(
         self: &Arc<Self>,
         deployed: &Deployed,
         deployment: &Deployment,
     ) -> Result<(), String> {
-        let is_later = || lock(&deployed.editions).serial < deployment.blueprints.serial;
+        let is_later = || {
+            let serial = lock(&deployed.editions).serial;
+            let is_hushing = || lock(&deployed.deployment).charter.hush < deployment.charter.hush;
+            serial < deployment.blueprints.serial || serial == deployment.blueprints.serial && is_hushing()
+        };
         if !is_later() {
             return Ok(());
         }
@@ -256,12 +277,14 @@ impl Member {
         tokio::spawn(memory::release_after(async {}));
     }
 
-    /// Keeps connections to just the nodes that its runs need.
+    /// Keeps connections to just the nodes that its runs and its scout need.
     pub(crate) async fn keep_connections(self: Arc<Self>) {
         let mut wanted: BTreeMap<PeerName, Option<SocketAddr>> = BTreeMap::new();
+        let mut scouted = BTreeMap::new();
         loop {
             self.peers_changed.notified().await;
-            let mut needed = BTreeMap::new();
+            let mut needed = self.scouting.contacts();
+            let scouted_before = std::mem::replace(&mut scouted, needed.clone());
             for deployed in self.all_runs() {
                 let (deployment, outlook) = (lock(&deployed.deployment), deployed.driver.outlook.borrow());
                 needed.extend(
@@ -271,10 +294,13 @@ impl Member {
                         .filter_map(|peer| Some((peer.clone(), *deployment.peers.get(peer)?))),
                 );
             }
-            wanted
-                .keys()
-                .filter(|peer| !needed.contains_key(*peer))
-                .for_each(|peer| self.transport().unwant(peer));
+            for peer in wanted.keys().filter(|peer| !needed.contains_key(*peer)) {
+                self.transport().unwant(peer);
+                // Nothing else has needed it for minutes, and probes reach ever more nodes.
+                if scouted_before.contains_key(peer) {
+                    self.transport().hang_up_on(peer, "it is idle");
+                }
+            }
             for (peer, address) in needed.iter().filter(|(peer, address)| wanted.get(*peer) != Some(address))
             {
                 self.transport().want(peer, *address);
@@ -311,10 +337,12 @@ impl Inbox for MemberInbox {
         let (Some(member), Ok((envelope, content))) = (self.0.upgrade(), Envelope::unwrap(&bytes)) else {
             return;
         };
-        let Ok(deployed) = member.run(envelope.run) else { return };
-        match envelope.content {
-            Content::Frame(address) => deployed.driver.run.receive(from, address, content),
-            Content::Region { .. } => {
+        match (envelope.content, member.run(envelope.run)) {
+            (Content::Scouting, _) if *member.may_act.borrow() => member.hear_scout(from, &content),
+            (Content::Scouting, _) | (_, Err(_)) => {}
+            (Content::Frame(address), Ok(deployed)) => deployed.driver.run.receive(from, address, content),
+            (Content::Flows, Ok(deployed)) => lock(&deployed.flows).hear(&content, &deployed.driver.run),
+            (Content::Region { .. }, Ok(deployed)) => {
                 if let (Ok(message), from) = (decode(&content), from.clone()) {
                     deployed.driver.tell(move |share, now| share.receive(&from, message, now));
                 }

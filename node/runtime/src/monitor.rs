@@ -17,9 +17,12 @@ use crate::lock;
 use crate::member::Member;
 use crate::protocol::RunId;
 use crate::run::Run;
+use crate::steering::{Condition, tell_leaders};
 
 /// The machine is looked at, and loads are summed up, once in so many buckets.
 const BUCKETS_IN_ROUND: u32 = 4;
+/// Beyond so many times its instances' processor time, what a node uses is not on their account.
+const MOST_OVERHEAD: f64 = 4.0;
 
 /// An instance that comes back, or is restarted, has another location, and its counters begin anew.
 type ByInstance<T> = BTreeMap<(RunId, InstanceId), (Location, T)>;
@@ -37,6 +40,7 @@ struct Monitor {
     links: BTreeMap<PeerName, LinkWatch>,
     instances: ByInstance<InstanceWatch>,
     node: NodeLoad,
+    condition: Condition,
 }
 
 impl Measurements {
@@ -94,8 +98,23 @@ impl Monitor {
             }
         }
         if ends_round {
+            self.tell_planners(member, &loads);
             *lock(&member.measurements) = Measurements { node: self.node.clone(), instances: loads };
         }
+    }
+
+    fn tell_planners(&mut self, member: &Member, loads: &ByInstance<InstanceLoad>) {
+        let instances_cores: f64 = loads.values().map(|(_, load)| load.cpu_cores).sum();
+        let overhead = (self.node.own_cpu_cores / instances_cores.max(1e-6)).clamp(1.0, MOST_OVERHEAD);
+        let (runs, mut instances) = (member.all_runs(), Vec::new());
+        for deployed in &runs {
+            let run = &*deployed.driver.run;
+            let own =
+                loads.iter().filter(|((of, _), _)| *of == run.id).map(|((_, id), (_, load))| (*id, load));
+            tell_leaders(member, deployed, own.clone(), overhead);
+            instances.extend(own.map(|(id, load)| (run, id, load)));
+        }
+        self.condition.publish(member, &self.node, &instances);
     }
 
     fn observe_links(&mut self, member: &Member, now: Duration) {
@@ -104,10 +123,14 @@ impl Monitor {
         self.links.retain(|peer, _| peers.contains(peer));
         let observe = |peer: PeerName| {
             let link = member.transport().link(&peer)?;
-            let (round_trip, sent_bytes, queued_bytes) =
-                (link.rtt, link.sent_bytes, link.queued_bytes as u64);
-            let watch = self.links.entry(peer.clone()).or_default();
-            Some((peer, watch.observe(now, LinkCounters { round_trip, sent_bytes, queued_bytes })))
+            let counters = LinkCounters {
+                round_trip: link.rtt,
+                sent_bytes: link.sent_bytes,
+                queued_bytes: link.queued_bytes as u64,
+                sent_packets: link.sent_packets,
+                lost_packets: link.lost_packets,
+            };
+            Some((peer.clone(), self.links.entry(peer).or_default().observe(now, counters)))
         };
         self.node.links = peers.into_iter().filter_map(observe).collect();
     }

@@ -18,15 +18,17 @@ use tokio::task::JoinSet;
 use crate::member::{Member, MemberInbox};
 use crate::protocol::NodeInfo;
 use crate::revocations::Revocations;
+use crate::scouting::Scouting;
 use crate::store::Store;
 use crate::workers::Workers;
-use crate::{leaving, monitor, reporter};
+use crate::{leaving, monitor, reporter, scouting, steering};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
 const ACCEPTANCE_WAIT: Duration = Duration::from_secs(1);
 const FREE_SPACE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_COORDINATORS: usize = 16;
+const MAX_PRICE: f32 = 1e9;
 
 /// The most labels, and the most variables, of a node; and the longest of each.
 const MAX_TAGS: usize = 256;
@@ -46,6 +48,8 @@ pub struct NodeOptions {
     pub allowed_paths: Vec<PathBuf>,
     pub labels: Vec<String>,
     pub variables: BTreeMap<String, String>,
+    /// What a core of it costs, for plans that aim at price.
+    pub price: f32,
     /// The most bytes of checkpoints, journals and streams. With `None` only the file system limits them.
     pub disk_budget: Option<u64>,
     /// How many threads run instances.
@@ -89,12 +93,14 @@ impl Node {
         host.streams = Some(streams.clone());
         let identity = identity(&options).await?.started_in(&options.data)?;
         let workers = Arc::new(Workers::start(options.workers).map_err(NodeError::Workers)?);
-        let NodeOptions { name, site, listen, labels, variables, registry, wrap_socket, .. } = options;
+        let NodeOptions { name, site, listen, labels, variables, price, registry, wrap_socket, .. } = options;
         let version = env!("CARGO_PKG_VERSION").to_owned();
+        let boot = RandomState::new().hash_one(std::process::id());
         let member = Arc::new(Member {
+            scouting: Scouting::new(&name, boot),
             name: name.into(),
-            info: NodeInfo { site, labels, variables, listen, cores: workers.len() as u32, version },
-            boot: RandomState::new().hash_one(std::process::id()),
+            info: NodeInfo { site, labels, variables, listen, cores: workers.len() as u32, price, version },
+            boot,
             reports_made: Default::default(),
             registry,
             host: Arc::new(host),
@@ -111,7 +117,10 @@ impl Node {
             leaving: Default::default(),
             revocations: Revocations::load(&folder)?,
             measurements: Default::default(),
+            repute: Default::default(),
+            deeds: Default::default(),
         });
+        member.scouting.meet(&member.name, None);
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
         let transport =
             Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
@@ -124,6 +133,8 @@ impl Node {
         tasks.spawn(member.clone().keep_connections());
         tasks.spawn(keep_house(member.clone()));
         tasks.spawn(monitor::keep_measuring(member.clone()));
+        tasks.spawn(scouting::keep_scouting(member.clone()));
+        tasks.spawn(steering::keep_steering(member.clone()));
         Ok(Self { member, tasks })
     }
 
@@ -171,6 +182,9 @@ fn validate(options: &NodeOptions) -> Result<(), String> {
             "--join takes 1 to {MAX_COORDINATORS} addresses, not {}",
             options.coordinators.len()
         ));
+    }
+    if !(0.0..=MAX_PRICE).contains(&options.price) {
+        return Err(format!("--price is {}, which is not from 0 to {MAX_PRICE}", options.price));
     }
     let variables = options.variables.iter().flat_map(|(key, value)| [key, value]);
     if options.site.is_empty() || options.labels.iter().any(String::is_empty) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use garua_instance::{InstanceId, InstanceStatus, Segment, SegmentId};
 use garua_monitor::{InstanceLoad, NodeLoad};
+use garua_placement::{Coordinate, Counters};
 use garua_plan::{PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
@@ -17,6 +18,7 @@ use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
 
 pub use crate::blueprint::{Blueprint, Blueprints};
+pub use crate::steering::{Deed, DeedReport, Reasoning, Steering, Step};
 pub use crate::streams::StreamStep;
 
 /// One life of a plan, through all its changes. Deleting and applying it is a new run.
@@ -31,6 +33,7 @@ pub struct Deployment {
     pub name: String,
     pub blueprints: Blueprints,
     pub charter: Charter,
+    pub steering: Steering,
     /// The nodes that have the run, with their addresses. A dial-only node has none.
     pub peers: BTreeMap<PeerName, Option<SocketAddr>>,
 }
@@ -57,6 +60,8 @@ pub enum Command {
     Report,
     /// Answered with [`Reply::Deployment`].
     Recite(RunId),
+    /// Answered with [`Reply::Reasonings`].
+    Explain(RunId),
     Savepoint(RunId, SavepointStep),
     Stream(StreamStep),
 }
@@ -96,6 +101,8 @@ pub enum Reply {
     Rejects(Vec<(InstanceId, Reject)>),
     Report(Box<NodeReport>),
     Deployment(Box<Deployment>),
+    /// For the regions that it leads, by their numbers.
+    Reasonings(BTreeMap<usize, Reasoning>),
     Checkpoint(Manifest),
     Segment(Segment),
     /// Each named stream on the node, or why it cannot be used.
@@ -117,6 +124,10 @@ pub struct NodeReport {
     pub dormant: Vec<RunId>,
     pub disk: DiskUse,
     pub load: NodeLoad,
+    pub coordinate: Coordinate,
+    pub scouting: Counters,
+    /// What it has done as a leader, until a report with that is answered.
+    pub deeds: Vec<DeedReport>,
     /// It has been told to stop, and asks for a drain that ends within this time.
     pub drain_within: Option<Duration>,
     /// The digest of the revoked keys that it was last sent.
@@ -133,7 +144,7 @@ pub struct DiskUse {
     pub files_set_aside: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeInfo {
     pub site: String,
     pub labels: Vec<String>,
@@ -142,6 +153,9 @@ pub struct NodeInfo {
     /// one that the coordinator sees it at.
     pub listen: Option<SocketAddr>,
     pub cores: u32,
+    /// What a core of it costs, in a unit that all nodes share.
+    #[serde(default)]
+    pub price: f32,
     pub version: String,
 }
 
@@ -159,6 +173,8 @@ pub struct RunReport {
     pub unreachable: BTreeSet<PeerName>,
     /// For each region.
     pub standings: Vec<Option<Standing>>,
+    /// The nodes that it may come to move instances to, and that therefore should have the run.
+    pub wanted: BTreeSet<PeerName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -181,4 +197,15 @@ pub struct Directions {
     pub is_drained: bool,
     /// All of them, unless it has them.
     pub revoked: Option<RevokedKeys>,
+    /// Another node, and each time another, so that gossip never falls into islands.
+    pub contact: Option<(PeerName, SocketAddr)>,
+    pub repute: Option<Repute>,
+}
+
+/// What the coordinator knows better of a node than the node does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Repute {
+    pub address: Option<SocketAddr>,
+    pub is_draining: bool,
+    pub unavailability: f32,
 }

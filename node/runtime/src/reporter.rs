@@ -21,9 +21,15 @@ pub(crate) async fn keep_reporting(member: Arc<Member>) {
         let haste = member.all_runs().iter().filter_map(|it| it.driver.run.graph().recover_within()).min();
         let interval = Duration::from_micros(Tempo::new(haste).report_interval.unsigned_abs());
         let _ = tokio::time::timeout(interval, member.news.notified()).await;
-        let reply =
-            member.transport().call(COORDINATOR, encode(&report(&member)).into(), REPORT_TIMEOUT).await;
+        let report = report(&member);
+        let reply = member.transport().call(COORDINATOR, encode(&report).into(), REPORT_TIMEOUT).await;
         let Ok(Ok(directions)) = reply.map(|bytes| decode::<Directions>(&bytes)) else { continue };
+        // A coordinator that stands by knows nothing of the node, and has kept nothing of its report.
+        if let Some(repute) = directions.repute {
+            *lock(&member.repute) = repute;
+            lock(&member.deeds).forget_until(report.deeds.last().map_or(0, |deed| deed.number));
+        }
+        directions.contact.iter().for_each(|(name, address)| member.scouting.meet(name, Some(*address)));
         member.leaving.hear(directions.is_drained);
         member.may_act.send_if_modified(|may| !std::mem::replace(may, true));
         // These wait for the disk, and a late report would look like this node's death.
@@ -70,11 +76,16 @@ pub(crate) fn report(member: &Member) -> NodeReport {
             instances,
             unreachable,
             standings,
+            wanted: lock(&deployed.reasonings).values().flat_map(|it| it.wanted.clone()).collect(),
         }
     };
     let dormant = Vec::from_iter(lock(&member.folders).keys().copied());
     // With port 0 only the transport knows the port.
     let listen = member.info.listen.map(|_| member.transport().local_addr());
+    let (coordinate, scouting) = {
+        let scout = lock(&member.scouting.scout);
+        (scout.advert().coordinate, scout.counters())
+    };
     NodeReport {
         info: NodeInfo { listen, ..member.info.clone() },
         boot: member.boot,
@@ -83,6 +94,9 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         dormant: dormant.into_iter().filter(|run| member.run(*run).is_err()).collect(),
         disk: member.store.budget.usage(),
         load: lock(&member.measurements).node.clone(),
+        coordinate,
+        scouting,
+        deeds: lock(&member.deeds).report(),
         drain_within: member.leaving.drain_within(),
         revoked_digest: member.revocations.digest(),
     }

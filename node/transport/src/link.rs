@@ -41,6 +41,7 @@ pub struct LinkStats {
     /// UDP payload, so after compression and with QUIC's overhead.
     pub sent_bytes: u64,
     pub received_bytes: u64,
+    pub sent_packets: u64,
     pub lost_packets: u64,
     /// Messages on lanes that the peer has yet to acknowledge.
     pub queued_bytes: usize,
@@ -114,6 +115,7 @@ impl Link {
             wire_version: self.greeted.wire_version,
             sent_bytes: stats.udp_tx.bytes,
             received_bytes: stats.udp_rx.bytes,
+            sent_packets: stats.path.sent_packets,
             lost_packets: stats.path.lost_packets,
             queued_bytes: self.outbox.queued_bytes(),
             open_lanes: self.outbox.open_lanes(),

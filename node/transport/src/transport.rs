@@ -150,6 +150,11 @@ impl Transport {
         self.0.peers.links().iter().for_each(|link| Close::Done.apply(&link.connection, reason));
     }
 
+    /// Ends the connection to `peer`, which may dial again.
+    pub fn hang_up_on(&self, peer: &str, reason: &str) {
+        self.0.peers.link(peer).inspect(|link| Close::Done.apply(&link.connection, reason));
+    }
+
     /// Ends the connection to `peer`, and tells it to stop for good. Not to be called from the inbox.
     pub fn expel(&self, peer: &str, reason: &str) {
         self.0.peers.expel(peer, reason);

@@ -1,18 +1,19 @@
-//! Drives one placer a site, and carries their messages and moves with the network's delays.
+//! Drives a scout at each site and a planner for each group of linked instances, and carries their messages.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use garua_placement::{
-    Action, Decision, Graph, InstanceId, Memory, Message, NoRoom, NodeId, Placer, PlanId, Policy, Resources,
-    TICK, first_placement,
+    Aim, Cost, Graph, Instance, InstanceId, Message, NodeId, Offer, Placement, Planner, Policy, Processors,
+    Resources, Scout, Situation, Strain, TICK, Verdict,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
+use crate::first::{NoRoom, first_placement};
 use crate::network::Network;
 
 /// No longer than the period of a node's probe budget, which therefore holds for a whole simulation.
@@ -20,13 +21,12 @@ pub const MAX_DURATION: Duration = Duration::from_secs(3600);
 /// How long the cluster has been up when the plan arrives.
 const WARM_UP: Duration = Duration::from_secs(300);
 const QUIET: Duration = Duration::from_secs(30);
-const MOVE_PAUSE: Duration = Duration::from_millis(200);
 const CONTACTS: usize = 3;
-const PLAN: PlanId = PlanId(0);
 
 #[derive(Clone, Copy)]
 pub struct Options {
     pub policy: Policy,
+    pub aim: Aim,
     pub seed: u64,
     /// The share of messages between nodes that is lost.
     pub loss: f64,
@@ -40,6 +40,7 @@ impl Options {
     pub fn new(policy: Policy, seed: u64) -> Self {
         Self {
             policy,
+            aim: Aim::default(),
             seed,
             loss: 0.0,
             jitter: 0.0,
@@ -55,28 +56,44 @@ pub struct CoordinateError {
     pub p90: f64,
 }
 
-enum Event {
-    Message { from: NodeId, message: Message },
-    Arrival { instance: InstanceId, memory: Box<Memory> },
+/// What is so at a site, whatever the plan does.
+#[derive(Clone, Default)]
+pub struct Conditions {
+    pub outside_millicores: u32,
+    pub unavailability: f32,
+    pub price: f32,
+    /// The most bytes a second on the ways to some other sites. The site learns that when they are full.
+    pub narrow_links: BTreeMap<NodeId, f64>,
+}
+
+/// Linked unpinned instances, which a cluster would make a region of.
+struct Region {
+    leader: NodeId,
+    members: Vec<InstanceId>,
+    /// With all other instances pinned.
+    graph: Arc<Graph>,
+    planner: Planner,
 }
 
 pub struct Simulation {
     pub network: Network,
+    pub conditions: BTreeMap<NodeId, Conditions>,
     graph: Arc<Graph>,
     options: Options,
     rng: Xoshiro256PlusPlus,
-    placers: Vec<Placer>,
+    scouts: Vec<Scout>,
+    regions: Vec<Region>,
     /// Counted here and not by the nodes, so that it checks their budget.
     probed: Vec<BTreeSet<NodeId>>,
+    found_full: BTreeSet<(NodeId, NodeId)>,
     hosts: Vec<NodeId>,
     now: Duration,
-    /// When, for whom, and which slot of `events`.
+    /// When, for whom, and which slot of `messages`.
     queue: BinaryHeap<Reverse<(Duration, NodeId, usize)>>,
-    events: Vec<Option<Event>>,
+    /// With their senders.
+    messages: Vec<Option<(NodeId, Message)>>,
     free_slots: Vec<usize>,
     moves: u64,
-    moving: usize,
-    stirred_at: Duration,
 }
 
 impl Simulation {
@@ -84,20 +101,21 @@ impl Simulation {
     pub fn start(network: Network, graph: Arc<Graph>, options: Options) -> Result<Self, NoRoom> {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(options.seed);
         let mut simulation = Self {
-            placers: network.nodes().map(|node| Placer::new(node, rng.random())).collect(),
+            scouts: network.nodes().map(|node| Scout::new(node, 0, rng.random())).collect(),
             probed: vec![BTreeSet::new(); network.sites()],
             network,
+            conditions: BTreeMap::new(),
             graph,
             options,
             rng,
+            regions: Vec::new(),
+            found_full: BTreeSet::new(),
             hosts: Vec::new(),
             now: Duration::ZERO,
             queue: BinaryHeap::new(),
-            events: Vec::new(),
+            messages: Vec::new(),
             free_slots: Vec::new(),
             moves: 0,
-            moving: 0,
-            stirred_at: WARM_UP,
         };
         for node in simulation.network.nodes() {
             simulation.join(node);
@@ -107,15 +125,16 @@ impl Simulation {
         Ok(simulation)
     }
 
-    /// Runs until every group rests and nothing has moved for a while; false if time runs out first.
+    /// Runs until every planner rests and nothing has moved for a while; false if time runs out first.
     pub fn settle(&mut self) -> bool {
-        while self.now < self.stirred_at + QUIET {
+        let mut stirred_at = self.now;
+        while self.now < stirred_at + QUIET {
             if self.now >= MAX_DURATION {
                 return false;
             }
             self.run_for(TICK);
-            if self.moving > 0 || !self.placers.iter().all(Placer::is_settled) {
-                self.stirred_at = self.now;
+            if !self.regions.iter().all(|region| region.planner.is_settled()) {
+                stirred_at = self.now;
             }
         }
         true
@@ -125,9 +144,11 @@ impl Simulation {
         let end = self.now + duration;
         while self.now < end {
             let next_tick = self.now + TICK;
+            Vec::from_iter(self.conditions.keys().copied()).into_iter().for_each(|node| self.describe(node));
+            (0..self.regions.len()).for_each(|region| self.plan(region));
             for node in self.network.nodes() {
-                self.placers[node.0 as usize].tick(self.now);
-                self.carry_out(node);
+                self.scouts[node.0 as usize].tick(self.now);
+                self.send_for(node);
             }
             while let Some(&Reverse((at, node, slot))) = self.queue.peek().filter(|next| next.0.0 < next_tick)
             {
@@ -156,7 +177,7 @@ impl Simulation {
     }
 
     pub fn probes(&self) -> u64 {
-        self.placers.iter().map(|placer| placer.counters().probes).sum()
+        self.scouts.iter().map(|scout| scout.counters().probes).sum()
     }
 
     /// The most distinct peers that any one node has probed.
@@ -164,12 +185,14 @@ impl Simulation {
         self.probed.iter().map(BTreeSet::len).max().unwrap_or(0)
     }
 
-    pub fn decision(&self, instance: InstanceId) -> Option<&Decision> {
-        self.placers[self.hosts[instance].0 as usize].decision(PLAN, instance)
+    /// What its planner last found it to cost on each node, cheapest first.
+    pub fn alternatives(&self, instance: InstanceId) -> Option<&[(NodeId, Cost)]> {
+        let region = self.regions.iter().find(|region| region.members.contains(&instance))?;
+        Some(region.planner.findings()?.alternatives.get(&instance)?)
     }
 
     pub fn coordinate_error(&self) -> CoordinateError {
-        let adverts: Vec<_> = self.placers.iter().map(Placer::advert).collect();
+        let adverts: Vec<_> = self.scouts.iter().map(Scout::advert).collect();
         let mut errors = Vec::new();
         for (index, a) in adverts.iter().enumerate() {
             for b in &adverts[..index] {
@@ -190,106 +213,111 @@ impl Simulation {
         let members: Vec<_> =
             earlier.filter(|other| self.network.round_trip_s(node, *other).is_finite()).collect();
         for _ in 0..CONTACTS.min(members.len()) {
-            self.placers[node.0 as usize].introduce(members[self.rng.random_range(0..members.len())]);
+            self.scouts[node.0 as usize].introduce(members[self.rng.random_range(0..members.len())]);
         }
-        self.report_capacity(node);
+        self.describe(node);
     }
 
-    /// Plays the coordinator. An instance starts on a node that its busiest pinned neighbour has heard of.
     fn place(&mut self) -> Result<(), NoRoom> {
-        let adverts: Vec<_> = self.placers.iter().map(Placer::advert).collect();
-        let first_pin = self.graph.instances().iter().find_map(|instance| instance.pinned_to);
-        let allows = |instance, node| {
-            let anchor = self.graph.main_anchor(instance).or(first_pin).unwrap_or(NodeId(0));
-            self.placers[anchor.0 as usize].knows(node)
-        };
-        self.hosts = first_placement(self.options.policy, &self.graph, &adverts, allows)?;
-        for (instance, node) in self.hosts.clone().into_iter().enumerate() {
-            self.placers[node.0 as usize].host(
-                PLAN,
-                &self.graph,
-                self.options.policy,
-                instance,
-                Memory::default(),
-            );
-            self.report_capacity(node);
+        self.hosts = first_placement(self.options.policy, &self.graph, &self.scouts)?;
+        self.hosts.clone().into_iter().for_each(|node| self.describe(node));
+        for members in self.graph.groups().into_iter().filter(|_| self.options.policy.adapts()) {
+            let pinned = |(number, instance): (usize, &Instance)| Instance {
+                pinned_to: (!members.contains(&number)).then_some(self.hosts[number]),
+                ..*instance
+            };
+            let instances = self.graph.instances().iter().enumerate().map(pinned).collect();
+            let graph = Graph::new(instances, self.graph.links().to_vec()).expect("only its pins differ");
+            let (leader, planner) = (self.hosts[members[0]], Planner::default());
+            self.regions.push(Region { leader, members, graph: Arc::new(graph), planner });
         }
         Ok(())
     }
 
-    fn report_capacity(&mut self, node: NodeId) {
-        let here = self.graph.instances().iter().zip(&self.hosts).filter(|(_, host)| **host == node);
-        let used = here.fold(Resources::default(), |used, (instance, _)| used.plus(instance.needs));
-        let load_percent =
-            u64::from(used.millicores) * 100 / u64::from(self.options.capacity.millicores.max(1));
-        self.placers[node.0 as usize]
-            .set_capacity(self.options.capacity.minus(used), load_percent.min(100) as u8);
+    fn describe(&mut self, node: NodeId) {
+        let conditions = self.conditions.get(&node).cloned().unwrap_or_default();
+        let here = || self.graph.instances().iter().zip(&self.hosts).filter(|(_, host)| **host == node);
+        let used =
+            here().map(|(instance, _)| instance.used_millicores).sum::<u32>() + conditions.outside_millicores;
+        let millicores = self.options.capacity.millicores;
+        let offer = Offer {
+            free: here().fold(self.options.capacity, |free, (instance, _)| free.minus(instance.needs)),
+            processors: [
+                Some(Processors { id: node.0, millicores, used_millicores: used.min(millicores) }),
+                None,
+            ],
+            unavailability: conditions.unavailability,
+            price: conditions.price,
+            ..Offer::default()
+        };
+        let mut strains = Vec::new();
+        for (to, capacity) in conditions.narrow_links {
+            let links =
+                self.graph.links().iter().filter(|it| (self.hosts[it.from], self.hosts[it.to]) == (node, to));
+            let flow: f64 = links.map(|link| link.bytes_per_s).sum();
+            self.found_full.extend((flow >= capacity).then_some((node, to)));
+            let capacity_bytes_per_s = self.found_full.contains(&(node, to)).then_some(capacity);
+            strains.push(Strain { to, capacity_bytes_per_s, bytes_per_s: flow.min(capacity), loss: 0.0 });
+        }
+        self.scouts[node.0 as usize].describe(offer, strains);
+    }
+
+    fn plan(&mut self, region: usize) {
+        let Region { leader, graph, planner, .. } = &mut self.regions[region];
+        if !planner.is_due(self.now) {
+            return;
+        }
+        let situation = Situation {
+            placement: Placement { policy: self.options.policy, aim: self.options.aim },
+            graph: graph.clone(),
+            hosts: self.hosts.clone(),
+            allowed: BTreeMap::new(),
+            ready: None,
+        };
+        let answers = self.scouts[leader.0 as usize].answer(planner.questions(), self.now);
+        if let Some(Verdict::Move(proposal)) = planner.step(&situation, &answers, self.now) {
+            let made =
+                proposal.moves.iter().take_while(|(instance, to)| self.make_move(*instance, *to)).count();
+            self.regions[region].planner.hear_outcome(&proposal, made, true, self.now);
+        }
+    }
+
+    /// Another region may have taken the room.
+    fn make_move(&mut self, instance: InstanceId, to: NodeId) -> bool {
+        let (from, free) = (self.hosts[instance], self.scouts[to.0 as usize].advert().offer.free);
+        let can_move =
+            free.covers(self.graph.instances()[instance].needs) && self.network.delay(from, to).is_some();
+        if can_move {
+            (self.hosts[instance], self.moves) = (to, self.moves + 1);
+            [from, to].into_iter().for_each(|node| self.describe(node));
+        }
+        can_move
     }
 
     fn deliver(&mut self, node: NodeId, slot: usize) {
         self.free_slots.push(slot);
-        let placer = &mut self.placers[node.0 as usize];
-        match self.events[slot].take() {
-            Some(Event::Message { from, message }) => placer.receive(from, message, self.now),
-            Some(Event::Arrival { instance, memory }) => {
-                placer.host(PLAN, &self.graph, self.options.policy, instance, *memory);
-                self.moving -= 1;
+        if let Some((from, message)) = self.messages[slot].take() {
+            self.scouts[node.0 as usize].receive(from, message, self.now);
+        }
+        self.send_for(node);
+    }
+
+    fn send_for(&mut self, from: NodeId) {
+        for (to, message) in self.scouts[from.0 as usize].messages() {
+            assert!(message.is_within_limits(), "a node broke a message's limit: {message:?}");
+            if matches!(message, Message::Ping { .. }) {
+                self.probed[from.0 as usize].insert(to);
             }
-            None => {}
-        }
-        self.carry_out(node);
-    }
-
-    fn carry_out(&mut self, node: NodeId) {
-        for action in self.placers[node.0 as usize].actions().collect::<Vec<_>>() {
-            match action {
-                Action::Send { to, message } => self.send(node, to, message),
-                Action::SendToHost { instance, message, .. } => {
-                    self.send(node, self.hosts[instance], message)
-                }
-                Action::Move { instance, to, memory, .. } => self.begin_move(instance, to, memory),
+            let Some(delay) = self.network.delay(from, to) else { continue };
+            if from == to || self.rng.random::<f64>() >= self.options.loss {
+                let late = delay.mul_f64(self.options.jitter * self.rng.random::<f64>());
+                let slot = self.free_slots.pop().unwrap_or_else(|| {
+                    self.messages.push(None);
+                    self.messages.len() - 1
+                });
+                self.messages[slot] = Some((from, message));
+                self.queue.push(Reverse((self.now + delay + late, to, slot)));
             }
         }
-    }
-
-    fn send(&mut self, from: NodeId, to: NodeId, message: Message) {
-        assert!(message.is_within_limits(), "a node broke a message's limit: {message:?}");
-        if matches!(message, Message::Ping { .. }) {
-            self.probed[from.0 as usize].insert(to);
-        }
-        let Some(delay) = self.network.delay(from, to) else { return };
-        if from == to || self.rng.random::<f64>() >= self.options.loss {
-            let late = delay.mul_f64(self.options.jitter * self.rng.random::<f64>());
-            self.schedule(delay + late, to, Event::Message { from, message });
-        }
-    }
-
-    /// Gossip may be stale, so the target has the last word on its room.
-    fn begin_move(&mut self, instance: InstanceId, to: NodeId, memory: Box<Memory>) {
-        let from = self.hosts[instance];
-        let has_room =
-            self.placers[to.0 as usize].advert().free.covers(self.graph.instances()[instance].needs);
-        let delay = self.network.delay(from, to).filter(|_| has_room);
-        if delay.is_some() {
-            self.hosts[instance] = to;
-            self.moves += 1;
-            self.report_capacity(from);
-            self.report_capacity(to);
-        }
-        self.moving += 1;
-        self.schedule(
-            MOVE_PAUSE + delay.unwrap_or_default(),
-            self.hosts[instance],
-            Event::Arrival { instance, memory },
-        );
-    }
-
-    fn schedule(&mut self, after: Duration, node: NodeId, event: Event) {
-        let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.events.push(None);
-            self.events.len() - 1
-        });
-        self.events[slot] = Some(event);
-        self.queue.push(Reverse((self.now + after, node, slot)));
     }
 }

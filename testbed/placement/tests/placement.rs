@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use garua_placement::{Graph, Instance, Link, MAX_PROBED_PEERS, NodeId, Policy, Resources};
+use garua_placement::{Aim, Graph, Instance, Link, MAX_PROBED_PEERS, NodeId, Policy, Resources};
 use garua_placement_simulator::reference::{least_usage, random_network, random_tree};
-use garua_placement_simulator::{Network, Options, Simulation};
+use garua_placement_simulator::{Conditions, Network, Options, Simulation};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -91,13 +91,13 @@ fn neighbours_move_together_once_and_keep_their_reasons() {
     let simulation =
         settled(&random_network(10, 0), &chain(&[Instance::default(); 4]), Options::new(Policy::Auto, 0));
     assert_eq!((&simulation.hosts()[1..], simulation.moves()), (&[NodeId(1); 5][..], 4));
-    let alternatives = &simulation.decision(2).unwrap().alternatives;
-    assert_eq!((alternatives[0].node, alternatives.len()), (NodeId(1), 10));
-    assert!((alternatives[0].cost / simulation.usage() - 1.0).abs() < 1e-6);
+    let alternatives = simulation.alternatives(2).unwrap();
+    assert_eq!((alternatives[0].0, alternatives.len()), (NodeId(1), 10));
+    assert!((alternatives[0].1.total_s() * 401e3 / simulation.usage() - 1.0).abs() < 1e-6);
 }
 
 #[test]
-fn a_group_too_dense_for_its_tables_still_moves_whole() {
+fn a_dense_group_moves_whole() {
     let mut instances = vec![Instance::default(); 22];
     (instances[0].pinned_to, instances[21].pinned_to) = (Some(NodeId(0)), Some(NodeId(1)));
     let link = |from, to| Link { from, to, bytes_per_s: if from == 0 { 10.0 } else { 1e3 } };
@@ -139,4 +139,65 @@ fn a_resting_group_leaves_a_link_that_degrades() {
     simulation.network = network(200);
     simulation.run_for(Duration::from_secs(15));
     assert_eq!((simulation.hosts()[1], simulation.moves()), (NodeId(2), 1));
+}
+
+/// The instance is best at site 0, and next best at site 2. Site 3 is far.
+fn triangle(aim: Aim, rates: [f64; 2]) -> Simulation {
+    let delays_ms = [[0, 20, 5, 90], [20, 0, 17, 90], [5, 17, 0, 90], [90, 90, 90, 0]];
+    let network = Network::new(4, |from, to| Some(Duration::from_millis(delays_ms[from][to])));
+    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
+    let links = [0, 1].map(|from| Link { from, to: from + 1, bytes_per_s: rates[from] }).to_vec();
+    let worker = Instance { used_millicores: 500, ..Instance::default() };
+    let graph = Arc::new(Graph::new(vec![pinned(0), worker, pinned(1)], links).unwrap());
+    settled(&network, &graph, Options { aim, ..Options::new(Policy::Auto, 0) })
+}
+
+/// Where the instance is so long after a site has changed, provided that it then stays there.
+fn host_after(simulation: &mut Simulation, site: u64, conditions: Conditions, seconds: u64) -> u64 {
+    simulation.conditions.insert(NodeId(site), conditions);
+    simulation.run_for(Duration::from_secs(seconds));
+    let moves = simulation.moves();
+    simulation.run_for(TEN_MINUTES);
+    assert_eq!(simulation.moves(), moves);
+    simulation.hosts()[1].0
+}
+
+#[test]
+fn work_leaves_a_loaded_node_and_returns_only_when_that_has_room_to_spare() {
+    let mut simulation = triangle(Aim::Network, [9e4, 1e4]);
+    let loaded = |outside_millicores| Conditions { outside_millicores, ..Conditions::default() };
+    assert_eq!(host_after(&mut simulation, 0, loaded(2600), 15), 0);
+    assert_eq!(host_after(&mut simulation, 0, loaded(4000), 15), 2);
+    assert_eq!(host_after(&mut simulation, 0, loaded(2600), 200), 2);
+    assert_eq!(host_after(&mut simulation, 0, loaded(0), 200), 0);
+}
+
+#[test]
+fn work_goes_round_a_full_link_and_does_not_try_it_again() {
+    let narrow = Conditions { narrow_links: [(NodeId(1), 5e3)].into(), ..Conditions::default() };
+    let mut simulation = triangle(Aim::Network, [9e4, 1e4]);
+    assert_eq!((host_after(&mut simulation, 0, narrow, 15), simulation.moves()), (2, 1));
+}
+
+#[test]
+fn each_aim_has_its_own_answer() {
+    let away = Conditions { unavailability: 0.02, price: 3.0, ..Conditions::default() };
+    for (aim, host) in [(Aim::Network, 0), (Aim::Availability, 2), (Aim::Price, 3)] {
+        let mut simulation = triangle(aim, [9e4, 1e4]);
+        simulation.conditions.insert(NodeId(1), away.clone());
+        simulation.conditions.insert(NodeId(2), Conditions { price: 2.0, ..Conditions::default() });
+        assert_eq!(host_after(&mut simulation, 0, away.clone(), 15), host, "{aim}");
+    }
+}
+
+#[test]
+fn the_aim_of_latency_takes_a_shorter_path_that_carries_more_bytes() {
+    let network =
+        Network::new(3, |from, to| Some(Duration::from_millis(if from + to == 1 { 100 } else { 20 })));
+    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
+    let links = [(0, 1e5), (1, 10.0)].map(|(from, bytes_per_s)| Link { from, to: from + 1, bytes_per_s });
+    let graph =
+        Arc::new(Graph::new(vec![pinned(0), Instance::default(), pinned(1)], links.to_vec()).unwrap());
+    let host = |aim| settled(&network, &graph, Options { aim, ..Options::new(Policy::Auto, 0) }).hosts()[1].0;
+    assert_eq!([Aim::Network, Aim::Latency].map(host), [0, 2]);
 }

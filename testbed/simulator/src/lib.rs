@@ -44,7 +44,7 @@ pub struct Failure {
 pub fn simulate(seed: u64, traces: bool) -> Result<Tally, Failure> {
     let run = || {
         let mut dice = Dice::new(seed);
-        let scenario = Scenario::choose(&mut dice);
+        let scenario = Scenario { do_leaders_steer: seed % 4 == 1, ..Scenario::choose(&mut dice) };
         if traces {
             let Scenario { plan, machines, is_folder_shared, do_sources_repeat, loss_chance, .. } = &scenario;
             println!("{plan}{machines:?}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use garua_instance::{Clock, Frame, InstanceId, Notice, Order};
 use garua_record::encoding::{decode, encode};
 use garua_record::time::MILLISECOND;
-use garua_region::{Done, Effect, Job, Location, Locations, Message, Share};
+use garua_region::{Done, Effect, Job, Location, Locations, Message, MoveOrder, Share};
 
 use crate::Path;
 use crate::actor::{Actor, Mail, Sent};
@@ -19,6 +19,8 @@ use crate::network::{Lane, Packet};
 pub(crate) enum Input {
     Poll,
     Deployment(Arc<Deployment>),
+    /// As from its planner.
+    Steer(MoveOrder),
     Packet(usize, Packet),
     Link(usize, bool),
     /// These two go by serials.
@@ -98,6 +100,10 @@ impl Process {
                 }
             }
             Input::Deployment(it) => self.share.update(it.editions.clone(), it.charter.clone()),
+            Input::Steer(order) => {
+                agenda.trace(self.node, format_args!("moves on its own: {order:?}"));
+                self.share.move_unasked(&order, now)
+            }
             Input::Finish(done) => self.share.finish(*done),
             Input::Notice(id, location, notice) => self.share.notice(id, &location, *notice),
         }

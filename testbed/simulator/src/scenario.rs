@@ -23,7 +23,9 @@ pub(crate) struct Scenario {
     pub(crate) calm_at: i64,
     /// The longest wait between two moves.
     pub(crate) move_every: Option<i64>,
-    /// Likewise, between two changes.
+    /// Leaders make moves of their own too, whatever the coordinator is doing.
+    pub(crate) do_leaders_steer: bool,
+    /// The longest wait between two changes.
     pub(crate) change_every: Option<i64>,
     pub(crate) loss_chance: f64,
     /// One way between sites, and the longest that a job usually takes.
@@ -58,6 +60,7 @@ impl Scenario {
             faults: Vec::new(),
             calm_at: 0,
             move_every: None,
+            do_leaders_steer: false,
             change_every: None,
             loss_chance: 0.0,
             far_latency: 20 * MILLISECOND,

@@ -26,6 +26,7 @@ paths! {
     SourceMoved: "sources moved",
     OperatorMoved: "operators moved",
     SinkMoved: "sinks moved",
+    MovedUnasked: "moves that leaders made on their own",
     MoveCancelled: "moves cancelled",
     Relayed: "frames relayed to an instance that had moved",
     Rescaled: "stages rescaled",

@@ -99,6 +99,7 @@ impl<'a> World<'a> {
                 nodes.iter_mut().for_each(|node| node.tick(agenda));
                 agenda.tend_connections(nodes);
                 coordinator.decide(agenda);
+                coordinator.steer(agenda);
                 self.stop_leavers();
                 if self.agenda.now % SECOND == 0 {
                     self.count_spooling();

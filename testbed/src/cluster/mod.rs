@@ -280,7 +280,7 @@ impl Cluster {
         let (network, host) = (self.emulation.network(), self.emulation.host(name)?);
         let member = self.members.get_mut(name).ok_or_else(|| not_running(name))?;
         let listens = network.sites()[network.site_of(name)?].nat.is_none();
-        let Node { site, labels, vars, cpu_cores, disk_bytes, .. } = &member.node;
+        let Node { site, labels, vars, cpu_cores, disk_bytes, price, .. } = &member.node;
         let arguments = Arguments::new(["node"])
             .with("data", [self.folder.node(name)])
             .with("name", [name])
@@ -293,6 +293,7 @@ impl Cluster {
             .with("token-file", [self.folder.coordinator().join("join.token")])
             .with("allow-path", &self.allowed_paths)
             .with("label", labels)
+            .with("price", price.map(|price| price.to_string()))
             .with("var", vars.iter().map(|(key, value)| format!("{key}={value}")))
             .with("workers", cpu_cores.map(|cores| cores.ceil().min(MAX_WORKERS).to_string()))
             .with("disk-budget", disk_bytes.map(|bytes| bytes.to_string()))

@@ -26,6 +26,7 @@ pub(super) struct Step {
 
 enum Condition {
     Records { stage: Pair, count: u64 },
+    Placed { stage: Pair, node: String },
     Plans { names: Vec<String>, state: PlanState },
     Node { name: String, status: NodeStatus },
 }
@@ -77,22 +78,26 @@ pub(super) fn word<T: Copy + ToString>(item: Item, kind: &str, all: &[T]) -> Rea
 impl Condition {
     fn read(item: Item, names: &Names) -> Read<Self> {
         names.need_coordinator(item, "`when`")?;
-        match item.fields(["records", "state", "status"], &["plan", "stage", "node"])? {
-            [Some(records), None, None] => {
+        match item.fields(["records", "state", "status", "on"], &["plan", "stage", "node"])? {
+            [Some(records), None, None, None] => {
                 item.fields(["records"], &STAGE_KEYS)?;
                 Ok(Self::Records { stage: names.stage(item, None)?.0, count: records.parse(parse_count)? })
             }
-            [None, Some(state), None] => {
+            [None, Some(state), None, None] => {
                 item.fields(["state", "plan"], &[])?;
                 let names = names.plans(item)?.iter().map(|each| each.plan.name.clone()).collect();
                 Ok(Self::Plans { names, state: word(state, "state", PlanState::ALL)? })
             }
-            [None, None, Some(status)] => {
+            [None, None, Some(status), None] => {
                 item.fields(["status", "node"], &[])?;
                 let name = names.node(required(item, "node", "\"NAME\"")?)?;
                 Ok(Self::Node { name, status: word(status, "status", NodeStatus::ALL)? })
             }
-            _ => Err(item.error("write { stage = \"NAME\", records = 1000 }, { state = \"degraded\" } or { node = \"NAME\", status = \"down\" }")),
+            [None, None, None, Some(on)] => {
+                item.fields(["on"], &STAGE_KEYS)?;
+                Ok(Self::Placed { stage: names.stage(item, None)?.0, node: names.node(on)? })
+            }
+            _ => Err(item.error("write { stage = \"NAME\", records = 1000 }, { stage = \"NAME\", on = \"NODE\" }, { state = \"degraded\" } or { node = \"NAME\", status = \"down\" }")),
         }
     }
 
@@ -101,6 +106,9 @@ impl Condition {
             Self::Records { stage, count } => {
                 recording.records.get(stage).is_some_and(|records| records.total() >= *count)
             }
+            Self::Placed { stage: (plan, stage), node } => recording.plans.get(plan).is_some_and(|plan| {
+                plan.instances.iter().filter(|it| it.stage == *stage).all(|it| it.node == *node)
+            }),
             Self::Plans { names, state } => {
                 names.iter().all(|name| recording.plans.get(name).is_some_and(|plan| plan.state == *state))
             }

@@ -247,7 +247,8 @@ impl Instance {
             && self.outputs.blocked_by().is_none()
             && self.outputs.uncommitted_share() < 1.0
         {
-            step = self.work.step(task, clock, allowance, inputs, progress, &mut self.output)?;
+            let stage = &self.graph.stages[self.id.stage as usize];
+            step = self.work.step(task, clock, (stage, allowance), inputs, progress, &mut self.output)?;
             self.pass_on(clock);
             self.transmit(clock, links);
         } else if let Work::Source(source) = &mut self.work {
@@ -331,7 +332,7 @@ impl Instance {
         }
         if is_read && !rejects.is_empty() {
             let batch = Batch::new(
-                Reject::columns(&stage.name, &rejects),
+                Reject::columns(garua_stage::written_name(&stage.name), &rejects),
                 vec![self.core.rejects_time; rejects.len()],
             );
             self.outputs.push(graph, Port::Rejected, &Reject::schema(), &batch, *due, &mut rejects);
@@ -344,7 +345,12 @@ impl Instance {
     }
 
     fn frontier_of(&self) -> impl Fn(Port) -> Frontier + use<> {
-        let (main, watermark) = (self.core.progress.frontier, self.core.rejects_time);
+        let (mut main, watermark) = (self.core.progress.frontier, self.core.rejects_time);
+        // Otherwise every batch would send a watermark over the link that the totals are there to spare.
+        let round = self.stage().operator().and_then(|operator| operator.round_watermark.as_ref());
+        if let Some(round) = round.filter(|_| main.flow == Flow::Active) {
+            main.watermark = round(main.watermark);
+        }
         let flow = if main.flow == Flow::Ended { Flow::Ended } else { Flow::Active };
         move |port| if port == Port::Main { main } else { Frontier { watermark, flow } }
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::{Clock, Instance, Step};
 use crate::channel::Outlet;
 use crate::frontier::{Flow, NO_WATERMARK};
-use crate::work::Work;
+use crate::work::{Work, has_totals_to_give_up};
 use crate::{Chain, Chunk, Epoch, InstanceId, Rest, Stance, Standby};
 
 /// From when a source hears that the next edition is due until it turns. That is time enough for two commits, and
@@ -250,8 +250,14 @@ impl Instance {
         let (inputs, frontier) = (&self.core.inputs, self.core.progress.frontier);
         match &mut self.work {
             Work::Source(_) => Ok(self.wait_as_source(clock)),
-            Work::Operator(_) => Ok(now_if(
-                inputs.are_closed() && (frontier == inputs.frontier || frontier.flow == Flow::Ended),
+            Work::Operator(operator) => Ok(now_if(
+                inputs.are_closed()
+                    && (frontier == inputs.frontier || frontier.flow == Flow::Ended)
+                    && !has_totals_to_give_up(
+                        &**operator,
+                        &self.graph.stages[self.id.stage as usize],
+                        inputs,
+                    ),
             )),
             Work::Sink(sink) => {
                 let stage = &self.graph.stages[self.id.stage as usize];

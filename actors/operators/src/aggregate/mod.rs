@@ -20,11 +20,11 @@ use garua_stage::StatePart;
 use garua_stage::fields::expression_error;
 
 pub(crate) use arguments::{Arguments, Order};
-use functions::{FUNCTIONS, Fold, Takes};
+use functions::{FUNCTIONS, Fold, MAX_WORDS, Takes};
 pub(crate) use results::Results;
 pub(crate) use totals::{OwnedTotals, Shape, Totals, TotalsMut};
 
-use crate::computed::ComputedField;
+use crate::computed::{ComputedField, failure_of};
 
 /// The most calls in one stage.
 const MAX_CALLS: usize = MAX_FIELDS;
@@ -148,6 +148,20 @@ impl Aggregates {
     /// Whether some field is more than a bare call.
     pub(crate) fn results_can_fail(&self) -> bool {
         self.fields.iter().any(|field| field.expression.as_field().is_none())
+    }
+
+    /// Refuses a merge that would take a sum out of range.
+    pub(crate) fn check_merge(&self, parts: [Totals<'_>; 2]) -> Result<(), String> {
+        for call in self.calls.iter().filter(|call| call.fold.is_bounded()) {
+            let mut trial = TotalsMut { words: &mut [0; MAX_WORDS], texts: &mut [] };
+            for part in parts {
+                call.fold.merge(trial.after(Shape::default()), part.after(call.offset));
+            }
+            if let Some(reason) = call.fold.overflow(trial.words) {
+                return Err(failure_of(&self.fields[call.field].name, reason));
+            }
+        }
+        Ok(())
     }
 
     /// Makes `totals` cover the records of `other` too, which count as having arrived later.

@@ -13,8 +13,9 @@ const FULL_TEXT_BYTES: usize = MAX_COLUMN_BYTES / 16;
 
 pub(crate) struct Results {
     aggregates: Arc<Aggregates>,
-    /// One for each call.
+    /// One for each call; or if it keeps totals as they are, for each of their words and texts.
     builders: Vec<ColumnBuilder>,
+    are_totals: bool,
     rows: usize,
     text_bytes: usize,
     scratch: Vec<u8>,
@@ -23,11 +24,25 @@ pub(crate) struct Results {
 impl Results {
     pub(crate) fn new(aggregates: Arc<Aggregates>) -> Self {
         let builders = aggregates.calls.iter().map(|call| ColumnBuilder::new(call.result, 0)).collect();
-        Self { aggregates, builders, rows: 0, text_bytes: 0, scratch: Vec::new() }
+        Self { aggregates, builders, are_totals: false, rows: 0, text_bytes: 0, scratch: Vec::new() }
+    }
+
+    pub(crate) fn of_totals(aggregates: Arc<Aggregates>) -> Self {
+        let builders = aggregates.shape.kinds().map(|kind| ColumnBuilder::new(kind, 0)).collect();
+        Self { builders, are_totals: true, ..Self::new(aggregates) }
+    }
+
+    pub(crate) fn are_totals(&self) -> bool {
+        self.are_totals
     }
 
     #[inline]
     pub(crate) fn push(&mut self, totals: Totals<'_>) {
+        self.rows += 1;
+        self.text_bytes += totals.texts.iter().map(String::len).sum::<usize>();
+        if self.are_totals {
+            return totals.values().zip(&mut self.builders).for_each(|(value, builder)| builder.push(value));
+        }
         for (call, builder) in self.aggregates.calls.iter().zip(&mut self.builders) {
             match call.fold.result(totals.after(call.offset), call.result) {
                 number if call.fold.takes_json_numbers() => {
@@ -36,8 +51,6 @@ impl Results {
                 value => builder.push(value),
             }
         }
-        self.rows += 1;
-        self.text_bytes += totals.texts.iter().map(String::len).sum::<usize>();
     }
 
     /// Counts text that will leave in the same batch.

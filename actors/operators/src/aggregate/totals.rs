@@ -2,6 +2,7 @@
 
 use std::iter::repeat_n;
 
+use garua_record::{Column, FieldType, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -29,7 +30,20 @@ pub(crate) struct OwnedTotals {
     texts: Box<[String]>,
 }
 
-impl Totals<'_> {
+impl Shape {
+    /// Of the columns in which totals travel.
+    pub(crate) fn kinds(self) -> impl Iterator<Item = FieldType> {
+        repeat_n(FieldType::Int, self.words).chain(repeat_n(FieldType::Text, self.texts))
+    }
+}
+
+impl<'a> Totals<'a> {
+    /// One for each of [`Shape::kinds`].
+    pub(super) fn values(self) -> impl Iterator<Item = Value<'a>> {
+        let words = self.words.iter().map(|word| Value::Int(*word as i64));
+        words.chain(self.texts.iter().map(|text| Value::Text(text)))
+    }
+
     #[inline]
     pub(super) fn after(self, offset: Shape) -> Self {
         Self { words: &self.words[offset.words..], texts: &self.texts[offset.texts..] }
@@ -64,6 +78,18 @@ impl OwnedTotals {
             let mut texts = std::mem::take(&mut self.texts).into_vec();
             texts.resize(shape.texts, String::new());
             self.texts = texts.into();
+        }
+    }
+
+    /// Becomes the totals at `row` of the columns in which they travel.
+    pub(crate) fn read(&mut self, columns: &[Column], row: usize) {
+        let words = self.words.len();
+        for (position, column) in columns.iter().enumerate() {
+            match column.value(row) {
+                Value::Int(word) => self.words[position] = word as u64,
+                Value::Text(text) => text.clone_into(&mut self.texts[position - words]),
+                _ => {}
+            }
         }
     }
 

@@ -38,6 +38,12 @@ impl ClosedWindows {
         }
     }
 
+    /// Its batches have the totals themselves, for another instance to merge.
+    pub(super) fn of_totals(summary: &Summary) -> Self {
+        let results = Results::of_totals(summary.aggregates.clone());
+        Self { results, max_rows: usize::MAX, ..Self::new(summary) }
+    }
+
     /// Adds a result whose event time is `time`, and emits the batch if that fills it.
     #[inline]
     pub(super) fn push(
@@ -73,7 +79,10 @@ impl ClosedWindows {
         let first_call = columns.len();
         columns.extend(self.results.finish());
         let gathered = Batch::new(columns, take(&mut self.times));
-        self.compute(&gathered, first_call, output);
+        match self.results.are_totals() {
+            true => output.emit(gathered),
+            false => self.compute(&gathered, first_call, output),
+        }
     }
 
     /// `gathered` has the keys, the bounds, and from `first_call` on the result of each call.

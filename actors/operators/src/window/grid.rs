@@ -77,6 +77,18 @@ impl Grid {
         size.unsigned_abs().div_ceil(slide.unsigned_abs()) as usize
     }
 
+    /// The end of the last window that has ended by `time`; or `time`, where the calendar does not reach.
+    pub(super) fn last_end(&self, time: i64) -> i64 {
+        let mut end = time;
+        let walked = RANGE.contains(&time).then(|| {
+            self.walk_back(time, |span| {
+                end = span.end;
+                end > time
+            })
+        });
+        walked.flatten().map_or(time, |_| end)
+    }
+
     /// Offers `visit` the windows that start by `time`, the latest first, until it returns false. Gives the
     /// first start after `time`, or `None` if the calendar does not reach that far.
     fn walk_back(&self, time: i64, mut visit: impl FnMut(Span) -> bool) -> Option<i64> {

@@ -5,6 +5,7 @@ mod closed;
 mod counted;
 mod grid;
 mod open;
+mod partial;
 mod sessions;
 mod timed;
 
@@ -17,6 +18,7 @@ use garua_stage::{Define, OperatorDefinition, StageType, StateLayout, fields};
 
 use crate::aggregate::{Aggregates, Packing};
 use crate::computed::ComputedField;
+use closed::ClosedWindows;
 use counted::CountWindows;
 use grid::Grid;
 use sessions::Sessions;
@@ -24,8 +26,8 @@ use timed::TimeWindows;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "window",
-    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count"],
-    define: Define::Operator(define),
+    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count", "split"],
+    define: Define::Mergeable(define, |settings| settings.has("size")),
     inspect: None,
 };
 
@@ -54,10 +56,12 @@ struct Summary {
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let (kind, setting) = settings.one_of(&["size", "gap", "count"])?;
-    if let Some(key) = ["slide", "zone"].into_iter().find(|key| kind != "size" && settings.has(key)) {
+    if let Some(key) = ["slide", "zone", "split"].into_iter().find(|key| kind != "size" && settings.has(key))
+    {
         let error = settings.error_at(key, format!("`{key}` goes with `size`, not with `{kind}`"));
         return Err(error.with_fix("remove the key"));
     }
+    settings.get::<bool>("split")?;
     let bounds = if kind == "count" { FieldType::Int } else { FieldType::Timestamp };
     let summary = Summary::new(settings, input, bounds)?;
     let (key, schema) = (summary.key.clone(), summary.schema.clone());
@@ -70,9 +74,12 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
             layout.settings.extend(grid.lengths());
             layout.settings.extend(settings.get("zone")?.map(|zone| ("zone", zone)));
             let batch_records = WINDOWS_PER_BATCH / grid.windows_per_record();
-            let mut definition =
-                OperatorDefinition::new(schema, move || TimeWindows::new(&summary, grid.clone()));
+            let mut halves = partial::halves(&summary, &grid, &layout);
+            let make = move || TimeWindows::new(&summary, grid.clone(), ClosedWindows::new(&summary));
+            let mut definition = OperatorDefinition::new(schema, make);
             definition.batch_records = batch_records.clamp(1, definition.batch_records);
+            halves[0].batch_records = definition.batch_records;
+            definition.halves = Some(Box::new(halves));
             definition
         }
         "gap" => {

@@ -207,10 +207,9 @@ pub(super) struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub(super) fn new(summary: &Summary) -> Self {
+    pub(super) fn new(summary: &Summary, closed: ClosedWindows) -> Self {
         let shape = summary.aggregates.shape();
         let window_bytes = stride(shape) * size_of::<u64>() + shape.texts * size_of::<String>();
-        let closed = ClosedWindows::new(summary);
         Self { shape, max_open: MAX_KEY_BYTES / window_bytes, closed, spares: Vec::new() }
     }
 

@@ -5,6 +5,7 @@ use garua_record::Batch;
 use garua_record::time::RANGE;
 use garua_stage::{Context, Entry, Keys, Operator, Output};
 
+use super::closed::ClosedWindows;
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Aggregates, Arguments, Order, Totals};
@@ -18,7 +19,11 @@ pub(super) struct Sessions {
 
 impl Sessions {
     pub(super) fn new(summary: &Summary, gap: i64) -> Self {
-        Self { summary: summary.clone(), gap, lifecycle: Lifecycle::new(summary) }
+        Self {
+            summary: summary.clone(),
+            gap,
+            lifecycle: Lifecycle::new(summary, ClosedWindows::new(summary)),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use garua_expr::Failures;
 use garua_record::Batch;
 use garua_stage::{Context, Entry, Keys, Operator, Output};
 
+use super::closed::ClosedWindows;
 use super::grid::{Grid, Locator};
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
@@ -17,8 +18,12 @@ pub(super) struct TimeWindows {
 }
 
 impl TimeWindows {
-    pub(super) fn new(summary: &Summary, grid: Grid) -> Self {
-        Self { summary: summary.clone(), locator: Locator::new(grid), lifecycle: Lifecycle::new(summary) }
+    pub(super) fn new(summary: &Summary, grid: Grid, closed: ClosedWindows) -> Self {
+        Self {
+            summary: summary.clone(),
+            locator: Locator::new(grid),
+            lifecycle: Lifecycle::new(summary, closed),
+        }
     }
 }
 

@@ -22,7 +22,9 @@ pub(crate) fn define(kind: &str, settings: &str, fields: &str) -> Result<Operato
     );
     let plan = Plan::parse(&PlanText::toml(text), Some("test"))?;
     let stage = &plan.stages[plan.position("op").unwrap()];
-    let Define::Operator(define) = Registry::new(STAGE_TYPES.iter().copied()).type_of(stage)?.define else {
+    let (Define::Operator(define) | Define::Stateless(define) | Define::Mergeable(define, _)) =
+        Registry::new(STAGE_TYPES.iter().copied()).type_of(stage)?.define
+    else {
         panic!("{kind} is no operator");
     };
     define(&stage.settings, &schema(fields))
@@ -77,7 +79,11 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(kind: &str, settings: &str, fields: &str) -> Self {
         let definition = define(kind, settings, fields).unwrap_or_else(|error| panic!("{error}"));
-        let (operator, input) = (definition.instantiate(), schema(fields));
+        Self::of(definition, schema(fields))
+    }
+
+    pub(crate) fn of(definition: OperatorDefinition, input: Schema) -> Self {
+        let operator = definition.instantiate();
         let output = Output::new(input.clone());
         Self { definition, operator, input, emitted: Vec::new(), output, watermark: i64::MIN }
     }

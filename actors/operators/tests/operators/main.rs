@@ -3,6 +3,7 @@
 mod aggregates;
 mod conformance;
 mod errors;
+mod halves;
 mod harness;
 mod inheritance;
 mod kalman;

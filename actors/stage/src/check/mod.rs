@@ -38,6 +38,8 @@ pub fn check_scaled(
         name: plan.name.clone(),
         edition: 0,
         guarantee: plan.guarantee,
+        adapt: plan.adapt,
+        placement: plan.placement,
         sheds: plan.sheds,
         wait_for_sites: plan.wait_for_sites,
         regions: vec![Region { home: None, stages: (0..stages.len()).collect() }],

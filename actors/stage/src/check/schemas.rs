@@ -1,7 +1,7 @@
 //! Defining each stage on the schemas of its inputs.
 
 use garua_expr::Expr;
-use garua_plan::{Plan, PlanError, Port, Settings, StagePlan};
+use garua_plan::{Half, Input, Plan, PlanError, Port, Settings, StagePlan};
 use garua_record::limits::MAX_FIELDS;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
 
@@ -20,15 +20,18 @@ pub(super) fn define_all(
     let nothing = Facts::default();
     let facts_of = |position: usize| facts.get(position).unwrap_or(&nothing);
     let mut demanded: Vec<Vec<String>> = vec![Vec::new(); plan.stages.len()];
-    let (mut stages, mut edges) = (Vec::new(), Vec::new());
+    let (mut stages, mut edges) = (Vec::<Stage>::new(), Vec::new());
     let mut checks = 0;
     while let Some(planned) = plan.stages.get(stages.len()) {
         let position = stages.len();
         let input = join_inputs(plan, position, &stages, &mut edges)?;
         // A field that one input names may lie among another's unnamed ones, so it is demanded too.
-        let mut named: Vec<String> =
-            input.names().filter(|_| planned.inputs.len() > 1).map(String::from).collect();
-        let defined = define(planned, registry, input, facts_of(position), &demanded[position])
+        let is_union = planned.written_inputs.as_ref().unwrap_or(&planned.inputs).len() > 1;
+        let mut named: Vec<String> = input.names().filter(|_| is_union).map(String::from).collect();
+        let first_half = edges.last().filter(|_| planned.half == Some(Half::Second));
+        let records = first_half.map_or(&input, |edge: &Edge| &stages[edge.from].input).clone();
+        let defined = define(planned, registry, records, facts_of(position), &demanded[position])
+            .map(|stage| Stage { input, ..stage })
             .and_then(|stage| routes::check_groupings(planned, &stage).map(|()| stage));
         named.extend(defined.as_ref().err().and_then(|error| error.unknown_field.clone()));
 
@@ -75,18 +78,15 @@ fn open_sources(position: usize, stages: &[Stage], edges: &[Edge]) -> Vec<usize>
 
 /// Adds the stage's edges, and gives the union of its inputs' fields.
 fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) -> Result<Schema, PlanError> {
-    let inputs = &plan.stages[to].inputs;
-    let first_edge = edges.len();
-    let mut schemas = Vec::new();
+    let planned = &plan.stages[to];
+    let sender = |input: &Input| plan.position(&input.stage).expect("the plan checked its inputs");
+    let schema_of = |input: &Input| {
+        let main = stages[sender(input)].output().filter(|_| input.port == Port::Main);
+        main.cloned().unwrap_or_else(Reject::schema)
+    };
     let mut union = Schema::default();
-    for input in inputs {
-        let from = plan.position(&input.stage).expect("the plan checked its inputs");
-        let schema = stages[from]
-            .output()
-            .filter(|_| input.port == Port::Main)
-            .cloned()
-            .unwrap_or_else(Reject::schema);
-        for field in schema.fields() {
+    for input in planned.written_inputs.as_ref().unwrap_or(&planned.inputs) {
+        for field in schema_of(input).fields() {
             let earlier = union.index_of(&field.name).map_or(field.kind, |at| union.fields()[at].kind);
             let kind = common_type(earlier, field.kind).ok_or_else(|| {
                 let (name, stage, kind) = (&field.name, &input.stage, field.kind);
@@ -96,27 +96,25 @@ fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) 
             })?;
             union.set(Field::new(&field.name, kind));
         }
-        check_width(&union, &plan.stages[to].settings)?;
+        if planned.half != Some(Half::Second) {
+            check_width(&union, &planned.settings)?;
+        }
+    }
+    for input in &planned.inputs {
+        let schema = schema_of(input);
+        let convert = |field: &Field| {
+            let cast = schema.index_of(&field.name).map(|at| Expr::field(&schema, at).widen(field.kind));
+            cast.transpose().map_err(|error| fields::expression_error(&input.setting, error))
+        };
         edges.push(Edge {
-            from,
+            from: sender(input),
             port: input.port,
             to,
-            conform: None,
+            conform: (schema != union).then(|| union.fields().iter().map(convert).collect()).transpose()?,
             route: Route::Forward,
             feeds_timers: false,
             journal: None,
         });
-        schemas.push(schema);
-    }
-    for (offset, (input, schema)) in
-        inputs.iter().zip(&schemas).enumerate().filter(|(_, (_, schema))| **schema != union)
-    {
-        let convert = |field: &Field| {
-            let cast = schema.index_of(&field.name).map(|at| Expr::field(schema, at).widen(field.kind));
-            cast.transpose().map_err(|error| fields::expression_error(&input.setting, error))
-        };
-        edges[first_edge + offset].conform =
-            Some(union.fields().iter().map(convert).collect::<Result<_, _>>()?);
     }
     Ok(union)
 }
@@ -143,9 +141,17 @@ fn define(
             let timing = Timing::from_settings(settings)?;
             let source = define(&SourceSetup { settings, timing: &timing, facts, demanded })?;
             check_time_field(settings, &timing, &source.schema)?;
+            check_width(&source.schema, settings)?;
             Behaviour::Source(source, timing.or_as_published(&planned.type_name))
         }
-        Define::Operator(define) => Behaviour::Operator(define(settings, &input)?),
+        Define::Operator(define) | Define::Stateless(define) | Define::Mergeable(define, _) => {
+            let mut whole = define(settings, &input)?;
+            check_width(&whole.schema, settings)?;
+            Behaviour::Operator(match (planned.half, whole.halves.take().map(|halves| *halves)) {
+                (Some(Half::First), Some([half, _])) | (Some(Half::Second), Some([_, half])) => half,
+                _ => whole,
+            })
+        }
         Define::Sink(define) => Behaviour::Sink(define(settings, &input)?),
     };
     let stage = Stage {
@@ -159,6 +165,7 @@ fn define(
         recover_within: planned.recover_within,
         place: planned.place.clone(),
         start_on: planned.start_on.clone(),
+        needs: planned.needs,
         when_full: planned.when_full,
         region: 0,
         aligns_inputs: false,
@@ -168,7 +175,6 @@ fn define(
         let error = settings.error_at("recover_within", "the stage has no state for a standby to keep");
         return Err(error.with_fix("set it on a stage that has"));
     }
-    stage.output().map_or(Ok(()), |output| check_width(output, settings))?;
     Ok(stage)
 }
 

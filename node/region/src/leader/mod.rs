@@ -37,6 +37,7 @@ pub(crate) struct Leader {
     restarts: Restarts,
     moving: Option<Move>,
     last_move: Option<(u64, MoveOutcome)>,
+    last_own_move: Option<(u64, MoveOutcome)>,
     takeover: Option<Takeover>,
     /// The next edition, and why one of its new instances did not open.
     objection: Option<(u32, String)>,
@@ -70,6 +71,7 @@ impl Leader {
             restarts: Restarts::default(),
             moving: None,
             last_move: None,
+            last_own_move: None,
             takeover: may_take_over.then(|| Takeover::new(now)),
             objection: None,
         }
@@ -271,6 +273,8 @@ impl Leader {
             last_loss: self.checkpoints.loss.clone(),
             is_moving: self.moving.is_some(),
             last_move: self.last_move.clone(),
+            last_own_move: self.last_own_move.clone(),
+            hush: context.charter.hush.filter(|_| self.moving.as_ref().is_none_or(|moving| !moving.is_own)),
             copying: self.moving.as_ref().map_or_else(|| self.gifts(), |moving| moving.copying),
             uptake: self.uptake(context),
             standing_by: context

@@ -6,19 +6,22 @@
 //! 4. The move is done when a checkpoint with the instance at the target commits.
 //!
 //! A failure before step 3 cancels the move. One after it, unless the target refuses, is an ordinary restart.
+//!
+//! The coordinator orders a move, or the leader makes it on its own. Its own give way to whatever the coordinator wants.
 
 use garua_record::time::SECOND;
 
 use super::Leader;
 use crate::effect::Context;
 use crate::message::{MoveProgress, Moving};
-use crate::{Copying, Location, MoveOrder, MoveOutcome, NodeName};
+use crate::{Copying, Location, MoveOrder, MoveOutcome, NodeName, Term};
 
 /// With twice the pause that is expected on top.
 const HANDOVER_TIMEOUT: i64 = 120 * SECOND;
 
 pub(super) struct Move {
     order: MoveOrder,
+    pub(super) is_own: bool,
     from: NodeName,
     pub(super) to: Location,
     /// Known once the target has answered.
@@ -56,8 +59,8 @@ impl Move {
 
 impl Leader {
     pub(super) fn move_on(&mut self, context: &mut Context<'_>) {
-        if self.moving.is_none() {
-            self.begin_move(context);
+        if let Some(order) = self.open_order(context).filter(|_| self.moving.is_none()) {
+            self.begin_move(order, false, context);
         }
         let (Some(life), Some(mut moving)) = (&self.life, self.moving.take()) else { return };
         let (epoch, target) = (life.epoch, moving.to.node.clone());
@@ -69,7 +72,11 @@ impl Leader {
             self.members.hosting(node, epoch)?.moving.clone().filter(|(number, _)| *number == moving.to.moves)
         };
         let progress = progress(&moving.from).or(progress(&target)).map(|(_, progress)| progress);
-        let is_withdrawn = context.charter.upcoming.as_ref() != Some(&moving.order);
+        let withdrawal = match moving.is_own {
+            true => self.is_overruled(context).then_some(MoveOutcome::OVERRULED),
+            false => (context.charter.upcoming.as_ref() != Some(&moving.order))
+                .then_some("the order was withdrawn"),
+        };
         let is_between_checkpoints = self.checkpoints.is_idle() && self.is_up();
 
         let mut next = None;
@@ -88,7 +95,9 @@ impl Leader {
                 next = Some(Step::Committing(state_bytes, (context.now - moving.since).unsigned_abs()));
             }
             (Step::HandingOver, _) => {}
-            _ if is_withdrawn => outcome = Some(MoveOutcome::Cancelled("the order was withdrawn".to_owned())),
+            _ if withdrawal.is_some() => {
+                outcome = withdrawal.map(|cause| MoveOutcome::Cancelled(cause.to_owned()))
+            }
             _ if self.why_target_is_lost(&moving, context).is_some() => {
                 outcome = self.why_target_is_lost(&moving, context).map(MoveOutcome::Cancelled);
             }
@@ -104,25 +113,57 @@ impl Leader {
             _ => {}
         }
         match (outcome, next) {
-            (Some(outcome), _) => self.last_move = Some((moving.order.id, outcome)),
+            (Some(outcome), _) => self.end_move(&moving.order, moving.is_own, outcome),
             (None, Some(step)) => self.moving = Some(Move { step, since: context.now, ..moving }),
             (None, None) => self.moving = Some(moving),
         }
     }
 
-    fn begin_move(&mut self, context: &Context<'_>) {
+    /// The coordinator's order for this region, unless it has been answered.
+    fn open_order<'a>(&self, context: &'a Context<'_>) -> Option<&'a MoveOrder> {
         let is_new = |order: &&MoveOrder| self.last_move.as_ref().is_none_or(|(id, _)| *id != order.id);
-        let Some(order) =
-            context.charter.upcoming.as_ref().filter(is_new).filter(|_| context.charter.is_started)
-        else {
-            return;
-        };
-        if !context.is_own(order.instance) || context.editions.next.is_some() {
+        context.charter.upcoming.as_ref().filter(is_new).filter(|order| context.is_own(order.instance))
+    }
+
+    fn is_overruled(&self, context: &Context<'_>) -> bool {
+        context.charter.hush.is_some()
+            || context.editions.next.is_some()
+            || self.open_order(context).is_some()
+    }
+
+    /// It begins now, or never.
+    pub(crate) fn begin_own_move(&mut self, order: &MoveOrder, term: &Term, context: &Context<'_>) {
+        let nodes = order.instance.partners(context.editions).chain([order.instance]);
+        let mut nodes = nodes.filter_map(|id| Some(&context.locations.get(&id)?.node)).chain(term.keepers());
+        if let Some(node) = nodes.find(|node| !context.charter.can_talk(node, &order.to)) {
+            let cause = format!("nodes `{node}` and `{}` both only dial out", order.to);
+            return self.end_move(order, true, MoveOutcome::Cancelled(cause));
+        }
+        // A charter that lacks its term may lack a hush too.
+        if self.moving.is_none()
+            && !self.is_overruled(context)
+            && context.charter.terms.get(context.region) == Some(term)
+            && self.life.as_ref().is_some_and(|life| life.resting_after.is_none())
+        {
+            self.begin_move(order, true, context);
+        }
+        let has_begun = self.moving.as_ref().is_some_and(|moving| moving.order == *order);
+        if !has_begun && self.last_own_move.as_ref().is_none_or(|(id, _)| *id != order.id) {
+            self.end_move(order, true, MoveOutcome::Cancelled(MoveOutcome::OVERRULED.to_owned()));
+        }
+    }
+
+    fn end_move(&mut self, order: &MoveOrder, is_own: bool, outcome: MoveOutcome) {
+        *if is_own { &mut self.last_own_move } else { &mut self.last_move } = Some((order.id, outcome));
+    }
+
+    /// It does nothing if the region is not ready.
+    fn begin_move(&mut self, order: &MoveOrder, is_own: bool, context: &Context<'_>) {
+        if !context.charter.is_started || context.editions.next.is_some() {
             return;
         }
         if let Some(obstacle) = self.restarts.obstacle.clone() {
-            self.last_move = Some((order.id, MoveOutcome::Cancelled(obstacle)));
-            return;
+            return self.end_move(order, is_own, MoveOutcome::Cancelled(obstacle));
         }
         let committed =
             self.checkpoints.committed.as_ref().filter(|_| self.is_up()).map(|manifest| manifest.id.epoch);
@@ -131,13 +172,13 @@ impl Leader {
             return;
         };
         if from == order.to {
-            self.last_move = Some((order.id, MoveOutcome::Moved(None)));
-            return;
+            return self.end_move(order, is_own, MoveOutcome::Moved(None));
         }
         life.moves += 1;
         let to = Location { node: order.to.clone(), epoch: life.epoch, moves: life.moves };
         self.moving = Some(Move {
             order: order.clone(),
+            is_own,
             from,
             to,
             target_boot: None,
@@ -177,6 +218,6 @@ impl Leader {
         let has_moved = saved.is_some_and(|(node, _)| *node == moving.to.node);
         let outcome =
             if has_moved { MoveOutcome::Moved(None) } else { MoveOutcome::Cancelled(cause.to_owned()) };
-        self.last_move = Some((moving.order.id, outcome));
+        self.end_move(&moving.order, moving.is_own, outcome);
     }
 }

@@ -5,7 +5,7 @@ mod operations;
 use std::sync::Arc;
 
 use garua_instance::InstanceId;
-use garua_region::{Charter, Circumstances, Condition, Lead, NodeName, Standing, Tempo};
+use garua_region::{Charter, Circumstances, Condition, Lead, MoveOutcome, NodeName, Standing, Tempo};
 use garua_stage::Editions;
 
 use crate::Path;
@@ -45,6 +45,8 @@ pub(crate) struct Coordinator {
     down: u32,
     reports: Vec<Option<Report>>,
     heard_at: Vec<i64>,
+    /// Of each node, as last reported.
+    boots: Vec<u64>,
     move_at: i64,
     change_at: i64,
 }
@@ -66,6 +68,7 @@ impl Coordinator {
             down: 0,
             reports: machines.iter().map(|_| None).collect(),
             heard_at: vec![0; machines.len()],
+            boots: vec![0; machines.len()],
             move_at: 0,
             change_at: 0,
         };
@@ -120,8 +123,20 @@ impl Coordinator {
     }
 
     pub(crate) fn hear(&mut self, node: usize, report: Report, agenda: &mut Agenda<'_>) {
+        self.boots[node] = report.boot;
         if self.down > 0 {
             return;
+        }
+        let own_moves = |report: &Report| {
+            let leads = report.standings.iter().flatten().flat_map(|standing| &standing.lead);
+            Vec::from_iter(leads.filter_map(|lead| lead.last_own_move.clone()))
+        };
+        let known = self.reports[node].as_ref().map(own_moves).unwrap_or_default();
+        if own_moves(&report)
+            .iter()
+            .any(|it| matches!(it.1, MoveOutcome::Moved(Some(_))) && !known.contains(it))
+        {
+            agenda.tally.count(Path::MovedUnasked);
         }
         let mut charter = self.charter().clone();
         if !report.has_run && self.given[node].replace(report.boot).is_some_and(|boot| boot != report.boot) {

@@ -14,8 +14,9 @@ use garua_stage::{Behaviour, Editions, Graph};
 
 use super::{Coordinator, Deployment};
 use crate::Path;
-use crate::agenda::Agenda;
+use crate::agenda::{Agenda, Event};
 use crate::changes::Variant;
+use crate::process::Input;
 use crate::scenario::CLOUD;
 
 /// A change that is not due by then is withdrawn.
@@ -48,11 +49,30 @@ impl Coordinator {
             }
         } else if next.charter.is_started && agenda.now < agenda.calm_at {
             let is_time = |every: Option<i64>, at: i64| every.is_some() && at <= agenda.now;
+            let is_hushed = leads.iter().all(|lead| lead.is_some_and(|lead| lead.hush == next.charter.hush));
             if is_time(agenda.scenario.change_every, self.change_at) && has_settled(serial, &leads) {
-                self.begin_change(next, agenda);
+                if agenda.scenario.do_leaders_steer && next.charter.hush.is_none() {
+                    next.charter.hush = Some(agenda.next_serial());
+                } else if is_hushed {
+                    next.charter.hush = None;
+                    self.begin_change(next, agenda);
+                }
             } else if is_time(agenda.scenario.move_every, self.move_at) {
                 next.charter.upcoming = self.choose_move(agenda);
             }
+        }
+    }
+
+    /// Plays the leaders' planners, which go on while the coordinator is down.
+    pub(crate) fn steer(&self, agenda: &mut Agenda<'_>) {
+        if !(agenda.scenario.do_leaders_steer && agenda.now < agenda.calm_at && agenda.dice.chance(0.2)) {
+            return;
+        }
+        let Some(order) = self.choose_move(agenda) else { return };
+        let graph = &self.saved.editions.current;
+        let node = agenda.scenario.index(&self.charter().terms[order.instance.region(graph)].leader);
+        if graph.stages[order.instance.stage as usize].operator().is_some() {
+            agenda.add(agenda.now, Event::Input { node, boot: self.boots[node], input: Input::Steer(order) });
         }
     }
 

@@ -1,9 +1,10 @@
 //! An instance's virtual position: where it would be best, were there a node at every point.
 
-use crate::coordinate::Point;
-use crate::policy::Policy;
+use garua_plan::Policy;
 
-/// How often neighbours exchange positions before they nominate.
+use crate::coordinate::Point;
+
+/// How often each instance follows its neighbours.
 pub(super) const STEPS: u32 = 32;
 const FIRST_SLACK_S: f64 = 0.1;
 const SLACK_DECAY: f64 = 0.85;
@@ -18,7 +19,7 @@ pub(super) struct Pull {
     pub(super) is_fixed: bool,
 }
 
-/// The position after the `step`th exchange.
+/// The position after the `step`th time.
 pub(super) fn relax(policy: Policy, position: Point, pulls: &[Pull], step: u32) -> Point {
     let total: f64 = pulls.iter().map(|pull| pull.rate).sum();
     if total <= 0.0 {
@@ -34,7 +35,7 @@ pub(super) fn relax(policy: Policy, position: Point, pulls: &[Pull], step: u32) 
 }
 
 /// Rizou's descent. Two instances at one point would hold each other there, so a link between unpinned
-/// instances is soft within `slack_s`, which shrinks with each exchange.
+/// instances is soft within `slack_s`, which shrinks with each step.
 fn least_usage(centroid: Point, pulls: &[Pull], total_rate: f64, slack_s: f64) -> Point {
     let length_s = |at: &Point, pull: &Pull| {
         let distance_s = at.distance(&pull.toward);
