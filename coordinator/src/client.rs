@@ -292,8 +292,6 @@ impl Client {
         let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
         let sent = match body {
             Some((media_type, bytes)) => {
-                // A server that answers without reading the body hangs up, perhaps only after the next request is sent.
-                let request = request.header(header::CONNECTION, "close");
                 agent.run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?)
             }
             None => agent.run(request.body(()).map_err(unsendable)?),

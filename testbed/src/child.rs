@@ -9,8 +9,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 
-const LOAD_BLOCK_BYTES: usize = 1 << 20;
-const LOAD_FILE_BLOCKS: usize = 64;
+/// Each is synced. Behind smaller ones, a node's own writes hardly wait.
+const LOAD_BLOCK_BYTES: usize = 8 << 20;
+const LOAD_FILE_BLOCKS: usize = 8;
 
 /// Ties this process's life to `parent`, joins the `cgroups`, and becomes `garua ARGUMENTS`. It returns only
 /// if that fails. Doing this in a program of its own, and not between fork and exec, needs no unsafe code.

@@ -19,8 +19,7 @@ nodes = { a = {}, b = { cpu = 1, memory = "1GiB", disk = "2GiB" }, c = { labels 
 "#;
 
 /// At its own rate it would take two minutes, so a timeline ends by lifting that.
-const PLAN: &str = r#"
-adapt = false
+const PLAN: &str = r#"adapt = false
 [sources.readings]
 type = "file"
 path = "readings.jsonl"

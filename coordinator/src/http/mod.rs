@@ -14,6 +14,7 @@ mod streams;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
@@ -81,6 +82,15 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .fallback_service(routes)
         .layer(from_fn(errors_as_problems))
         .layer(from_fn_with_state(Arc::new(Guard { admin_token, is_exposed }), authenticate))
+        .layer(from_fn(close_after_a_body))
+}
+
+/// hyper hangs up if a body is left unread, which a client would learn only after sending its next request.
+async fn close_after_a_body(request: Request, next: Next) -> Response {
+    let has_body = !request.body().is_end_stream();
+    let mut response = next.run(request).await;
+    response.headers_mut().extend(has_body.then(|| (header::CONNECTION, HeaderValue::from_static("close"))));
+    response
 }
 
 /// Hands the cluster to the routes, if this coordinator is the active one.

@@ -195,3 +195,11 @@ fn the_folder_has_one_coordinator_and_keeps_its_secrets_and_names() {
     assert!(impostor.contains("belongs to another node"), "{impostor}");
     assert_eq!(cluster.events(&EventQuery::default()).unwrap()[0].kind, "node-joined");
 }
+
+#[test]
+fn an_answer_that_leaves_a_body_unread_says_that_the_connection_ends() {
+    let cluster = Cluster::start(&[]);
+    let refused = send(&cluster, "PUT /v1/plans/p", &[], b"unread");
+    assert_eq!((refused.status().as_u16(), refused.headers()["connection"].as_bytes()), (401, &b"close"[..]));
+    assert!(!send(&cluster, "GET /healthz", &[], b"").headers().contains_key("connection"));
+}

@@ -21,6 +21,8 @@ const SILENT_AFTER: Duration = Duration::from_secs(4);
 const FLOOR_PERIOD: Duration = Duration::from_secs(30);
 /// When all fresh samples are this much above that, the link has changed.
 const RISE: Duration = Duration::from_millis(20);
+/// A shorter round trip says more of the nodes' load than of the network, and counts as none.
+pub(crate) const SAME_PLACE: Duration = Duration::from_millis(2);
 
 /// A node's answer when asked for its round trip to another.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +40,8 @@ struct Peer {
     samples: Vec<(Duration, Duration)>,
     /// The least of the present period and of the one before, each with when that began.
     floors: [Option<(Duration, Duration)>; 2],
+    /// Some round trip has been that of one place.
+    is_local: bool,
     asked_at: Duration,
     silent_since: Option<Duration>,
     unanswered: u32,
@@ -50,6 +54,7 @@ impl Peer {
         }
         self.samples.push((round_trip, now));
         (self.silent_since, self.unanswered) = (None, 0);
+        self.is_local |= round_trip < SAME_PLACE;
         self.floors = match self.floors {
             [Some((least, since)), earlier] if now < since + FLOOR_PERIOD => {
                 [Some((least.min(round_trip), since)), earlier]
@@ -92,6 +97,10 @@ impl Probes {
         Some(peer.median_of_three())
     }
 
+    pub(crate) fn note_least(&mut self, node: NodeId, round_trip: Duration) {
+        self.0.get_mut(&node).into_iter().for_each(|peer| peer.is_local |= round_trip < SAME_PLACE);
+    }
+
     pub(crate) fn is_silent(&self, node: NodeId, now: Duration) -> bool {
         let peer = self.0.get(&node).filter(|peer| peer.unanswered >= UNANSWERED_IF_SILENT);
         peer.and_then(|peer| peer.silent_since).is_some_and(|since| now.saturating_sub(since) > SILENT_AFTER)
@@ -103,6 +112,10 @@ impl Probes {
         let peer = self.0.get_mut(&node).filter(is_fresh)?;
         let least = |samples: &mut dyn Iterator<Item = &(Duration, Duration)>| samples.map(|it| it.0).min();
         let (lately, floor) = (least(&mut peer.samples.iter())?, least(&mut peer.floors.iter().flatten())?);
+        // Overloaded neighbours can be slow for long, but not evenly so.
+        if peer.is_local && (lately < RISE || peer.samples.iter().any(|(sample, _)| *sample > 2 * lately)) {
+            return Some(Duration::ZERO);
+        }
         if lately <= floor + RISE {
             return Some(floor.min(lately));
         }
@@ -126,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reading_follows_a_large_rise_at_once_and_a_small_one_within_a_minute() {
+    fn a_reading_follows_a_large_rise_at_once_a_small_one_within_a_minute_and_noise_never() {
         let mut probes = Probes::default();
         probes.start(NodeId(1), Duration::ZERO);
         let mut read = |second: u32, samples_ms: [u32; 4]| {
@@ -136,8 +149,10 @@ mod tests {
             }
             probes.fresh(NodeId(1), now).unwrap().as_millis()
         };
-        assert_eq!([read(1, [9, 1, 30, 4]), read(3, [12, 15, 90, 80])], [1, 1]);
+        assert_eq!([read(1, [9, 3, 30, 4]), read(3, [12, 15, 90, 80])], [3, 3]);
         assert_eq!([read(5, [60, 50, 51, 52]), read(7, [60; 4]), read(70, [60; 4])], [50, 50, 60]);
+        assert_eq!([read(80, [1, 9, 9, 9]), read(200, [15; 4]), read(202, [30, 90, 40, 35])], [0; 3]);
+        assert_eq!(read(204, [30, 31, 40, 35]), 30);
     }
 
     #[test]

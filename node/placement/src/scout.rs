@@ -97,6 +97,11 @@ impl Scout {
         self.renew_advert();
     }
 
+    /// The least round trip that the connection to `peer` has seen, which has far more samples than the probes.
+    pub fn note_least_round_trip(&mut self, peer: NodeId, round_trip: Duration) {
+        self.probes.note_least(peer, round_trip);
+    }
+
     pub fn advert(&self) -> Advert {
         self.own
     }

@@ -92,6 +92,11 @@ impl Member {
         for name in names.chain([from]).filter(|_| message.is_within_limits()) {
             lock(&self.scouting.directory).names.entry(id_of(name)).or_insert_with(|| (name.clone(), None));
         }
+        if let Some(link) =
+            matches!(message, Message::Pong { .. }).then(|| self.transport().link(from)).flatten()
+        {
+            lock(&self.scouting.scout).note_least_round_trip(id_of(from), link.least_rtt);
+        }
         lock(&self.scouting.scout).receive(id_of(from), message, self.scouting.now());
         self.post_for_scout();
     }

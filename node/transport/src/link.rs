@@ -36,6 +36,7 @@ const MAX_LANE_STREAMS: u32 = 2 * MAX_LANES as u32;
 pub struct LinkStats {
     pub remote: SocketAddr,
     pub rtt: Duration,
+    pub least_rtt: Duration,
     /// The highest that both ends speak.
     pub wire_version: u16,
     /// UDP payload, so after compression and with QUIC's overhead.
@@ -112,6 +113,7 @@ impl Link {
         LinkStats {
             remote: SocketAddr::new(remote.ip().to_canonical(), remote.port()),
             rtt: stats.path.rtt,
+            least_rtt: stats.path.min_rtt,
             wire_version: self.greeted.wire_version,
             sent_bytes: stats.udp_tx.bytes,
             received_bytes: stats.udp_rx.bytes,

@@ -126,6 +126,17 @@ fn no_policy_overfills_a_node() {
 }
 
 #[test]
+fn an_idle_instance_makes_way_for_a_busy_one() {
+    let big = Instance { needs: Resources { millicores: 0, memory_mib: 5000 }, ..Instance::default() };
+    let source = Instance { pinned_to: Some(NodeId(0)), ..Instance::default() };
+    let link = |from, to, bytes_per_s| Link { from, to, bytes_per_s };
+    let links = vec![link(0, 1, 0.0), link(1, 2, 0.0), link(0, 2, 1e5), link(2, 3, 0.0), link(3, 4, 0.0)];
+    let graph = Arc::new(Graph::new(vec![source, big, big, big, big], links).unwrap());
+    let simulation = settled(&random_network(20, 0), &graph, Options::new(Policy::Auto, 0));
+    assert_eq!((simulation.hosts()[2], simulation.moves()), (NodeId(0), 2));
+}
+
+#[test]
 fn a_resting_group_leaves_a_link_that_degrades() {
     let network = |direct_ms| {
         Network::new(3, move |from, to| {

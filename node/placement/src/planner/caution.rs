@@ -64,11 +64,11 @@ impl Caution {
         self.rests < EAGER_SEARCHES
     }
 
-    pub(super) fn wants_nominees(&mut self, present: Cost, answers: &Answers) -> bool {
+    pub(super) fn wants_nominees(&mut self, policy: Policy, present: Cost, answers: &Answers) -> bool {
         self.is_idle = false;
         let (before, world) = (self.rested_cost, (answers.open_nodes, answers.has_bearings));
         let differs = |now: f64, then: f64, share: f64, least: f64| (now - then).abs() > share * then + least;
-        let has_changed = differs(present.aim_s(), before.aim_s(), 0.1, LEAST_GAIN_S)
+        let has_changed = differs(present.aim_s(), before.aim_s(), margins(policy).1, LEAST_GAIN_S)
             || differs(present.load_s, before.load_s, 0.25, LEAST_LOAD_CHANGE_S);
         let known = std::mem::replace(&mut self.world, world);
         if has_changed || known != world {
@@ -84,12 +84,7 @@ impl Caution {
     }
 
     pub(super) fn approves(&self, policy: Policy, proposal: &Proposal, now: Duration) -> bool {
-        // Estimates wander more than probes do, and their squares more still.
-        let (eager_margin, resting_margin) = match policy {
-            Policy::Auto => (0.005, 0.1),
-            Policy::Pietzuch => (0.1, 0.75),
-            _ => (0.03, 0.5),
-        };
+        let (eager_margin, resting_margin) = margins(policy);
         // The margin widens as actions go on, so that they cannot chase noise for long.
         let margin = if self.is_eager() {
             f64::min(eager_margin * (1.0 + self.unrest), resting_margin)
@@ -144,5 +139,15 @@ impl Caution {
             self.unrest += SETBACK;
         }
         Some(before)
+    }
+}
+
+/// The shares of the cost that an eager planner must gain, and one at rest. Estimates wander more than probes do, and
+/// their squares more still.
+fn margins(policy: Policy) -> (f64, f64) {
+    match policy {
+        Policy::Auto => (0.005, 0.1),
+        Policy::Pietzuch => (0.1, 0.75),
+        _ => (0.03, 0.5),
     }
 }

@@ -238,7 +238,7 @@ impl Planner {
         };
         let present = problem.cost(&problem.present);
         let seen = self.caution.assess(present).map(|before| Verdict::Seen { before, after: present });
-        if self.caution.wants_nominees(present, answers) {
+        if self.caution.wants_nominees(situation.placement.policy, present, answers) {
             self.ask(Phase::Nominating, situation, now);
         } else if self.caution.wants_search(now) {
             self.ask(Phase::Searching { wins: 0 }, situation, now);

@@ -9,11 +9,9 @@ use super::Situation;
 use super::nomination::Shortlists;
 use crate::advert::{Advert, NodeId, Resources, Strain};
 use crate::graph::{Graph, Instance, InstanceId, Link};
-use crate::probes::Reading;
+use crate::probes::{Reading, SAME_PLACE};
 use crate::survey::{Answers, pair};
 
-/// A shorter round trip says more of the nodes' load than of the network.
-const SAME_PLACE_S: f64 = 0.002;
 const UNREACHABLE_S: f64 = 20.0;
 /// A pair that neither end may probe has to look this much better to win over measured ones.
 const DOUBT: f64 = 1.5;
@@ -70,6 +68,8 @@ pub(super) struct Member {
     instance: InstanceId,
     pub(super) needs: Resources,
     millicores: f64,
+    /// The part of that which does not count, so that instances may fill a node with what they have declared.
+    pardoned: f64,
     has_state: bool,
     /// Its share of what is lost when its node is overloaded.
     stake: f64,
@@ -128,6 +128,7 @@ impl Problem {
                 instance,
                 needs,
                 millicores: used_millicores.into(),
+                pardoned: (1.0 - COMFORTABLE) * f64::from(used_millicores.min(needs.millicores)),
                 has_state: state_bytes > 0,
                 stake: 0.0,
                 choices: [host].into_iter().chain(others).collect(),
@@ -167,7 +168,7 @@ impl Problem {
                 Some(Reading::OverBudget) if !is_in_use() => DOUBT * estimate_s,
                 _ => estimate_s,
             };
-            let delay_s = if round_trip_s < SAME_PLACE_S { 0.0 } else { round_trip_s / 2.0 };
+            let delay_s = if round_trip_s < SAME_PLACE.as_secs_f64() { 0.0 } else { round_trip_s / 2.0 };
             match policy {
                 Policy::Pietzuch => delay_s * delay_s / SPRING_S,
                 _ => delay_s + LOSS_S * f64::max(loss(a, b), loss(b, a)),

@@ -159,29 +159,48 @@ fn along_tree(problem: &Problem) -> Vec<usize> {
 
 /// Takes the best step of any group, for as long as there is one and effort is left.
 fn improve(problem: &Problem, mut hosts: Vec<usize>) -> Vec<usize> {
-    let (mut least, mut trials) = (score(problem, &hosts), MAX_EFFORT / 2 / problem.effort());
+    let (mut least, mut trials_left) = (score(problem, &hosts), MAX_EFFORT / 2 / problem.effort());
     loop {
         let before = least;
         for group in groups(problem, &hosts) {
-            let (start, choices) = (hosts.clone(), |member: &usize| &problem.members[*member].choices);
-            for node in BTreeSet::from_iter(group.iter().flat_map(choices)) {
-                let Some(left) = trials.checked_sub(1) else { return hosts };
-                let mut trial = start.clone();
-                group
-                    .iter()
-                    .filter(|member| choices(member).contains(node))
-                    .for_each(|member| trial[*member] = *node);
+            for trial in steps(problem, &group, hosts.clone()) {
+                let Some(left) = trials_left.checked_sub(1) else { return hosts };
                 let cost = score(problem, &trial);
-                if cost < least - 1e-9 {
+                if cost < least - 1e-9 && (least >= NO_ROOM_S || reach(problem, &trial).0 == trial) {
                     (least, hosts) = (cost, trial);
                 }
-                trials = left;
+                trials_left = left;
             }
         }
         if least == before {
             return hosts;
         }
     }
+}
+
+/// The group on each of its nodes; and where a lone member finds no room, with each other there put elsewhere.
+fn steps(problem: &Problem, group: &[usize], hosts: Vec<usize>) -> impl Iterator<Item = Vec<usize>> {
+    let choices = |member: usize| &problem.members[member].choices;
+    let with = move |hosts: &[usize], group: &[usize], node: usize| {
+        let mut hosts = hosts.to_vec();
+        group
+            .iter()
+            .filter(|member| choices(**member).contains(&node))
+            .for_each(|member| hosts[*member] = node);
+        hosts
+    };
+    BTreeSet::from_iter(group.iter().flat_map(|member| choices(*member))).into_iter().flat_map(move |&node| {
+        let mut trials = vec![with(&hosts, group, node)];
+        if group.len() == 1 && crowded(problem, &trials[0]) > 0 {
+            for resident in (0..hosts.len()).filter(|member| hosts[*member] == node) {
+                let evicted = Vec::from_iter(
+                    choices(resident).iter().map(|other| with(&trials[0], &[resident], *other)),
+                );
+                trials.extend(evicted);
+            }
+        }
+        trials
+    })
 }
 
 /// Members can hold each other back, so they also move together: all, those of one node, and linked pairs.
