@@ -21,9 +21,11 @@ impl MachineWatch {
             |now: Duration, then| now.saturating_sub(then).as_secs_f64() / elapsed.as_secs_f64().max(1e-3);
         let own_cpu_cores = cores(gauges.own_cpu, before.own_cpu);
         let pool = |(now, then): (Processors, Processors)| {
-            let used = now.used.zip(then.used).map_or(own_cpu_cores, |(now, then)| cores(now, then));
+            // Where the kernel does not tell, other programs' use shows in the periods that were spent.
             let spent = now.cores * share(now.throttled, then.throttled, elapsed);
-            Pool { id: now.id, cores: now.cores, used_cores: used.max(spent).min(now.cores) }
+            let used =
+                now.used.zip(then.used).map_or(own_cpu_cores.max(spent), |(now, then)| cores(now, then));
+            Pool { id: now.id, cores: now.cores, used_cores: used.min(now.cores) }
         };
         let pressure =
             |now: Option<Duration>, then| now.zip(then).map(|(now, then)| share(now, then, elapsed));

@@ -126,6 +126,21 @@ fn no_policy_overfills_a_node() {
 }
 
 #[test]
+fn instances_may_fill_a_node_with_what_they_have_declared() {
+    let half = |millicores| Instance {
+        needs: Resources { millicores, memory_mib: 0 },
+        used_millicores: 2000,
+        ..Instance::default()
+    };
+    let nodes = |millicores| {
+        let simulation =
+            settled(&random_network(5, 0), &chain(&[half(millicores); 2]), Options::new(Policy::Auto, 0));
+        if simulation.hosts()[1] == simulation.hosts()[2] { 1 } else { 2 }
+    };
+    assert_eq!([nodes(2000), nodes(0)], [1, 2]);
+}
+
+#[test]
 fn an_idle_instance_makes_way_for_a_busy_one() {
     let big = Instance { needs: Resources { millicores: 0, memory_mib: 5000 }, ..Instance::default() };
     let source = Instance { pinned_to: Some(NodeId(0)), ..Instance::default() };

@@ -300,19 +300,18 @@ impl Problem {
         // Processors that all the nodes share give no choice.
         let processors = self.processors.iter().filter(|(nodes, _)| nodes.len() < self.nodes.len()).map(
             |(nodes, supply)| {
-                let (millicores, stake) = self
-                    .on(nodes, hosts)
-                    .fold((0.0, 0.0), |sums, it| (sums.0 + it.millicores, sums.1 + it.stake));
-                (
-                    Ground::BusyNode(self.nodes[nodes[0]].node),
-                    self.full_s * stake * supply.overload(millicores),
-                )
+                let (millicores, pardoned, stake) =
+                    self.on(nodes, hosts).fold((0.0, 0.0, 0.0), |sums, it| {
+                        (sums.0 + it.millicores, sums.1 + it.pardoned, sums.2 + it.stake)
+                    });
+                let cost = self.full_s * stake * supply.overload(millicores, pardoned);
+                (Ground::BusyNode(self.nodes[nodes[0]].node), cost)
             },
         );
         let links = self.narrow_links.iter().map(|&((from, to), ref supply)| {
             let flow = self.flow((from, to), hosts);
             let cost = if flow > 0.0 {
-                self.full_s * supply.overload(flow) * (flow / supply.capacity).min(1.0)
+                self.full_s * supply.overload(flow, 0.0) * (flow / supply.capacity).min(1.0)
             } else {
                 0.0
             };
@@ -347,8 +346,8 @@ impl Member {
 
 impl Supply {
     /// From 0, and 1 when it is full, if the members were to take so much.
-    fn overload(&self, taken: f64) -> f64 {
-        let share = ((self.used - self.taken).max(0.0) + taken) / self.capacity.max(1.0);
+    fn overload(&self, taken: f64, pardoned: f64) -> f64 {
+        let share = ((self.used - self.taken).max(0.0) + taken - pardoned) / self.capacity.max(1.0);
         let headroom = if taken > self.taken * 1.001 { HEADROOM } else { 0.0 };
         ((share + headroom - COMFORTABLE) / (1.0 - COMFORTABLE)).clamp(0.0, 20.0)
     }
