@@ -206,6 +206,22 @@ fn work_goes_round_a_full_link_and_does_not_try_it_again() {
 }
 
 #[test]
+fn many_full_links_are_not_traded_for_untried_ones() {
+    let network = Network::new(8, |_, _| Some(Duration::from_millis(10)));
+    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
+    let instances = vec![pinned(1), pinned(2), pinned(3), Instance::default(), pinned(0)];
+    let links = [(0, 3), (1, 3), (2, 3), (3, 4)].map(|(from, to)| Link { from, to, bytes_per_s: 1e4 });
+    let graph = Arc::new(Graph::new(instances, links.to_vec()).unwrap());
+    let mut simulation = settled(&network, &graph, Options::new(Policy::Auto, 0));
+    let moves = simulation.moves();
+    let narrow_links = (0..8).map(|site| (NodeId(site), 1e4)).collect();
+    let narrow = Conditions { narrow_links, ..Conditions::default() };
+    simulation.conditions.extend((0..8).map(|site| (NodeId(site), narrow.clone())));
+    simulation.run_for(TEN_MINUTES);
+    assert_eq!(simulation.moves(), moves);
+}
+
+#[test]
 fn each_aim_has_its_own_answer() {
     let away = Conditions { unavailability: 0.02, price: 3.0, ..Conditions::default() };
     for (aim, host) in [(Aim::Network, 0), (Aim::Availability, 2), (Aim::Price, 3)] {

@@ -23,6 +23,8 @@ const SPRING_S: f64 = 0.05;
 const COMFORTABLE: f64 = 0.8;
 const FULL_S: f64 = 1.0;
 const HEADROOM: f64 = 0.1;
+/// When so many links are full, the others are taken to be no wider than the widest of those.
+const MANY_FULL: usize = 3;
 /// A move must have paid for its transfer within this time, even within a site.
 const PAYBACK_S: f64 = 600.0;
 const LEAST_MOVE_DELAY_S: f64 = 0.001;
@@ -86,7 +88,11 @@ pub(super) struct Edge {
     bytes_per_s: f64,
 }
 
+/// From one node to another.
+type Way = (usize, usize);
+
 /// Processors or a link, in millicores or bytes a second.
+#[derive(Clone, Copy)]
 struct Supply {
     capacity: f64,
     used: f64,
@@ -104,7 +110,9 @@ pub(super) struct Problem {
     link_costs: Vec<f64>,
     /// Each with the nodes that draw on it.
     processors: Vec<(Vec<usize>, Supply)>,
-    narrow_links: Vec<((usize, usize), Supply)>,
+    narrow_links: BTreeMap<Way, Supply>,
+    /// Of the other links, if it is not taken to be ample.
+    presumed_capacity: Option<f64>,
     /// Load must outweigh any aim.
     full_s: f64,
 }
@@ -138,9 +146,18 @@ impl Problem {
         let members = instances.iter().zip(&present).map(member).collect();
         let full_s =
             if matches!(placement.aim, Aim::Network | Aim::Latency) { FULL_S } else { 10.0 * FULL_S };
-        let (link_costs, processors, narrow_links) = Default::default();
-        let mut problem =
-            Self { nodes, members, edges, present, link_costs, processors, narrow_links, full_s };
+        let (link_costs, processors, narrow_links, presumed_capacity) = Default::default();
+        let mut problem = Self {
+            nodes,
+            members,
+            edges,
+            present,
+            link_costs,
+            processors,
+            narrow_links,
+            presumed_capacity,
+            full_s,
+        };
         problem.price_links(placement.policy, answers);
         problem.find_processors();
         problem.price_members(*placement, graph);
@@ -176,14 +193,23 @@ impl Problem {
         };
         self.link_costs =
             (0..count * count).map(|at| cost(&self.nodes[at / count], &self.nodes[at % count])).collect();
+        let flows = self.flows(&self.present);
         for (from, advert) in self.nodes.iter().enumerate() {
             for &Strain { to, capacity_bytes_per_s, bytes_per_s: used, .. } in strains(advert) {
                 if let Some((to, capacity)) =
                     self.nodes.iter().position(|it| it.node == to).zip(capacity_bytes_per_s)
                 {
-                    let taken = self.flow((from, to), &self.present);
-                    self.narrow_links.push(((from, to), Supply { capacity, used, taken }));
+                    let taken = flows.get(&(from, to)).copied().unwrap_or_default();
+                    self.narrow_links.insert((from, to), Supply { capacity, used, taken });
                 }
+            }
+        }
+        if self.narrow_links.len() >= MANY_FULL {
+            let widest = self.narrow_links.values().map(|it| it.capacity).fold(0.0, f64::max);
+            self.presumed_capacity = Some(widest);
+            for (way, taken) in flows {
+                let capacity = widest.max(taken / COMFORTABLE);
+                self.narrow_links.entry(way).or_insert(Supply { capacity, used: taken, taken });
             }
         }
     }
@@ -274,10 +300,10 @@ impl Problem {
 
     pub(super) fn ground(&self, hosts: &[usize]) -> Ground {
         let (before, after) = (self.cost(&self.present), self.cost(hosts));
-        let relieved = self
-            .overloads(&self.present)
-            .zip(self.overloads(hosts))
-            .map(|(then, now)| (then.0, then.1 - now.1));
+        let left = Vec::from_iter(self.overloads(hosts));
+        let relieved = self.overloads(&self.present).map(|(ground, cost)| {
+            (ground, cost - left.iter().find(|it| it.0 == ground).map_or(0.0, |it| it.1))
+        });
         let eased = self.members.iter().zip(hosts).map(|(member, host)| {
             (
                 Ground::StrainedNode(self.nodes[member.choices[0]].node),
@@ -295,7 +321,6 @@ impl Problem {
             .map_or(Ground::Delay, |(ground, _)| ground)
     }
 
-    /// In one order, whatever the `hosts`.
     fn overloads(&self, hosts: &[usize]) -> impl Iterator<Item = (Ground, f64)> {
         // Processors that all the nodes share give no choice.
         let processors = self.processors.iter().filter(|(nodes, _)| nodes.len() < self.nodes.len()).map(
@@ -308,14 +333,12 @@ impl Problem {
                 (Ground::BusyNode(self.nodes[nodes[0]].node), cost)
             },
         );
-        let links = self.narrow_links.iter().map(|&((from, to), ref supply)| {
-            let flow = self.flow((from, to), hosts);
-            let cost = if flow > 0.0 {
-                self.full_s * supply.overload(flow, 0.0) * (flow / supply.capacity).min(1.0)
-            } else {
-                0.0
-            };
-            (Ground::FullLink(self.nodes[from].node, self.nodes[to].node), cost)
+        let flows = if self.narrow_links.is_empty() { BTreeMap::new() } else { self.flows(hosts) };
+        let links = flows.into_iter().filter_map(|((from, to), flow)| {
+            let presumed = self.presumed_capacity.map(|capacity| Supply { capacity, used: 0.0, taken: 0.0 });
+            let supply = self.narrow_links.get(&(from, to)).copied().or(presumed)?;
+            let cost = self.full_s * supply.overload(flow, 0.0) * (flow / supply.capacity).min(1.0);
+            Some((Ground::FullLink(self.nodes[from].node, self.nodes[to].node), cost))
         });
         processors.chain(links)
     }
@@ -324,17 +347,19 @@ impl Problem {
         self.members.iter().zip(hosts).filter(|(_, host)| nodes.contains(host)).map(|(member, _)| member)
     }
 
-    fn flow(&self, way: (usize, usize), hosts: &[usize]) -> f64 {
-        self.edges
-            .iter()
-            .filter(|edge| (hosts[edge.from], hosts[edge.to]) == way)
-            .map(|edge| edge.bytes_per_s)
-            .sum()
+    /// In bytes a second.
+    fn flows(&self, hosts: &[usize]) -> BTreeMap<Way, f64> {
+        let mut flows = BTreeMap::new();
+        for edge in self.edges.iter().filter(|it| hosts[it.from] != hosts[it.to] && it.bytes_per_s > 0.0) {
+            *flows.entry((hosts[edge.from], hosts[edge.to])).or_default() += edge.bytes_per_s;
+        }
+        flows
     }
 
     /// How long one [`Self::cost`] takes, in small steps.
     pub(super) fn effort(&self) -> usize {
-        self.edges.len() * (1 + self.narrow_links.len()) + self.members.len() * (2 + self.processors.len())
+        let per_edge = if self.narrow_links.is_empty() { 1 } else { 8 };
+        self.edges.len() * per_edge + self.members.len() * (2 + self.processors.len())
     }
 }
 
