@@ -6,7 +6,7 @@ use std::sync::Arc;
 use garua_instance::InstanceId;
 use garua_node::protocol::Blueprint;
 use garua_placement::Demand;
-use garua_plan::{Place, Plan, PlanError, PlanText, Policy, Role, StagePlan};
+use garua_plan::{Half, Place, Plan, PlanError, PlanText, Policy, Role, StagePlan};
 use garua_stage::check::{Seating, check_files, check_scaled, cut};
 use garua_stage::{Facts, Graph, Registry};
 use garua_transport::PeerName;
@@ -133,7 +133,7 @@ impl Groundwork {
             .map(|(stage, found)| {
                 let equipped =
                     |name: &PeerName| nodes.get(name).is_none_or(|it| !it.lacks_gpu_for(stage.needs));
-                starts(stage, found).cloned().filter(equipped).collect()
+                starts(stage, found).filter(|name| equipped(name)).cloned().collect()
             })
             .collect();
         let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
@@ -217,5 +217,11 @@ fn cannot_talk(plan: &Plan, [one, other]: [u32; 2], candidates: &[Vec<PeerName>]
         nodes(other),
     );
     let error = stage(one).settings.error(cause);
-    error.with_fix("give one of the nodes --listen, or put a stage between them on a node that listens")
+    error.with_fix(match [one, other].map(stage).into_iter().find(|it| it.half == Some(Half::Second)) {
+        Some(whole) => format!(
+            "give one of the nodes --listen, or set `split = false` on `{}` and put a stage before it on a node that listens",
+            whole.name
+        ),
+        None => "give one of the nodes --listen, or put a stage between them on a node that listens".to_owned(),
+    })
 }

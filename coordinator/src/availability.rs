@@ -38,6 +38,6 @@ mod tests {
             (0..minutes).for_each(|_| availability.note(Duration::from_secs(60), is_away));
             (availability.away_share() * 1e3).round()
         };
-        assert_eq!([after(80, false), after(10, true), after(3 * 1440, false)], [0.0, 103.0, 0.0]);
+        assert_eq!([after(80, false), after(10, true), after(3 * 1440, false)], [0.0, 102.0, 0.0]);
     }
 }

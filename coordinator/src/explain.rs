@@ -6,6 +6,7 @@ use garua_node::protocol::{Command, Reasoning, Reply};
 use garua_placement::Cost;
 use garua_plan::Policy;
 use garua_record::time::format_rfc3339;
+use garua_stage::written_name;
 use garua_transport::PeerName;
 use serde_json::Value;
 
@@ -33,9 +34,11 @@ impl Cluster {
         }
         let state = self.state();
         let run = state.plan(name)?;
-        let (outline, only) =
-            (&run.definition.outline, stage.map(|stage| run.definition.outline.find(stage)).transpose()?);
-        let shown = outline.instances().filter(|id| only.is_none_or(|stage| id.stage == stage));
+        let outline = &run.definition.outline;
+        stage.map(|stage| outline.find(stage)).transpose()?;
+        let shown = outline
+            .instances()
+            .filter(|id| stage.is_none_or(|stage| is_part_of(&outline.stage(id.stage).name, stage)));
         let mut instances = Vec::from_iter(shown.filter_map(|id| run.instance(id)));
         instances.sort_by_key(|instance| outline.stage(instance.id.stage).position);
         let explain = |it: &Instance| whereabouts(run, it, reasonings.get(&outline.region_of(it.id)));
@@ -53,6 +56,10 @@ impl Cluster {
             actions: actions(&events, stage),
         })
     }
+}
+
+fn is_part_of(name: &str, stage: &str) -> bool {
+    name == stage || written_name(name) == stage
 }
 
 fn whereabouts(run: &Run, instance: &Instance, reasoning: Option<&Reasoning>) -> Whereabouts {
@@ -76,15 +83,23 @@ fn whereabouts(run: &Run, instance: &Instance, reasoning: Option<&Reasoning>) ->
         _ => None,
     };
     let alternatives = weighed.filter(|_| stays_because.is_none());
-    let began = match &stage.place {
-        Some(place) => format!("it began there, and its `place` is {place}"),
-        None => "it began there, as its `start_on` says or since no other node could run it".to_owned(),
-    };
+    let mut reason = instance
+        .reason
+        .clone()
+        .unwrap_or_else(|| "it began there, the only node that it could start on".to_owned());
+    if written_name(&stage.name) != stage.name {
+        reason += &format!(
+            "; it is a part of `{}`, made so that only totals leave a site",
+            written_name(&stage.name)
+        );
+    }
+    reason.extend(stage.place.iter().map(|place| format!("; its `place` is {place}")));
+    reason.extend(stage.needs.gpu.then_some("; it needs a GPU"));
     Whereabouts {
         stage: stage.name.clone(),
         index: instance.id.index,
         node: instance.location.node.to_string(),
-        reason: instance.reason.clone().unwrap_or(began),
+        reason,
         stays_because,
         alternatives: alternatives.into_iter().flatten().map(alternative).collect(),
         weighed_age_s: alternatives.and(reasoning).map(|reasoning| figure(reasoning.time.as_secs_f64())),
@@ -110,7 +125,8 @@ fn actions(events: &[Event], stage: Option<&str>) -> Vec<Action> {
         }
         found.extend((event.kind != "adapt-assessed").then_some((event, None)));
     }
-    let names = |details: &Value, stage: &str| details["stage"] == stage;
+    let names =
+        |details: &Value, stage: &str| details["stage"].as_str().is_some_and(|name| is_part_of(name, stage));
     let moves = |event: &Event, stage| {
         event.details["moves"].as_array().is_some_and(|all| all.iter().any(|it| names(it, stage)))
     };

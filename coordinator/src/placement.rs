@@ -314,7 +314,7 @@ mod tests {
 
     #[test]
     fn parallel_stages_spread_unless_they_are_forwarded_to() {
-        assert_eq!(placed(&chain(&[1, 4, 1], false), &["abc"; 3], &[]).unwrap(), "abcabb");
+        assert_eq!(placed(&chain(&[1, 4, 1], false), &["abc"; 3], &[]).unwrap(), "aabcaa");
         assert_eq!(placed(&chain(&[2, 2, 1], true), &["abc"; 3], &[]).unwrap(), "ababa");
     }
 
@@ -323,7 +323,7 @@ mod tests {
         assert_eq!(placed(&chain(&[1, 1, 1], true), &["x", "axy", "y"], &[]).unwrap(), "xay");
         assert_eq!(placed(&chain(&[1, 1], true), &["ax", "y"], &[("a", 5)]).unwrap(), "ay");
         assert_eq!(placed(&chain(&[1, 2, 1], false), &["xy", "xy", "y"], &[]).unwrap(), "yyyy");
-        assert_eq!(placed(&chain(&[1, 3], false), &["x", "axy"], &[]).unwrap(), "xaxa");
+        assert_eq!(placed(&chain(&[1, 3], false), &["x", "axy"], &[]).unwrap(), "xxax");
     }
 
     #[test]

@@ -109,7 +109,7 @@ fn relieves(node: &Node, strained: &Node) -> bool {
         is_often_away(strained) || machine(node).is_none() || machine(node) != machine(strained);
     is_elsewhere
         && !is_often_away(node)
-        && !is_short_of_memory(node)
+        && !is_strained(node)
         && node.load().is_none_or(|it| it.cpu_share() < CALM)
 }
 

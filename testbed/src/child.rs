@@ -9,8 +9,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 
-/// Each is synced. Behind smaller ones, a node's own writes hardly wait.
-const LOAD_BLOCK_BYTES: usize = 8 << 20;
+/// Each block is synced. Behind fewer or smaller ones, a node's own writes hardly wait.
+const LOAD_WRITERS: usize = 4;
+const LOAD_BLOCK_BYTES: usize = 4 << 20;
 const LOAD_FILE_BLOCKS: usize = 8;
 
 /// Ties this process's life to `parent`, joins the `cgroups`, and becomes `garua ARGUMENTS`. It returns only
@@ -44,6 +45,15 @@ pub fn load(cpu_threads: usize, disk_folder: Option<&Path>) -> io::Result<()> {
             std::thread::park();
         }
     };
+    let (failures, failure) = std::sync::mpsc::sync_channel(LOAD_WRITERS);
+    for _ in 0..LOAD_WRITERS {
+        let (folder, failures) = (folder.to_owned(), failures.clone());
+        std::thread::Builder::new().spawn(move || failures.send(write_for_ever(&folder)))?;
+    }
+    failure.recv().map_err(io::Error::other)?
+}
+
+fn write_for_ever(folder: &Path) -> io::Result<()> {
     // The file has no name, so it goes with the process. Some file systems would not store a block of zeros.
     let mut file = tempfile::tempfile_in(folder)?;
     let hashes = (0..LOAD_BLOCK_BYTES / 8).map(|word| xxhash_rust::xxh3::xxh3_64(&word.to_le_bytes()));

@@ -89,6 +89,9 @@ fn a_window_is_split_joined_scaled_and_restarted_in_mid_stream_and_gives_the_sam
     cluster.wait_for_nodes();
     cluster.wait_for_output("out.jsonl");
     cluster.garua("savepoint take p half").expect(0, &[]);
+    assert!(cluster.garua("explain p stats").stdout.contains("it is a part of `stats`"));
+    cluster.scratch.write("whole.toml", format!("name = 'p'\nadapt = 'advise'\n{}", plan("")));
+    cluster.garua("apply whole.toml --from-savepoint half").expect(2, &["set `split = true`"]);
     cluster.garua("apply p.toml --from-savepoint half").expect(0, &[]);
 
     cluster.garua("rate p a unlimited").expect(0, &[]);
@@ -102,6 +105,20 @@ fn a_window_is_split_joined_scaled_and_restarted_in_mid_stream_and_gives_the_sam
         // A run from a savepoint writes again what the old one wrote after that was taken.
         assert_eq!(distinct(&cluster.scratch, file), distinct(&alone, file), "{file}");
         assert!(!alone.read(file).is_empty());
+    }
+}
+
+#[test]
+fn work_with_hard_needs_is_not_put_at_the_sources_unasked() {
+    let scratch = Scratch::new();
+    let is_split =
+        |plan: String| scratch.write("p.toml", plan).garua("check p.toml").stdout.contains("totals for");
+    for needs in ["needs = { gpu = true }", "needs = { memory = '1GB' }"] {
+        let before = plan("").replace("[operators.some]", &format!("[operators.some]\n{needs}"));
+        assert_eq!(
+            [before, plan(needs), plan(&format!("{needs}\nsplit = true"))].map(is_split),
+            [false, false, true]
+        );
     }
 }
 

@@ -32,12 +32,15 @@ impl FromSetting for Needs {
         let table: Settings = setting.read().map_err(|error| error.with_fix(example))?;
         table.allow_only(&["cpu", "memory", "bandwidth", "gpu"])?;
         let quantity = |key, parse: fn(&str) -> Result<u64, String>| {
-            let parsed = table.get::<String>(key)?.map_or(Ok(0), |text| parse(&text));
+            let parsed = table
+                .get::<String>(key)
+                .map_err(|error| error.with_fix(example))?
+                .map_or(Ok(0), |text| parse(&text));
             parsed.map_err(|cause| table.error_at(key, cause))
         };
         let cpu_cores = table.get("cpu")?.unwrap_or(0.0);
         if !(0.0..=MAX_CORES).contains(&cpu_cores) {
-            return Err(table.error_at("cpu", format!("{cpu_cores} is not from 0 to {MAX_CORES} cores")));
+            return Err(table.error_at("cpu", format!("{cpu_cores:?} is not from 0 to {MAX_CORES} cores")));
         }
         Ok(Self {
             cpu_cores,

@@ -41,7 +41,11 @@ impl Registry {
     fn split_stage(&self, plan: &Plan, name: &str) -> Option<Vec<StagePlan>> {
         let aggregate = &plan.stages[plan.position(name)?];
         let Define::Mergeable(_, has_halves) = self.type_of(aggregate).ok()?.define else { return None };
-        let is_wanted = aggregate.settings.get("split").ok()?.unwrap_or_else(|| splits_unasked(plan));
+        let is_wanted = aggregate
+            .settings
+            .get("split")
+            .ok()?
+            .unwrap_or_else(|| splits_unasked(plan) && !has_hard_needs(aggregate));
         let mut splitter = Splitter { registry: self, plan, copied: Vec::new() };
         let origins = splitter.origins_of(&aggregate.inputs).filter(|_| is_wanted)?;
         // From one place, the whole of it can go there.
@@ -58,6 +62,11 @@ fn splits_unasked(plan: &Plan) -> bool {
     };
     (plan.adapt, plan.placement.policy, plan.wait_for_sites) == (Adapt::On, Policy::Auto, None)
         && !plan.stages.iter().any(may_idle)
+}
+
+/// The sources' sites may not meet them.
+fn has_hard_needs(stage: &StagePlan) -> bool {
+    stage.needs.gpu || stage.needs.memory_bytes > 0
 }
 
 struct Splitter<'a> {
@@ -96,6 +105,7 @@ impl<'a> Splitter<'a> {
         let inputs = self.plan.stages.iter().flat_map(|reader| &reader.inputs);
         self.registry.type_of(stage).is_ok_and(|found| matches!(found.define, Define::Stateless(_)))
             && stage.start_on.is_none()
+            && !has_hard_needs(stage)
             && inputs.filter(|input| input.stage == stage.name && input.port == Port::Main).count() == 1
     }
 

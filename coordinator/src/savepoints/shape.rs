@@ -6,7 +6,7 @@ use garua_plan::{Grouping, Input, Plan, PlanError, Port, STAGE_KEYS, Setting, St
 use garua_record::Schema;
 use garua_record::suggest::printable;
 use garua_stage::check::is_alone;
-use garua_stage::{Behaviour, Edge, Facts, Graph, Release, Route};
+use garua_stage::{Behaviour, Edge, Facts, Graph, Release, Route, written_name};
 use serde::{Deserialize, Serialize};
 
 /// Where records come from and how fast, standbys and splitting. These decide nothing about what the records are.
@@ -76,7 +76,13 @@ pub(super) fn compare(
     saved: &[&Shape],
     has_overlap: bool,
 ) -> Result<(), PlanError> {
-    let fix = "undo the change, or apply the plan without the savepoint";
+    let parts = |names: &mut dyn Iterator<Item = &str>| names.filter(|it| written_name(it) != *it).count();
+    let saved_parts = parts(&mut saved.iter().map(|shape| &*shape.name));
+    let fix = match (saved_parts, parts(&mut new.iter().map(|shape| &*shape.name))) {
+        (0, 1..) => "its windows were whole: set `split = false` on them, or undo the change",
+        (1.., 0) => "it has a window in parts: set `split = true` on that, or undo the change",
+        _ => "undo the change, or apply the plan without the savepoint",
+    };
     if let Some(gone) = saved.iter().find(|shape| plan.position(&shape.name).is_none()) {
         let cause = format!("the savepoint has a stage `{}`, and this plan has none", printable(&gone.name));
         return Err(PlanError::new(cause).with_fix(fix));

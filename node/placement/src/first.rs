@@ -65,7 +65,9 @@ impl<Node: Ord> Rooms<Node> {
         let mut scored = Vec::from_iter(among.into_iter().filter_map(score));
         // Closer scores than these differ by the noise in what was measured.
         scored.sort_by_key(|(node, _, merit, instances, is_tight)| {
-            (*is_tight, merit.map(|it| (it * 50.0).round() as i64), *instances, *node)
+            // Where every node is too small, that drowns the network's term.
+            let is_apart = *is_tight && near.is_some_and(|(near, _)| near != *node);
+            (*is_tight, merit.map(|it| (it * 50.0).round() as i64), is_apart, *instances, *node)
         });
         scored.into_iter().map(|(node, distance, ..)| (node, distance)).collect()
     }
@@ -132,6 +134,13 @@ mod tests {
         assert_eq!(place(Policy::RStorm, half, 8), "aabbccxx");
         assert_eq!(place(Policy::RStorm, Demand::default(), 8), "aaaaaaaa");
         assert_eq!(place(Policy::RoundRobin, half, 8), "abcxyzab");
+    }
+
+    #[test]
+    fn of_equally_full_nodes_the_neighbours_is_first() {
+        let rooms = Rooms([('a', Room::default()), ('b', Room { instances: 1, ..Room::default() })].into());
+        let demand = Demand { cores: 3.0, ..Demand::default() };
+        assert_eq!(*rooms.rank(Policy::Auto, demand, &['a', 'b'], Some(&'b'))[0].0, 'b');
     }
 
     #[test]

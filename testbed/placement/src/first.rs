@@ -40,9 +40,9 @@ pub(crate) fn first_placement(
         let Some(group) = groups.iter().find(|group| group.contains(&instance)) else { continue };
         let anchor = graph.anchors(group).first().copied().or(first_pin).unwrap_or(NodeId(0));
         let is_known = |node: &NodeId| scouts[anchor.0 as usize].knows(*node).is_some();
-        let inputs =
+        let mut inputs =
             graph.links().iter().filter(|link| link.to == instance).filter_map(|link| hosts[link.from]);
-        let (near, needs) = (inputs.filter(is_known).next_back(), demand(graph.instances()[instance].needs));
+        let (near, needs) = (inputs.rfind(is_known), demand(graph.instances()[instance].needs));
         let ranked = rooms.rank(policy, needs, nodes.iter().filter(|node| is_known(node)), near.as_ref());
         let (&host, _) = *ranked.first().ok_or(NoRoom(instance))?;
         rooms.take(&host, needs);

@@ -126,10 +126,10 @@ fn no_policy_overfills_a_node() {
 }
 
 #[test]
-fn instances_may_fill_a_node_with_what_they_have_declared() {
+fn instances_may_use_more_of_a_node_if_they_have_declared_it() {
     let half = |millicores| Instance {
         needs: Resources { millicores, memory_mib: 0 },
-        used_millicores: 2000,
+        used_millicores: 1700,
         ..Instance::default()
     };
     let nodes = |millicores| {
@@ -137,7 +137,7 @@ fn instances_may_fill_a_node_with_what_they_have_declared() {
             settled(&random_network(5, 0), &chain(&[half(millicores); 2]), Options::new(Policy::Auto, 0));
         if simulation.hosts()[1] == simulation.hosts()[2] { 1 } else { 2 }
     };
-    assert_eq!([nodes(2000), nodes(0)], [1, 2]);
+    assert_eq!([nodes(1700), nodes(0)], [1, 2]);
 }
 
 #[test]
