@@ -21,6 +21,10 @@ use crate::steering::USER_HOLDS;
 use crate::steps::RunMut;
 use scaler::{Action, Decision, Scaler};
 
+/// An overloaded instance copies its state only between long batches, and so expects a long pause. Once it has
+/// stopped, so little is copied at once.
+const SMALL_STATE_BYTES: u64 = 16 << 20;
+
 /// A little under the time between a node's reports, which is what wakes a run's driver.
 const LOOK_INTERVAL: Duration = Duration::from_millis(900);
 /// Loads that were measured during an operation are still being reported for this long.
@@ -130,6 +134,9 @@ impl RunMut<'_> {
             ),
         };
         let operation = Operation { stage: Some(stage.to_owned()), reason: Some(why), ..operation };
-        self.enqueue(operation, Some(Request::Change { wish, is_forced: false })).ok().map(|queued| queued.id)
+        let of_stage =
+            self.run.instances.iter().filter(|it| self.run.outline().stage(it.id.stage).name == stage);
+        let is_forced = of_stage.map(|it| it.status.state_bytes).sum::<u64>() <= SMALL_STATE_BYTES;
+        self.enqueue(operation, Some(Request::Change { wish, is_forced })).ok().map(|queued| queued.id)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::density::Density;
+use crate::density::{Density, Sample};
 use crate::symptoms::Symptom;
 use crate::{Bottleneck, Cause, fuzzy};
 
@@ -14,6 +14,8 @@ const ANOMALOUS: f64 = 0.9;
 const BUCKETS: usize = 24;
 const TO_RAISE: usize = 18;
 const TO_CLEAR: usize = 4;
+/// A node's load is known only so much later. The start of a fault would be learned, and then hide the rest.
+const UNPROVEN_BUCKETS: usize = 8;
 /// Ages are taken from this far below zero, so that a few milliseconds of noise do not count.
 const AGE_OFFSET_S: f64 = 0.005;
 
@@ -30,6 +32,8 @@ pub(crate) struct Detector {
     /// Of latency and CPU utility; and of records acknowledged and put out.
     speed: Density,
     flow: Density,
+    /// Healthy so far, and yet to be learned.
+    unproven: VecDeque<(Sample, Sample)>,
     verdicts: VecDeque<Option<Cause>>,
     pub(crate) bottleneck: Option<Bottleneck>,
 }
@@ -37,7 +41,7 @@ pub(crate) struct Detector {
 impl Detector {
     pub(crate) fn new() -> Self {
         let (speed, flow) = (Density::new([0.1, 0.15]), Density::new([0.1, 0.1]));
-        Self { speed, flow, verdicts: VecDeque::new(), bottleneck: None }
+        Self { speed, flow, unproven: VecDeque::new(), verdicts: VecDeque::new(), bottleneck: None }
     }
 
     pub(crate) fn observe(&mut self, vitals: &Vitals, symptom: Option<Symptom>) {
@@ -49,13 +53,17 @@ impl Detector {
             // With a symptom, one likelihood that falls is enough.
             let least = if symptom.is_pressing { a.min(self.flow.likelihood(flow)) } else { a };
             let is_unusual = fuzzy::score(least, least) > ANOMALOUS;
-            // A full link or a slow disk delays records only after the instance has handled them.
-            let shows_in_it = symptom.bottleneck.cause == Cause::Cpu;
-            (symptom.is_pressing || is_slower) && (is_unusual || !shows_in_it)
+            symptom.is_certain || (symptom.is_pressing || is_slower) && is_unusual
         };
-        let healthy = speed.filter(|_| symptom.is_none());
+        let has_symptom = symptom.is_some();
         self.judge(symptom.filter(is_bad).map(|symptom| symptom.bottleneck));
-        if let Some(speed) = healthy {
+        if has_symptom {
+            return self.unproven.clear();
+        }
+        self.unproven.extend(speed.map(|speed| (speed, flow)));
+        if self.unproven.len() > UNPROVEN_BUCKETS
+            && let Some((speed, flow)) = self.unproven.pop_front()
+        {
             self.speed.learn(speed);
             self.flow.learn(flow);
         }
@@ -98,7 +106,10 @@ mod tests {
                 out_per_s: rate,
             };
             let bottleneck = Bottleneck { cause: Cause::Cpu, evidence: String::new() };
-            detector.observe(&vitals, pressing.map(|is_pressing| Symptom { bottleneck, is_pressing }));
+            detector.observe(
+                &vitals,
+                pressing.map(|is_pressing| Symptom { bottleneck, is_pressing, is_certain: false }),
+            );
         }
         detector.bottleneck.as_ref().map(|found| found.cause)
     }
@@ -119,6 +130,14 @@ mod tests {
         assert_eq!(after(&mut detector, 2, 30.0, 100.0, Some(false)), Some(Cause::Cpu));
         assert_eq!(after(&mut detector, 2, 2.0, 100.0, None), Some(Cause::Cpu));
         assert_eq!(after(&mut detector, 4, 2.0, 100.0, None), None);
+    }
+
+    #[test]
+    fn a_fault_whose_symptom_shows_late_is_not_learned_meanwhile() {
+        let mut detector = Detector::new();
+        after(&mut detector, 10, 2.0, 100.0, None);
+        after(&mut detector, 2, 30.0, 100.0, None);
+        assert_eq!(after(&mut detector, 5, 30.0, 100.0, Some(false)), Some(Cause::Cpu));
     }
 
     #[test]

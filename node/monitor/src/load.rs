@@ -156,6 +156,6 @@ impl NodeLoad {
     }
 
     pub fn has_slow_disk(&self) -> bool {
-        self.disk_busy_share > 0.6
+        self.disk_busy_share > 0.5
     }
 }

@@ -7,6 +7,8 @@ pub(crate) struct Symptom {
     pub(crate) bottleneck: Bottleneck,
     /// Work waits because of it. Otherwise it may do this instance no harm.
     pub(crate) is_pressing: bool,
+    /// It is a bottleneck however usual the instance's figures look.
+    pub(crate) is_certain: bool,
 }
 
 /// What is known of a bucket beside its load.
@@ -19,8 +21,10 @@ pub(crate) struct Waits<'a> {
 /// The likeliest cause comes first: a node that is short of memory, say, also looks slow.
 pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>) -> Option<Symptom> {
     let (node, percent) = (outlook.node, |share: f64| format!("{:.0}%", share * 100.0));
-    let pressing =
-        |cause, evidence| Some(Symptom { bottleneck: Bottleneck { cause, evidence }, is_pressing: true });
+    // A full link or a slow disk delays records only after the instance has handled them.
+    let pressing = |cause, evidence| {
+        Some(Symptom { bottleneck: Bottleneck { cause, evidence }, is_pressing: true, is_certain: true })
+    };
     let megabytes = |bytes: u64| bytes / 1_000_000;
 
     if node.is_short_of_memory() && node.memory_bytes.is_some_and(|all| load.state_bytes > all / 100) {
@@ -54,7 +58,8 @@ pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>
             format!("the link to node `{peer}` is full at {megabits:.1} Mbit/s"),
         );
     }
-    let is_pressing = load.occupancy() > SATURATED;
+    let is_starved = node.is_overloaded() && load.occupancy() - load.cpu_cores > 0.5;
+    let is_pressing = is_starved || load.occupancy() > SATURATED;
     (is_pressing || node.is_overloaded()).then(|| {
         let evidence = format!(
             "it has work {} of the time and uses {:.2} cores; its node's processors are {} busy, with {:.2} cores for Garua",
@@ -63,6 +68,6 @@ pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>
             percent(node.cpu_share()),
             node.own_cpu_cores
         );
-        Symptom { bottleneck: Bottleneck { cause: Cause::Cpu, evidence }, is_pressing }
+        Symptom { bottleneck: Bottleneck { cause: Cause::Cpu, evidence }, is_pressing, is_certain: is_starved }
     })
 }

@@ -52,6 +52,8 @@ impl Measurements {
 pub(crate) async fn keep_measuring(member: Arc<Member>) {
     let (began, mut monitor) = (Instant::now(), Monitor::default());
     for bucket in (0..BUCKETS_IN_ROUND).cycle() {
+        // On an overloaded node looking takes long, which must not slow the pace.
+        let due = tokio::time::Instant::now() + BUCKET;
         if bucket == 0 || !lock(&member.runs).is_empty() {
             let observe = move |member: &Member| {
                 monitor.observe(member, began.elapsed(), bucket == 0);
@@ -59,7 +61,7 @@ pub(crate) async fn keep_measuring(member: Arc<Member>) {
             };
             monitor = member.blocking(observe).await.unwrap_or_default();
         }
-        tokio::time::sleep(BUCKET).await;
+        tokio::time::sleep_until(due).await;
     }
 }
 

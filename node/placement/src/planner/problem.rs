@@ -23,7 +23,7 @@ const SPRING_S: f64 = 0.05;
 const COMFORTABLE: f64 = 0.8;
 const FULL_S: f64 = 1.0;
 const HEADROOM: f64 = 0.1;
-/// When so many links are full, the others are taken to be no wider than the widest of those.
+/// When so many links are full, the others are taken to be as narrow as the narrowest of those.
 const MANY_FULL: usize = 3;
 /// A move must have paid for its transfer within this time, even within a site.
 const PAYBACK_S: f64 = 600.0;
@@ -205,10 +205,10 @@ impl Problem {
             }
         }
         if self.narrow_links.len() >= MANY_FULL {
-            let widest = self.narrow_links.values().map(|it| it.capacity).fold(0.0, f64::max);
-            self.presumed_capacity = Some(widest);
+            let narrowest = self.narrow_links.values().map(|it| it.capacity).fold(f64::MAX, f64::min);
+            self.presumed_capacity = Some(narrowest);
             for (way, taken) in flows {
-                let capacity = widest.max(taken / COMFORTABLE);
+                let capacity = narrowest.max(taken / COMFORTABLE);
                 self.narrow_links.entry(way).or_insert(Supply { capacity, used: taken, taken });
             }
         }
