@@ -73,7 +73,13 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
     let serves = matches!(arguments.command, Command::Coordinator(_) | Command::Node(_));
     logging::start(settings.pick(arguments.log, "log")?.as_deref(), serves)?;
     let registry = Registry::new(
-        [garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES, garua_streams::STAGE_TYPES].concat(),
+        [
+            garua_connectors::STAGE_TYPES,
+            garua_operators::STAGE_TYPES,
+            garua_streams::STAGE_TYPES,
+            garua_video::STAGE_TYPES,
+        ]
+        .concat(),
     );
     match arguments.command {
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),

@@ -32,4 +32,5 @@ mod stored_formats;
 mod stored_streams;
 mod streams;
 mod testbed;
+mod video;
 mod wan;

@@ -14,6 +14,8 @@ mod stdout;
 mod tcp;
 mod threaded_sink;
 
+pub use file_source::list_files;
+
 pub const STAGE_TYPES: &[garua_stage::StageType] =
     &[file_source::TYPE, tcp::source::TYPE, generator::TYPE, file_sink::TYPE, stdout::TYPE, tcp::sink::TYPE];
 

@@ -100,6 +100,7 @@ impl ColumnBuffer {
                 self.text.extend_from_slice(text.as_bytes());
                 Some(self.text.len() as i64)
             }
+            FieldType::Image => return Err("text cannot be read as an image".to_owned()),
             FieldType::Bool => Some(i64::from(parse_bool(text.trim_ascii())?)),
             FieldType::Float => parse_float(text.trim_ascii())?.map(|value| value.to_bits() as i64),
             FieldType::Int => match parse_int(text.trim_ascii()) {
@@ -150,6 +151,7 @@ impl ColumnBuffer {
                 BooleanBuffer::collect_bool(rows, |row| values[row] != 0),
                 nulls,
             )),
+            FieldType::Image => Column::nulls(kind, rows),
             FieldType::Int => Column::Int(Int64Array::new(values.into(), nulls)),
             FieldType::Timestamp => Column::Timestamp(Int64Array::new(values.into(), nulls)),
             FieldType::Float => Column::Float(Float64Array::new(Buffer::from_vec(values).into(), nulls)),

@@ -104,9 +104,9 @@ impl Encoder {
             match column.value(row) {
                 Value::Null => out.extend_from_slice(b"null"),
                 Value::Text(text) => write_string(text, out),
-                time @ Value::Timestamp(_) => {
+                value @ (Value::Timestamp(_) | Value::Image(_)) => {
                     out.push(b'"');
-                    field.write_bare(time, out);
+                    field.write_bare(value, out);
                     out.push(b'"');
                 }
                 value => field.write_bare(value, out),
@@ -195,6 +195,7 @@ impl FieldWriter {
             Value::Int(value) => write_int(value, out),
             Value::Float(value) => write_float(value, out),
             Value::Text(text) | Value::Json(text) => out.extend_from_slice(text.as_bytes()),
+            Value::Image(image) => out.extend_from_slice(image.shape().to_string().as_bytes()),
             Value::Timestamp(micros) => {
                 if self.last_time.replace(micros) != Some(micros) {
                     self.last_time_text.clear();

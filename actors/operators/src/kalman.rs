@@ -21,7 +21,7 @@ pub(crate) const TYPE: StageType = StageType {
 };
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
-    let key = fields::list(settings, "key", input)?;
+    let key = fields::key(settings, input)?;
     let setting: Setting = settings.require("field", "\"temp\"")?;
     let name: String = setting.read()?;
     let position = fields::find(&name, input, &setting)?;

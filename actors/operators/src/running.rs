@@ -23,7 +23,7 @@ pub(crate) const TYPE: StageType = StageType {
 };
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
-    let key = fields::list(settings, "key", input)?;
+    let key = fields::key(settings, input)?;
     let table: Settings = settings.require("aggregate", "{ n = \"count(*)\" }")?;
     let aggregates = Arc::new(Aggregates::compile(Some(&table), input, &key, Packing::ByField)?);
     if aggregates.fields().is_empty() {

@@ -2,7 +2,7 @@
 
 use arrow_array::builder::{BooleanBuilder, Float64Builder, Int64Builder, StringBuilder};
 
-use crate::{Column, FieldType, Value};
+use crate::{Column, FieldType, Image, Value};
 
 pub enum ColumnBuilder {
     Bool(BooleanBuilder),
@@ -11,6 +11,7 @@ pub enum ColumnBuilder {
     Text(StringBuilder),
     Timestamp(Int64Builder),
     Json(StringBuilder),
+    Image(Vec<Option<Image>>),
 }
 
 impl ColumnBuilder {
@@ -22,6 +23,7 @@ impl ColumnBuilder {
             FieldType::Text => Self::Text(StringBuilder::with_capacity(capacity, 8 * capacity)),
             FieldType::Timestamp => Self::Timestamp(Int64Builder::with_capacity(capacity)),
             FieldType::Json => Self::Json(StringBuilder::with_capacity(capacity, 8 * capacity)),
+            FieldType::Image => Self::Image(Vec::with_capacity(capacity)),
         }
     }
 
@@ -41,6 +43,8 @@ impl ColumnBuilder {
             (Self::Int(builder) | Self::Timestamp(builder), Value::Null) => builder.append_null(),
             (Self::Float(builder), Value::Null) => builder.append_null(),
             (Self::Text(builder) | Self::Json(builder), Value::Null) => builder.append_null(),
+            (Self::Image(images), Value::Image(image)) => images.push(Some(image.clone())),
+            (Self::Image(images), Value::Null) => images.push(None),
             (_, value) => panic!("{value:?} does not fit its column"),
         }
     }
@@ -54,6 +58,7 @@ impl ColumnBuilder {
             Self::Text(builder) => Column::Text(builder.finish()),
             Self::Timestamp(builder) => Column::Timestamp(builder.finish()),
             Self::Json(builder) => Column::Json(builder.finish()),
+            Self::Image(images) => Column::Image(images.drain(..).collect()),
         }
     }
 }

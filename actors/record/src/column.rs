@@ -1,10 +1,9 @@
 //! One field's values across a batch.
 
-use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, StringArray, UInt32Array};
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 
-use crate::FieldType;
+use crate::{FieldType, Image, Images};
 
 /// An Arrow array that knows its [`FieldType`]. Cloning shares the buffers.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +17,7 @@ pub enum Column {
     Timestamp(Int64Array),
     /// Valid JSON text with no line break. JSON's `null` is held as a null.
     Json(StringArray),
+    Image(Images),
 }
 
 /// One value of a [`Column`].
@@ -30,6 +30,7 @@ pub enum Value<'a> {
     Text(&'a str),
     Timestamp(i64),
     Json(&'a str),
+    Image(&'a Image),
 }
 
 impl Column {
@@ -41,6 +42,7 @@ impl Column {
             FieldType::Text => Self::Text(StringArray::new_null(length)),
             FieldType::Timestamp => Self::Timestamp(Int64Array::new_null(length)),
             FieldType::Json => Self::Json(StringArray::new_null(length)),
+            FieldType::Image => Self::Image((0..length).map(|_| None).collect()),
         }
     }
 
@@ -52,6 +54,7 @@ impl Column {
             Self::Text(_) => FieldType::Text,
             Self::Timestamp(_) => FieldType::Timestamp,
             Self::Json(_) => FieldType::Json,
+            Self::Image(_) => FieldType::Image,
         }
     }
 
@@ -61,18 +64,7 @@ impl Column {
             Self::Int(array) | Self::Timestamp(array) => array,
             Self::Float(array) => array,
             Self::Text(array) | Self::Json(array) => array,
-        }
-    }
-
-    /// A column of this one's type, around the result of an Arrow kernel on its array.
-    fn with_array(&self, array: &dyn Array) -> Self {
-        match self {
-            Self::Bool(_) => Self::Bool(array.as_boolean().clone()),
-            Self::Int(_) => Self::Int(array.as_primitive().clone()),
-            Self::Float(_) => Self::Float(array.as_primitive().clone()),
-            Self::Text(_) => Self::Text(array.as_string().clone()),
-            Self::Timestamp(_) => Self::Timestamp(array.as_primitive().clone()),
-            Self::Json(_) => Self::Json(array.as_string().clone()),
+            Self::Image(images) => &images.presence,
         }
     }
 
@@ -93,6 +85,7 @@ impl Column {
             Self::Text(array) if array.is_valid(row) => Value::Text(array.value(row)),
             Self::Timestamp(array) if array.is_valid(row) => Value::Timestamp(array.value(row)),
             Self::Json(array) if array.is_valid(row) => Value::Json(array.value(row)),
+            Self::Image(images) => images.values()[row].as_ref().map_or(Value::Null, Value::Image),
             _ => Value::Null,
         }
     }
@@ -106,11 +99,20 @@ impl Column {
                 let offsets = array.value_offsets();
                 4 * array.len() + (offsets[array.len()] - offsets[0]) as usize
             }
+            Self::Image(images) => images.values().iter().flatten().map(|image| image.pixels().len()).sum(),
         }
     }
 
     pub fn slice(&self, offset: usize, length: usize) -> Self {
-        self.with_array(&self.array().slice(offset, length))
+        match self {
+            Self::Bool(array) => Self::Bool(array.slice(offset, length)),
+            Self::Int(array) => Self::Int(array.slice(offset, length)),
+            Self::Float(array) => Self::Float(array.slice(offset, length)),
+            Self::Text(array) => Self::Text(array.slice(offset, length)),
+            Self::Timestamp(array) => Self::Timestamp(array.slice(offset, length)),
+            Self::Json(array) => Self::Json(array.slice(offset, length)),
+            Self::Image(images) => Self::Image(images.values()[offset..][..length].iter().cloned().collect()),
+        }
     }
 
     /// The values at `rows`, in that order, and null for a null row. Arrow's own kernel is built for every
@@ -136,6 +138,9 @@ impl Column {
             Self::Text(array) => Self::Text(gather_texts(array, rows, nulls)),
             Self::Timestamp(array) => Self::Timestamp(Int64Array::new(gather(array.values(), rows), nulls)),
             Self::Json(array) => Self::Json(gather_texts(array, rows, nulls)),
+            Self::Image(images) => {
+                Self::Image(rows.iter().map(|row| images.values()[*row as usize].clone()).collect())
+            }
         }
     }
 }

@@ -6,6 +6,9 @@ pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// The deepest nesting of JSON arrays and objects in a record.
 pub const MAX_JSON_DEPTH: usize = 64;
 
+/// The most pixels in an image.
+pub const MAX_IMAGE_PIXELS: usize = 4096 * 2160;
+
 /// The most fields in a schema.
 pub const MAX_FIELDS: usize = 1024;
 

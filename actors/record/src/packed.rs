@@ -7,7 +7,8 @@ use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::{Batch, Column, FieldType, Origin};
+use crate::encoding::{decode, encode};
+use crate::{Batch, Column, FieldType, Image, Origin};
 
 #[derive(Serialize, Deserialize)]
 struct PackedBatch {
@@ -84,6 +85,7 @@ fn pack(column: &Column) -> PackedColumn {
             lengths = pack_varints(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as u64));
             Bytes::copy_from_slice(&array.value_data()[offsets[0] as usize..offsets[array.len()] as usize])
         }
+        Column::Image(images) => encode(images.values()).into(),
     };
     let validity = column.array().nulls().map(|nulls| bits(nulls.inner()));
     PackedColumn { kind: column.kind(), validity, lengths, values }
@@ -108,6 +110,10 @@ fn unpack(packed: PackedColumn, rows: usize) -> Unpacked<Column> {
         }
         FieldType::Text => Column::Text(unpack_texts(&packed, nulls)?),
         FieldType::Json => Column::Json(unpack_texts(&packed, nulls)?),
+        FieldType::Image => {
+            let images: Vec<Option<Image>> = decode(&packed.values).or(Err("a damaged image"))?;
+            Column::Image(images.into_iter().collect())
+        }
     };
     if column.len() == rows { Ok(column) } else { Err(WRONG_LENGTH) }
 }
@@ -173,9 +179,12 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use crate::encoding::{decode, encode};
-
     use super::*;
+    use crate::ImageShape;
+
+    fn image(text: &str) -> Option<Image> {
+        Image::new(ImageShape { width: text.len(), height: 1, has_colour: false }, text.to_owned()).ok()
+    }
 
     fn batches() -> impl Strategy<Value = Batch> {
         let row =
@@ -188,6 +197,7 @@ mod tests {
                 Column::Int(rows.iter().map(|row| row.2).collect()),
                 Column::Float(rows.iter().map(|row| row.3).collect()),
                 Column::Text(rows.iter().map(|row| row.4.as_deref()).collect()),
+                Column::Image(rows.iter().map(|row| image(row.4.as_deref()?)).collect()),
             ];
             let origin = Origin { partition: "a.csv".into(), lines: (0..rows.len() as i64).collect() };
             let skip = skip.min(rows.len());

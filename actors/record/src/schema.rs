@@ -17,9 +17,11 @@ pub enum FieldType {
     Timestamp,
     /// Any JSON value, nested or not. Its type is known only record by record.
     Json,
+    Image,
 }
 
 impl FieldType {
+    /// Those that a plan may declare.
     pub const ALL: [Self; 6] = [Self::Bool, Self::Int, Self::Float, Self::Text, Self::Timestamp, Self::Json];
 
     /// The name that plans use.
@@ -31,6 +33,7 @@ impl FieldType {
             Self::Text => "text",
             Self::Timestamp => "timestamp",
             Self::Json => "json",
+            Self::Image => "image",
         }
     }
 }

@@ -15,6 +15,25 @@ pub fn find(name: &str, schema: &Schema, setting: &Setting) -> Result<usize, Pla
     })
 }
 
+/// As [`find`], for a field that records are grouped by.
+pub(crate) fn find_key(name: &str, schema: &Schema, setting: &Setting) -> Result<usize, PlanError> {
+    let position = find(name, schema, setting)?;
+    match schema.fields()[position].kind {
+        FieldType::Image => Err(setting
+            .error(format!("`{name}` is an image, which cannot be a key"))
+            .with_fix("name another field, such as `camera`")),
+        _ => Ok(position),
+    }
+}
+
+/// The positions of the fields in the stage's `key`.
+pub fn key(settings: &Settings, schema: &Schema) -> Result<Vec<usize>, PlanError> {
+    for setting in settings.get::<Vec<Setting>>("key")?.unwrap_or_default() {
+        find_key(&setting.read::<String>()?, schema, &setting)?;
+    }
+    list(settings, "key", schema)
+}
+
 /// The positions of the fields that `key` lists, each once; none if the key is absent.
 pub fn list(settings: &Settings, key: &str, schema: &Schema) -> Result<Vec<usize>, PlanError> {
     let mut positions = Vec::new();

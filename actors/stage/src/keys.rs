@@ -86,7 +86,8 @@ impl Keys {
 #[inline]
 fn encode(value: Value<'_>, last: bool, bytes: &mut Vec<u8>) {
     let ordered = match value {
-        Value::Null => return bytes.push(NULL),
+        // No plan with an image in a key passes its check.
+        Value::Null | Value::Image(_) => return bytes.push(NULL),
         Value::Bool(value) => return bytes.push(value.into()),
         Value::Text(text) | Value::Json(text) => {
             bytes.extend_from_slice(text.as_bytes());

@@ -84,7 +84,13 @@ impl Registry {
     pub fn origin_of(&self, stage: &StagePlan) -> Option<String> {
         let Define::Source(define) = self.type_of(stage).ok()?.define else { return None };
         let (settings, timing) = (&stage.settings, Timing::from_settings(&stage.settings).ok()?);
-        let setup = SourceSetup { settings, timing: &timing, facts: &Facts::default(), demanded: &[] };
+        let setup = SourceSetup {
+            name: &stage.name,
+            settings,
+            timing: &timing,
+            facts: &Facts::default(),
+            demanded: &[],
+        };
         Some(define(&setup).ok()?.origin)
     }
 

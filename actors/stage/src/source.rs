@@ -140,6 +140,7 @@ pub struct SourceDefinition {
 
 /// What a source is defined from.
 pub struct SourceSetup<'a> {
+    pub name: &'a str,
     pub settings: &'a Settings,
     pub timing: &'a Timing,
     pub facts: &'a Facts,

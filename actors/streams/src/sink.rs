@@ -30,6 +30,10 @@ pub(crate) struct StreamSink {
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
+    if let Some(field) = input.fields().iter().find(|field| field.kind == garua_record::FieldType::Image) {
+        let error = settings.error(format!("`{}` is an image, which a stream does not hold", field.name));
+        return Err(error.with_fix("drop the field in a `map` stage"));
+    }
     let (name, budget, schema) =
         (keys::stream_name(settings)?, Budget::from_settings(settings)?, input.clone());
     let adapted = schema.clone();

@@ -120,7 +120,7 @@ impl Row {
 fn digest(so_far: u64, value: Value<'_>) -> u64 {
     let mix = |so_far: u64, more: u64| (so_far ^ more).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23);
     match value {
-        Value::Null => mix(so_far, u64::MAX),
+        Value::Null | Value::Image(_) => mix(so_far, u64::MAX),
         Value::Bool(value) => mix(so_far, value.into()),
         Value::Int(value) | Value::Timestamp(value) => mix(so_far, value as u64),
         Value::Float(value) => mix(so_far, value.to_bits()),

@@ -26,10 +26,14 @@ pub(crate) const TYPE: StageType = StageType {
     inspect: Some(inspect),
 };
 
-fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+/// The real paths of the files that a stage's `path` names, in reading order: at least one.
+pub fn list_files(settings: &Settings, host: &Host) -> Result<Vec<String>, PlanError> {
     let at_path = |(cause, fix): Problem| settings.error_at("path", cause).with_fix(fix);
-    let path = read_path(settings)?;
-    let files = listing::list(&path, host).map_err(at_path)?;
+    listing::list(&read_path(settings)?, host).map_err(at_path)
+}
+
+fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+    let (path, files) = (read_path(settings)?, list_files(settings, host)?);
     let options = options_for(settings, &path, &files, &Timing::from_settings(settings)?.format)?;
     if let Some(declared) = SourceSetup::declared_schema(settings)? {
         let headers =

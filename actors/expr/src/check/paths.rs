@@ -52,6 +52,11 @@ impl Checker<'_, '_> {
         }
         let (index, used) = found.ok_or_else(|| unknown_field(self.schema, first))?;
         let field = &self.schema.fields()[index];
+        if field.kind == FieldType::Image {
+            let message =
+                format!("the field `{}` is an image, which no expression takes", shortened(&field.name));
+            return Err(ExprError::new(message).with_fix("give it to a video stage"));
+        }
         names[used..]
             .iter()
             .try_fold(Node::field(index, field.kind, &field.name), |node, name| member(node, name))

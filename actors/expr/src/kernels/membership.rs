@@ -91,7 +91,7 @@ impl Set {
             Column::Text(texts) => {
                 BooleanBuffer::collect_bool(texts.len(), |row| self.texts.contains(texts.value(row)))
             }
-            Column::Json(_) | Column::Bool(_) => return self.search_json(operands, rows),
+            Column::Json(_) | Column::Bool(_) | Column::Image(_) => return self.search_json(operands, rows),
         };
         let known = self.has_null.then(|| NullBuffer::new(found.clone()));
         bools(found, NullBuffer::union(rows.validity(operands).as_ref(), known.as_ref()))

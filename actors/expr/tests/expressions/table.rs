@@ -43,6 +43,7 @@ pub(crate) fn shown(value: Value<'_>) -> String {
         Value::Text(value) => format!("'{value}'"),
         Value::Timestamp(value) => format_rfc3339(value),
         Value::Json(value) => format!("json {value}"),
+        Value::Image(image) => format!("{image:?}"),
     }
 }
 

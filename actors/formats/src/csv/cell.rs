@@ -114,7 +114,9 @@ impl CellRules {
             }
             FieldType::Int | FieldType::Float => self.push_number(trimmed, column)?,
             FieldType::Timestamp if self.time.pattern.is_none() => self.push_number(trimmed, column)?,
-            FieldType::Timestamp | FieldType::Bool => column.push_parsed(trimmed, &self.time)?,
+            FieldType::Timestamp | FieldType::Bool | FieldType::Image => {
+                column.push_parsed(trimmed, &self.time)?
+            }
         }
         Ok(())
     }

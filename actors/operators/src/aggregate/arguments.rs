@@ -157,6 +157,7 @@ impl Values {
             }
             Column::Int(numbers) | Column::Timestamp(numbers) => numbers.values().inner().clone().into(),
             Column::Float(numbers) => numbers.values().inner().clone().into(),
+            Column::Image(_) => unreachable!("no expression gives an image"),
             Column::Bool(flags) => flags.values().iter().map(u64::from).collect(),
         };
         Self { bits, ..Self::default() }

@@ -107,7 +107,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
 
 impl Summary {
     fn new(settings: &Settings, input: &Schema, bounds: FieldType) -> Result<Self, PlanError> {
-        let key = fields::list(settings, "key", input)?;
+        let key = fields::key(settings, input)?;
         let key_fields = || key.iter().map(|position| input.fields()[*position].clone());
         let taken = |name: &str| format!("`{name}` is already the name of one of the window's bounds");
         if let Some(Field { name, .. }) = key_fields().find(|field| BOUNDS.contains(&field.name.as_str())) {

@@ -63,6 +63,7 @@ fn value(text: &str, kind: FieldType) -> Value<'_> {
         FieldType::Text => Value::Text(text),
         FieldType::Timestamp => Value::Timestamp(instant(text)),
         FieldType::Json => Value::Json(text),
+        FieldType::Image => unreachable!("no text is an image"),
     }
 }
 
@@ -178,6 +179,7 @@ impl Instance {
 fn written(value: Value<'_>) -> String {
     match value {
         Value::Null => String::new(),
+        Value::Image(image) => format!("{image:?}"),
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),
         Value::Float(number) => format!("{number:?}"),

@@ -37,7 +37,7 @@ fn chosen(grouping: &Grouping, setting: &Setting, stage: &Stage) -> Result<Route
     let compile =
         |sql| Expr::compile(sql, &stage.input).map_err(|error| fields::expression_error(setting, error));
     let positions = |names: &[String]| -> Result<Vec<usize>, PlanError> {
-        names.iter().map(|name| fields::find(name, &stage.input, setting)).collect()
+        names.iter().map(|name| fields::find_key(name, &stage.input, setting)).collect()
     };
     if let Some(key) = key_of(stage) {
         return match grouping {

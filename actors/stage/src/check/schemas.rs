@@ -123,6 +123,7 @@ fn common_type(a: FieldType, b: FieldType) -> Option<FieldType> {
     match (a, b) {
         _ if a == b => Some(a),
         (FieldType::Int, FieldType::Float) | (FieldType::Float, FieldType::Int) => Some(FieldType::Float),
+        (FieldType::Image, _) | (_, FieldType::Image) => None,
         (FieldType::Json, _) | (_, FieldType::Json) => Some(FieldType::Json),
         _ => None,
     }
@@ -139,7 +140,8 @@ fn define(
     let behaviour = match registry.type_of(planned)?.define {
         Define::Source(define) => {
             let timing = Timing::from_settings(settings)?;
-            let source = define(&SourceSetup { settings, timing: &timing, facts, demanded })?;
+            let source =
+                define(&SourceSetup { name: &planned.name, settings, timing: &timing, facts, demanded })?;
             check_time_field(settings, &timing, &source.schema)?;
             check_width(&source.schema, settings)?;
             Behaviour::Source(source, timing.or_as_published(&planned.type_name))
@@ -182,7 +184,7 @@ fn check_time_field(settings: &Settings, timing: &Timing, schema: &Schema) -> Re
     let Some(time) = &timing.event_time else { return Ok(()) };
     let setting = settings.require::<Settings>("time", "")?.require("field", "")?;
     match schema.fields()[fields::find(&time.field, schema, &setting)?].kind {
-        kind @ (FieldType::Bool | FieldType::Json) => Err(setting
+        kind @ (FieldType::Bool | FieldType::Json | FieldType::Image) => Err(setting
             .error(format!("the field `{}` is {kind}", time.field))
             .with_fix("declare it as \"timestamp\"")),
         _ => Ok(()),
