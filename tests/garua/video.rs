@@ -122,7 +122,7 @@ fn images_are_refused_where_they_have_no_meaning() {
         .write("huge.y4m", "YUV4MPEG2 W99999 H99999\n");
     let check = |path: &str, keys: &str, cause: &str| {
         let plan = format!("{}operators.x = {{ inputs = ['cam'], {keys} }}", copying(path));
-        scratch.write("p.toml", plan).garua("check p.toml").expect(2, &[cause]);
+        scratch.run(&plan).expect(2, &[cause]);
     };
     for (keys, cause) in [
         ("type = 'filter', where = 'frame = frame'", "no expression takes"),
