@@ -43,8 +43,9 @@ pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(
         })
         .collect();
     terminal::print(&format!("\n{}", terminal::table(&["sink", "guarantee", "writes"], &sinks)))?;
-    if !graph.notes.is_empty() {
-        terminal::print(&graph.notes.iter().map(|note| format!("\nnote: {note}")).collect::<String>())?;
+    let notes = graph.all_notes();
+    if !notes.is_empty() {
+        terminal::print(&notes.iter().map(|note| format!("\nnote: {note}")).collect::<String>())?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod demo;
+mod doctor;
 mod failure;
 mod logging;
 mod plan_file;
@@ -48,6 +49,8 @@ enum Command {
     Run(run::RunArguments),
     /// Check a plan without running it
     Check(check::CheckArguments),
+    /// Say what this machine offers: processors, ffmpeg, cameras and GPUs
+    Doctor(doctor::DoctorArguments),
     /// Serve as a cluster's coordinator
     Coordinator(serve::CoordinatorArguments),
     /// Serve as a node of a cluster
@@ -84,6 +87,9 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
     match arguments.command {
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
         Command::Check(arguments) => check::check(&arguments, &registry),
+        Command::Doctor(arguments) => {
+            arguments.gpu.allow(&settings).and_then(|_| doctor::run(&arguments, &registry))
+        }
         Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
         Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
         Command::Client(command) => client::run(command, &settings),

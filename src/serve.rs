@@ -11,10 +11,13 @@ use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdO
 use garua_netem::Tunnel;
 use garua_netem::units::parse_size;
 use garua_node::{Node, NodeError, NodeOptions};
+use garua_plan::Needs;
 use garua_record::time::parse_duration;
+use garua_shaders::Allowance;
 use garua_stage::Registry;
 use garua_transport::{JoinToken, WrapSocket};
 
+use crate::doctor;
 use crate::failure::Failure;
 use crate::plan_file;
 use crate::settings::Settings;
@@ -103,6 +106,8 @@ pub(crate) struct NodeArguments {
     #[command(flatten)]
     workers: Workers,
     #[command(flatten)]
+    gpu: GpuUse,
+    #[command(flatten)]
     emulation: Emulation,
 }
 
@@ -118,6 +123,13 @@ pub(crate) struct Workers {
     /// How many threads run instances [default: one a core]
     #[arg(long, value_name = "COUNT")]
     workers: Option<NonZeroU8>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct GpuUse {
+    /// What counts as a GPU: none, hardware, or software too, which is only good for tests [default: hardware]
+    #[arg(long, value_name = "KIND")]
+    gpu: Option<Allowance>,
 }
 
 /// An IP address or a host name, and a port.
@@ -166,6 +178,11 @@ pub(crate) async fn node(
     settings: &Settings,
     registry: Registry,
 ) -> Result<(), Failure> {
+    let mut labels: Vec<String> = settings.pick_all(arguments.label, "label")?;
+    let allowance = arguments.gpu.allow(settings)?;
+    if !labels.iter().any(|label| label == Needs::GPU_LABEL) && doctor::has_gpu(allowance) {
+        labels.push(Needs::GPU_LABEL.to_owned());
+    }
     let options = NodeOptions {
         data: settings.require(arguments.data, "data")?,
         name: settings.require(arguments.name, "name")?,
@@ -174,7 +191,7 @@ pub(crate) async fn node(
         coordinators: settings.require_all(arguments.join, "join")?.iter().map(|address| address.0).collect(),
         token: settings.pick(arguments.token_file, "token_file")?.as_deref().map(read_token).transpose()?,
         allowed_paths: settings.pick_all(arguments.allow_path, "allow_path")?,
-        labels: settings.pick_all(arguments.label, "label")?,
+        labels,
         variables: settings
             .pick_all(arguments.var, "var")?
             .into_iter()
@@ -254,6 +271,14 @@ impl Sharing {
 impl Emulation {
     fn wrap_socket(self) -> Option<WrapSocket> {
         self.tunnel.map(|tunnel| Arc::new(move |socket| tunnel.wrap(socket)) as WrapSocket)
+    }
+}
+
+impl GpuUse {
+    pub(crate) fn allow(&self, settings: &Settings) -> Result<Allowance, Failure> {
+        let allowance = settings.pick(self.gpu, "gpu")?.unwrap_or_default();
+        garua_shaders::allow(allowance);
+        Ok(allowance)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "allow_path",
     "api",
     "ca_file",
@@ -25,6 +25,7 @@ const KEYS: [&str; 23] = [
     "etcd_cert_file",
     "etcd_key_file",
     "etcd_prefix",
+    "gpu",
     "join",
     "label",
     "listen",

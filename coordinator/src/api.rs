@@ -117,6 +117,9 @@ pub const EVENT_KINDS: &[&str] = &[
     "rate-set",
     "bottleneck-found",
     "bottleneck-cleared",
+    "device-switched",
+    "device-assessed",
+    "device-unavailable",
     "adapt-started",
     "adapt-assessed",
     "adapt-undone",
@@ -262,7 +265,7 @@ pub struct Instance {
     pub rejected: u64,
     /// Those of the rejected that were late.
     pub late: u64,
-    /// Shed, as `when_full` asks.
+    /// Shed, as `when_full` asks; or the frames that a live camera has left out.
     pub dropped: u64,
     /// On their way between regions when the disks that had them were lost.
     pub lost: u64,
@@ -292,6 +295,9 @@ pub struct Instance {
     pub guarantee: Option<String>,
     /// A source's or sink's connection and last error.
     pub connection: Option<String>,
+    /// For a stage that can use a GPU: `cpu` or `gpu`, and in brackets which, or why not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// From 0 to 1, for a source with a known end.
     pub progress: Option<f64>,
     pub last_record_age_s: Option<f64>,

@@ -39,7 +39,7 @@ impl Definition {
         plan: &Plan,
         graph: &Graph,
     ) -> Self {
-        let (name, guarantee, notes) = (plan.name.clone(), plan.guarantee.to_string(), graph.notes.clone());
+        let (name, guarantee, notes) = (plan.name.clone(), plan.guarantee.to_string(), graph.all_notes());
         Self {
             name,
             blueprint,

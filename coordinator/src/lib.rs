@@ -63,6 +63,7 @@ mod steps;
 mod store;
 mod strays;
 mod streams;
+mod switches;
 mod versions;
 mod view;
 

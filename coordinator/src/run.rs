@@ -138,6 +138,9 @@ pub(crate) struct Instance {
     pub(crate) told_lost: u64,
     /// Likewise, that its sink may repeat records.
     pub(crate) told_repeats: bool,
+    /// Likewise, the time of its latest switch of device.
+    #[serde(default)]
+    pub(crate) told_switch: i64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -171,6 +174,7 @@ impl Instance {
             bottleneck: None,
             told_lost: 0,
             told_repeats: false,
+            told_switch: 0,
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::run::Run;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
-use crate::{bottlenecks, deeds};
+use crate::{bottlenecks, deeds, switches};
 
 const MAX_PLANS: usize = 256;
 const LAST_RUN: &str = "last-run";
@@ -312,6 +312,7 @@ impl State {
                 Some(reported) => {
                     changed |= run.absorb(name, reported, &self.nodes);
                     bottlenecks::review(run, name, &self.nodes, &mut self.events);
+                    switches::review(run, name, &mut self.events);
                     let id = run.id;
                     for deed in report.deeds.iter().filter(|deed| deed.run == id && deed.number > told_deed) {
                         deeds::record(run, deed.clone(), &mut self.events);

@@ -60,6 +60,8 @@ pub struct Node {
     /// For writes.
     pub disk_bits_per_s: Option<u64>,
     pub price: Option<f64>,
+    /// Its `--gpu`.
+    pub gpu: Option<String>,
 }
 
 /// What a packet meets from one site to another, access links included.

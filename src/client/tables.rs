@@ -130,6 +130,7 @@ fn remarks(instance: &Instance) -> String {
         instance.bottleneck.as_ref().map(|found| format!("bottleneck: {}", found.cause)),
         instance.progress.map(|progress| format!("{:.0}% read", progress * 100.0)),
         instance.connection.clone(),
+        instance.device.clone().filter(|device| device != "cpu"),
         instance.blocked_by.as_ref().map(|receiver| format!("blocked by {receiver}")),
         (instance.spooling_for.as_ref())
             .map(|receiver| format!("{} spooled for {receiver}", grouped(instance.journalled))),

@@ -14,7 +14,7 @@ use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
 use crate::plan_file;
-use crate::serve::Workers;
+use crate::serve::{GpuUse, Workers};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::terminal;
@@ -40,6 +40,8 @@ pub(crate) struct RunArguments {
     data: Option<PathBuf>,
     #[command(flatten)]
     workers: Workers,
+    #[command(flatten)]
+    gpu: GpuUse,
 }
 
 pub(crate) async fn run(
@@ -49,6 +51,7 @@ pub(crate) async fn run(
 ) -> Result<(), Failure> {
     let started = Instant::now();
     let workers = arguments.workers.count(settings)?;
+    arguments.gpu.allow(settings)?;
     let mut local =
         plan_file::check_here(&arguments.plan, plan_file::read(&arguments.plan)?, registry, workers as u32)?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.

@@ -49,6 +49,8 @@ pub(super) fn summary(
             grouped(written)
         ),
     ];
+    let dropped = sum(None, |counts| counts.dropped);
+    lines.extend((dropped > 0).then(|| format!("{} more were dropped, to keep up", grouped(dropped))));
     let (rejected, late) = (sum(None, |counts| counts.rejected), sum(None, |counts| counts.late));
     if rejected > 0 {
         let late = if late > 0 {

@@ -10,7 +10,7 @@ use actix::{Actor, ActorContext, ActorFuture, Addr, ArbiterHandle, AsyncContext,
 use bytes::Bytes;
 use garua_record::encoding::decode;
 use garua_record::{Reject, time};
-use garua_stage::StageError;
+use garua_stage::{DeviceStatus, StageError};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
@@ -93,6 +93,10 @@ impl InstanceHandle {
         lock(&self.status).clone()
     }
 
+    pub fn device(&self) -> Option<DeviceStatus> {
+        lock(&self.status).device.clone()
+    }
+
     pub fn readings(&self) -> Readings {
         lock(&self.meter).read()
     }
@@ -137,7 +141,7 @@ impl Handler<Mail> for InstanceActor {
                 lock(&self.meter).end_work(watch, Activity::Ready);
             }
             Mail::Order(order) => {
-                let changes_phase = matches!(order, Order::Start | Order::Recall(_));
+                let changes_phase = matches!(order, Order::Start | Order::Recall(_) | Order::UseGpu(_));
                 self.guarded(|instance, _| instance.obey(order));
                 if changes_phase {
                     self.publish(0);

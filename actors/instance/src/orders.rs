@@ -42,6 +42,7 @@ pub enum Order {
     /// Makes a source end where it is.
     EndSource,
     Rest(Rest),
+    UseGpu(bool),
     /// Ranks its receivers, for a shuffle to prefer the lowest. Those left out have 0.
     Distances(BTreeMap<InstanceId, u8>),
     /// Frames to these instances may have been lost.

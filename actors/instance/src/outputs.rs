@@ -108,7 +108,8 @@ impl Outputs {
         rejects: &mut Vec<Reject>,
     ) {
         let size = batch.size_bytes();
-        if size > MAX_MESSAGE_BYTES && batch.len() > 1 {
+        let is_large = size > MAX_MESSAGE_BYTES && size - batch.shared_bytes() > MAX_MESSAGE_BYTES;
+        if (is_large || size > MAX_GROWN_RECORD_BYTES) && batch.len() > 1 {
             let half = batch.len() / 2;
             self.push(graph, port, schema, &batch.slice(0, half), due, rejects);
             return self.push(graph, port, schema, &batch.slice(half, batch.len() - half), due, rejects);

@@ -1,5 +1,6 @@
 //! What an instance shows of itself.
 
+use garua_stage::DeviceStatus;
 use serde::{Deserialize, Serialize};
 
 use crate::Latencies;
@@ -28,6 +29,8 @@ pub struct InstanceStatus {
     pub journalled: u64,
     /// A source's or sink's connection and last error.
     pub connection: Option<String>,
+    /// For an operator that can use a GPU.
+    pub device: Option<DeviceStatus>,
     /// For a source with a known end: how much is done, and how much there is in all.
     pub progress: Option<(u64, u64)>,
     /// By the wall clock, in microseconds.
@@ -59,7 +62,7 @@ pub struct Counts {
     pub rejected: u64,
     /// Those of the rejected that were late.
     pub late: u64,
-    /// Shed, as the plan's or the sink's `when_full` asks.
+    /// Shed, as the plan's or the sink's `when_full` asks; or passed over by a source.
     pub dropped: u64,
     /// On their way between regions when the disks that had them were lost.
     pub lost: u64,

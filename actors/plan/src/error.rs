@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use garua_record::hide_passwords;
 use garua_record::suggest::printable;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,10 @@ pub struct PlanErrorDetails {
 
 impl PlanError {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self(Box::new(PlanErrorDetails { cause: cause.into(), ..PlanErrorDetails::default() }))
+        Self(Box::new(PlanErrorDetails {
+            cause: hide_passwords(&cause.into()),
+            ..PlanErrorDetails::default()
+        }))
     }
 
     pub fn with_fix(mut self, fix: impl Into<String>) -> Self {

@@ -71,6 +71,14 @@ impl Batch {
         self.columns.iter().map(Column::size_bytes).sum::<usize>() + 8 * sidecars * self.len()
     }
 
+    /// The part of its size that any one of its records has too.
+    pub fn shared_bytes(&self) -> usize {
+        self.columns
+            .iter()
+            .map(|it| if let Column::Image(images) = it { images.shared_bytes() } else { 0 })
+            .sum()
+    }
+
     pub fn slice(&self, offset: usize, length: usize) -> Self {
         self.reshape(|column| column.slice(offset, length), |values| values.slice(offset, length))
     }

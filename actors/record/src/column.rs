@@ -99,7 +99,7 @@ impl Column {
                 let offsets = array.value_offsets();
                 4 * array.len() + (offsets[array.len()] - offsets[0]) as usize
             }
-            Self::Image(images) => images.values().iter().flatten().map(|image| image.pixels().len()).sum(),
+            Self::Image(images) => images.size_bytes(),
         }
     }
 

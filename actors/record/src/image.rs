@@ -1,5 +1,6 @@
 //! Images as field values. Their pixels are shared, never copied, as records pass from stage to stage.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -18,11 +19,26 @@ pub struct ImageShape {
 }
 
 /// Rows from the top, with no padding, and a byte for each channel of a pixel.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "(ImageShape, Bytes)", into = "(ImageShape, Bytes)")]
-pub struct Image {
+#[derive(Clone, PartialEq, Eq)]
+pub struct Raster {
     shape: ImageShape,
     pixels: Bytes,
+}
+
+#[derive(Clone)]
+pub enum Image {
+    Raster(Raster),
+    /// Whoever needs its pixels decodes it, and may find it damaged.
+    Jpeg(ImageShape, Bytes),
+    Resident(Arc<dyn Resident>),
+}
+
+/// An image on a GPU.
+pub trait Resident: Any + Send + Sync {
+    fn shape(&self) -> ImageShape;
+
+    /// It waits for the GPU, and fails if that is lost.
+    fn read(&self) -> Result<Raster, String>;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +46,15 @@ pub struct Images {
     values: Arc<[Option<Image>]>,
     /// Null where they are, for code that takes any column as an Arrow array.
     pub(crate) presence: BooleanArray,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum PackedImage {
+    Null,
+    /// The same as the one before, as in the records of one frame's blobs.
+    Again,
+    Raster(ImageShape, Bytes),
+    Jpeg(ImageShape, Bytes),
 }
 
 impl ImageShape {
@@ -54,7 +79,7 @@ impl ImageShape {
     }
 }
 
-impl Image {
+impl Raster {
     pub fn new(shape: ImageShape, pixels: impl Into<Bytes>) -> Result<Self, String> {
         let (shape, pixels) = (shape.checked()?, pixels.into());
         match pixels.len() {
@@ -72,9 +97,72 @@ impl Image {
     }
 }
 
+impl Image {
+    pub fn shape(&self) -> ImageShape {
+        match self {
+            Self::Raster(Raster { shape, .. }) | Self::Jpeg(shape, _) => *shape,
+            Self::Resident(resident) => resident.shape(),
+        }
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let address = |image: &Self| match image {
+            Self::Raster(Raster { pixels: bytes, .. }) | Self::Jpeg(_, bytes) => bytes.as_ptr(),
+            Self::Resident(resident) => Arc::as_ptr(resident).cast(),
+        };
+        (address(self), self.shape()) == (address(other), other.shape())
+    }
+
+    fn size_bytes(&self) -> usize {
+        if let Self::Jpeg(_, bytes) = self { bytes.len() } else { self.shape().bytes() }
+    }
+}
+
 impl Images {
     pub fn values(&self) -> &[Option<Image>] {
         &self.values
+    }
+
+    /// Those of neighbouring records that have the same image.
+    fn runs(&self) -> impl Iterator<Item = &[Option<Image>]> {
+        self.values.chunk_by(|a, b| a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.is_same(b)))
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.runs().filter_map(|run| run[0].as_ref()).map(Image::size_bytes).sum()
+    }
+
+    /// The size of the image that all records have, if they do.
+    pub(crate) fn shared_bytes(&self) -> usize {
+        if self.runs().nth(1).is_none() { self.size_bytes() } else { 0 }
+    }
+
+    /// What was lost with its GPU becomes null.
+    pub(crate) fn pack(&self) -> Vec<PackedImage> {
+        let raster = |Raster { shape, pixels }| PackedImage::Raster(shape, pixels);
+        let pack = |image: &Option<Image>| match image.clone() {
+            None => PackedImage::Null,
+            Some(Image::Raster(pixels)) => raster(pixels),
+            Some(Image::Jpeg(shape, bytes)) => PackedImage::Jpeg(shape, bytes),
+            Some(Image::Resident(resident)) => resident.read().map_or(PackedImage::Null, raster),
+        };
+        let again = |count| (1..count).map(|_| PackedImage::Again);
+        self.runs().flat_map(|run| [pack(&run[0])].into_iter().chain(again(run.len()))).collect()
+    }
+
+    pub(crate) fn unpack(packed: Vec<PackedImage>) -> Result<Self, String> {
+        let mut last = None;
+        let unpack = |packed| {
+            match packed {
+                PackedImage::Null => last = None,
+                PackedImage::Again => {}
+                PackedImage::Raster(shape, pixels) => last = Some(Image::Raster(Raster::new(shape, pixels)?)),
+                PackedImage::Jpeg(shape, bytes) => last = Some(Image::Jpeg(shape.checked()?, bytes)),
+            }
+            Ok(last.clone())
+        };
+        packed.into_iter().map(unpack).collect()
     }
 }
 
@@ -85,17 +173,13 @@ impl FromIterator<Option<Image>> for Images {
     }
 }
 
-impl TryFrom<(ImageShape, Bytes)> for Image {
-    type Error = String;
-
-    fn try_from((shape, pixels): (ImageShape, Bytes)) -> Result<Self, String> {
-        Self::new(shape, pixels)
-    }
-}
-
-impl From<Image> for (ImageShape, Bytes) {
-    fn from(image: Image) -> Self {
-        (image.shape, image.pixels)
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Raster(own), Self::Raster(others)) => own == others,
+            (Self::Jpeg(_, own), Self::Jpeg(_, others)) => own == others,
+            _ => self.is_same(other),
+        }
     }
 }
 
@@ -106,8 +190,14 @@ impl fmt::Display for ImageShape {
     }
 }
 
-impl fmt::Debug for Image {
+impl fmt::Debug for Raster {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.shape, formatter)
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.shape(), formatter)
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::encoding::{decode, encode};
-use crate::{Batch, Column, FieldType, Image, Origin};
+use crate::{Batch, Column, FieldType, Images, Origin};
 
 #[derive(Serialize, Deserialize)]
 struct PackedBatch {
@@ -85,7 +85,7 @@ fn pack(column: &Column) -> PackedColumn {
             lengths = pack_varints(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as u64));
             Bytes::copy_from_slice(&array.value_data()[offsets[0] as usize..offsets[array.len()] as usize])
         }
-        Column::Image(images) => encode(images.values()).into(),
+        Column::Image(images) => encode(&images.pack()).into(),
     };
     let validity = column.array().nulls().map(|nulls| bits(nulls.inner()));
     PackedColumn { kind: column.kind(), validity, lengths, values }
@@ -111,8 +111,8 @@ fn unpack(packed: PackedColumn, rows: usize) -> Unpacked<Column> {
         FieldType::Text => Column::Text(unpack_texts(&packed, nulls)?),
         FieldType::Json => Column::Json(unpack_texts(&packed, nulls)?),
         FieldType::Image => {
-            let images: Vec<Option<Image>> = decode(&packed.values).or(Err("a damaged image"))?;
-            Column::Image(images.into_iter().collect())
+            let images = decode(&packed.values).ok().and_then(|packed| Images::unpack(packed).ok());
+            Column::Image(images.ok_or("a damaged image")?)
         }
     };
     if column.len() == rows { Ok(column) } else { Err(WRONG_LENGTH) }
@@ -180,10 +180,20 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ImageShape;
+    use crate::{Image, ImageShape, Raster};
 
     fn image(text: &str) -> Option<Image> {
-        Image::new(ImageShape { width: text.len(), height: 1, has_colour: false }, text.to_owned()).ok()
+        let shape = ImageShape { width: text.len(), height: 1, has_colour: false };
+        Raster::new(shape, text.to_owned()).ok().map(Image::Raster)
+    }
+
+    #[test]
+    fn an_image_that_records_share_counts_and_travels_once() {
+        let one = Batch::new(vec![Column::Image([image(&"a".repeat(1000))].into_iter().collect())], vec![0]);
+        let shared = one.take(vec![0; 10]);
+        assert!(encode(&shared).len() < 1100);
+        let arrived = decode::<Batch>(&encode(&shared)).unwrap();
+        assert_eq!((arrived.size_bytes(), arrived.shared_bytes(), &arrived), (1080, 1000, &shared));
     }
 
     fn batches() -> impl Strategy<Value = Batch> {

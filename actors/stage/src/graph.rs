@@ -2,8 +2,8 @@
 
 use garua_expr::Expr;
 use garua_plan::{Adapt, Guarantee, Needs, Place, Placement, Port, WhenFull};
-use garua_record::Schema;
 use garua_record::limits::BATCH_RECORDS;
+use garua_record::{FieldType, Schema};
 
 use crate::{Journal, OperatorDefinition, Owners, Region, SinkDefinition, SourceDefinition, Timing};
 
@@ -53,6 +53,8 @@ pub struct Stage {
     /// After a rollback, each channel into it brings the same records in the same order. In an at-most-once
     /// plan some of them may be missing.
     pub has_steady_inputs: bool,
+    /// It rewrites its state from fleeting records, so most checkpoints keep an older one.
+    pub saves_rarely: bool,
 }
 
 pub enum Behaviour {
@@ -128,6 +130,7 @@ impl Stage {
             region,
             aligns_inputs: false,
             has_steady_inputs: true,
+            saves_rarely: false,
         }
     }
 
@@ -173,9 +176,21 @@ impl Stage {
         }
     }
 
-    /// It is a source that cannot read a record again.
+    /// It is a source that cannot read a record again, and so has a journal behind it.
     pub fn is_live(&self) -> bool {
-        matches!(&self.behaviour, Behaviour::Source(source, _) if !source.replayable)
+        matches!(&self.behaviour, Behaviour::Source(source, _) if !source.replayable && !source.is_fleeting)
+    }
+
+    pub fn is_fleeting(&self) -> bool {
+        matches!(&self.behaviour, Behaviour::Source(source, _) if source.is_fleeting)
+    }
+
+    pub fn rewrites_state(&self) -> bool {
+        self.operator().is_some_and(|operator| operator.rewrites_state)
+    }
+
+    pub fn takes_images(&self) -> bool {
+        self.input.fields().iter().any(|field| field.kind == FieldType::Image)
     }
 
     /// It is a sink that can tell, after a crash, what it has written.

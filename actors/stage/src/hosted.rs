@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use garua_record::Batch;
 use garua_record::limits::BATCH_RECORDS;
 
-use crate::{Context, Export, KeyGroups, KeyedState, Mirrored, Operator, Output, Piece, StageError};
+use crate::{
+    Context, DeviceStatus, Export, KeyGroups, KeyedState, Mirrored, Operator, Output, Piece, StageError,
+};
 
 /// Freeing more keys than this would hold up the other instances on the thread.
 const MAX_KEYS_FREED_IN_PLACE: usize = 2000;
@@ -60,6 +62,10 @@ pub trait HostedOperator: Send {
     fn discard(&mut self, groups: KeyGroups);
 
     fn state(&mut self) -> &mut dyn Any;
+
+    fn device(&self) -> Option<DeviceStatus>;
+
+    fn use_gpu(&mut self, is_wanted: bool);
 }
 
 struct Hosted<O: Operator> {
@@ -171,5 +177,13 @@ impl<O: Operator> HostedOperator for Hosted<O> {
 
     fn state(&mut self) -> &mut dyn Any {
         &mut self.state
+    }
+
+    fn device(&self) -> Option<DeviceStatus> {
+        self.operator.device()
+    }
+
+    fn use_gpu(&mut self, is_wanted: bool) {
+        self.operator.use_gpu(is_wanted);
     }
 }

@@ -6,6 +6,7 @@
 //! [`KeyedState`] of its [`Context`], and that alone makes it movable.
 
 pub mod check;
+mod device;
 mod edition;
 pub mod fields;
 mod graph;
@@ -24,6 +25,7 @@ mod state;
 mod stream;
 mod timing;
 
+pub use device::{Device, DeviceStatus};
 pub use edition::Editions;
 pub use graph::{Behaviour, Edge, Graph, Route, Stage};
 pub use host::{Facts, Host, Opening, StageError, running};

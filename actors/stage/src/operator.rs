@@ -7,7 +7,7 @@ use garua_record::time::format_rfc3339;
 use garua_record::{Batch, Origin, Reject, Schema};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Entry, HostedOperator, KeyedState, StateLayout, hosted};
+use crate::{DeviceStatus, Entry, HostedOperator, KeyedState, StateLayout, hosted};
 
 /// The watermark once all inputs have ended. Every timer fires by then.
 pub const END_OF_TIME: i64 = i64::MAX;
@@ -25,6 +25,14 @@ pub trait Operator: Send + 'static {
 
     /// Follows each run of timers, to emit what they gathered.
     fn after_timers(&mut self, _output: &mut Output) {}
+
+    /// For an operator that can use a GPU.
+    fn device(&self) -> Option<DeviceStatus> {
+        None
+    }
+
+    /// It must not wait: the GPU takes over once it is ready, between two records.
+    fn use_gpu(&mut self, _is_wanted: bool) {}
 }
 
 pub struct Context<'a, State> {
@@ -102,6 +110,11 @@ pub struct OperatorDefinition {
     pub overwrites: Option<Vec<String>>,
     /// One of its expressions reads the clock.
     pub reads_clock: bool,
+    /// It may use a GPU, whose results differ a little from the CPU's.
+    pub varies: bool,
+    /// Each record rewrites all of its key's state, which is large. So a move copies nothing ahead, and checkpoints
+    /// are paced by their cost.
+    pub rewrites_state: bool,
     /// It is given no larger batch. Lower it where a record is much work, so that others get their turn.
     pub batch_records: usize,
     /// Two operators that together do the same: one turns some of the records into totals, and one merges those.
@@ -124,6 +137,8 @@ impl OperatorDefinition {
             waits_for_time: false,
             overwrites: Some(Vec::new()),
             reads_clock: false,
+            varies: false,
+            rewrites_state: false,
             batch_records: BATCH_RECORDS,
             halves: None,
             round_watermark: None,

@@ -2,7 +2,7 @@
 
 use garua_plan::{Guarantee, Place, WhenFull};
 
-use crate::{Graph, Stage};
+use crate::{Edge, Graph, Stage};
 
 /// Connected stages.
 pub struct Region {
@@ -67,6 +67,19 @@ impl Graph {
             Guarantee::AtLeastOnce => false,
             Guarantee::AtMostOnce => !stage.has_steady_inputs,
         }
+    }
+
+    /// Its own, and those that follow from how it is cut.
+    pub fn all_notes(&self) -> Vec<String> {
+        let journalled =
+            self.edges.iter().filter(|it| it.journal.is_some() && self.stages[it.to].takes_images());
+        let note = |edge: &Edge| {
+            let [from, to] = [edge.from, edge.to].map(|end| &self.stages[end].name);
+            format!(
+                "images from `{from}` to `{to}` go through a journal on disk, since the two are in different regions; place them alike, or set `compress`"
+            )
+        };
+        self.notes.iter().cloned().chain(journalled.map(note)).collect()
     }
 
     /// As users see it: `site `milan` (readings, hot)`.

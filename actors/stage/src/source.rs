@@ -121,6 +121,8 @@ pub struct SourceDefinition {
     /// Its records wait where they are until read, as in a file. Such a source is never idle, and is held
     /// back when it runs ahead of others in event time.
     pub replayable: bool,
+    /// It cannot replay, and its records are not worth a journal, as with a live camera's. It rolls back with its readers.
+    pub is_fleeting: bool,
     /// Read again from a position, an instance gives the very same records in the same order.
     pub repeats: bool,
     /// Why it can have only one instance, if so.

@@ -53,6 +53,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
+        is_fleeting: false,
         repeats: true,
         single: Some("a stream is one partition"),
         tied: Some(keys::TIED),

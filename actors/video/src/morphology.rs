@@ -1,34 +1,40 @@
 //! `morphology`: cleans a mask up. Each filter counts the pixels that are set in a square.
 
-use garua_plan::{PlanError, Settings};
-use garua_record::{Batch, Column, Image, Schema};
-use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
+use std::sync::Arc;
 
-use crate::image_field::ImageField;
+use fearless_simd::{Level, dispatch};
+use garua_plan::{PlanError, Settings};
+use garua_record::{Batch, Image, ImageShape, Raster, Schema};
+use garua_shaders::{Gpu, Shader};
+use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, StageType};
+
+use crate::cores;
+use crate::device::{self, Choice, Processor};
+use crate::fields::{ImageField, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "morphology",
-    keys: &["field", "median", "open", "close"],
+    keys: &["field", "median", "open", "close", "device", "min_fps"],
     define: Define::Stateless(define),
     inspect: None,
 };
 
 /// The pixels of such a square can be counted in a byte.
 const MAX_SIDE: u8 = 15;
-/// A shadow is not set.
-const LEAST_SET: u8 = 128;
 
-/// It sets a pixel if so many are set in the square around it. The mask's edges repeat outwards.
+/// It sets a pixel if so many are set in the square around it. The mask's edges repeat outwards. A pixel is set from
+/// 128 on, so a shadow is not.
 #[derive(Clone, Copy)]
 struct Filter {
     side: u8,
     least: u8,
 }
 
-#[derive(Clone)]
 struct Morphology {
     field: ImageField,
+    widening: Widening,
     filters: Vec<Filter>,
+    processor: Processor,
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
@@ -42,24 +48,15 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let mut filters = Vec::from_iter(side("median")?.map(|side| Filter { side, least: side * side / 2 + 1 }));
     filters.extend(side("open")?.into_iter().flat_map(|side| [erode(side), dilate(side)]));
     filters.extend(side("close")?.into_iter().flat_map(|side| [dilate(side), erode(side)]));
-    let morphology = Morphology { field: ImageField::read(settings, input, "mask")?, filters };
-    let overwrites = Some(vec![morphology.field.name.clone()]);
-    let mut definition = OperatorDefinition::new(input.clone(), move || morphology.clone());
-    (definition.overwrites, definition.batch_records) = (overwrites, 1);
-    Ok(definition)
-}
-
-impl Morphology {
-    fn clean(&self, mask: &Image) -> Result<Image, String> {
-        let shape = mask.shape();
-        if shape.has_colour {
-            return Err(format!("`{}` is a {shape}, and a mask must be grey", self.field.name));
-        }
-        let bits = Vec::from_iter(mask.pixels().iter().map(|pixel| u8::from(*pixel >= LEAST_SET)));
-        let mut pixels = self.filters.iter().fold(bits, |bits, filter| filter.apply(&bits, shape.width));
-        pixels.iter_mut().for_each(|bit| *bit = bit.wrapping_neg());
-        Image::new(shape, pixels)
-    }
+    filters.extend(filters.is_empty().then(|| dilate(1)));
+    let (field, choice) = (ImageField::read(settings, input, "mask")?, Choice::read(settings)?);
+    let widening = Widening::by_image(input, &field.name);
+    Ok(widening.clone().define(1, move || Morphology {
+        field: field.clone(),
+        widening: widening.clone(),
+        filters: filters.clone(),
+        processor: Processor::new(choice),
+    }))
 }
 
 impl Operator for Morphology {
@@ -67,38 +64,82 @@ impl Operator for Morphology {
 
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, ()>) {
         for row in 0..batch.len() {
-            match self.field.get(batch, row).and_then(|mask| self.clean(mask)) {
-                Ok(mask) => {
-                    let mut record = batch.slice(row, 1);
-                    record.columns[self.field.position] = Column::Image([Some(mask)].into_iter().collect());
-                    context.output.emit(record);
-                }
-                Err(reason) => context.output.reject(batch, row, reason),
-            }
+            let mask = self.field.mask(batch, row);
+            let mask =
+                mask.and_then(|mask| self.processor.run(batch, mask, |gpu| clean(mask, &self.filters, gpu)));
+            self.widening.emit((batch, row), mask, context.output);
         }
+    }
+
+    fn device(&self) -> Option<DeviceStatus> {
+        Some(self.processor.status())
+    }
+
+    fn use_gpu(&mut self, is_wanted: bool) {
+        self.processor.use_gpu(is_wanted);
     }
 }
 
-impl Filter {
-    /// Each byte is 0 or 1.
-    fn apply(self, bits: &[u8], width: usize) -> Vec<u8> {
-        let (side, reach, height) = (usize::from(self.side), usize::from(self.side / 2), bits.len() / width);
-        let add = |sums: &mut [u8], more: &[u8]| {
-            sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more))
-        };
-        let (mut filtered, mut columns) = (vec![0; bits.len()], vec![0; width + 2 * reach]);
-        for (y, counts) in filtered.chunks_exact_mut(width).enumerate() {
-            columns.fill(0);
-            for near in (y..y + side).map(|near| near.saturating_sub(reach).min(height - 1)) {
-                add(&mut columns[reach..], &bits[near * width..][..width]);
-            }
-            let (first, last) = (columns[reach], columns[reach + width - 1]);
-            columns[..reach].fill(first);
-            columns[reach + width..].fill(last);
-            (0..side).for_each(|shift| add(counts, &columns[shift..]));
-            counts.iter_mut().for_each(|count| *count = u8::from(*count >= self.least));
+fn clean(mask: &Image, filters: &[Filter], gpu: Option<&Arc<Gpu>>) -> Result<Image, String> {
+    let shape = mask.shape();
+    let Some(gpu) = gpu else {
+        return filters
+            .iter()
+            .try_fold(crate::raster(mask)?, |mask, filter| filter.apply(&mask))
+            .map(Image::Raster);
+    };
+    device::compute(gpu, mask, shape, |job, mask| {
+        let (counts, result) = (job.buffer(shape.pixels())?, job.buffer(shape.pixels())?);
+        for (filter, source) in filters.iter().zip([&mask].into_iter().chain([&result].into_iter().cycle())) {
+            let figures =
+                |least: u8| [shape.width as u32, shape.height as u32, (filter.side / 2).into(), least.into()];
+            job.run(Shader::Count, shape.pixels().div_ceil(4), &[source, &counts], figures(0))?;
+            job.run(Shader::Count, shape.pixels().div_ceil(4), &[&counts, &result], figures(filter.least))?;
         }
-        filtered
+        Ok(result)
+    })
+}
+
+impl Filter {
+    fn apply(self, mask: &Raster) -> Result<Raster, String> {
+        let (shape, mut filtered) = (mask.shape(), vec![0; mask.pixels().len()]);
+        // A pixel is so little work here that a thread pays only for large masks.
+        let threads = cores::threads_for(shape.pixels() / 4);
+        let rows = shape.height.div_ceil(threads);
+        cores::share(threads, filtered.chunks_mut(rows * shape.width).enumerate(), |(band, filtered)| {
+            dispatch!(Level::new(), _simd => self.apply_from(band * rows, mask.pixels(), shape, filtered));
+        });
+        Raster::new(shape, filtered)
+    }
+
+    /// It is inlined, to be vectorised for each level. The counts of the columns slide down from row to row.
+    #[inline(always)]
+    fn apply_from(self, first: usize, mask: &[u8], shape: ImageShape, filtered: &mut [u8]) {
+        let (side, reach, width) = (usize::from(self.side), usize::from(self.side / 2), shape.width);
+        let row =
+            |shifted: usize| &mask[shifted.saturating_sub(reach).min(shape.height - 1) * width..][..width];
+        let mut columns = vec![0_u8; width + 2 * reach];
+        for shifted in first..first + side {
+            for (count, pixel) in columns[reach..].iter_mut().zip(row(shifted)) {
+                *count = count.wrapping_add(pixel >> 7);
+            }
+        }
+        for (y, counts) in (first..).zip(filtered.chunks_exact_mut(width)) {
+            let (left, right) = (columns[reach], columns[reach + width - 1]);
+            columns[..reach].fill(left);
+            columns[reach + width..].fill(right);
+            for shift in 0..side {
+                for (count, more) in counts.iter_mut().zip(&columns[shift..]) {
+                    *count = count.wrapping_add(*more);
+                }
+            }
+            for count in counts {
+                *count = if *count >= self.least { 255 } else { 0 };
+            }
+            for (count, (old, new)) in columns[reach..].iter_mut().zip(row(y).iter().zip(row(y + side))) {
+                *count = count.wrapping_add(new >> 7).wrapping_sub(old >> 7);
+            }
+        }
     }
 }
 
@@ -110,22 +151,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_filter_counts_as_one_that_visits_each_neighbour_does() {
-        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    fn on_either_device_filters_count_as_those_that_visit_each_neighbour_do() {
+        let (mut random, gpu) = (Xoshiro256PlusPlus::seed_from_u64(1), Gpu::shared(true).unwrap());
         for _ in 0..200 {
             let (width, height) = (random.random_range(1..40_i32), random.random_range(1..12_i32));
-            let bits = Vec::from_iter((0..width * height).map(|_| random.random_range(0..2_u8)));
-            let reach = random.random_range(0..8_i32);
-            let side = 2 * reach as u8 + 1;
-            let least = random.random_range(1..=side * side);
-            let bit =
-                |x: i32, y: i32| bits[(y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize];
-            let expected = (0..width * height).map(|at| {
-                let row =
-                    |dy: i32| (-reach..=reach).map(|dx| bit(at % width + dx, at / width + dy)).sum::<u8>();
-                u8::from((-reach..=reach).map(row).sum::<u8>() >= least)
-            });
-            assert_eq!(Filter { side, least }.apply(&bits, width as usize), Vec::from_iter(expected));
+            let shape = ImageShape { width: width as usize, height: height as usize, has_colour: false };
+            let mut pixels = Vec::from_iter((0..shape.pixels()).map(|_| random.random::<u8>()));
+            let (mask, mut filters) =
+                (Image::Raster(Raster::new(shape, pixels.clone()).unwrap()), Vec::new());
+            for _ in 0..random.random_range(1..3) {
+                let reach = random.random_range(0..8_i32);
+                let side = 2 * reach as u8 + 1;
+                let least = random.random_range(1..=side * side);
+                let is_set = |x: i32, y: i32| {
+                    pixels[(y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize] > 127
+                };
+                pixels = Vec::from_iter((0..width * height).map(|at| {
+                    let row = |dy: i32| {
+                        (-reach..=reach).filter(|dx| is_set(at % width + dx, at / width + dy)).count()
+                    };
+                    if (-reach..=reach).map(row).sum::<usize>() >= least.into() { 255 } else { 0 }
+                }));
+                filters.push(Filter { side, least });
+            }
+            for gpu in [None, Some(&gpu)] {
+                assert_eq!(crate::raster(&clean(&mask, &filters, gpu).unwrap()).unwrap().pixels(), pixels);
+            }
         }
     }
 }

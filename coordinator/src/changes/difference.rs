@@ -1,8 +1,8 @@
 //! What a change does, in words.
 
 use garua_plan::{Plan, Role, StagePlan};
-use garua_record::Schema;
 use garua_record::time::format_duration;
+use garua_record::{Schema, hide_passwords};
 use garua_stage::{Behaviour, Stage};
 
 use super::carry::{Base, Fates};
@@ -111,11 +111,15 @@ fn top_keys_of(plan: &Plan) -> Vec<(&str, String)> {
 }
 
 fn of_settings(old: &[(&str, String)], new: &[(&str, String)]) -> Vec<String> {
-    let value = |keys: &[(&str, String)], key: &str| match keys.iter().find(|(other, _)| *other == key) {
-        Some((_, value)) if value.chars().count() > MAX_VALUE_CHARS => {
+    let value = |keys: &[(&str, String)], key: &str| match keys
+        .iter()
+        .find(|(other, _)| *other == key)
+        .map(|(_, value)| hide_passwords(value))
+    {
+        Some(value) if value.chars().count() > MAX_VALUE_CHARS => {
             format!("{}...", String::from_iter(value.chars().take(MAX_VALUE_CHARS)))
         }
-        found => found.map_or("not set".to_owned(), |(_, value)| value.clone()),
+        found => found.unwrap_or_else(|| "not set".to_owned()),
     };
     let dropped = old.iter().filter(|(key, _)| new.iter().all(|(other, _)| other != key));
     let changed = new.iter().filter(|entry| !old.contains(entry)).chain(dropped);

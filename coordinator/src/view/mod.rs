@@ -180,6 +180,7 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
         awaits_commit: status.awaits_commit,
         guarantee: stage.guarantee.clone(),
         connection: status.connection.clone(),
+        device: status.device.as_ref().map(|it| it.device.to_string()),
         progress: status.progress.map(|(done, all)| if done >= all { 1.0 } else { done as f64 / all as f64 }),
         last_record_age_s: status
             .last_record_at

@@ -183,8 +183,8 @@ fn read_nat(item: Item) -> Result<Option<Nat>> {
 
 /// Adds the node that an entry of `[nodes]` describes.
 pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
-    let [site, labels, vars, cpu, memory, disk, disk_speed, price] =
-        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed", "price"], &[])?;
+    let [site, labels, vars, cpu, memory, disk, disk_speed, price, gpu] =
+        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed", "price", "gpu"], &[])?;
     let site = match site {
         Some(site) => site.parse(|name| network.site_index(name))?,
         None => network.site_index(item.key).map_err(|_| {
@@ -199,6 +199,7 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
         disk_bytes: disk.map(|disk| disk.parse(parse_size)).transpose()?,
         disk_bits_per_s: disk_speed.map(|speed| speed.parse(parse_bandwidth)).transpose()?,
         price: price.map(|price| price.parse(parse_price)).transpose()?,
+        gpu: gpu.map(|gpu| gpu.parse(parse_gpu)).transpose()?,
         ..Node::default()
     };
     for label in labels.map(|labels| labels.elements()).transpose()?.unwrap_or_default() {
@@ -214,6 +215,13 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
 fn parse_cores(text: &str) -> Result<f64, String> {
     let cores = text.parse().ok().filter(|cores| *cores > 0.0 && *cores <= MAX_CPU_CORES);
     cores.ok_or_else(|| format!("{} is not a number of cores; write it like 2 or 0.5", quoted(text)))
+}
+
+fn parse_gpu(text: &str) -> Result<String, String> {
+    let is_known = ["none", "hardware", "software"].contains(&text);
+    is_known
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("{} is not none, hardware or software", quoted(text)))
 }
 
 fn parse_price(text: &str) -> Result<f64, String> {

@@ -11,6 +11,7 @@ mod instance;
 mod link;
 mod load;
 mod machine;
+mod switcher;
 mod symptoms;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use instance::{InstanceWatch, Outlook};
 pub use link::{LinkCounters, LinkWatch};
 pub use load::{Bottleneck, Cause, ChannelLoad, InstanceLoad, LinkLoad, NodeLoad, Pool, Quantiles};
 pub use machine::MachineWatch;
+pub use switcher::{Decision, Switch, SwitchKind, Switcher};
 
 pub const BUCKET: Duration = Duration::from_millis(250);
 

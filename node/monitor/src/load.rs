@@ -6,6 +6,8 @@ use std::sync::Arc;
 use garua_instance::{InstanceId, Latencies};
 use serde::{Deserialize, Serialize};
 
+use crate::Switch;
+
 /// An instance has work for this share of the time, or a node's processors are this busy.
 pub(crate) const SATURATED: f64 = 0.9;
 
@@ -32,6 +34,10 @@ pub struct InstanceLoad {
     /// For each stage with state and several instances that it feeds: the records a second of each key group.
     pub key_groups: Vec<(u32, Vec<f32>)>,
     pub bottleneck: Option<Bottleneck>,
+    /// The latest few on this node, with their times.
+    pub switches: Vec<(i64, Switch)>,
+    /// As [`crate::Switcher::has_hope`] says.
+    pub gpu_helps: bool,
 }
 
 /// In microseconds.

@@ -29,6 +29,7 @@ pub struct Offer {
     pub free: Resources,
     /// Its machine's, and then its quota's.
     pub processors: [Option<Processors>; 2],
+    pub has_gpu: bool,
     /// Its memory or its disk has lately held an instance up.
     pub is_strained: bool,
     /// The share of the time that it has been away.

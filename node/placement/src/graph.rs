@@ -18,6 +18,8 @@ pub struct Instance {
     pub needs: Resources,
     pub used_millicores: u32,
     pub state_bytes: u64,
+    /// On a node that has a GPU, that takes most of its work over when the processors are busy.
+    pub gpu_helps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

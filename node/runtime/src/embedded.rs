@@ -18,6 +18,7 @@ use crate::driver::{Driver, Screen, Wiring};
 use crate::protocol::{InstanceReport, RunId};
 use crate::run::{OnNotice, Run};
 use crate::store::{RunFolder, Store};
+use crate::switching::keep_switching;
 use crate::workers::Workers;
 
 const NODE: &str = "local";
@@ -94,6 +95,8 @@ impl EmbeddedNode {
         };
         if started.is_err() {
             node.stop().await;
+        } else if node.reports().iter().any(|report| report.status.device.is_some()) {
+            tokio::spawn(keep_switching(Arc::downgrade(&node.run)));
         }
         started.map(|()| node)
     }

@@ -22,6 +22,7 @@ mod scouting;
 mod steering;
 mod store;
 mod streams;
+mod switching;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -18,9 +18,10 @@ use crate::member::Member;
 use crate::protocol::RunId;
 use crate::run::Run;
 use crate::steering::{Condition, tell_leaders};
+use crate::switching::{Switching, has_gpu};
 
 /// The machine is looked at, and loads are summed up, once in so many buckets.
-const BUCKETS_IN_ROUND: u32 = 4;
+pub(crate) const BUCKETS_IN_ROUND: u32 = 4;
 /// Beyond so many times its instances' processor time, what a node uses is not on their account.
 const MOST_OVERHEAD: f64 = 4.0;
 
@@ -38,7 +39,7 @@ pub(crate) struct Measurements {
 struct Monitor {
     machine: MachineWatch,
     links: BTreeMap<PeerName, LinkWatch>,
-    instances: ByInstance<InstanceWatch>,
+    instances: ByInstance<(InstanceWatch, Switching)>,
     node: NodeLoad,
     condition: Condition,
 }
@@ -79,21 +80,21 @@ impl Monitor {
             let (graph, node_of) = (run.graph(), |id| run.node_of(id));
             for (id, location, handle) in run.instances() {
                 let watch = match watches.remove(&(run.id, id)).filter(|(at, _)| *at == location) {
-                    None => InstanceWatch::new(now, handle.readings()),
-                    Some((_, mut watch)) => {
+                    None => (InstanceWatch::new(now, handle.readings()), Switching::default()),
+                    Some((_, (mut watch, mut switching))) => {
                         let writes_to_disk =
                             graph.stages.get(id.stage as usize).is_some_and(|it| it.commits());
                         let outlook =
                             Outlook { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
                         watch.observe(now, handle.readings(), &outlook);
                         if ends_round {
-                            loads.insert(
-                                (run.id, id),
-                                (location.clone(), watch.sum_up(handle.take_latencies())),
-                            );
+                            let mut load = watch.sum_up(handle.take_latencies());
+                            let node = (&self.node, has_gpu(&member.info.labels));
+                            switching.follow(now, (&graph, id, &handle), &mut load, node);
+                            loads.insert((run.id, id), (location.clone(), load));
                             self.tell_distances(run, id, &handle);
                         }
-                        watch
+                        (watch, switching)
                     }
                 };
                 self.instances.insert((run.id, id), (location, watch));

@@ -280,7 +280,7 @@ impl Cluster {
         let (network, host) = (self.emulation.network(), self.emulation.host(name)?);
         let member = self.members.get_mut(name).ok_or_else(|| not_running(name))?;
         let listens = network.sites()[network.site_of(name)?].nat.is_none();
-        let Node { site, labels, vars, cpu_cores, disk_bytes, price, .. } = &member.node;
+        let Node { site, labels, vars, cpu_cores, disk_bytes, price, gpu, .. } = &member.node;
         let arguments = Arguments::new(["node"])
             .with("data", [self.folder.node(name)])
             .with("name", [name])
@@ -294,6 +294,7 @@ impl Cluster {
             .with("allow-path", &self.allowed_paths)
             .with("label", labels)
             .with("price", price.map(|price| price.to_string()))
+            .with("gpu", [gpu.as_deref().unwrap_or("none")])
             .with("var", vars.iter().map(|(key, value)| format!("{key}={value}")))
             .with("workers", cpu_cores.map(|cores| cores.ceil().min(MAX_WORKERS).to_string()))
             .with("disk-budget", disk_bytes.map(|bytes| bytes.to_string()))

@@ -1,12 +1,11 @@
 //! A real etcd of one member, on loopback ports of its own.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
-use super::{Process, Scratch, say_skipped, wait_for};
+use super::{Process, Scratch, server, wait_for};
 
 pub(crate) struct Etcd {
     pub(crate) process: Process,
@@ -19,10 +18,7 @@ pub(crate) struct Etcd {
 impl Etcd {
     /// `None` if this machine has no etcd. Under `https` it asks for a client certificate.
     pub(crate) fn start(scheme: &str) -> Option<Self> {
-        let Some(binary) = binary() else {
-            say_skipped("there is no etcd in GARUA_TEST_ETCD or the PATH; scripts/test fetches one");
-            return None;
-        };
+        let binary = server("etcd")?;
         // Another test may take a port before etcd does.
         Some(wait_for("etcd to get its ports", || {
             let folder = Scratch::new();
@@ -54,14 +50,6 @@ impl Etcd {
             is_ready.then_some(Self { process, url, flags, _folder: folder })
         }))
     }
-}
-
-fn binary() -> Option<PathBuf> {
-    let named = std::env::var_os("GARUA_TEST_ETCD").filter(|path| !path.is_empty());
-    named.map(|path| std::path::absolute(path).unwrap()).or_else(|| {
-        let path = std::env::var_os("PATH")?;
-        std::env::split_paths(&path).map(|folder| folder.join("etcd")).find(|file| file.is_file())
-    })
 }
 
 /// A CA, and one certificate for both ends.

@@ -135,6 +135,20 @@ pub(crate) fn public_data() -> Option<PathBuf> {
     folder.map(|folder| Path::new(&folder).canonicalize().unwrap())
 }
 
+/// The program of a server, if this machine has it.
+pub(crate) fn server(name: &str) -> Option<PathBuf> {
+    let variable = format!("GARUA_TEST_{}", name.to_uppercase());
+    let named = std::env::var_os(&variable).filter(|path| !path.is_empty());
+    let found = named.map(|path| std::path::absolute(path).unwrap()).or_else(|| {
+        let path = std::env::var_os("PATH")?;
+        std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file())
+    });
+    if found.is_none() {
+        say_skipped(&format!("there is no {name} in {variable} or the PATH; see scripts/test"));
+    }
+    found
+}
+
 /// Past the test runner's capture, so that it shows for a test that passes.
 fn say_skipped(reason: &str) {
     let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or_default());

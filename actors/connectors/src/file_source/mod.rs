@@ -68,6 +68,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
+        is_fleeting: false,
         // Several files are read in turns whose lengths depend on the pace.
         repeats: inspected.len() == 1,
         single: None,

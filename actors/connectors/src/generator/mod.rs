@@ -53,6 +53,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema,
         replayable: true,
+        is_fleeting: false,
         repeats: !recipe.reads_clock(),
         single: None,
         tied: None,

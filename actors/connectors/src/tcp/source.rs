@@ -52,6 +52,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: false,
+        is_fleeting: false,
         repeats: false,
         single: Some("it has one address"),
         tied: Some("what its senders have in flight would be lost"),

@@ -32,6 +32,8 @@ use turning::{Estate, Turn};
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
 
 const RECORDS_PER_EXPORT_STEP: u64 = 512;
+/// Where each record rewrites a large state.
+const EXPORT_STEPS_PER_RECORD: u64 = 64;
 
 /// The time, in microseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug)]
@@ -192,6 +194,7 @@ impl Instance {
                 }
                 (self.rest, self.core.inputs.is_shut) = (rest, rest == Rest::Wholly);
             }
+            (Order::UseGpu(is_wanted), _, Work::Operator(operator)) => operator.use_gpu(is_wanted),
             (Order::EndSource, _, Work::Source(_)) => {
                 self.core.progress.frontier.flow = Flow::Ended;
                 self.tell_frontiers();
@@ -223,7 +226,11 @@ impl Instance {
             _ => Step::Wait(None),
         };
         // Both keep up with the work, so that they also end in an instance that is never idle.
-        let rounds = 0..=(self.core.progress.counts.records_in - records_before) / RECORDS_PER_EXPORT_STEP;
+        let records = self.core.progress.counts.records_in - records_before;
+        let rounds = match records > 0 && self.stage().rewrites_state() {
+            true => 0..=records * EXPORT_STEPS_PER_RECORD,
+            false => 0..=records / RECORDS_PER_EXPORT_STEP,
+        };
         let was_saving = !self.is_saved();
         if rounds.clone().all(|_| self.save_more(links)) || was_saving && self.core.turn.is_some() {
             step = Step::Again;
@@ -304,7 +311,10 @@ impl Instance {
                 status.watermark_held_by = work.slowest();
                 (status.connection, status.progress) = (work.source.status(), work.source.progress());
             }
-            Work::Operator(_) => (status.keys, status.state_bytes) = self.keys_and_bytes(),
+            Work::Operator(operator) => {
+                ((status.keys, status.state_bytes), status.device) =
+                    (self.keys_and_bytes(), operator.device())
+            }
             Work::Sink(work) => {
                 (status.connection, status.latencies) = (work.sink.status(), work.latencies.latencies())
             }

@@ -6,6 +6,7 @@
 //! checkpoint therefore waits behind no backlog.
 
 use garua_record::encoding::encode;
+use garua_record::time::SECOND;
 use garua_stage::StageError;
 
 use super::Instance;
@@ -17,6 +18,10 @@ use crate::{Chunk, Content, Counts, InstanceId, Links, Log, LogKind, Notice, Par
 
 /// A flow of up to this size is not worth a file of its own.
 const MAX_INLINE_FLOW_BYTES: usize = 8 << 10;
+
+/// A stage that saves its state rarely writes about this much, but waits no longer than that.
+const RARE_BYTES_PER_S: u64 = 256 << 10;
+const LONGEST_UNSAVED_S: u64 = 600;
 
 /// Where an instance stands among its region's checkpoints.
 pub(super) struct Checkpoints {
@@ -31,6 +36,8 @@ pub(super) struct Checkpoints {
     reached: Option<Reached>,
     /// Whether it has wished for the next one, and how urgently.
     wish: Option<bool>,
+    /// When it had its last record before its state was last saved.
+    state_of: Option<i64>,
 }
 
 /// If this is the same, a checkpoint would save nothing of worth.
@@ -55,6 +62,7 @@ impl Checkpoints {
             unfinished: None,
             reached: None,
             wish: None,
+            state_of: None,
         }
     }
 }
@@ -82,6 +90,7 @@ impl Instance {
             }
         };
         let (mut flow, reached, pledged) = (self.flow_chunks(&work), self.reached(), self.pledged_groups());
+        let is_state_due = self.is_state_due();
         let Some(checkpoints) = &mut self.checkpoints else { return Ok(()) };
 
         checkpoints.flow_log.drop_before(u64::MAX);
@@ -105,7 +114,10 @@ impl Instance {
             stance: reached.stance.clone(),
         };
         let extension = match &mut self.work {
-            Work::Operator(operator) => checkpoints.chain.begin(operator.as_mut(), pledged),
+            Work::Operator(operator) if is_state_due => {
+                checkpoints.state_of = self.core.progress.last_record_at;
+                checkpoints.chain.begin(operator.as_mut(), pledged)
+            }
             _ => None,
         };
         self.transfers.iter_mut().for_each(|sending| sending.has_cut |= extension.is_some());
@@ -113,6 +125,17 @@ impl Instance {
         (checkpoints.number, checkpoints.unfinished) = (number, Some((snapshot, extension)));
         (checkpoints.reached, checkpoints.wish) = (Some(reached), None);
         Ok(())
+    }
+
+    /// A pause, a savepoint and a change get the state as it is, whatever the stage.
+    fn is_state_due(&self) -> bool {
+        let saved =
+            self.checkpoints.as_ref().and_then(|it| it.state_of).zip(self.core.progress.last_record_at);
+        let wait_s = || (self.keys_and_bytes().1 / RARE_BYTES_PER_S).min(LONGEST_UNSAVED_S);
+        !self.stage().saves_rarely
+            || self.rest != Rest::Not
+            || self.core.turn.is_some()
+            || saved.is_none_or(|(then, now)| now.abs_diff(then) / SECOND as u64 >= wait_s())
     }
 
     /// No part of a checkpoint is being exported.

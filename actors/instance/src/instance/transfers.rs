@@ -102,6 +102,8 @@ impl Instance {
                 Transfer::Move(_) => self.mode == Mode::Departing(transfer),
                 Transfer::Gift { .. } => self.core.turn.as_ref().is_some_and(|turn| turn.is_made),
             };
+        // What was copied ahead would all be outdated by the next record.
+        let is_worth_copying = is_ending || !self.stage().rewrites_state();
         let sending = &mut self.transfers[position];
         // The last changes do not wait for credit, if the copy has kept up.
         if sending.is_over || sending.credit_bytes <= 0 && !(is_ending && sending.whole_at.is_some()) {
@@ -110,7 +112,7 @@ impl Instance {
         let due_at =
             sending.whole_at.map(|at| at + PARCEL_INTERVAL).filter(|at| !is_ending && *at > clock.steady);
         let (mut pieces, mirrored) = match &mut self.work {
-            Work::Operator(operator) => {
+            Work::Operator(operator) if is_worth_copying => {
                 operator.mirror(sending.groups, due_at.map_or(sending.parcel_bytes, |_| 0))
             }
             _ => (Vec::new(), Mirrored::default()),

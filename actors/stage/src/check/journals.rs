@@ -52,7 +52,7 @@ fn repeats_its_input(graph: &Graph, position: usize, by_clock: bool) -> bool {
         Behaviour::Source(source, _) => source.repeats,
         Behaviour::Operator(operator) => {
             let is_timed_by_chance = by_clock || graph.wait_for_sites.is_some() || stage.is_first_half();
-            !(operator.reads_clock || operator.waits_for_time && is_timed_by_chance)
+            !(operator.reads_clock || operator.varies || operator.waits_for_time && is_timed_by_chance)
                 && inputs().map(channels).sum::<u32>() == 1
         }
         Behaviour::Sink(_) => false,

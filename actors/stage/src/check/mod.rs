@@ -56,6 +56,9 @@ pub fn check_scaled(
     routes::decide(&mut graph, plan)?;
     parallelism::check_limits(&graph, plan)?;
     decide_alignment(&mut graph);
+    for (is_fleeting, stage) in upstream(&graph, Stage::is_fleeting).into_iter().zip(&mut graph.stages) {
+        stage.saves_rarely = is_fleeting && stage.rewrites_state();
+    }
     graph.notes = [notes::of_stages(&graph, plan, facts), order::notes(&graph)].concat();
     Ok(graph)
 }

@@ -26,7 +26,9 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
                     format!("after {quiet} of quiet `{name}` stops holding event time back, and what it sends then may be late")
                 })),
             }
-            if !source.replayable {
+            if source.is_fleeting {
+                notes.push(format!("`{name}` is a live camera: it leaves out frames that cannot be handled in time, and those of a crash or a move"));
+            } else if !source.replayable {
                 notes.push(format!("`{name}` cannot read a record again: what its sender has in flight when a connection breaks is lost, and so is its last moment of reading if its own node crashes"));
             }
             if source.schema.is_open() && facts.get(position).is_none_or(|facts| facts.sampled.is_none()) {
@@ -35,6 +37,9 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
         }
         if stage.operator().is_some_and(|operator| operator.reads_clock) {
             notes.push(format!("`{name}` reads the clock, so its results differ from run to run"));
+        }
+        if stage.saves_rarely {
+            notes.push(format!("`{name}` saves its models rarely, so after a crash they may be minutes old"));
         }
         if stage.when_full == Some(WhenFull::Drop) {
             notes.push(format!("`{name}` drops the records that it cannot take"));

@@ -35,7 +35,8 @@ pub fn is_alone(stage: &Stage) -> bool {
     stage.is_live() || stage.when_full == Some(WhenFull::Spool)
 }
 
-/// A stage with no `place` belongs to a site if all its records come from there and all its results go there.
+/// A stage with no `place` belongs to a site if all its records come from there and all its results go there. One
+/// that takes images need only have them from there, since a journal would write each to disk.
 fn homes<'a>(graph: &Graph, pins: &'a [Option<Place>]) -> Vec<Option<&'a Place>> {
     let pin = |stage: usize| pins.get(stage)?.as_ref().filter(|place| !matches!(place, Place::Label(_)));
     // For each stage, the one home of all the nearest placed stages in one direction.
@@ -51,7 +52,9 @@ fn homes<'a>(graph: &Graph, pins: &'a [Option<Place>]) -> Vec<Option<&'a Place>>
     let after = spread(graph.edges.iter().rev().map(|edge| (edge.to, edge.from)).collect());
     let home = |(position, stage): (usize, &Stage)| match stage.place {
         Some(_) => pin(position),
-        None => before[position].flatten().filter(|_| before[position] == after[position]),
+        None => {
+            before[position].flatten().filter(|_| stage.takes_images() || before[position] == after[position])
+        }
     };
     graph.stages.iter().enumerate().map(home).collect()
 }

@@ -172,6 +172,7 @@ fn define(
         region: 0,
         aligns_inputs: false,
         has_steady_inputs: true,
+        saves_rarely: false,
     };
     if stage.recover_within.is_some() && !stage.is_keyed() {
         let error = settings.error_at("recover_within", "the stage has no state for a standby to keep");

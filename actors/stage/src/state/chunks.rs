@@ -2,7 +2,10 @@
 //!
 //! A chunk is entries one after another, each `(key, Some((timer, value)))`, or `(key, None)` for a key that
 //! was removed. Importing a group's chunks in the order of their export gives its latest state.
+//!
+//! An entry that is too large for a message is cut into *fragments*. Each is a chunk of its own, with two bytes in front.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::mem::take;
 
@@ -13,6 +16,12 @@ use super::group::Stored;
 
 /// A chunk ends with the first entry that takes it past this size.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
+
+const MAX_WHOLE_ENTRY_BYTES: usize = 4 * CHUNK_BYTES;
+/// No entry begins with this byte. The next has the flags.
+const FRAGMENT: u8 = 0xff;
+const IS_FIRST: u8 = 1;
+const IS_LAST: u8 = 2;
 
 /// A key's timer and value, or `None` if it was removed.
 pub(super) type Content<V> = Option<(Option<i64>, V)>;
@@ -50,10 +59,25 @@ impl Chunks {
         let start = self.open.len();
         encode_into(&(KeyBytes(key), content), &mut self.open);
         let end = self.open.len();
-        if end >= CHUNK_BYTES {
+        if end - start > MAX_WHOLE_ENTRY_BYTES {
+            self.cut_up(start);
+        } else if end >= CHUNK_BYTES {
             self.full.push_back(take(&mut self.open));
         }
         end - start
+    }
+
+    /// The open chunk's last entry, which begins at `start`.
+    #[cold]
+    fn cut_up(&mut self, start: usize) {
+        let open = take(&mut self.open);
+        self.full.extend((start > 0).then(|| open[..start].to_vec()));
+        let parts = open[start..].chunks(CHUNK_BYTES);
+        let last = parts.len() - 1;
+        self.full.extend(parts.enumerate().map(|(at, part)| {
+            let flags = if at == 0 { IS_FIRST } else { 0 } | if at == last { IS_LAST } else { 0 };
+            [&[FRAGMENT, flags], part].concat()
+        }));
     }
 
     /// Makes room in the open chunk for as many of these as it will take, so that it is not copied as it grows.
@@ -76,6 +100,20 @@ impl Chunks {
     pub(super) fn pop(&mut self) -> Option<Vec<u8>> {
         self.full.pop_front().or_else(|| (!self.open.is_empty()).then(|| take(&mut self.open)))
     }
+}
+
+pub(super) fn is_fragment(chunk: &[u8]) -> bool {
+    chunk.first() == Some(&FRAGMENT)
+}
+
+/// The whole entries that `chunk` gives. A fragment gives none but the last, and is `gathered` until then.
+pub(super) fn join_fragments<'a>(gathered: &mut Vec<u8>, chunk: &'a [u8]) -> Cow<'a, [u8]> {
+    let [FRAGMENT, flags, part @ ..] = chunk else { return chunk.into() };
+    if flags & IS_FIRST != 0 {
+        gathered.clear();
+    }
+    gathered.extend_from_slice(part);
+    if flags & IS_LAST != 0 { take(gathered).into() } else { Cow::default() }
 }
 
 /// Reads the entry at the front of `chunk`.

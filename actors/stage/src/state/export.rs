@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::KeyedState;
-use super::chunks::{CHUNK_BYTES, Chunks};
+use super::chunks::Chunks;
 use super::group::{Era, Group, Stored};
 
 /// A step ends after this many positions or bytes, or when a chunk is full.
@@ -112,7 +112,7 @@ impl Cut {
                 break;
             }
         }
-        *entry_bytes = bytes.checked_div(entries).unwrap_or(*entry_bytes).min(CHUNK_BYTES);
+        *entry_bytes = bytes.checked_div(entries).unwrap_or(*entry_bytes);
     }
 }
 

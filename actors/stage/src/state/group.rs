@@ -24,6 +24,8 @@ pub(super) struct Group<V> {
     pub(super) removed_keys: usize,
     /// What is left to export of the last cut.
     pub(super) cut: Option<Box<Cut>>,
+    /// What has been imported of a large entry.
+    pub(super) fragments: Vec<u8>,
     /// While it is being copied.
     pub(super) mirror: Option<Box<Mirror>>,
 }

@@ -8,7 +8,7 @@ use std::thread;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::KeyedState;
-use super::chunks::next_entry;
+use super::chunks::{join_fragments, next_entry};
 use super::group::Group;
 use super::timers::Slot;
 use crate::{KEY_GROUPS, Key, StageError};
@@ -117,10 +117,11 @@ impl<V: Default + Serialize + DeserializeOwned> Group<V> {
     fn import(
         &mut self,
         key_group: usize,
-        mut chunk: &[u8],
+        chunk: &[u8],
         counts: Counts,
         timers: &mut TimerChanges,
     ) -> Result<(), StageError> {
+        let mut chunk = &*join_fragments(&mut self.fragments, chunk);
         while !chunk.is_empty() {
             let (key, content) = next_entry(&mut chunk)?;
             let key = Key::new(key);

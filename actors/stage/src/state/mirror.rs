@@ -3,6 +3,7 @@
 //! A group's keys are sent one after another, and those that change afterwards again. Each says whether the
 //! last cut has it as it is, so the copy's next cut can follow the original's last.
 
+use std::collections::VecDeque;
 use std::iter::from_fn;
 use std::mem::take;
 
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::KeyedState;
-use super::chunks::Chunks;
+use super::chunks::{Chunks, is_fragment};
 use super::group::Group;
 use crate::{KeyGroups, StageError};
 
@@ -45,6 +46,8 @@ pub(super) struct Mirror {
     /// The keys that were removed before the last cut, and since.
     removed_before: Vec<Vec<u8>>,
     pub(super) removed: Chunks,
+    /// A large entry's fragments that there was no room for, and what follows them.
+    held: VecDeque<Piece>,
 }
 
 impl Mirrored {
@@ -71,7 +74,9 @@ impl Mirror {
     }
 
     fn outdated_keys(&self) -> usize {
-        self.outdated.len() + self.removed_before.len() + usize::from(!self.removed.is_empty())
+        self.outdated.len()
+            + self.removed_before.len()
+            + usize::from(!self.removed.is_empty() || !self.held.is_empty())
     }
 
     fn next_outdated(&mut self) -> Option<u32> {
@@ -87,6 +92,11 @@ impl<V: Serialize> Group<V> {
     fn mirror_more(&mut self, key_group: usize, room: &mut usize, pieces: &mut Vec<Piece>) {
         let mirror = (self.mirror)
             .get_or_insert_with(|| Box::new(Mirror { removed: self.removed.clone(), ..Mirror::default() }));
+        if let Some(piece) = mirror.held.pop_front() {
+            *room = 0;
+            return pieces.push(piece);
+        }
+        let first = pieces.len();
         // Removals go first, since a key may have come back.
         let (mut saved, mut changed, mut removed) =
             (Chunks::default(), Chunks::default(), take(&mut mirror.removed));
@@ -109,6 +119,10 @@ impl<V: Serialize> Group<V> {
         pieces.extend(mirror.removed_before.drain(..).map(|chunk| piece(chunk, false)));
         for (chunks, are_changed) in [(&mut removed, true), (&mut saved, false), (&mut changed, true)] {
             pieces.extend(from_fn(|| chunks.pop()).map(|chunk| piece(chunk, are_changed)));
+        }
+        let is_fragment = |piece: &Piece| matches!(piece, Piece::Keys { chunk, .. } if is_fragment(chunk));
+        if let Some(at) = pieces[first..].iter().position(is_fragment) {
+            mirror.held.extend(pieces.drain(first + at + 1..));
         }
     }
 

@@ -206,3 +206,31 @@ fn a_chunk_that_does_not_fit_is_an_error() {
         assert_eq!(copy.len(KeyGroups::ALL), 0);
     }
 }
+
+#[test]
+fn a_large_value_is_saved_and_copied_in_small_pieces() {
+    let (keys, mut state) = (keys(), KeyedState::<String>::default());
+    let values =
+        |state: &mut KeyedState<String>| [0, 3, 6].map(|at| state.entry(Key::new(&keys[at])).clone());
+    for (at, length) in [(0, 5), (3, 10 * CHUNK_BYTES), (6, 7)] {
+        *state.entry(Key::new(&keys[at])) = "x".repeat(length);
+    }
+    state.begin_export(&WHOLE);
+    let (chunks, mut restored) = (rest_of_export(&mut state), KeyedState::default());
+    assert!(chunks.iter().all(|(_, chunk)| chunk.len() <= CHUNK_BYTES + 2));
+    chunks.chunks(1).for_each(|chunk| import(&mut restored, chunk));
+    assert!(values(&mut restored) == values(&mut state));
+
+    let mut copy = KeyedState::default();
+    for round in 0.. {
+        let (pieces, mirrored) = state.mirror(KeyGroups::ALL, 1000);
+        assert!(pieces.len() <= 2);
+        pieces.iter().for_each(|piece| copy.reflect(piece).unwrap());
+        if round == 3 {
+            state.entry(Key::new(&keys[3])).push('y');
+        } else if mirrored.is_whole() {
+            break;
+        }
+    }
+    assert!(values(&mut copy) == values(&mut state));
+}

@@ -1,23 +1,23 @@
 //! Following a camera's automatic exposure, which would otherwise make the whole picture move.
 
-use garua_record::Image;
+use garua_record::Raster;
 
-use super::model::Model;
+use super::gaussians::Gaussians;
 
-const SAMPLES: usize = 2048;
+pub(super) const SAMPLES: usize = 2048;
 /// The brightness of a darker or lighter pixel says little about the exposure.
 const TELLING: std::ops::Range<f32> = 8.0..250.0;
-const MAX_GAIN: f32 = 4.0;
+pub(super) const MAX_GAIN: f32 = 4.0;
 
 /// What makes the frame as bright as the background: the median ratio of the two.
-pub(super) fn gain(model: &Model, frame: &Image) -> f32 {
+pub(super) fn gain(gaussians: &Gaussians, frame: &Raster) -> f32 {
     let (pixels, channels) = (frame.shape().pixels(), frame.shape().channels());
     // The stride is a prime beyond any width, so that the samples fall into no rows or columns.
     let ratio = |sample: usize| {
         let pixel = sample * 1_000_003 % pixels;
         let values = &frame.pixels()[pixel * channels..][..channels];
         let seen = values.iter().copied().map(f32::from).sum::<f32>() / channels as f32;
-        let known = model.brightness(pixel)?;
+        let known = gaussians.brightness(pixel);
         (TELLING.contains(&seen) && TELLING.contains(&known)).then(|| known / seen)
     };
     let mut ratios = Vec::from_iter((0..SAMPLES.min(pixels)).filter_map(ratio));

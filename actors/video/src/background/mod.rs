@@ -1,78 +1,52 @@
 //! `background`: tells what moves from what stays, by Zivkovic's adaptive mixture of Gaussians (2004).
 
 mod exposure;
+mod gaussians;
 mod kernel;
 mod model;
-
-use std::num::NonZero;
+mod resident;
 
 use garua_plan::{PlanError, Settings};
-use garua_record::{Batch, Column, Field, FieldType, Image, Schema};
-use garua_stage::{Context, Define, Keys, Operator, OperatorDefinition, StageType, StateLayout};
+use garua_record::{Batch, Schema};
+use garua_stage::{
+    Context, Define, DeviceStatus, Keys, Operator, OperatorDefinition, StageType, StateLayout,
+};
 
 use self::model::Model;
-use crate::image_field::ImageField;
+use crate::device::{Choice, Processor};
+use crate::fields::{self, ImageField, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "background",
-    keys: &["field", "follow_exposure", "device"],
+    keys: &["field", "follow_exposure", "device", "min_fps"],
     define: Define::Operator(define),
     inspect: None,
 };
 
-const MASK: &str = "mask";
-
-#[derive(Clone)]
 struct Background {
     camera: usize,
     field: ImageField,
-    /// Where the mask goes, and whether a field is there already.
-    mask: (usize, bool),
+    widening: Widening,
     follows_exposure: bool,
-    threads: usize,
+    processor: Processor,
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
-    let field = ImageField::read(settings, input, "frame")?;
-    if settings.choose("device", &[("auto", false), ("cpu", false), ("gpu", true)])? == Some(true) {
-        return Err(settings.error_at("device", "this version cannot use a GPU").with_fix("use \"auto\""));
-    }
-    let camera = input.index_of("camera").ok_or_else(|| {
-        settings
-            .error("its input has no field `camera`, which it keeps a model for")
-            .with_fix("keep that field")
-    })?;
-    let mut schema = input.clone();
-    schema.set(Field::new(MASK, FieldType::Image));
-    let background = Background {
+    let (field, choice) = (ImageField::read(settings, input, "frame")?, Choice::read(settings)?);
+    let (camera, widening) = (fields::camera(settings, input)?, Widening::by_image(input, "mask"));
+    let follows_exposure = settings.get("follow_exposure")?.unwrap_or(true);
+    let layout =
+        StateLayout { settings: vec![("field", field.name.clone())], ..StateLayout::keyed(input, &[camera]) };
+    let mut definition = widening.clone().define(1, move || Background {
         camera,
-        mask: input.index_of(MASK).map_or((input.names().count(), false), |position| (position, true)),
-        follows_exposure: settings.get("follow_exposure")?.unwrap_or(true),
-        threads: 1,
         field: field.clone(),
-    };
-    let make = move || Background {
-        threads: std::thread::available_parallelism().map_or(1, NonZero::get),
-        ..background.clone()
-    };
-    let mut definition = OperatorDefinition::new(schema, make);
-    definition.layout =
-        StateLayout { settings: vec![("field", field.name)], ..StateLayout::keyed(input, &[camera]) };
-    (definition.key, definition.needs_order) = (Some(vec![camera]), true);
-    (definition.overwrites, definition.batch_records) = (Some(vec![MASK.to_owned()]), 1);
+        widening: widening.clone(),
+        follows_exposure,
+        processor: Processor::new(choice),
+    });
+    (definition.key, definition.layout, definition.needs_order) = (Some(vec![camera]), layout, true);
+    (definition.varies, definition.rewrites_state) = (choice != Choice::Cpu, true);
     Ok(definition)
-}
-
-impl Background {
-    /// A frame of another shape starts the model anew.
-    fn subtract(&self, frame: &Image, model: &mut Option<Model>) -> Result<Image, String> {
-        let model = match model {
-            Some(model) if model.shape() == frame.shape() => model,
-            _ => model.insert(Model::new(frame.shape())?),
-        };
-        let gain = if self.follows_exposure { exposure::gain(model, frame) } else { 1.0 };
-        model.update(frame, gain, self.threads)
-    }
 }
 
 impl Operator for Background {
@@ -81,17 +55,25 @@ impl Operator for Background {
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, Self::State>) {
         let cameras = Keys::of_fields(&batch.columns, &[self.camera], batch.len());
         for row in 0..batch.len() {
-            let frame = self.field.get(batch, row);
-            match frame.and_then(|frame| self.subtract(frame, &mut context.state.entry(cameras.get(row)))) {
-                Ok(mask) => {
-                    let (mut record, (at, is_taken)) = (batch.slice(row, 1), self.mask);
-                    let mask = Column::Image([Some(mask)].into_iter().collect());
-                    record.columns.splice(at..at + usize::from(is_taken), [mask]);
-                    context.output.emit(record);
-                }
-                Err(reason) => context.output.reject(batch, row, reason),
-            }
+            let mask = self.field.get(batch, row).and_then(|frame| {
+                let mut entry = context.state.entry(cameras.get(row));
+                // A frame of another shape starts the model anew.
+                let model = match &mut *entry {
+                    Some(model) if model.shape() == frame.shape() => model,
+                    other => other.insert(Model::new(frame.shape())?),
+                };
+                self.processor.run(batch, frame, |gpu| model.update(frame, self.follows_exposure, gpu))
+            });
+            self.widening.emit((batch, row), mask, context.output);
         }
+    }
+
+    fn device(&self) -> Option<DeviceStatus> {
+        Some(self.processor.status())
+    }
+
+    fn use_gpu(&mut self, is_wanted: bool) {
+        self.processor.use_gpu(is_wanted);
     }
 }
 

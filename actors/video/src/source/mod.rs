@@ -1,11 +1,19 @@
-//! The `video` source: one camera's recording, a record a frame.
+//! The `video` source: one camera or recording, a record a frame.
 
+mod address;
+mod camera;
+mod compressed;
+mod ffmpeg;
+mod mjpeg;
 mod stills;
+mod thinning;
 mod y4m;
 
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
@@ -16,12 +24,18 @@ use garua_stage::{
     StageError, StageType,
 };
 
+use self::address::Address;
+use self::camera::Camera;
+use self::compressed::Compressed;
+pub use self::ffmpeg::ffmpeg_version;
+use self::mjpeg::Mjpeg;
 use self::stills::Stills;
 use self::y4m::Y4m;
+use crate::jpeg::{self, Compression};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "video",
-    keys: &["path", "fps"],
+    keys: &["path", "url", "fps", "loop", "compress", "password", "timeout"],
     define: Define::Source(define),
     inspect: Some(inspect),
 };
@@ -34,117 +48,188 @@ const FIELDS: [(&str, FieldType); 4] = [
 ];
 const DEFAULT_FPS: f64 = 25.0;
 const FPS: std::ops::RangeInclusive<f64> = 0.0001..=10_000.0;
+/// Of one JPEG or PNG.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// A frame, or why it is unreadable; `None` at the end.
+type Next = Poll<Result<Option<Result<Image, String>>, StageError>>;
 
 /// Frames that can be read from any *cursor* on. The first is 0.
-trait Recording: Send {
-    /// The frame at the cursor, or why it is unreadable; `None` at the end. It moves the cursor on.
-    fn read(&mut self, cursor: &mut u64) -> Result<Option<Result<Image, String>>, StageError>;
+trait Frames: Send {
+    /// It moves the cursor on.
+    fn poll_read(&mut self, task: &mut Context<'_>, cursor: &mut u64) -> Next;
 
-    /// The cursor at the end.
-    fn length(&self) -> u64;
+    /// The cursor at the end, if there is one.
+    fn length(&self) -> Option<u64>;
 
     fn fps(&self) -> Option<f64> {
+        None
+    }
+
+    /// For a camera: when the last frame came, and how many were left out since this was last asked.
+    fn take_timing(&mut self) -> Option<(i64, u64)> {
+        None
+    }
+
+    fn status(&self) -> Option<String> {
         None
     }
 }
 
 struct VideoSource {
     camera: Arc<str>,
-    recording: Box<dyn Recording>,
-    fps: f64,
-    frames: i64,
+    frames: Box<dyn Frames>,
+    fps: Option<f64>,
+    loops: bool,
+    compression: Compression,
+    number: i64,
     cursor: u64,
+    missed: u64,
 }
 
 fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+    if let Some(address) = Address::read(settings)? {
+        ffmpeg_version().map_err(|cause| settings.error(cause))?;
+        address.resolve(host).map_err(|cause| settings.error(cause))?;
+        return Ok(Facts::default());
+    }
     let mut files = garua_connectors::list_files(settings, host)?;
     // A folder of frames often has notes too.
     if files.len() > 1 {
         files.retain(|file| stills::is_still(Path::new(file)));
     }
-    open(&files, host).map_err(|StageError(cause)| settings.error_at("path", cause))?;
+    open(&files, host, Compressed::try_out).map_err(|StageError(cause)| settings.error_at("path", cause))?;
     Ok(Facts { files, ..Facts::default() })
 }
 
-fn open(files: &[String], host: &Host) -> Result<Box<dyn Recording>, StageError> {
-    let paths: Vec<_> =
+fn open(
+    files: &[String],
+    host: &Host,
+    compressed: fn(&Path) -> io::Result<Compressed>,
+) -> Result<Box<dyn Frames>, StageError> {
+    let paths: Vec<PathBuf> =
         files.iter().map(|file| host.resolve(file)).collect::<Result<_, _>>().map_err(StageError)?;
+    let by_content = |path: &Path| -> io::Result<Box<dyn Frames>> {
+        let mut start = Vec::new();
+        File::open(path)?.take(y4m::MAGIC.len() as u64).read_to_end(&mut start)?;
+        Ok(match start {
+            _ if start.is_empty() => return Err(io::Error::other("it is empty")),
+            _ if start == y4m::MAGIC.as_bytes() => Box::new(Y4m::open(path)?),
+            // What a camera's web server sends has a boundary before each frame.
+            _ if start.starts_with(&jpeg::START) || start.trim_ascii_start().starts_with(b"--") => {
+                Box::new(Mjpeg::open(path)?)
+            }
+            _ => Box::new(compressed(path)?),
+        })
+    };
     match &paths[..] {
-        [] => Err(StageError("it names no JPEG or PNG file".to_owned())),
-        [only] if !stills::is_still(only) => Ok(Box::new(Y4m::open(only)?)),
+        [] => Err(StageError("it names neither JPEG or PNG files nor just one video".to_owned())),
+        [only] if !stills::is_still(only) => by_content(only).map_err(|error| failure(only, &error)),
         _ => Ok(Box::new(Stills(paths))),
     }
 }
 
+fn failure(path: &Path, error: &io::Error) -> StageError {
+    StageError(format!("cannot read {}: {error}", path.display()))
+}
+
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
-    let path: String = setup.settings.require("path", "\"frames\"")?;
+    let (address, compression) = (Address::read(setup.settings)?, Compression::read(setup.settings)?);
     let fps: Option<f64> = setup.settings.get("fps")?;
     if let Some(fps) = fps.filter(|fps| !FPS.contains(fps)) {
         let cause = format!("{fps:?} is not from {} to {} frames a second", FPS.start(), FPS.end());
         return Err(setup.settings.error_at("fps", cause));
     }
+    let loops = setup.settings.get("loop")?.unwrap_or(false);
     let (camera, files) = (Arc::<str>::from(setup.name), setup.facts.files.clone());
     Ok(SourceDefinition {
         schema: Schema::new(FIELDS.map(|(name, kind)| Field::new(name, kind))),
-        replayable: true,
-        repeats: true,
+        replayable: address.is_none(),
+        is_fleeting: address.is_some(),
+        repeats: address.is_none(),
         single: Some("it reads one camera"),
-        tied: None,
-        origin: format!("video {path:?}"),
+        tied: address.as_ref().filter(|it| it.is_device()).map(|_| "its camera is plugged into its node"),
+        origin: match address {
+            Some(_) => "video camera".to_owned(),
+            None => format!("video {:?}", setup.settings.require::<String>("path", "\"frames\"")?),
+        },
         endpoint: None,
         adapt: None,
         open: Box::new(move |opening| {
-            let recording = open(&files, opening.host)?;
-            let (frames, cursor) = opening.position.map(decode).transpose()?.unwrap_or_default();
-            let fps = fps.or(recording.fps().filter(|fps| FPS.contains(fps))).unwrap_or(DEFAULT_FPS);
-            Ok(Box::new(VideoSource { camera: camera.clone(), recording, fps, frames, cursor }))
+            let frames = match &address {
+                Some(address) => Box::new(Camera::new(&camera, address, opening.host, fps)),
+                None => open(&files, opening.host, |path| Ok(Compressed::new(path)))?,
+            };
+            let (number, cursor) = opening.position.map(decode).transpose()?.unwrap_or_default();
+            Ok(Box::new(VideoSource {
+                camera: camera.clone(),
+                frames,
+                fps,
+                loops,
+                compression,
+                number,
+                cursor,
+                missed: 0,
+            }))
         }),
     })
 }
 
 impl VideoSource {
-    fn read(&mut self) -> Result<SourceEvent, StageError> {
-        let Some(frame) = self.recording.read(&mut self.cursor)? else { return Ok(SourceEvent::Ended) };
-        let micros = (self.frames as f64 * SECOND as f64 / self.fps).round() as i64;
-        let micros = micros.min(*garua_record::time::RANGE.end());
-        let values = frame.as_ref().ok().map(|image| {
-            [
-                Value::Text(&self.camera),
-                Value::Int(self.frames),
-                Value::Timestamp(micros),
-                Value::Image(image),
-            ]
+    fn record(&mut self, frame: Result<Image, String>) -> Records {
+        let fps = self.fps.or(self.frames.fps().filter(|fps| FPS.contains(fps))).unwrap_or(DEFAULT_FPS);
+        let in_recording = (self.number as f64 * SECOND as f64 / fps).round() as i64;
+        let (time, missed) =
+            self.frames.take_timing().unwrap_or((in_recording.min(*garua_record::time::RANGE.end()), 0));
+        let number = self.number.saturating_add_unsigned(missed);
+        (self.number, self.missed) = (number.saturating_add(1), self.missed + missed);
+
+        let frame = frame.and_then(|image| self.compression.apply(image));
+        let values = (frame.as_ref().ok()).map(|image| {
+            [Value::Text(&self.camera), Value::Int(number), Value::Timestamp(time), Value::Image(image)]
         });
         let columns = FIELDS
             .iter()
             .enumerate()
             .map(|(at, (_, kind))| Column::from_values(*kind, values.map(|it| it[at])));
-        let (columns, line) = (columns.collect(), self.frames.saturating_add(1));
+        let columns = columns.collect();
         let (lines, rejects) = match frame {
-            Ok(_) => (vec![line], Vec::new()),
-            Err(reason) => (Vec::new(), vec![Reject::new(&[], Origin::describe(&self.camera, line), reason)]),
+            Ok(_) => (vec![self.number], Vec::new()),
+            Err(reason) => {
+                (Vec::new(), vec![Reject::new(&[], Origin::describe(&self.camera, self.number), reason)])
+            }
         };
-        self.frames = line;
-        Ok(SourceEvent::Records(Records {
-            partition: 0,
-            partition_name: self.camera.clone(),
-            columns,
-            lines,
-            rejects,
-        }))
+        Records { partition: 0, partition_name: self.camera.clone(), columns, lines, rejects }
     }
 }
 
 impl Source for VideoSource {
-    fn poll_read(&mut self, _: &mut Context<'_>, _: &ReadRequest) -> Poll<Result<SourceEvent, StageError>> {
-        Poll::Ready(self.read())
+    fn poll_read(
+        &mut self,
+        task: &mut Context<'_>,
+        _: &ReadRequest,
+    ) -> Poll<Result<SourceEvent, StageError>> {
+        let mut frame = ready!(self.frames.poll_read(task, &mut self.cursor))?;
+        if frame.is_none() && self.loops {
+            self.cursor = 0;
+            frame = ready!(self.frames.poll_read(task, &mut self.cursor))?;
+        }
+        Poll::Ready(Ok(frame.map_or(SourceEvent::Ended, |frame| SourceEvent::Records(self.record(frame)))))
     }
 
     fn position(&self) -> Vec<u8> {
-        encode(&(self.frames, self.cursor))
+        encode(&(self.number, self.cursor))
+    }
+
+    fn take_missed(&mut self) -> u64 {
+        std::mem::take(&mut self.missed)
     }
 
     fn progress(&self) -> Option<(u64, u64)> {
-        Some((self.cursor, self.recording.length()))
+        Some((self.cursor, self.frames.length().filter(|_| !self.loops)?))
+    }
+
+    fn status(&self) -> Option<String> {
+        self.frames.status()
     }
 }

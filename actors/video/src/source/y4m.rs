@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::task::{Context, Poll};
 
+use fearless_simd::{Level, dispatch};
 use garua_record::suggest::quote;
-use garua_record::{Image, ImageShape};
-use garua_stage::StageError;
+use garua_record::{Image, ImageShape, Raster};
 
-use super::Recording;
+use super::{Frames, Next, failure};
 
+pub(super) const MAGIC: &str = "YUV4MPEG2 ";
 const MAX_LINE_BYTES: u64 = 1024;
 const FRAME_LINE: &[u8] = b"FRAME\n";
 
@@ -22,25 +24,20 @@ pub(super) struct Y4m {
     length: u64,
 }
 
-struct Header {
-    shape: ImageShape,
+pub(super) struct Header {
+    pub(super) shape: ImageShape,
     /// How many pixels across and down share a sample of colour.
     subsampling: (usize, usize),
     is_full_range: bool,
-    fps: Option<f64>,
+    pub(super) fps: Option<f64>,
 }
 
 impl Y4m {
-    pub(super) fn open(path: &Path) -> Result<Self, StageError> {
-        let open = || {
-            let mut file = BufReader::new(File::open(path)?);
-            let line = read_line(&mut file)?;
-            let header = Header::parse(&String::from_utf8_lossy(&line)).map_err(io::Error::other)?;
-            let start = line.len() as u64;
-            let length = file.get_ref().metadata()?.len().saturating_sub(start);
-            Ok(Self { path: path.to_owned(), file, header, start, length })
-        };
-        open().map_err(|error| failure(path, &error))
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let mut file = BufReader::new(File::open(path)?);
+        let (header, start) = (Header::read(&mut file)?, file.stream_position()?);
+        let length = file.get_ref().metadata()?.len().saturating_sub(start);
+        Ok(Self { path: path.to_owned(), file, header, start, length })
     }
 
     fn read_frame(&mut self, cursor: &mut u64) -> io::Result<Option<Result<Image, String>>> {
@@ -64,22 +61,18 @@ impl Y4m {
     }
 }
 
-impl Recording for Y4m {
-    fn read(&mut self, cursor: &mut u64) -> Result<Option<Result<Image, String>>, StageError> {
-        self.read_frame(cursor).map_err(|error| failure(&self.path, &error))
+impl Frames for Y4m {
+    fn poll_read(&mut self, _: &mut Context<'_>, cursor: &mut u64) -> Next {
+        Poll::Ready(self.read_frame(cursor).map_err(|error| failure(&self.path, &error)))
     }
 
-    fn length(&self) -> u64 {
-        self.length
+    fn length(&self) -> Option<u64> {
+        Some(self.length)
     }
 
     fn fps(&self) -> Option<f64> {
         self.header.fps
     }
-}
-
-fn failure(path: &Path, error: &io::Error) -> StageError {
-    StageError(format!("cannot read {}: {error}", path.display()))
 }
 
 fn read_line(file: &mut impl BufRead) -> io::Result<Vec<u8>> {
@@ -89,10 +82,20 @@ fn read_line(file: &mut impl BufRead) -> io::Result<Vec<u8>> {
 }
 
 impl Header {
+    pub(super) fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+        Self::parse(&String::from_utf8_lossy(&read_line(stream)?)).map_err(io::Error::other)
+    }
+
+    /// Of the next frame of a stream that has no damage.
+    pub(super) fn read_planes(&self, stream: &mut impl BufRead, planes: &mut Vec<u8>) -> io::Result<()> {
+        planes.resize(self.frame_bytes(), 0);
+        read_line(stream).and_then(|_| stream.read_exact(planes))
+    }
+
     fn parse(line: &str) -> Result<Self, String> {
         const CONVERT: &str = "convert it with `ffmpeg -i FILE -pix_fmt yuv420p OUT.y4m`";
-        let words = line.strip_prefix("YUV4MPEG2 ").and_then(|rest| rest.strip_suffix('\n'));
-        let words = words.ok_or_else(|| format!("it is not Y4M, JPEG or PNG; {CONVERT}"))?;
+        let words = line.strip_prefix(MAGIC).and_then(|rest| rest.strip_suffix('\n'));
+        let words = words.ok_or("it has no whole Y4M header")?;
         let value = |tag: &str| words.split(' ').find_map(|word| word.strip_prefix(tag));
         let size = |tag| {
             value(tag).and_then(|text| text.parse().ok()).ok_or(format!("its header has no number `{tag}`"))
@@ -125,27 +128,57 @@ impl Header {
         self.shape.pixels() + (self.shape.channels() - 1) * colour_plane
     }
 
-    /// By BT.601, since the format names no matrix.
-    fn convert(&self, planes: &[u8]) -> Result<Image, String> {
+    pub(super) fn convert(&self, planes: &[u8]) -> Result<Image, String> {
+        let mut pixels = vec![0; self.shape.bytes()];
+        dispatch!(Level::new(), _simd => self.convert_into(planes, &mut pixels));
+        Raster::new(self.shape, pixels).map(Image::Raster)
+    }
+
+    /// By BT.601, since the format names no matrix. It is inlined, to be vectorised for each level.
+    #[inline(always)]
+    fn convert_into(&self, planes: &[u8], pixels: &mut [u8]) {
         let (black, luma_scale, colour_scale) =
-            if self.is_full_range { (0.0, 1.0, 1.0) } else { (16.0, 255.0 / 219.0, 255.0 / 224.0) };
-        let brightness = |luma: &u8| (f32::from(*luma) - black) * luma_scale + 0.5;
-        let (lumas, colours) = planes.split_at(self.shape.pixels());
+            if self.is_full_range { (0, 1.0, 1.0) } else { (16, 255.0 / 219.0, 255.0 / 224.0) };
+        // In 65,536ths.
+        let [luma_scale, red_by_red, green_by_blue, green_by_red, blue_by_blue] =
+            [luma_scale / colour_scale, 1.402, -0.344_136, -0.714_136, 1.772]
+                .map(|it| (it * colour_scale * 65_536.0) as i32);
+        let level = |luma: u8, tint: i32| {
+            (((i32::from(luma) - black) * luma_scale + tint + 32_768) >> 16).clamp(0, 255) as u8
+        };
+        let (width, (lumas, colours)) = (self.shape.width, planes.split_at(self.shape.pixels()));
         if !self.shape.has_colour {
-            return Image::new(self.shape, Vec::from_iter(lumas.iter().map(|luma| brightness(luma) as u8)));
+            return pixels.iter_mut().zip(lumas).for_each(|(pixel, luma)| *pixel = level(*luma, 0));
         }
         let (blues, reds) = colours.split_at(colours.len() / 2);
-        let mut pixels = Vec::with_capacity(self.shape.bytes());
-        for (y, row) in lumas.chunks(self.shape.width).enumerate() {
-            let first = y / self.subsampling.1 * self.colour_width();
-            for (at, sharing) in (first..).zip(row.chunks(self.subsampling.0)) {
-                let [blue, red] = [blues, reds].map(|plane| (f32::from(plane[at]) - 128.0) * colour_scale);
-                let offsets = [1.402 * red, -0.344_136 * blue - 0.714_136 * red, 1.772 * blue];
-                pixels.extend(
-                    sharing.iter().flat_map(|luma| offsets.map(|offset| (brightness(luma) + offset) as u8)),
-                );
+        let mut tints = [(); 3].map(|()| vec![0; width + 1]);
+        for (y, (row, lumas)) in pixels.chunks_exact_mut(3 * width).zip(lumas.chunks_exact(width)).enumerate()
+        {
+            if y % self.subsampling.1 == 0 {
+                let first = y / self.subsampling.1 * self.colour_width();
+                let factors = [(0, red_by_red), (green_by_blue, green_by_red), (blue_by_blue, 0)];
+                for (tints, (by_blue, by_red)) in tints.iter_mut().zip(factors) {
+                    let samples = blues[first..].iter().zip(&reds[first..]);
+                    let row = samples.map(|(blue, red)| {
+                        by_blue * (i32::from(*blue) - 128) + by_red * (i32::from(*red) - 128)
+                    });
+                    match self.subsampling.0 {
+                        1 => tints.iter_mut().zip(row).for_each(|(own, tint)| *own = tint),
+                        _ => tints
+                            .as_chunks_mut()
+                            .0
+                            .iter_mut()
+                            .zip(row)
+                            .for_each(|(two, tint)| *two = [tint; 2]),
+                    }
+                }
+            }
+            let tints = tints[0].iter().zip(&tints[1]).zip(&tints[2]);
+            for ((pixel, luma), ((red, green), blue)) in
+                row.as_chunks_mut().0.iter_mut().zip(lumas).zip(tints)
+            {
+                *pixel = [level(*luma, *red), level(*luma, *green), level(*luma, *blue)];
             }
         }
-        Image::new(self.shape, pixels)
     }
 }

@@ -65,6 +65,9 @@ pub(super) fn nominate(situation: &Situation, view: &[Advert]) -> Shortlists {
                     list.add(NEAREST, |advert| Some(reach_s(advert)));
                 }
             }
+            if graph.instances()[instance].gpu_helps {
+                list.add(SPECIAL, |advert| advert.offer.has_gpu.then(|| reach_s(advert)));
+            }
             let nodes = list.nodes;
             nominees.extend(&nodes);
             shortlists.insert(instance, nodes);

@@ -30,6 +30,8 @@ const PAYBACK_S: f64 = 600.0;
 const LEAST_MOVE_DELAY_S: f64 = 0.001;
 /// How much of an instance's traffic a move relays or sends again.
 const RESENT_S: f64 = 0.25;
+/// The share of its processor time that an instance takes along to a GPU. Busy processors do it no harm there.
+const LEFT_BY_GPU: f64 = 0.25;
 /// An instance that is all but idle still counts as this much.
 const LEAST_MILLICORES: f64 = 10.0;
 
@@ -73,6 +75,7 @@ pub(super) struct Member {
     /// The part of that which does not count, so that instances may fill a node with what they have declared.
     pardoned: f64,
     has_state: bool,
+    gpu_helps: bool,
     /// Its share of what is lost when its node is overloaded.
     stake: f64,
     /// The present one is first.
@@ -129,7 +132,7 @@ impl Problem {
             graph.involved().into_iter().filter_map(|it| Some((it, position(&hosts[it])?))).unzip();
         let edges = edges(graph, placement.aim, &instances)?;
         let member = |(&instance, &host): (&InstanceId, &usize)| {
-            let Instance { needs, used_millicores, state_bytes, .. } = graph.instances()[instance];
+            let Instance { needs, used_millicores, state_bytes, gpu_helps, .. } = graph.instances()[instance];
             let others = shortlists.get(&instance).into_iter().flatten().filter_map(position);
             let others = others.filter(|node| *node != host && !nodes[*node].offer.refuses_work);
             Member {
@@ -138,6 +141,7 @@ impl Problem {
                 millicores: used_millicores.into(),
                 pardoned: (1.0 - COMFORTABLE) * f64::from(used_millicores.min(needs.millicores)),
                 has_state: state_bytes > 0,
+                gpu_helps,
                 stake: 0.0,
                 choices: [host].into_iter().chain(others).collect(),
                 own_costs: Vec::new(),
@@ -324,11 +328,16 @@ impl Problem {
     fn overloads(&self, hosts: &[usize]) -> impl Iterator<Item = (Ground, f64)> {
         // Processors that all the nodes share give no choice.
         let processors = self.processors.iter().filter(|(nodes, _)| nodes.len() < self.nodes.len()).map(
-            |(nodes, supply)| {
-                let (millicores, pardoned, stake) =
-                    self.on(nodes, hosts).fold((0.0, 0.0, 0.0), |sums, it| {
-                        (sums.0 + it.millicores, sums.1 + it.pardoned, sums.2 + it.stake)
-                    });
+            move |(nodes, supply)| {
+                let (mut millicores, mut pardoned, mut stake) = (0.0, 0.0, 0.0);
+                for (member, host) in self.members.iter().zip(hosts).filter(|(_, host)| nodes.contains(host))
+                {
+                    let has_gpu = member.gpu_helps && self.nodes[*host].offer.has_gpu;
+                    let share = if has_gpu && *host != member.choices[0] { LEFT_BY_GPU } else { 1.0 };
+                    (millicores, pardoned) =
+                        (millicores + share * member.millicores, pardoned + share * member.pardoned);
+                    stake += if has_gpu { 0.0 } else { member.stake };
+                }
                 let cost = self.full_s * stake * supply.overload(millicores, pardoned);
                 (Ground::BusyNode(self.nodes[nodes[0]].node), cost)
             },

@@ -17,6 +17,10 @@ use crate::{CheckpointId, Condition, Incident, Manifest, NodeName, Term};
 /// A source that cannot read again loses, in a crash, what it has neither passed on nor committed.
 const LIVE_INTERVAL: i64 = 200 * MILLISECOND;
 
+/// Checkpoints that save all of a large state take up only one part in so many of the time.
+const DEAR_SPACING: i64 = 10;
+const LONGEST_DEAR_INTERVAL: i64 = 60_000 * MILLISECOND;
+
 #[derive(Default)]
 pub(super) struct Checkpoints {
     /// Whether it knows what the region goes on from; or else, whether that is because all is damaged.
@@ -32,6 +36,8 @@ pub(super) struct Checkpoints {
     parts: Option<BTreeMap<InstanceId, (NodeName, Part)>>,
     proposed: Option<Arc<Manifest>>,
     began_at: Option<i64>,
+    /// How long that one took, once it is known.
+    took: Option<i64>,
     pub(super) due_at: Option<i64>,
     /// The next is taken at once, whether anything has changed or not.
     pub(super) is_forced: bool,
@@ -176,10 +182,17 @@ impl Leader {
         if life.placement.is_empty() || self.moving.as_ref().is_some_and(|moving| moving.is_handing_over()) {
             return;
         }
-        let mut stages = context.editions.all().flat_map(|graph| &graph.stages);
-        let is_live = stages.any(|stage| stage.region == context.region && stage.is_live());
-        let interval =
+        let stages =
+            || context.editions.all().flat_map(|it| &it.stages).filter(|it| it.region == context.region);
+        let is_live = stages().any(|stage| stage.is_live());
+        let mut interval =
             context.editions.current.checkpoint_every.min(if is_live { LIVE_INTERVAL } else { i64::MAX });
+        if let Some(at) = self.checkpoints.began_at
+            && stages().any(|stage| stage.rewrites_state() && !stage.saves_rarely)
+        {
+            let took = *self.checkpoints.took.get_or_insert(context.now - at);
+            interval = interval.max(took.saturating_mul(DEAR_SPACING).min(LONGEST_DEAR_INTERVAL));
+        }
         let checkpoints = &self.checkpoints;
         let is_forced = checkpoints.is_forced || checkpoints.demands[0] > checkpoints.demands[2];
         let due_at = match self.wish(life.epoch) {
@@ -202,7 +215,7 @@ impl Leader {
         checkpoints.parts = Some(BTreeMap::new());
         // The first of a life has no records, and those that follow should not wait a whole interval.
         let was_forced = std::mem::take(&mut checkpoints.is_forced);
-        checkpoints.began_at = (!was_forced).then_some(context.now);
+        (checkpoints.began_at, checkpoints.took) = ((!was_forced).then_some(context.now), None);
     }
 
     /// If an instance has changed since the latest checkpoint, whether the next is urgent.

@@ -14,6 +14,7 @@ use crate::lock;
 use crate::member::Member;
 use crate::run::Run;
 use crate::scouting::id_of;
+use crate::switching::has_gpu;
 
 const STRAINED_FOR: Duration = Duration::from_secs(600);
 const LINK_TROUBLE_FOR: Duration = Duration::from_secs(3600);
@@ -79,6 +80,7 @@ impl Condition {
                 memory_mib: (memory_bytes >> 20).try_into().unwrap_or(u32::MAX),
             },
             processors,
+            has_gpu: has_gpu(&member.info.labels),
             is_strained: now < self.strained_until,
             unavailability: repute.unavailability,
             price: member.info.price,

@@ -25,6 +25,7 @@ const MAX_FIGURE: f64 = 1e12;
 pub(super) struct Flow {
     pub(super) cores: f64,
     pub(super) state_bytes: u64,
+    pub(super) gpu_helps: bool,
     /// By receiver.
     pub(super) bytes_per_s: BTreeMap<InstanceId, f64>,
 }
@@ -77,7 +78,12 @@ pub(crate) fn tell_leaders<'a>(
             stages.filter(|it| deployment.steering.stages.contains_key(it)).filter_map(leader),
         ) {
             let bytes_per_s = load.outputs.iter().map(|channel| (channel.to, channel.bytes_per_s)).collect();
-            let flow = Flow { cores: load.cpu_cores * overhead, state_bytes: load.state_bytes, bytes_per_s };
+            let flow = Flow {
+                cores: load.cpu_cores * overhead,
+                state_bytes: load.state_bytes,
+                gpu_helps: load.gpu_helps,
+                bytes_per_s,
+            };
             letters.entry(leader.clone()).or_default().push((id, flow));
         }
     }

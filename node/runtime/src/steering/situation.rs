@@ -94,6 +94,7 @@ impl Shape {
                 needs: Resources { millicores: millicores(needs.cpu_cores), memory_mib },
                 used_millicores: flow(id).map_or(0, |it| millicores(it.cores)),
                 state_bytes,
+                gpu_helps: flow(id).is_some_and(|it| it.gpu_helps),
             })
         };
         let link = |(from, to): &(InstanceId, InstanceId)| {

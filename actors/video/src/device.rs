@@ -1,0 +1,214 @@
+//! Whether a stage works on the CPU or the GPU, and images that are on the GPU.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use garua_plan::{PlanError, Settings};
+use garua_record::{Batch, Image, ImageShape, Raster, Resident};
+use garua_shaders::{Buffer, Gpu, Job};
+use garua_stage::{Device, DeviceStatus};
+
+const DEFAULT_MIN_FPS: f64 = 14.0;
+const MAX_COUNTED_CAMERAS: usize = 1024;
+/// A stage that is told to use the GPU, and has none, looks again this often.
+const RETRY: Duration = Duration::from_secs(60);
+
+/// The keys `device` and `min_fps`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Choice {
+    Cpu,
+    Gpu,
+    Auto { min_fps: f64 },
+}
+
+pub(crate) struct Processor {
+    choice: Choice,
+    state: State,
+    /// The GPU that its last image was on already, if it has worked there for that reason.
+    followed: Option<String>,
+    cameras: BTreeSet<Arc<str>>,
+}
+
+enum State {
+    Cpu,
+    Preparing(Arc<OnceLock<Result<Arc<Gpu>, String>>>),
+    Gpu(Arc<Gpu>),
+    NoGpu(String, Instant),
+}
+
+struct GpuImage {
+    gpu: Arc<Gpu>,
+    shape: ImageShape,
+    buffer: Buffer,
+    copy: OnceLock<Result<Raster, String>>,
+}
+
+impl Choice {
+    pub(crate) fn read(settings: &Settings) -> Result<Self, PlanError> {
+        let min_fps = settings.get("min_fps")?.unwrap_or(DEFAULT_MIN_FPS);
+        if min_fps <= 0.0 {
+            return Err(settings.error_at("min_fps", "it must be more than 0"));
+        }
+        let auto = Self::Auto { min_fps };
+        Ok(settings
+            .choose("device", &[("auto", auto), ("cpu", Self::Cpu), ("gpu", Self::Gpu)])?
+            .unwrap_or(auto))
+    }
+}
+
+impl Processor {
+    pub(crate) fn new(choice: Choice) -> Self {
+        Self { choice, state: State::Cpu, followed: None, cameras: BTreeSet::new() }
+    }
+
+    pub(crate) fn status(&self) -> DeviceStatus {
+        let device = match (&self.state, &self.followed) {
+            (State::Gpu(gpu), _) => Device::Gpu(gpu.adapter.name.clone()),
+            (_, Some(name)) => Device::Gpu(name.clone()),
+            (State::Cpu, _) => Device::Cpu,
+            (State::Preparing(_), _) => Device::Preparing,
+            (State::NoGpu(cause, _), _) => Device::NoGpu(cause.clone()),
+        };
+        let required_per_s = match self.choice {
+            Choice::Auto { min_fps } => Some(min_fps * self.cameras.len().max(1) as f64),
+            _ => None,
+        };
+        DeviceStatus { device, required_per_s }
+    }
+
+    pub(crate) fn use_gpu(&mut self, is_wanted: bool) {
+        match (self.choice, is_wanted, &self.state) {
+            (Choice::Auto { .. }, true, State::Cpu | State::NoGpu(..)) => self.prepare(),
+            (Choice::Auto { .. }, false, _) => self.state = State::Cpu,
+            _ => {}
+        }
+    }
+
+    /// Does `work` for `image`, with the GPU if it is to. If that fails, it does it again without.
+    pub(crate) fn run<T>(
+        &mut self,
+        batch: &Batch,
+        image: &Image,
+        mut work: impl FnMut(Option<&Arc<Gpu>>) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let has_room = self.cameras.len() < MAX_COUNTED_CAMERAS;
+        self.cameras
+            .extend(batch.origin.as_ref().filter(|_| has_room).map(|origin| origin.partition.clone()));
+        let Some(gpu) = self.gpu_for(image) else { return work(None) };
+        work(Some(&gpu)).or_else(|cause| {
+            let outcome = work(None);
+            // What fails on both is the image's fault.
+            if outcome.is_ok() || gpu.loss().is_some() {
+                self.do_without(cause);
+            }
+            outcome
+        })
+    }
+
+    fn gpu_for(&mut self, image: &Image) -> Option<Arc<Gpu>> {
+        let opened = match (&self.state, self.choice) {
+            (State::Cpu, Choice::Gpu) => Some(Gpu::shared(true)),
+            (State::Preparing(opening), _) => opening.get().cloned(),
+            (State::NoGpu(_, since), Choice::Gpu) if since.elapsed() > RETRY => {
+                self.prepare();
+                None
+            }
+            _ => None,
+        };
+        match opened {
+            Some(Ok(gpu)) => self.state = State::Gpu(gpu),
+            Some(Err(cause)) => self.do_without(cause),
+            None => {}
+        }
+        // An image that is on the GPU stays there.
+        let followed =
+            on_gpu(image).filter(|_| matches!((&self.state, self.choice), (State::Cpu, Choice::Auto { .. })));
+        self.followed = followed.map(|image| image.gpu.adapter.name.clone());
+        if let State::Gpu(gpu) = &self.state {
+            Some(gpu.clone())
+        } else {
+            followed.map(|image| image.gpu.clone())
+        }
+    }
+
+    fn prepare(&mut self) {
+        let (opening, takes_software) = (Arc::new(OnceLock::new()), self.choice == Choice::Gpu);
+        self.state = State::Preparing(opening.clone());
+        let open = move || drop(opening.set(Gpu::shared(takes_software)));
+        if let Err(error) = std::thread::Builder::new().name("gpu".into()).spawn(open) {
+            self.do_without(format!("cannot start a thread: {error}"));
+        }
+    }
+
+    fn do_without(&mut self, cause: String) {
+        if self.choice == Choice::Gpu {
+            tracing::warn!("a stage with `device = \"gpu\"` works on the CPU: {cause}; see `garua doctor`");
+        }
+        (self.state, self.followed) = (State::NoGpu(cause, Instant::now()), None);
+    }
+}
+
+impl Resident for GpuImage {
+    fn shape(&self) -> ImageShape {
+        self.shape
+    }
+
+    fn read(&self) -> Result<Raster, String> {
+        self.copy
+            .get_or_init(|| Raster::new(self.shape, self.gpu.read(&self.buffer, <[u8]>::to_vec)?))
+            .clone()
+    }
+}
+
+fn on_gpu(image: &Image) -> Option<&GpuImage> {
+    let Image::Resident(resident) = image else { return None };
+    (&**resident as &dyn Any).downcast_ref()
+}
+
+/// Has `record` add the shaders that make an image of `shape` from the bytes of `source`. It does not wait for them.
+pub(crate) fn compute(
+    gpu: &Arc<Gpu>,
+    source: &Image,
+    shape: ImageShape,
+    record: impl FnOnce(&mut Job<'_>, Buffer) -> Result<Buffer, String>,
+) -> Result<Image, String> {
+    let mut job = Job::begin(gpu)?;
+    let source = match on_gpu(source).filter(|image| Arc::ptr_eq(&image.gpu, gpu)) {
+        Some(image) => image.buffer.clone(),
+        None => {
+            let raster = crate::raster(source)?;
+            job.upload(raster.pixels().len(), |bytes| bytes.copy_from_slice(raster.pixels()))?
+        }
+    };
+    let buffer = record(&mut job, source)?;
+    job.submit()?;
+    Ok(Image::Resident(Arc::new(GpuImage { gpu: gpu.clone(), shape, buffer, copy: OnceLock::new() })))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_goes_on_without_a_gpu_that_is_lost_but_a_bad_image_is_not_held_against_one() {
+        let (gpu, batch) = (Gpu::open(true).unwrap(), Batch::new(Vec::new(), vec![0]));
+        let image = Image::Raster(
+            Raster::new(ImageShape { width: 1, height: 1, has_colour: false }, vec![7]).unwrap(),
+        );
+        let mut processor = Processor { state: State::Gpu(gpu.clone()), ..Processor::new(Choice::Gpu) };
+        let copy = |gpu: Option<&Arc<Gpu>>| match gpu {
+            Some(gpu) => compute(gpu, &image, image.shape(), |_, source| Ok(source)),
+            None => Ok(image.clone()),
+        };
+        assert!(processor.run(&batch, &image, |_| Err::<(), _>("damaged".to_owned())).is_err());
+        let [read, unread] = [(); 2].map(|()| processor.run(&batch, &image, copy).unwrap());
+        assert!(on_gpu(&read).is_some() && crate::raster(&read).unwrap().pixels() == [7]);
+
+        gpu.give_up("it was pulled out");
+        assert!(crate::raster(&unread).unwrap_err().contains("pulled out"));
+        assert_eq!(processor.run(&batch, &image, copy).unwrap(), image);
+        assert!(matches!(processor.status().device, Device::NoGpu(cause) if cause.contains("pulled out")));
+    }
+}

@@ -1,0 +1,189 @@
+//! The fields that video stages take and add.
+
+use std::ops::RangeInclusive;
+
+use garua_plan::{PlanError, Settings};
+use garua_record::{Batch, Column, Field, FieldType, Image, Raster, Schema, Value};
+use garua_stage::{Operator, OperatorDefinition, fields};
+
+pub(crate) const BOX: [&str; 4] = ["x", "y", "width", "height"];
+/// A box beyond this is no box of an image.
+const FARTHEST: i64 = 1 << 24;
+
+/// What the `field` key names.
+#[derive(Clone)]
+pub(crate) struct ImageField {
+    pub(crate) name: String,
+    pub(crate) position: usize,
+}
+
+/// In pixels, from the top left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Area {
+    pub(crate) x: i64,
+    pub(crate) y: i64,
+    pub(crate) width: i64,
+    pub(crate) height: i64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct BoxFields([usize; 4]);
+
+/// A stage's output: the input's fields, less some, and with others added or replaced.
+#[derive(Clone)]
+pub(crate) struct Widening {
+    schema: Schema,
+    /// For each field, its position among the input's and then the added.
+    sources: Vec<usize>,
+    kinds: Vec<FieldType>,
+    overwrites: Vec<String>,
+}
+
+pub(crate) fn number(
+    settings: &Settings,
+    key: &str,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, PlanError> {
+    match settings.get::<u64>(key)? {
+        Some(number) if !range.contains(&number) => {
+            Err(settings.error_at(key, format!("{number} is not from {} to {}", range.start(), range.end())))
+        }
+        number => Ok(number),
+    }
+}
+
+/// The position of a field that stages of the type `giver` give.
+pub(crate) fn require(
+    settings: &Settings,
+    input: &Schema,
+    (name, kind): (&str, FieldType),
+    giver: &str,
+) -> Result<usize, PlanError> {
+    input.index_of(name).filter(|at| input.fields()[*at].kind == kind).ok_or_else(|| {
+        (settings.error(format!("its input has no field `{name}` of type {kind}")))
+            .with_fix(format!("put it after a `{giver}` stage, and keep that field"))
+    })
+}
+
+pub(crate) fn camera(settings: &Settings, input: &Schema) -> Result<usize, PlanError> {
+    require(settings, input, ("camera", FieldType::Text), "video")
+}
+
+pub(crate) fn time(settings: &Settings, input: &Schema) -> Result<usize, PlanError> {
+    require(settings, input, ("ts", FieldType::Timestamp), "video")
+}
+
+pub(crate) fn time_at(batch: &Batch, position: usize, row: usize) -> Result<i64, String> {
+    match batch.columns[position].value(row) {
+        Value::Timestamp(time) => Ok(time),
+        _ => Err("its `ts` is null".to_owned()),
+    }
+}
+
+impl ImageField {
+    pub(crate) fn read(settings: &Settings, input: &Schema, default: &str) -> Result<Self, PlanError> {
+        let name = settings.get("field")?.unwrap_or_else(|| default.to_owned());
+        let position = match settings.setting("field") {
+            Some(setting) => Some(fields::find(&name, input, &setting)?),
+            None => input.index_of(&name),
+        };
+        let fix = match input.index_of("blob") {
+            Some(_) => format!("add `keep = [\"{name}\"]` to the `blobs` stage"),
+            None => "set `field` to an image, such as the `frame` of a `video` source".to_owned(),
+        };
+        match position.filter(|at| input.fields()[*at].kind == FieldType::Image) {
+            Some(position) => Ok(Self { name, position }),
+            None => Err(settings.error_at("field", format!("its input has no image `{name}`")).with_fix(fix)),
+        }
+    }
+
+    pub(crate) fn get<'a>(&self, batch: &'a Batch, row: usize) -> Result<&'a Image, String> {
+        match batch.columns[self.position].value(row) {
+            Value::Image(image) => Ok(image),
+            _ => Err(format!("the image `{}` is null", self.name)),
+        }
+    }
+
+    pub(crate) fn raster(&self, batch: &Batch, row: usize) -> Result<Raster, String> {
+        crate::raster(self.get(batch, row)?)
+    }
+
+    pub(crate) fn mask<'a>(&self, batch: &'a Batch, row: usize) -> Result<&'a Image, String> {
+        match self.get(batch, row)? {
+            image if image.shape().has_colour => {
+                Err(format!("`{}` is a {}, and a mask must be grey", self.name, image.shape()))
+            }
+            image => Ok(image),
+        }
+    }
+}
+
+impl BoxFields {
+    pub(crate) fn read(settings: &Settings, input: &Schema) -> Result<Self, PlanError> {
+        let [x, y, width, height] = BOX.map(|name| require(settings, input, (name, FieldType::Int), "blobs"));
+        Ok(Self([x?, y?, width?, height?]))
+    }
+
+    /// `None` if the record has no box.
+    pub(crate) fn get(self, batch: &Batch, row: usize) -> Option<Area> {
+        let [x, y, width, height] = self.0.map(|position| match batch.columns[position].value(row) {
+            Value::Int(number) => Some(number.clamp(-FARTHEST, FARTHEST)),
+            _ => None,
+        });
+        Some(Area { x: x?, y: y?, width: width?, height: height? }).filter(|it| it.width > 0 && it.height > 0)
+    }
+}
+
+impl Widening {
+    pub(crate) fn new(input: &Schema, is_kept: impl Fn(&Field) -> bool, added: &[Field]) -> Self {
+        let (kept, dropped): (Vec<&Field>, Vec<&Field>) =
+            input.fields().iter().partition(|field| is_kept(field));
+        let schema = Schema::new(kept.into_iter().chain(added).cloned());
+        let all = || input.fields().iter().chain(added).enumerate();
+        let source =
+            |field: &Field| all().filter(|(_, other)| other.name == field.name).last().map(|(at, _)| at);
+        Self {
+            sources: schema.fields().iter().filter_map(source).collect(),
+            kinds: added.iter().map(|field| field.kind).collect(),
+            overwrites: dropped.into_iter().chain(added).map(|field| field.name.clone()).collect(),
+            schema,
+        }
+    }
+
+    /// With the image `name` added or replaced.
+    pub(crate) fn by_image(input: &Schema, name: &str) -> Self {
+        Self::new(input, |_| true, &[Field::new(name, FieldType::Image)])
+    }
+
+    pub(crate) fn define<O: Operator>(
+        &self,
+        batch_records: usize,
+        make: impl Fn() -> O + Send + Sync + 'static,
+    ) -> OperatorDefinition {
+        let mut definition = OperatorDefinition::new(self.schema.clone(), make);
+        (definition.overwrites, definition.batch_records) = (Some(self.overwrites.clone()), batch_records);
+        definition
+    }
+
+    /// The records at `rows`. `values` has the added fields of one after another.
+    pub(crate) fn apply(&self, batch: &Batch, rows: Vec<u32>, values: &[Value<'_>]) -> Batch {
+        let mut records = batch.take(rows);
+        records.columns.extend(self.kinds.iter().enumerate().map(|(at, kind)| {
+            Column::from_values(*kind, values.iter().skip(at).step_by(self.kinds.len()).copied())
+        }));
+        records.with_columns(self.sources.iter().map(|at| records.columns[*at].clone()).collect())
+    }
+
+    /// For one that is [`Self::by_image`].
+    pub(crate) fn emit(
+        &self,
+        (batch, row): (&Batch, usize),
+        image: Result<Image, String>,
+        output: &mut garua_stage::Output,
+    ) {
+        match image {
+            Ok(image) => output.emit(self.apply(batch, vec![row as u32], &[Value::Image(&image)])),
+            Err(reason) => output.reject(batch, row, reason),
+        }
+    }
+}

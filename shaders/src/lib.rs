@@ -1,0 +1,26 @@
+//! Compute shaders for images, and what runs them on Vulkan.
+//!
+//! A [`Job`] copies bytes to the [`Gpu`] and runs [`Shader`]s on them. Submitting it does not wait, so the next frame
+//! is copied while this one is worked on. Jobs run in order, and [`Gpu::read`] waits for those before it.
+//!
+//! Vulkan is loaded at the first use, so a machine without it runs everything else.
+
+mod adapters;
+mod gpu;
+mod job;
+mod shader;
+
+pub use adapters::{Adapter, Allowance, adapters, allow};
+pub use gpu::Gpu;
+pub use job::{Buffer, Job};
+pub use shader::Shader;
+
+/// vulkano keeps the cause of an error in its source.
+fn explain(error: impl std::error::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

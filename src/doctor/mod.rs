@@ -1,0 +1,141 @@
+//! `garua doctor`: what this machine offers.
+
+mod benchmark;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use garua_monitor::{Gauges, MachineWatch};
+use garua_record::suggest::printable;
+use garua_shaders::{Adapter, Allowance, Gpu};
+use garua_stage::Registry;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct DoctorArguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Measure the video stages on the CPU and the GPU: on a made-up scene, or on the first frames of a recording
+    #[arg(long, value_name = "RECORDING", num_args = 0..=1)]
+    benchmark: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    pub(crate) gpu: crate::serve::GpuUse,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Findings {
+    cores: f64,
+    vectors: String,
+    memory_bytes: Option<u64>,
+    ffmpeg: Found,
+    cameras: Vec<String>,
+    vulkan: Vec<Adapter>,
+    /// What `device = "auto"` may use.
+    gpu: Found,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Found {
+    Found(String),
+    Missing(String),
+}
+
+pub(crate) fn run(arguments: &DoctorArguments, registry: &Registry) -> Result<(), Failure> {
+    let json =
+        |value: serde_json::Result<String>| terminal::print(&(value.map_err(Failure::running)? + "\n"));
+    if let Some(recording) = &arguments.benchmark {
+        let figures = benchmark::measure(recording.as_deref(), registry)?;
+        return if arguments.json {
+            json(serde_json::to_string(&figures))
+        } else {
+            terminal::print(&figures.table())
+        };
+    }
+    let findings = Findings::gather();
+    if arguments.json { json(serde_json::to_string(&findings)) } else { terminal::print(&findings.table()) }
+}
+
+/// A child looks, since drivers take tens of megabytes that an idle node should not, and may crash.
+pub(crate) fn has_gpu(allowance: Allowance) -> bool {
+    let has_device =
+        || ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
+    let wanted = match allowance {
+        Allowance::Software => "software",
+        Allowance::Hardware if has_device() => "hardware",
+        _ => return false,
+    };
+    let look = |program| {
+        Command::new(program).args(["doctor", "--json", "--gpu", wanted]).stdin(Stdio::null()).output()
+    };
+    let findings =
+        std::env::current_exe().and_then(look).ok().and_then(|it| serde_json::from_slice(&it.stdout).ok());
+    matches!(findings, Some(Findings { gpu: Found::Found(_), .. }))
+}
+
+impl Findings {
+    fn gather() -> Self {
+        let found = |outcome: Result<String, String>| outcome.map_or_else(Found::Missing, Found::Found);
+        let mut watch = MachineWatch::default();
+        let [_, machine] = [0, 1].map(|second| {
+            watch.observe(
+                std::time::Duration::from_secs(second),
+                Gauges::read(Path::new("/")),
+                Default::default(),
+            )
+        });
+        let devices = std::fs::read_dir("/dev")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path().display().to_string());
+        let mut cameras = Vec::from_iter(devices.filter(|path| path.starts_with("/dev/video")));
+        cameras.sort();
+        Self {
+            cores: machine.cpu_cores(),
+            vectors: garua_video::vector_instructions(),
+            memory_bytes: machine.memory_bytes,
+            ffmpeg: found(garua_video::ffmpeg_version().map(String::from)),
+            cameras,
+            vulkan: garua_shaders::adapters().unwrap_or_default(),
+            gpu: found(Gpu::shared(false).map(|gpu| gpu.adapter.name.clone())),
+        }
+    }
+
+    fn table(&self) -> String {
+        let size = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
+        let list = |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join("; ") };
+        let describe = |it: &Adapter| {
+            format!(
+                "{} ({})",
+                it.name,
+                if it.software { "software".to_owned() } else { size(it.memory_bytes) }
+            )
+        };
+        let rows = [
+            ("processors", format!("{} cores, with {}", self.cores, self.vectors)),
+            ("memory", self.memory_bytes.map_or("unknown".to_owned(), size)),
+            (
+                "ffmpeg",
+                match &self.ffmpeg {
+                    Found::Found(version) => version.clone(),
+                    Found::Missing(cause) => format!("none: {cause}"),
+                },
+            ),
+            ("cameras", list(self.cameras.clone())),
+            ("Vulkan", list(self.vulkan.iter().map(describe).collect())),
+            (
+                "GPU",
+                match &self.gpu {
+                    Found::Found(name) => format!("{name}, which takes over when the CPU cannot keep up"),
+                    Found::Missing(cause) => format!("none, so video stays on the CPU: {cause}"),
+                },
+            ),
+        ];
+        rows.map(|(what, finding)| format!("{what:<12}{}\n", printable(&finding))).concat()
+    }
+}
