@@ -122,7 +122,6 @@ impl Outputs {
             let edge = &graph.edges[fan.edge];
             let outlets = &mut self.outlets[fan.outlets.clone()];
             let to = &graph.stages[edge.to];
-            let most = to.batch_records();
             let nearest = routing::nearest(edge, outlets);
             let receivers = nearest.as_ref().map_or(outlets.len(), Vec::len);
             let failures = routing::deal(edge, to, batch, receivers, &mut fan.dealt, |receiver, share| {
@@ -131,6 +130,7 @@ impl Outputs {
                     self.dropped += share.len() as u64;
                     return;
                 }
+                let most = to.batch_records().min(outlets[receiver].most_records());
                 for start in (0..share.len()).step_by(most) {
                     let part = if share.len() <= most {
                         share.clone()

@@ -10,6 +10,7 @@
 //!
 //! A channel belongs to one edition of the run. Its sender *closes* it when it turns to the next.
 
+mod appetite;
 mod inlet;
 mod journal;
 mod outlet;

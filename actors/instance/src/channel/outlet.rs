@@ -8,6 +8,7 @@ use garua_record::time::SECOND;
 use garua_stage::{Journal, Release, StageError};
 use serde::{Deserialize, Serialize};
 
+use super::appetite::Appetite;
 use super::journal::JournalLog;
 use super::spooling::Spooling;
 use super::{
@@ -41,6 +42,7 @@ pub(crate) struct Outlet {
     /// A restored receiver waits for some frame.
     owes_answer: bool,
     spooling: Spooling,
+    appetite: Appetite,
     /// How far the sender's earlier lives have brought the receiver, once that has said so.
     level_at: Option<Position>,
     /// Its credit, as last seen.
@@ -95,6 +97,7 @@ impl Outlet {
             probe: None,
             owes_answer: false,
             spooling: Spooling::default(),
+            appetite: Appetite::default(),
             level_at: None,
             window_bytes: LOCAL_WINDOW_BYTES,
             distance: 0,
@@ -121,6 +124,11 @@ impl Outlet {
         self.spooling.count_added(records);
         (self.saved.last, self.is_fresh) = (end, true);
         self.enqueue(message);
+    }
+
+    /// For a batch, where that matters.
+    pub(crate) fn most_records(&self) -> usize {
+        self.appetite.most_records.unwrap_or(usize::MAX)
     }
 
     pub(crate) fn enqueue(&mut self, message: Message) {
@@ -171,7 +179,8 @@ impl Outlet {
                 post.send(self.receiver, self.channel, Body::Data(message));
             }
         }
-        let SavedOutlet { sent, kept, round, .. } = self.saved;
+        let SavedOutlet { sent, handled, kept, round, in_flight_bytes, .. } = self.saved;
+        self.appetite.observe(post.now, handled.records, in_flight_bytes >= self.window_bytes / 4);
         if let Some(rules) = self.rules {
             self.spooling.update(rules.spool, !self.saved.in_flight.is_empty(), self.has_backlog(), post.now);
         }

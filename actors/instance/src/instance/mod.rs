@@ -32,6 +32,9 @@ use turning::{Estate, Turn};
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
 
 const RECORDS_PER_EXPORT_STEP: u64 = 512;
+/// Where records are slow, in microseconds of the batch before.
+const WORK_PER_EXPORT_STEP: u64 = 2000;
+const MOST_EXPORT_STEPS: u64 = 256;
 /// Where each record rewrites a large state.
 const EXPORT_STEPS_PER_RECORD: u64 = 64;
 
@@ -78,6 +81,8 @@ pub struct Instance {
     /// Frames that came after it had departed.
     relayed: Vec<Frame>,
     estate: Estate,
+    /// When its last step began, if that took records.
+    batch_began_at: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -227,9 +232,12 @@ impl Instance {
         };
         // Both keep up with the work, so that they also end in an instance that is never idle.
         let records = self.core.progress.counts.records_in - records_before;
+        let began_at = std::mem::replace(&mut self.batch_began_at, (records > 0).then_some(clock.steady));
+        let by_time = began_at
+            .map_or(0, |at| (clock.steady.abs_diff(at) / WORK_PER_EXPORT_STEP).min(MOST_EXPORT_STEPS));
         let rounds = match records > 0 && self.stage().rewrites_state() {
-            true => 0..=records * EXPORT_STEPS_PER_RECORD,
-            false => 0..=records / RECORDS_PER_EXPORT_STEP,
+            true => 0..=by_time.max(records * EXPORT_STEPS_PER_RECORD),
+            false => 0..=by_time.max(records / RECORDS_PER_EXPORT_STEP),
         };
         let was_saving = !self.is_saved();
         if rounds.clone().all(|_| self.save_more(links)) || was_saving && self.core.turn.is_some() {

@@ -72,6 +72,7 @@ impl Instance {
             transfers: Vec::new(),
             relayed: Vec::new(),
             estate: Estate::default(),
+            batch_began_at: None,
             graph,
         })
     }

@@ -162,21 +162,23 @@ impl Disk for RunFolder {
 
     fn write(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
         let text = names::format(name);
-        if let FileName::Segment(_) = name {
-            let path = self.forget(name);
-            self.store.writes.time(|| write_synced(&path, bytes).and_then(|()| sync_folder(&self.path)))?;
-            self.store.budget.add(bytes.len() as u64);
-            self.index(&text, Some(bytes.len() as u64));
-        } else {
-            self.store.writes.time(|| self.replace(&text, bytes))?;
-            let _ = self.store.index.flush();
-        }
-        self.store.budget.look_at_file_system();
-        Ok(())
+        // The index waits for a slow disk too.
+        self.store.writes.time(|| {
+            if let FileName::Segment(_) = name {
+                write_synced(&self.forget(name), bytes).and_then(|()| sync_folder(&self.path))?;
+                self.store.budget.add(bytes.len() as u64);
+                self.index(&text, Some(bytes.len() as u64));
+            } else {
+                self.replace(&text, bytes)?;
+                let _ = self.store.index.flush();
+            }
+            self.store.budget.look_at_file_system();
+            Ok(())
+        })
     }
 
     fn remove(&self, name: FileName) -> io::Result<()> {
-        unless_missing(fs::remove_file(self.forget(name))).map(drop)
+        self.store.writes.time(|| unless_missing(fs::remove_file(self.forget(name))).map(drop))
     }
 
     fn set_aside(&self, name: FileName) -> io::Result<()> {
