@@ -79,7 +79,7 @@ impl Region {
             }
             Body::Directive(directive) => self.follow(from, *directive, context),
             Body::Fetch(id) => self.stock.answer(from, id, self.term(), context),
-            Body::Supply(segment) => self.stock.take_in(segment, context),
+            Body::Supply(segment) => self.stock.take_in(from, segment, context),
             Body::Denial(id, term) => {
                 self.accept(&term);
                 self.stock.note_denial(from, id);

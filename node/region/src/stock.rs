@@ -114,7 +114,12 @@ impl Stock {
         }
     }
 
-    pub(crate) fn take_in(&mut self, segment: Segment, context: &mut Context<'_>) {
+    pub(crate) fn take_in(&mut self, from: &NodeName, segment: Segment, context: &mut Context<'_>) {
+        // The others wait behind this one, and asking again would only have them sent twice.
+        let asked = self.fetches.values_mut().filter_map(|fetch| fetch.asked.as_mut());
+        for (_, until) in asked.filter(|(asked, _)| asked == from) {
+            *until = (context.now + 3 * FIRST_PATIENCE).max(*until);
+        }
         if self.fetches.contains_key(&segment.id) {
             self.write(segment, context);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use garua_plan::Policy;
 
-use super::{Cost, Proposal};
+use super::{Cost, Ground, Proposal};
 use crate::advert::NodeId;
 use crate::graph::InstanceId;
 use crate::survey::Answers;
@@ -17,6 +17,8 @@ const EAGER_SEARCHES: u32 = 2;
 /// No less is a gain, or a change.
 const LEAST_GAIN_S: f64 = 0.0002;
 const LEAST_LOAD_CHANGE_S: f64 = 0.02;
+/// The share of the load that must go, where many links are full.
+const CROWDED_MARGIN: f64 = 2.0 / 3.0;
 /// Between searches at rest. It doubles from the first to the second.
 const SEARCH_INTERVALS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(160)];
 /// An action adds 1 to the unrest, and a setback this. It falls by 1 in `CALMING`.
@@ -98,7 +100,11 @@ impl Caution {
             Duration::ZERO
         };
         let Proposal { before, after, .. } = proposal;
-        before.total_s() - after.total_s() > margin * before.aim_s() + LEAST_GAIN_S
+        // A plan is as slow as its fullest link, so relieving a few of many gains nothing.
+        let is_about_links = matches!(proposal.ground, Ground::FullLink(..) | Ground::Delay);
+        let least_s =
+            if proposal.is_crowded && is_about_links { CROWDED_MARGIN * before.load_s } else { 0.0 };
+        before.total_s() - after.total_s() > least_s.max(margin * before.aim_s()) + LEAST_GAIN_S
             && now >= self.acted_at + if proposal.is_undoing { wait / 2 } else { wait }
     }
 
@@ -149,5 +155,22 @@ fn margins(policy: Policy) -> (f64, f64) {
         Policy::Auto => (0.005, 0.1),
         Policy::Pietzuch => (0.1, 0.75),
         _ => (0.03, 0.5),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn among_many_full_links_only_relieving_most_is_worth_moves() {
+        let approves = |load_s, is_crowded| {
+            let [before, after] = [1.0, load_s].map(|load_s| Cost { load_s, ..Cost::default() });
+            let ground = Ground::FullLink(NodeId(0), NodeId(1));
+            let proposal =
+                Proposal { moves: Vec::new(), before, after, ground, is_undoing: false, is_crowded };
+            Caution::default().approves(Policy::Auto, &proposal, Duration::ZERO)
+        };
+        assert_eq!([approves(0.6, false), approves(0.6, true), approves(0.2, true)], [true, false, true]);
     }
 }

@@ -63,6 +63,8 @@ pub struct Proposal {
     pub ground: Ground,
     /// It takes back the moves of the last, which did not help.
     pub is_undoing: bool,
+    /// Many links are full, so moves are slow, and the others' capacities are guesses.
+    pub is_crowded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -301,6 +303,13 @@ fn solve(
             wanted.push(*node);
         }
     }
-    let proposal = Proposal { moves, before, after, ground: problem.ground(&best), is_undoing: false };
+    let proposal = Proposal {
+        moves,
+        before,
+        after,
+        ground: problem.ground(&best),
+        is_undoing: false,
+        is_crowded: problem.is_crowded(),
+    };
     Some((proposal, Findings { at: now, present: before, best: after, alternatives, wanted }))
 }

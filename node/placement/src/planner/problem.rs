@@ -280,6 +280,10 @@ impl Problem {
         own.is_strained || self.nodes.iter().filter(shares_machine).any(|other| other.offer.is_strained)
     }
 
+    pub(super) fn is_crowded(&self) -> bool {
+        self.presumed_capacity.is_some()
+    }
+
     pub(super) fn link_cost(&self, from: usize, to: usize) -> f64 {
         self.link_costs[from * self.nodes.len() + to]
     }
