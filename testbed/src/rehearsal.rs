@@ -115,8 +115,12 @@ impl Rehearsal {
                 Role::Source => file_path(stage).map(|path| self.folder.join(path)),
                 _ => self.sink_file(folder, stage),
             };
+            let table = &mut tree[section(stage)][&stage.name];
+            if let Some(file) = table.pointer_mut("/password/file") {
+                *file = json!(self.folder.join(file.as_str().unwrap_or_default()).to_string_lossy());
+            }
             if let Some(path) = path {
-                tree[section(stage)][&stage.name]["path"] = json!(path.to_string_lossy());
+                table["path"] = json!(path.to_string_lossy());
             }
         }
         tree
@@ -128,7 +132,12 @@ fn section(stage: &StagePlan) -> String {
 }
 
 fn file_path(stage: &StagePlan) -> Option<String> {
-    stage.settings.get("path").ok().flatten().filter(|_| stage.type_name == "file")
+    stage
+        .settings
+        .get("path")
+        .ok()
+        .flatten()
+        .filter(|_| ["file", "video"].contains(&stage.type_name.as_str()))
 }
 
 /// Its depth is that of a plan, which is limited.

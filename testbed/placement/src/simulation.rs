@@ -62,6 +62,7 @@ pub struct Conditions {
     pub outside_millicores: u32,
     pub unavailability: f32,
     pub price: f32,
+    pub has_gpu: bool,
     /// The most bytes a second on the ways to some other sites. The site learns that when they are full.
     pub narrow_links: BTreeMap<NodeId, f64>,
 }
@@ -248,6 +249,7 @@ impl Simulation {
             ],
             unavailability: conditions.unavailability,
             price: conditions.price,
+            has_gpu: conditions.has_gpu,
             ..Offer::default()
         };
         let mut strains = Vec::new();

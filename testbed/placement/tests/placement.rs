@@ -169,11 +169,14 @@ fn a_resting_group_leaves_a_link_that_degrades() {
 
 /// The instance is best at site 0, and next best at site 2. Site 3 is far.
 fn triangle(aim: Aim, rates: [f64; 2]) -> Simulation {
+    triangle_with(Instance { used_millicores: 500, ..Instance::default() }, aim, rates)
+}
+
+fn triangle_with(worker: Instance, aim: Aim, rates: [f64; 2]) -> Simulation {
     let delays_ms = [[0, 20, 5, 90], [20, 0, 17, 90], [5, 17, 0, 90], [90, 90, 90, 0]];
     let network = Network::new(4, |from, to| Some(Duration::from_millis(delays_ms[from][to])));
     let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
     let links = [0, 1].map(|from| Link { from, to: from + 1, bytes_per_s: rates[from] }).to_vec();
-    let worker = Instance { used_millicores: 500, ..Instance::default() };
     let graph = Arc::new(Graph::new(vec![pinned(0), worker, pinned(1)], links).unwrap());
     settled(&network, &graph, Options { aim, ..Options::new(Policy::Auto, 0) })
 }
@@ -196,6 +199,18 @@ fn work_leaves_a_loaded_node_and_returns_only_when_that_has_room_to_spare() {
     assert_eq!(host_after(&mut simulation, 0, loaded(4000), 15), 2);
     assert_eq!(host_after(&mut simulation, 0, loaded(2600), 200), 2);
     assert_eq!(host_after(&mut simulation, 0, loaded(0), 200), 0);
+}
+
+#[test]
+fn work_that_a_gpu_helps_stays_with_one_or_goes_to_one() {
+    let loaded = |has_gpu| Conditions { outside_millicores: 4000, has_gpu, ..Conditions::default() };
+    let host = |gpu_site| {
+        let worker = Instance { used_millicores: 500, gpu_helps: true, ..Instance::default() };
+        let mut simulation = triangle_with(worker, Aim::Network, [9e4, 1e4]);
+        simulation.conditions.insert(NodeId(2), loaded(gpu_site == 2));
+        host_after(&mut simulation, 0, loaded(gpu_site == 0), 15)
+    };
+    assert_eq!([0, 2, 3].map(host), [0, 2, 1]);
 }
 
 #[test]

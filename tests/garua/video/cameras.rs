@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::{ffmpeg, ffmpeg_command};
+use super::{ffmpeg, ffmpeg_command, files};
 use crate::harness::{Cluster, Process, Scratch, rows, server, wait_for, wait_until};
 
 const PASSWORD: &str = "s3c@r#t";
@@ -181,4 +181,36 @@ fn a_wrong_address_is_refused_without_repeating_its_password() {
         );
         assert!(!scratch.run(&plan).expect(2, &[cause]).stderr.contains("s3c"), "{keys}");
     }
+}
+
+#[test]
+fn behind_a_camera_most_checkpoints_keep_an_older_model_and_a_crash_goes_on_from_that() {
+    let (mut cluster, began) = (Cluster::start(&["a"]), std::time::Instant::now());
+    let plan = format!(
+        r#"
+        checkpoint_every = "50ms"
+        sources.cam = {{ type = "video", url = "{}" }}
+        operators.moving = {{ type = "background", inputs = ["cam"] }}
+        operators.things = {{ type = "blobs", inputs = ["moving"], keep_empty = true }}
+        sinks.out = {{ type = "file", inputs = ["things"], path = "out.jsonl" }}
+        "#,
+        web_camera().0
+    );
+    cluster.apply("p", &plan);
+    (0..30).for_each(|_| cluster.wait_for_output("out.jsonl"));
+    // The model has 1.5 MB, which is one numbered file, and is due every five seconds.
+    let saves = wait_for("a model", || {
+        let saved = files(&files(&cluster.scratch.path("nodes/a/runs"))[0]);
+        let number = |file: &std::path::PathBuf| {
+            file.to_str()?.strip_suffix(".state")?.rsplit('-').next()?.parse::<u64>().ok()
+        };
+        saved.iter().filter_map(number).max()
+    });
+    assert!(saves <= began.elapsed().as_secs() / 5, "{saves}");
+
+    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    let before = cluster.scratch.rows("out.jsonl").len();
+    wait_until("more frames", || cluster.scratch.rows("out.jsonl").len() > before + 50);
+    // To a new model, all of a frame would move.
+    assert!(cluster.scratch.rows("out.jsonl")[before..].iter().all(|row| row["blobs"] == 0));
 }
