@@ -4,6 +4,7 @@ mod benchmark;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use garua_monitor::{Gauges, MachineWatch};
 use garua_record::suggest::printable;
@@ -13,6 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::terminal;
+
+const DRIVER_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub(crate) struct DoctorArguments {
@@ -69,11 +72,20 @@ pub(crate) fn has_gpu(allowance: Allowance) -> bool {
         Allowance::Hardware if has_device() => "hardware",
         _ => return false,
     };
-    let look = |program| {
-        Command::new(program).args(["doctor", "--json", "--gpu", wanted]).stdin(Stdio::null()).output()
+    let look = || {
+        let mut command = Command::new(std::env::current_exe().ok()?);
+        command.args(["doctor", "--json", "--gpu", wanted]).stdin(Stdio::null()).stdout(Stdio::piped());
+        let (mut child, began) = (command.stderr(Stdio::null()).spawn().ok()?, Instant::now());
+        while child.try_wait().ok()?.is_none() {
+            if began.elapsed() > DRIVER_PATIENCE {
+                tracing::warn!("the GPU's driver does not answer; see `garua doctor`");
+                return child.kill().ok().and(None);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        serde_json::from_reader(child.stdout?).ok()
     };
-    let findings =
-        std::env::current_exe().and_then(look).ok().and_then(|it| serde_json::from_slice(&it.stdout).ok());
+    let findings = look();
     matches!(findings, Some(Findings { gpu: Found::Found(_), .. }))
 }
 
@@ -82,11 +94,7 @@ impl Findings {
         let found = |outcome: Result<String, String>| outcome.map_or_else(Found::Missing, Found::Found);
         let mut watch = MachineWatch::default();
         let [_, machine] = [0, 1].map(|second| {
-            watch.observe(
-                std::time::Duration::from_secs(second),
-                Gauges::read(Path::new("/")),
-                Default::default(),
-            )
+            watch.observe(Duration::from_secs(second), Gauges::read(Path::new("/")), Default::default())
         });
         let devices = std::fs::read_dir("/dev")
             .into_iter()

@@ -1,8 +1,8 @@
 //! Keeping the passwords in URLs out of what is shown and logged.
 
 const HIDDEN: &str = "***";
-/// Cameras take them as parameters too, under names that end like these.
-const SECRET_NAMES: [&str; 7] = ["password=", "passwd=", "pass=", "pwd=", "token=", "key=", "auth="];
+/// Cameras take them as parameters too, under all kinds of name, so all is hidden from the first of these on.
+const PARAMETER_SIGNS: [char; 2] = ['?', '='];
 
 /// `text` with `***` for each. A password may have any character but a space, escaped or not.
 pub fn hide_passwords(text: &str) -> String {
@@ -11,13 +11,13 @@ pub fn hide_passwords(text: &str) -> String {
         Some((scheme, rest)) => {
             // A quotation may have been cut short within the password.
             let login = rest.rsplit_once('@').or_else(|| Some((rest.strip_suffix("\"...")?, "\"...")));
-            let rest = match login.and_then(|(login, place)| Some((login.split_once(':')?.0, place))) {
-                Some((user, place)) => format!("{user}:{HIDDEN}@{place}"),
+            let rest = match login.and_then(|(login, place)| Some((login.split_once(':')?, place))) {
+                Some(((user, password), _)) if password.contains('=') => format!("{user}:{HIDDEN}"),
+                Some(((user, _), place)) => format!("{user}:{HIDDEN}@{place}"),
                 None => rest.to_owned(),
             };
-            let lower = rest.to_ascii_lowercase();
-            match SECRET_NAMES.iter().filter_map(|name| Some(lower.find(name)? + name.len())).min() {
-                Some(end) => format!("{scheme}://{}{HIDDEN}", &rest[..end]),
+            match rest.find(PARAMETER_SIGNS) {
+                Some(at) => format!("{scheme}://{}{HIDDEN}", &rest[..=at]),
                 None => format!("{scheme}://{rest}"),
             }
         }
@@ -33,7 +33,8 @@ mod tests {
     fn only_passwords_are_hidden() {
         for (text, shown) in [
             ("at rtsp://me:s@c/r:t@gate:554/a: refused", "at rtsp://me:***@gate:554/a: refused"),
-            ("http://gate/cgi?usr=me&PWD=secret&x=1", "http://gate/cgi?usr=me&PWD=***"),
+            ("http://gate/cgi?loginpas=secret&x=1", "http://gate/cgi?***"),
+            ("rtsp://gate:554/user=me&password=s@cret", "rtsp://gate:***"),
             ("\"rtsp://me:sec\"...", "\"rtsp://me:***@\"..."),
             ("rtsp://me@gate:554/a and a:b@c", "rtsp://me@gate:554/a and a:b@c"),
         ] {

@@ -68,7 +68,11 @@ impl Processor {
             (State::Gpu(gpu), _) => Device::Gpu(gpu.adapter.name.clone()),
             (_, Some(name)) => Device::Gpu(name.clone()),
             (State::Cpu, _) => Device::Cpu,
-            (State::Preparing(_), _) => Device::Preparing,
+            (State::Preparing(opening), _) => match opening.get() {
+                None => Device::Preparing,
+                Some(Ok(gpu)) => Device::Gpu(gpu.adapter.name.clone()),
+                Some(Err(cause)) => Device::NoGpu(cause.clone()),
+            },
             (State::NoGpu(cause, _), _) => Device::NoGpu(cause.clone()),
         };
         let required_per_s = match self.choice {

@@ -200,3 +200,22 @@ fn keypoints_lie_in_their_boxes_and_any_box_will_do() {
         );
     }
 }
+
+#[test]
+fn the_cars_of_a_real_recording_are_counted() {
+    let Some(data) = public_data() else { return };
+    let plan = format!(
+        r#"
+        sources.cars = {{ type = "video", path = {:?} }}
+        operators.small = {{ type = "resize", inputs = ["cars"], width = 640 }}
+        operators.moving = {{ type = "background", inputs = ["small"] }}
+        operators.tidy = {{ type = "morphology", inputs = ["moving"], median = 5, close = 7 }}
+        operators.things = {{ type = "blobs", inputs = ["tidy"], min_area = 2000 }}
+        operators.paths = {{ type = "tracks", inputs = ["things"], lines = {{ gate = [[0, 200], [640, 200]] }} }}
+        sinks.out = {{ type = "stdout", inputs = ["paths"] }}
+        "#,
+        data.join("video/car-detection.mp4")
+    );
+    let last = Scratch::new().run(&plan).rows().pop().unwrap();
+    assert_eq!([&last["gate_forward"], &last["gate_backward"]], [2, 2]);
+}

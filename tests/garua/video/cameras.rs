@@ -116,6 +116,7 @@ fn a_camera_that_freezes_is_reported_and_holds_no_other_up() {
         sources.frozen = {{ type = "video", url = "{frozen}", timeout = "3s", fps = 10 }}
         sources.steady = {{ type = "video", url = "{steady}", fps = 10 }}
         sinks.out = {{ type = "stdout", inputs = ["frozen", "steady"] }}
+        sinks.shots = {{ type = "snapshots", inputs = ["steady"], path = "shots" }}
         "#
     ));
     let goes_on = |camera: &str| {
@@ -130,6 +131,21 @@ fn a_camera_that_freezes_is_reported_and_holds_no_other_up() {
     is_frozen.store(false, Ordering::Relaxed);
     goes_on("frozen");
     assert!(!run.interrupt().expect(0, &["the camera is back"]).stderr.contains("s3c"));
+    let name = files(&scratch.path("shots"))[0].file_name().unwrap().to_str().unwrap().to_owned();
+    assert_eq!(name.replace(char::is_numeric, "0"), "steady-00000000T000000.000000Z.jpg");
+}
+
+#[test]
+fn ffmpeg_does_not_outlive_a_run_that_is_killed() {
+    let (scratch, listener) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let run = scratch.start(&format!(
+        "sources.cam = {{ type = 'video', url = 'http://{}/', timeout = '1h' }}\nsinks.out = {{ type = 'stdout', inputs = ['cam'] }}",
+        listener.local_addr().unwrap()
+    ));
+    let (mut silent, _) = listener.accept().unwrap();
+    drop(run);
+    silent.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+    std::io::copy(&mut silent, &mut std::io::sink()).unwrap();
 }
 
 #[test]
@@ -170,6 +186,7 @@ fn a_wrong_address_is_refused_without_repeating_its_password() {
         ("path = 'rtsp://me:s3c@127.0.0.1/a'", "call the key `url`"),
         ("url = 'ftp://me:s3c@127.0.0.1/a'", "its scheme is not"),
         ("url = 'rtsp://me:s3c r@127.0.0.1/a'", "has a space"),
+        ("url = 'http://127.0.0.1:9/cgi?pwd=s3c@127.0.0.1:9/a'", "no valid host"),
         ("url = 'rtsp://me:s3c/127.0.0.1'", "no valid host"),
         ("url = 'rtsp://me@127.0.0.1/a', password = 's3c'", "must name a file"),
         ("url = 'rtsp://me@127.0.0.1/a', password = { file = 'none' }", "cannot read the password"),
@@ -186,21 +203,21 @@ fn a_wrong_address_is_refused_without_repeating_its_password() {
 #[test]
 fn behind_a_camera_most_checkpoints_keep_an_older_model_and_a_crash_goes_on_from_that() {
     let (mut cluster, began) = (Cluster::start(&["a"]), std::time::Instant::now());
+    let (url, is_frozen) = web_camera();
     let plan = format!(
         r#"
         checkpoint_every = "50ms"
-        sources.cam = {{ type = "video", url = "{}" }}
+        sources.cam = {{ type = "video", url = "{url}" }}
         operators.moving = {{ type = "background", inputs = ["cam"] }}
         operators.things = {{ type = "blobs", inputs = ["moving"], keep_empty = true }}
         sinks.out = {{ type = "file", inputs = ["things"], path = "out.jsonl" }}
-        "#,
-        web_camera().0
+        "#
     );
     cluster.apply("p", &plan);
     (0..30).for_each(|_| cluster.wait_for_output("out.jsonl"));
     // The model has 1.5 MB, which is one numbered file, and is due every five seconds.
     let saves = wait_for("a model", || {
-        let saved = files(&files(&cluster.scratch.path("nodes/a/runs"))[0]);
+        let saved = files(&files(&cluster.scratch.path("nodes/a/store/runs"))[0]);
         let number = |file: &std::path::PathBuf| {
             file.to_str()?.strip_suffix(".state")?.rsplit('-').next()?.parse::<u64>().ok()
         };
@@ -208,9 +225,13 @@ fn behind_a_camera_most_checkpoints_keep_an_older_model_and_a_crash_goes_on_from
     });
     assert!(saves <= began.elapsed().as_secs() / 5, "{saves}");
 
+    is_frozen.store(true, Ordering::Relaxed);
     cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
-    let before = cluster.scratch.rows("out.jsonl").len();
-    wait_until("more frames", || cluster.scratch.rows("out.jsonl").len() > before + 50);
-    // To a new model, all of a frame would move.
-    assert!(cluster.scratch.rows("out.jsonl")[before..].iter().all(|row| row["blobs"] == 0));
+    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    wait_until("the model, with no frame to make another", || {
+        let status = |stage| cluster.instance("p", stage, 0);
+        !status("cam")["connection"].to_string().contains("connected to") && status("moving")["keys"] == 1
+    });
+    is_frozen.store(false, Ordering::Relaxed);
+    cluster.wait_for_progress("p", "moving", 0);
 }

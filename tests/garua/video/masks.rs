@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{copying, crossing, ffmpeg, files, pixels, plan};
-use crate::harness::{Cluster, Process, Scratch, field, public_data, wait_for};
+use crate::harness::{Cluster, Process, Scratch, field, public_data, wait_for, wait_until};
 
 #[test]
 fn a_model_moves_and_is_restored_in_mid_stream() {
@@ -152,7 +152,9 @@ fn a_large_model_switches_device_moves_and_is_scaled_with_no_frame_lost() {
         cluster.move_to("p", "moving", 0, node);
         works_on("moving", device);
     }
-    assert!(cluster.instance("p", "moving", 0)["state_bytes"].as_u64() > Some(320 * 240 * 20));
+    wait_until("its size", || {
+        cluster.instance("p", "moving", 0)["state_bytes"].as_u64() > Some(320 * 240 * 20)
+    });
     cluster.garua("scale p moving 8").expect(0, &[]);
     cluster.run_out("p", "cam");
     let shares = ["masks", "clean"].map(|folder| agreement([&alone, &cluster.scratch], folder, 400));

@@ -85,7 +85,7 @@ fn a_damaged_file_is_read_as_far_as_it_goes_and_a_playlist_is_refused() {
     scratch
         .write("list.txt", "ffconcat version 1.0\nfile in.mkv\n")
         .run(&copying("list.txt"))
-        .expect(2, &["list.txt"]);
+        .expect(2, &["a playlist is not"]);
 }
 
 #[test]
@@ -128,4 +128,31 @@ fn a_recording_of_any_kind_can_loop() {
             [1, 2, 4].map(|n| pixels(&scratch.path(&format!("copies/cam-00000000{n}.png"))));
         assert!(first == fourth && first != second, "{file}");
     }
+}
+
+#[test]
+fn frames_have_the_times_of_their_recording_across_its_gaps() {
+    let scratch = Scratch::new();
+    ffmpeg(
+        &scratch,
+        "-f lavfi -i testsrc=size=32x32:rate=10:duration=20 -vf select=lt(n\\,2)+gt(n\\,197) -vsync vfr -c:v mpeg4 in.mkv",
+    );
+    let seconds = ["00", "00.100", "19.800", "19.900"].map(|it| format!("1970-01-01T00:00:{it}Z"));
+    assert_eq!(field(&scratch.run(&copying("in.mkv")).rows(), "ts"), json!(seconds));
+}
+
+#[test]
+fn a_loop_ends_alone_once_its_recording_is_unreadable() {
+    let scratch = Scratch::new();
+    ffmpeg(&scratch, "-f lavfi -i testsrc=size=32x32 -frames:v 3 -c:v mpeg4 in.mkv");
+    let run = scratch.write("bad.jpg", b"\xff\xd8\xff").start(
+        r#"
+        sources.cam = { type = "video", path = "in.mkv", loop = true }
+        sources.bad = { type = "video", path = "bad.jpg", loop = true }
+        sinks.out = { type = "stdout", inputs = ["cam", "bad"] }
+        "#,
+    );
+    wait_until("a frame", || !run.stdout().is_empty());
+    std::fs::remove_file(scratch.path("in.mkv")).unwrap();
+    run.wait().expect(0, &["the recording ends here", "3 records rejected"]);
 }

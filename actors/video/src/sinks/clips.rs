@@ -72,7 +72,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         after: margin("after", 3)?,
         reels: BTreeMap::new(),
     };
-    super::define(settings, Some("it needs all of a camera's frames"), clips)
+    super::define(settings, input, Some("it needs all of a camera's frames"), clips)
 }
 
 impl Clone for Clips {
@@ -82,11 +82,11 @@ impl Clone for Clips {
 }
 
 impl Writer for Clips {
-    fn write(&mut self, folder: &Path, batch: &Batch, row: usize) -> Result<(), Trouble> {
-        let (name, time) = (FrameName::of(batch, row)?, fields::time_at(batch, self.time, row)?);
-        let reel = self.reels.entry(name.0.clone()).or_default();
+    fn write(&mut self, folder: &Path, name: FrameName, batch: &Batch, row: usize) -> Result<(), Trouble> {
+        let time = fields::time_at(batch, self.time, row)?;
+        let reel = self.reels.entry(name.source.clone()).or_default();
         // Each of a frame's blobs brings it.
-        if reel.last_frame.replace(name.1) != Some(name.1) {
+        if reel.last_frame.replace(name.number) != Some(name.number) {
             let image = self.field.get(batch, row)?;
             let jpeg = jpeg::bytes_of(image, JPEG_QUALITY)?;
             reel.keep(Frame { name, time, shape: image.shape(), jpeg }, self.before);

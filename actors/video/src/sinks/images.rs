@@ -20,13 +20,13 @@ pub(crate) const TYPE: StageType = StageType {
 struct Images(ImageField);
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
-    super::define(settings, None, Images(ImageField::read(settings, input, "frame")?))
+    super::define(settings, input, None, Images(ImageField::read(settings, input, "frame")?))
 }
 
 impl Writer for Images {
-    fn write(&mut self, folder: &Path, batch: &Batch, row: usize) -> Result<(), Trouble> {
+    fn write(&mut self, folder: &Path, name: FrameName, batch: &Batch, row: usize) -> Result<(), Trouble> {
         let bytes = encode_png(&self.0.raster(batch, row)?).map_err(|error| error.to_string())?;
-        Ok(FrameName::of(batch, row)?.save(folder, "png", &bytes)?)
+        Ok(name.save(folder, "png", &bytes)?)
     }
 }
 

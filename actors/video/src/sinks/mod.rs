@@ -14,14 +14,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use garua_plan::{PlanError, Settings};
-use garua_record::Batch;
+use garua_record::time::{SECOND, format_rfc3339};
+use garua_record::{Batch, Schema};
 use garua_stage::{Facts, Host, Sink, SinkDefinition, StageError};
 
 const JPEG_QUALITY: u8 = 85;
+/// In 2001. A recording's times are from 1970 on.
+const EARLIEST_CLOCK_TIME: i64 = 1_000_000_000 * SECOND;
 
 /// It begins as a clone of the one that its stage was defined with.
 trait Writer: Clone + Send + Sync + 'static {
-    fn write(&mut self, folder: &Path, batch: &Batch, row: usize) -> Result<(), Trouble>;
+    fn write(&mut self, folder: &Path, name: FrameName, batch: &Batch, row: usize) -> Result<(), Trouble>;
 
     /// At the end of each batch.
     fn flush(&mut self, _folder: &Path) -> Result<(), Trouble> {
@@ -34,12 +37,20 @@ enum Trouble {
     Disk(io::Error),
 }
 
-/// Which frame a record is of: its camera's source, and its number there from 1.
+/// Which frame a record is of.
 #[derive(Clone, PartialEq, Eq)]
-struct FrameName(Arc<str>, i64);
+struct FrameName {
+    source: Arc<str>,
+    /// From 1.
+    number: i64,
+    /// A live camera's numbers begin anew, so its files go by this.
+    clock_time: Option<i64>,
+}
 
 struct FolderSink<W> {
     folder: PathBuf,
+    /// The position of `ts`.
+    time: Option<usize>,
     writer: W,
 }
 
@@ -56,13 +67,21 @@ impl From<io::Error> for Trouble {
 }
 
 impl FrameName {
-    fn of(batch: &Batch, row: usize) -> Result<Self, String> {
+    fn of(batch: &Batch, row: usize, time: Option<usize>) -> Result<Self, String> {
         let origin = batch.origin.as_ref().ok_or("it is not the frame of a camera")?;
-        Ok(Self(origin.partition.clone(), origin.lines[row]))
+        let clock_time = time
+            .and_then(|at| crate::fields::time_at(batch, at, row).ok())
+            .filter(|it| *it >= EARLIEST_CLOCK_TIME);
+        Ok(Self { source: origin.partition.clone(), number: origin.lines[row], clock_time })
     }
 
     fn file(&self, folder: &Path, extension: &str) -> PathBuf {
-        folder.join(format!("{}-{:09}.{extension}", self.0.replace('/', "_"), self.1))
+        let stamp = |time: i64| {
+            let second = format_rfc3339(time / SECOND * SECOND).replace(['-', ':', 'Z'], "");
+            format!("{second}.{:06}Z", time % SECOND)
+        };
+        let which = self.clock_time.map_or_else(|| format!("{:09}", self.number), stamp);
+        folder.join(format!("{}-{which}.{extension}", self.source.replace('/', "_")))
     }
 
     fn save(&self, folder: &Path, extension: &str, bytes: &[u8]) -> io::Result<()> {
@@ -94,10 +113,11 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
 
 fn define(
     settings: &Settings,
+    input: &Schema,
     single: Option<&'static str>,
     writer: impl Writer,
 ) -> Result<SinkDefinition, PlanError> {
-    let path = read_path(settings)?;
+    let (path, time) = (read_path(settings)?, input.index_of("ts"));
     Ok(SinkDefinition {
         commits: false,
         single,
@@ -108,6 +128,7 @@ fn define(
         open: Box::new(move |opening| {
             let sink = FolderSink {
                 folder: opening.host.resolve(&path).map_err(StageError)?,
+                time,
                 writer: writer.clone(),
             };
             fs::create_dir_all(&sink.folder).map_err(|error| sink.failure(&error))?;
@@ -130,7 +151,8 @@ impl<W: Writer> Sink for FolderSink<W> {
     fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
         let mut unwritten = Vec::new();
         for row in 0..batch.len() {
-            let written = self.writer.write(&self.folder, batch, row);
+            let name = FrameName::of(batch, row, self.time).map_err(Trouble::Record);
+            let written = name.and_then(|name| self.writer.write(&self.folder, name, batch, row));
             let flushed = if row + 1 == batch.len() { self.writer.flush(&self.folder) } else { Ok(()) };
             match written.and(flushed) {
                 Ok(()) => {}

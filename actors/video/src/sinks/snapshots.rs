@@ -49,26 +49,26 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         every: settings.get("every")?.unwrap_or(Micros(SECOND)).0,
         latest: BTreeMap::new(),
     };
-    super::define(settings, Some("it gathers each frame's boxes"), snapshots)
+    super::define(settings, input, Some("it gathers each frame's boxes"), snapshots)
 }
 
 impl Writer for Snapshots {
-    fn write(&mut self, folder: &Path, batch: &Batch, row: usize) -> Result<(), Trouble> {
+    fn write(&mut self, folder: &Path, name: FrameName, batch: &Batch, row: usize) -> Result<(), Trouble> {
         let area = self.boxes.map(|boxes| boxes.get(batch, row));
         if area == Some(None) {
             return Ok(());
         }
-        let (name, time) = (FrameName::of(batch, row)?, fields::time_at(batch, self.time, row)?);
+        let time = fields::time_at(batch, self.time, row)?;
         let is_due =
             |last: &Snapshot| last.name != name && time.abs_diff(last.time) >= self.every.unsigned_abs();
-        if self.latest.get(&name.0).is_none_or(is_due) {
+        if self.latest.get(&name.source).is_none_or(is_due) {
             self.flush(folder)?;
             let drawing = Drawing::on(&self.field.raster(batch, row)?);
             self.latest
-                .insert(name.0.clone(), Snapshot { name: name.clone(), time, drawing, is_saved: false });
+                .insert(name.source.clone(), Snapshot { name: name.clone(), time, drawing, is_saved: false });
         }
         if let Some((snapshot, area)) =
-            self.latest.get_mut(&name.0).filter(|it| it.name == name).zip(area.flatten())
+            self.latest.get_mut(&name.source).filter(|it| it.name == name).zip(area.flatten())
         {
             let track = self.track.map(|position| batch.columns[position].value(row));
             snapshot

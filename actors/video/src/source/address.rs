@@ -147,12 +147,14 @@ impl Url {
         let (host, rest) = place.split_at(place.find(['/', '?', '#']).unwrap_or(place.len()));
         let (user, written) =
             login.map(|login| login.split_once(':').map_or((login, None), |(a, b)| (a, Some(b)))).unzip();
+        // In `HOST:80/cgi?pwd=a@b`, what follows the @ is no host.
+        let is_port_and_path =
+            |text: &str| text.split_once(['/', '?']).is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+        let is_misread = user.is_some_and(|user| user.contains(['/', '?']))
+            || written.flatten().is_some_and(is_port_and_path);
         let port =
             host.rsplit(']').next().and_then(|end| end.split_once(':')).map(|(_, port)| port.parse::<u16>());
-        if host.is_empty()
-            || port.is_some_and(|port| port.is_err())
-            || user.is_some_and(|user| user.contains('/'))
-        {
+        if host.is_empty() || port.is_some_and(|port| port.is_err()) || is_misread {
             return Err(wrong(
                 "it has no valid host and port",
                 "write it like rtsp://USER@HOST:554/PATH, with %40 for an @ in the path",

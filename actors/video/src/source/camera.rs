@@ -15,10 +15,13 @@ use garua_stage::{Host, StageError};
 use super::address::{Address, Connection};
 use super::ffmpeg::{Decoder, Stop};
 use super::thinning::Thinning;
+use super::timing::Timing;
 use super::{Frames, Next};
 use crate::lock;
 
-const WAITING_FRAMES: usize = 4;
+/// As many frames may wait as fit in so many bytes, within these bounds.
+const WAITING_BYTES: usize = 64 << 20;
+const WAITING_FRAMES: [usize; 2] = [4, 12];
 /// Further news of its going and coming is only logged, while none is read.
 const WAITING_NOTICES: usize = 16;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -99,8 +102,12 @@ impl Frames for Camera {
         None
     }
 
-    fn take_timing(&mut self) -> Option<(i64, u64)> {
-        Some((self.timing.0, std::mem::take(&mut self.timing.1)))
+    fn time(&self) -> Option<i64> {
+        Some(self.timing.0)
+    }
+
+    fn take_missed(&mut self) -> u64 {
+        std::mem::take(&mut self.timing.1)
     }
 
     fn status(&self) -> Option<String> {
@@ -151,22 +158,23 @@ impl Watcher {
         let gap = std::mem::take(&mut self.is_away)
             .then(|| format!("the camera is back, after a gap from {from} to {to}"));
         self.tell(format!("connected to {}: {}", self.address.label(), decoder.header.shape), gap);
-        let (mut thinning, mut due) = (Thinning::default(), 0);
+        let (mut thinning, mut timing, mut due) = (Thinning::default(), Timing::default(), 0);
+        let room = (WAITING_BYTES / decoder.header.shape.bytes()).clamp(WAITING_FRAMES[0], WAITING_FRAMES[1]);
         while decoder.advance()? {
-            let now = time::now();
+            let now = timing.of(time::now());
             self.last_time = now.max(self.last_time + 1);
             // A clock that was set back must not hold frames up.
             if (due - 2 * self.spacing..due).contains(&now) {
                 continue;
             }
             due = (due + self.spacing).clamp(now + self.spacing / 2, now + self.spacing);
-            if !thinning.keeps(lock(&self.shared).frames.len(), WAITING_FRAMES) {
+            if !thinning.keeps(lock(&self.shared).frames.len(), room) {
                 self.missed += 1;
                 continue;
             }
             let (frame, mut shared) = (decoder.frame(), lock(&self.shared));
             shared.frames.push_back((frame, self.last_time, std::mem::take(&mut self.missed)));
-            if shared.frames.len() > WAITING_FRAMES
+            if shared.frames.len() > room
                 && let Some((.., missed)) = shared.frames.pop_front()
             {
                 shared.frames[0].2 += missed + 1;

@@ -11,7 +11,7 @@ use garua_record::Image;
 use garua_stage::StageError;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::ffmpeg::{Decoder, Stop};
+use super::ffmpeg::{Decoder, Stop, TELL_TIMES};
 use super::{Frames, Next, failure};
 
 /// No playlists, since those could name files that the node does not allow.
@@ -26,19 +26,31 @@ pub(super) struct Compressed {
     news: Option<Receiver<News>>,
     stop: Stop,
     fps: Option<f64>,
+    time: Option<i64>,
     /// An estimate, until the end.
     length: u64,
 }
 
 enum News {
-    Opened { fps: Option<f64>, duration_s: Option<f64> },
-    Frame(Result<Image, String>),
+    Opened {
+        fps: Option<f64>,
+        duration_s: Option<f64>,
+    },
+    /// With its time.
+    Frame(Result<Image, String>, Option<i64>),
     Unreadable(io::Error),
 }
 
 impl Compressed {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), news: None, stop: Stop::default(), fps: None, length: u64::MAX }
+        Self {
+            path: path.to_owned(),
+            news: None,
+            stop: Stop::default(),
+            fps: None,
+            time: None,
+            length: u64::MAX,
+        }
     }
 
     /// As [`Self::new`], provided that ffmpeg gives a first frame.
@@ -51,7 +63,13 @@ fn start(path: &Path, stop: &Stop) -> io::Result<Decoder> {
     let mut file = OsString::from("file:");
     file.push(path);
     let options = ["-protocol_whitelist", "file", "-format_whitelist", CONTAINERS, "-i"].map(OsString::from);
-    Decoder::start(&[&options[..], &[file]].concat(), PATIENCE, stop)
+    let arguments = [&options[..], &[file], &TELL_TIMES.map(OsString::from)].concat();
+    Decoder::start(&arguments, PATIENCE, stop).map_err(|error| match error.to_string() {
+        cause if cause.ends_with("Invalid argument") => {
+            io::Error::other("it is no video in a format that is read; a playlist is not")
+        }
+        _ => error,
+    })
 }
 
 /// Seeking is not exact, so the frames before `cursor` are decoded too. `None` if nobody listens any more.
@@ -63,7 +81,7 @@ fn decode(path: &Path, cursor: u64, stop: &Stop, news: &Sender<News>) -> Option<
         let trouble = match decoder.advance() {
             Ok(true) if number < cursor => continue,
             Ok(true) => {
-                tell(News::Frame(decoder.frame()))?;
+                tell(News::Frame(decoder.frame(), decoder.time))?;
                 continue;
             }
             Ok(false) if decoder.log().errors == 0 => break,
@@ -74,7 +92,7 @@ fn decode(path: &Path, cursor: u64, stop: &Stop, news: &Sender<News>) -> Option<
             Err(error) => format!("cannot be read to its end: {error}"),
         };
         if number >= cursor {
-            tell(News::Frame(Err(format!("{} {trouble}", path.display()))))?;
+            tell(News::Frame(Err(format!("{} {trouble}", path.display())), None))?;
         }
         break;
     }
@@ -102,7 +120,8 @@ impl Frames for Compressed {
                         fps.zip(duration_s).map_or(u64::MAX, |(fps, seconds)| (fps * seconds) as u64);
                     self.fps = fps;
                 }
-                Some(News::Frame(frame)) => {
+                Some(News::Frame(frame, time)) => {
+                    self.time = time;
                     (*cursor, self.length) = (*cursor + 1, self.length.max(*cursor + 2));
                     return Poll::Ready(Ok(Some(frame)));
                 }
@@ -117,6 +136,10 @@ impl Frames for Compressed {
 
     fn length(&self) -> Option<u64> {
         Some(self.length)
+    }
+
+    fn time(&self) -> Option<i64> {
+        self.time
     }
 
     fn fps(&self) -> Option<f64> {

@@ -1,5 +1,6 @@
 //! An `ffmpeg` child that decodes a file or a camera to Y4M.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use garua_record::Image;
 use garua_record::time::format_duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::y4m::Header;
 
@@ -19,6 +21,10 @@ const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A longer line of its log is left out, since cutting it could leave half a password.
 const MAX_LINE_BYTES: usize = 4096;
 const PIPE_BYTES: usize = 1 << 20;
+
+/// Y4M has no times, so with these each frame's is logged before the frame is written, in microseconds.
+pub(super) const TELL_TIMES: [&str; 2] = ["-vf", "settb=AVTB,showinfo=checksum=0"];
+const MAX_TOLD_TIMES: usize = 1 << 16;
 
 static VERSION: OnceLock<String> = OnceLock::new();
 
@@ -29,12 +35,15 @@ pub(super) struct Decoder {
     output: BufReader<Ffmpeg>,
     pub(super) header: Header,
     planes: Vec<u8>,
+    /// Of the frame, under [`TELL_TIMES`].
+    pub(super) time: Option<i64>,
 }
 
 /// What it has said.
 #[derive(Default)]
 pub(super) struct Log {
     line: Vec<u8>,
+    times: VecDeque<Option<i64>>,
     pub(super) errors: u64,
     pub(super) last_error: String,
     pub(super) duration_s: Option<f64>,
@@ -72,6 +81,13 @@ fn unstartable(error: io::Error) -> String {
     }
 }
 
+/// Otherwise one that waits for a silent camera would outlive a node that was killed.
+#[expect(unsafe_code)]
+fn tied_to_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec it makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
+}
+
 impl Decoder {
     /// `arguments` name the input. Reading fails if nothing comes for as long as `patience`.
     pub(super) fn start(arguments: &[OsString], patience: Duration, stop: &Stop) -> io::Result<Self> {
@@ -81,7 +97,7 @@ impl Decoder {
         } else {
             "-fps_mode"
         };
-        let mut child = Command::new("ffmpeg")
+        let mut child = tied_to_this_thread(&mut Command::new("ffmpeg"))
             .args(["-nostdin", "-nostats", "-hide_banner", "-loglevel", "repeat+level+info"])
             .args(arguments)
             .args([
@@ -116,7 +132,7 @@ impl Decoder {
             patience,
         });
         match Header::read(&mut output) {
-            Ok(header) => Ok(Self { output, header, planes: Vec::new() }),
+            Ok(header) => Ok(Self { output, header, planes: Vec::new(), time: None }),
             Err(_) if output.get_ref().words.is_none() => Err(io::Error::other(
                 output.get_mut().why_it_ended().unwrap_or_else(|| "it has no frames".to_owned()),
             )),
@@ -130,7 +146,10 @@ impl Decoder {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 self.output.get_mut().why_it_ended().map_or(Ok(false), |cause| Err(io::Error::other(cause)))
             }
-            outcome => outcome.map(|()| true),
+            outcome => {
+                self.time = self.output.get_mut().log.times.pop_front().flatten();
+                outcome.map(|()| true)
+            }
         }
     }
 
@@ -174,6 +193,8 @@ impl Read for Ffmpeg {
                     0 => self.words = None,
                     count => self.log.hear(&bytes[..count]),
                 }
+                // What it has said of a frame is known before the frame is.
+                continue;
             }
             match (has_frames && !has_ended).then(|| self.frames.read(buffer)).transpose()? {
                 Some(0) => has_ended = true,
@@ -210,6 +231,11 @@ impl Log {
             if !words.contains("non monotonically increasing") && !words.starts_with("To ignore this") {
                 (self.errors, self.last_error) = (self.errors + 1, words.trim().to_owned());
             }
+        } else if let Some((_, rest)) =
+            line.split_once(" pts:").filter(|_| line.starts_with("[Parsed_showinfo"))
+        {
+            let has_room = self.times.len() < MAX_TOLD_TIMES;
+            self.times.extend(has_room.then(|| rest.split_whitespace().next()?.parse().ok()));
         } else if let Some((_, rest)) = line.split_once("  Duration: ") {
             let mut parts = rest.split(',').next().into_iter().flat_map(|time| time.split(':'));
             self.duration_s = parts.try_fold(0.0, |sum, part| Some(60.0 * sum + part.parse::<f64>().ok()?));

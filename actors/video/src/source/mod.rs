@@ -7,6 +7,7 @@ mod ffmpeg;
 mod mjpeg;
 mod stills;
 mod thinning;
+mod timing;
 mod y4m;
 
 use std::fs::File;
@@ -48,6 +49,9 @@ const FIELDS: [(&str, FieldType); 4] = [
 ];
 const DEFAULT_FPS: f64 = 25.0;
 const FPS: std::ops::RangeInclusive<f64> = 0.0001..=10_000.0;
+const SNIFFED_BYTES: u64 = 1 << 20;
+/// The cursor of a recording that cannot be read on.
+const GIVEN_UP: u64 = u64::MAX;
 /// Of one JPEG or PNG.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -66,9 +70,14 @@ trait Frames: Send {
         None
     }
 
-    /// For a camera: when the last frame came, and how many were left out since this was last asked.
-    fn take_timing(&mut self) -> Option<(i64, u64)> {
+    /// Of the last frame, if it has one of its own.
+    fn time(&self) -> Option<i64> {
         None
+    }
+
+    /// How many frames a camera has left out since this was last asked.
+    fn take_missed(&mut self) -> u64 {
+        0
     }
 
     fn status(&self) -> Option<String> {
@@ -81,6 +90,8 @@ struct VideoSource {
     frames: Box<dyn Frames>,
     fps: Option<f64>,
     loops: bool,
+    /// No frame was readable since it began again.
+    is_barren: bool,
     compression: Compression,
     number: i64,
     cursor: u64,
@@ -111,14 +122,19 @@ fn open(
         files.iter().map(|file| host.resolve(file)).collect::<Result<_, _>>().map_err(StageError)?;
     let by_content = |path: &Path| -> io::Result<Box<dyn Frames>> {
         let mut start = Vec::new();
-        File::open(path)?.take(y4m::MAGIC.len() as u64).read_to_end(&mut start)?;
-        Ok(match start {
+        File::open(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
+        // A camera's web server sends headers first, and what was saved of that may begin within a frame.
+        let is_named = path
+            .extension()
+            .is_some_and(|it| ["mjpeg", "mjpg"].iter().any(|known| it.eq_ignore_ascii_case(known)));
+        let is_announced =
+            is_named || [&b"--"[..], b"HTTP/"].iter().any(|it| start.trim_ascii_start().starts_with(it));
+        let first_jpeg =
+            start.windows(3).position(|bytes| bytes.starts_with(&jpeg::START) && bytes[2] == 0xff);
+        Ok(match first_jpeg {
             _ if start.is_empty() => return Err(io::Error::other("it is empty")),
-            _ if start == y4m::MAGIC.as_bytes() => Box::new(Y4m::open(path)?),
-            // What a camera's web server sends has a boundary before each frame.
-            _ if start.starts_with(&jpeg::START) || start.trim_ascii_start().starts_with(b"--") => {
-                Box::new(Mjpeg::open(path)?)
-            }
+            _ if start.starts_with(y4m::MAGIC.as_bytes()) => Box::new(Y4m::open(path)?),
+            Some(at) if at == 0 || is_announced => Box::new(Mjpeg::open(path)?),
             _ => Box::new(compressed(path)?),
         })
     };
@@ -166,6 +182,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
                 frames,
                 fps,
                 loops,
+                is_barren: false,
                 compression,
                 number,
                 cursor,
@@ -178,13 +195,17 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
 impl VideoSource {
     fn record(&mut self, frame: Result<Image, String>) -> Records {
         let fps = self.fps.or(self.frames.fps().filter(|fps| FPS.contains(fps))).unwrap_or(DEFAULT_FPS);
-        let in_recording = (self.number as f64 * SECOND as f64 / fps).round() as i64;
-        let (time, missed) =
-            self.frames.take_timing().unwrap_or((in_recording.min(*garua_record::time::RANGE.end()), 0));
+        let own_time = self
+            .frames
+            .time()
+            .filter(|_| self.frames.length().is_none() || self.fps.is_none() && !self.loops);
+        let time = own_time.unwrap_or((self.number as f64 * SECOND as f64 / fps).round() as i64);
+        let (time, missed) = (time.clamp(0, *garua_record::time::RANGE.end()), self.frames.take_missed());
         let number = self.number.saturating_add_unsigned(missed);
         (self.number, self.missed) = (number.saturating_add(1), self.missed + missed);
 
         let frame = frame.and_then(|image| self.compression.apply(image));
+        self.is_barren &= frame.is_err();
         let values = (frame.as_ref().ok()).map(|image| {
             [Value::Text(&self.camera), Value::Int(number), Value::Timestamp(time), Value::Image(image)]
         });
@@ -209,11 +230,19 @@ impl Source for VideoSource {
         task: &mut Context<'_>,
         _: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
-        let mut frame = ready!(self.frames.poll_read(task, &mut self.cursor))?;
-        if frame.is_none() && self.loops {
-            self.cursor = 0;
-            frame = ready!(self.frames.poll_read(task, &mut self.cursor))?;
+        if self.cursor == GIVEN_UP {
+            return Poll::Ready(Ok(SourceEvent::Ended));
         }
+        let mut next = ready!(self.frames.poll_read(task, &mut self.cursor));
+        if matches!(next, Ok(None)) && self.loops && !std::mem::replace(&mut self.is_barren, true) {
+            self.cursor = 0;
+            next = ready!(self.frames.poll_read(task, &mut self.cursor));
+        }
+        // To fail would stop the plan's other cameras too.
+        let frame = next.unwrap_or_else(|StageError(cause)| {
+            self.cursor = GIVEN_UP;
+            Some(Err(format!("the recording ends here: {cause}")))
+        });
         Poll::Ready(Ok(frame.map_or(SourceEvent::Ended, |frame| SourceEvent::Records(self.record(frame)))))
     }
 

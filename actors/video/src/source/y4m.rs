@@ -112,7 +112,8 @@ impl Header {
         };
         Ok(Self {
             shape: ImageShape { width: size("W")?, height: size("H")?, has_colour: colours != "mono" }
-                .checked()?,
+                .checked()
+                .map_err(|cause| format!("{cause}; use a smaller copy, or the camera's second stream"))?,
             subsampling,
             is_full_range: value("XCOLORRANGE=").map_or(colours == "mono", |range| range == "FULL"),
             fps: value("F").and_then(|text| text.split_once(':')).and_then(ratio),

@@ -8,8 +8,10 @@ use crate::fields::Area;
 
 /// Then the one that was seen longest ago is forgotten.
 const MAX_TRACKS: usize = 1024;
-/// What is seen less often may be noise, and is not counted in a zone.
+/// What is seen less often may be noise, and is not counted.
 const LEAST_SIGHTINGS: i64 = 3;
+/// A box that is so many times longer or shorter than a track's is another thing.
+const MOST_GROWTH: f64 = 2.5;
 /// A box has crossed once its centre is this share of its shorter side beyond the line, so jitter counts nothing.
 const MARGIN: f64 = 0.2;
 
@@ -90,10 +92,10 @@ impl Scene {
         let miss = |(at, track): (usize, &Track)| {
             let expected =
                 [0, 1].map(|axis| track.centre[axis] + track.velocity[axis] * (time - track.seen_at) as f64);
-            let miss = distance(expected, centre);
-            // A scrap beside an object must not take its track.
-            (track.seen_at != time && miss <= size.max(track.size))
-                .then_some((at, miss + (size - track.size).abs()))
+            let miss = distance(expected, centre).min(distance(track.centre, centre) + track.size / 4.0);
+            let (longer, shorter) = (size.max(track.size), size.min(track.size));
+            (track.seen_at != time && miss <= longer && longer <= MOST_GROWTH * shorter)
+                .then_some((at, miss + longer - shorter))
         };
         let nearest = self.tracks.iter().enumerate().filter_map(miss).min_by(|a, b| a.1.total_cmp(&b.1));
         let Some((at, _)) = nearest else {
@@ -129,7 +131,12 @@ impl Track {
     fn cross(&mut self, number: usize, line: &Mark, margin: f64) -> i64 {
         self.anchors.resize(self.anchors.len().max(number + 1), None);
         let offset = line.offset(self.centre);
-        match (offset.abs() >= margin).then(|| self.anchors[number].replace(self.centre)).flatten() {
+        // A young track keeps its first anchor, so that its crossing counts once it has proved itself.
+        let may_count = self.sightings >= LEAST_SIGHTINGS || self.anchors[number].is_none();
+        match (may_count && offset.abs() >= margin)
+            .then(|| self.anchors[number].replace(self.centre))
+            .flatten()
+        {
             Some(anchor) if line.is_crossed(anchor, self.centre) => offset.signum() as i64,
             _ => 0,
         }

@@ -134,7 +134,10 @@ impl Problem {
         let member = |(&instance, &host): (&InstanceId, &usize)| {
             let Instance { needs, used_millicores, state_bytes, gpu_helps, .. } = graph.instances()[instance];
             let others = shortlists.get(&instance).into_iter().flatten().filter_map(position);
-            let others = others.filter(|node| *node != host && !nodes[*node].offer.refuses_work);
+            // On a busy node, the GPU comes before a move.
+            let stays =
+                gpu_helps && nodes[host].offer.has_gpu && nodes[host].offer.busy_share() > COMFORTABLE;
+            let others = others.filter(|node| *node != host && !nodes[*node].offer.refuses_work && !stays);
             Member {
                 instance,
                 needs,
