@@ -224,9 +224,9 @@ impl World {
         let (transfer, mut standby) = (Transfer::Move(1), Standby::new(&self.graph, id));
         self.order(id, Order::Send { transfer, credit_bytes: 1 << 30, parcel_bytes: 1 << 30 });
         self.order(id, Order::Depart(transfer));
-        let Some(Notice::Parcel(_, parcel, _)) = self.step(id).1.pop() else {
-            panic!("{id:?} did not depart")
-        };
+        // Frames that it relays may follow the parcel.
+        let last = self.step(id).1.into_iter().rfind(|notice| !matches!(notice, Notice::Relay(_)));
+        let Some(Notice::Parcel(_, parcel, _)) = last else { panic!("{id:?} did not depart") };
         if self.random.random_bool(0.25) {
             return self.order(id, Order::Recall(transfer));
         }

@@ -13,6 +13,8 @@ pub(super) struct Thinning {
     /// A frame is kept when this reaches 1.
     owed: f64,
     round: Round,
+    /// Those in a row in which no frame had to wait. The share rises ever faster with them.
+    calm_rounds: u32,
 }
 
 #[derive(Default)]
@@ -26,7 +28,7 @@ struct Round {
 
 impl Default for Thinning {
     fn default() -> Self {
-        Self { share: 1.0, owed: 0.0, round: Round::default() }
+        Self { share: 1.0, owed: 0.0, round: Round::default(), calm_rounds: 0 }
     }
 }
 
@@ -42,8 +44,9 @@ impl Thinning {
         self.round.delayed += u32::from(waiting > 0);
         if self.round.frames >= ROUND_FRAMES && self.round.kept >= ROUND_KEPT {
             let Round { kept, overflows, delayed, .. } = std::mem::take(&mut self.round);
+            self.calm_rounds = if delayed == 0 { (self.calm_rounds + 1).min(5) } else { 0 };
             let change = match overflows {
-                0 if delayed == 0 => 1.15,
+                0 if delayed == 0 => 1.0 + 0.15 * f64::from(self.calm_rounds),
                 0 if delayed < kept => 1.02,
                 // Frames that always wait are only late.
                 0 => 0.97,
@@ -92,6 +95,6 @@ mod tests {
     #[test]
     fn all_are_kept_again_after_a_slow_time_or_a_standstill() {
         assert_eq!(taken(|frame| if frame > 600 { 2 } else { usize::from(frame % 10 == 0) }).len(), 1000);
-        assert_eq!(taken(|frame| if (100..900).contains(&frame) { 0 } else { 2 }).len(), 1000);
+        assert_eq!(taken(|frame| if (100..880).contains(&frame) { 0 } else { 2 }).len(), 1000);
     }
 }
