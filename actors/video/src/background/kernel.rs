@@ -13,6 +13,9 @@ const WEIGHT: usize = 0;
 const VARIANCE: usize = 1;
 pub(super) const MEANS: usize = 2;
 
+/// In blocks.
+const FETCHED_AHEAD: usize = 6;
+
 /// The heaviest Gaussians that weigh this much together are the background.
 const BACKGROUND_WEIGHT: f32 = 0.9;
 /// Squared distances, in variances.
@@ -66,8 +69,14 @@ fn learn_with<S: Simd, const CHANNELS: usize>(
     let (whole, rest) = pixels.as_chunks::<CHANNELS>().0.as_chunks::<LANES>();
     let mut last = [[0; CHANNELS]; LANES];
     last[..rest.len()].copy_from_slice(rest);
-    let blocks = planes.chunks_exact_mut(MAX_GAUSSIANS * (MEANS + CHANNELS)).zip(ranks);
-    for (at, ((planes, ranks), mask)) in blocks.zip(mask.as_chunks_mut::<LANES>().0).enumerate() {
+    let block_planes = MAX_GAUSSIANS * (MEANS + CHANNELS);
+    for (at, mask) in mask.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+        // Only a block's first ranks are in use, and the gaps mislead the processor's own fetching ahead.
+        if let Some(ranks) = ranks.get(at + FETCHED_AHEAD) {
+            let used = usize::from(*ranks) * (MEANS + CHANNELS);
+            planes[(at + FETCHED_AHEAD) * block_planes..][..used].iter().for_each(fetch);
+        }
+        let (planes, ranks) = (&mut planes[at * block_planes..][..block_planes], &mut ranks[at]);
         let pixels = whole.get(at).unwrap_or(&last);
         let mut seen = [f32x16::splat(simd, 0.0); CHANNELS];
         for (channel, seen) in seen.iter_mut().enumerate() {
@@ -85,7 +94,9 @@ fn learn_with<S: Simd, const CHANNELS: usize>(
         block.sort();
         *ranks = block.ranks as u8;
         if is_background.any_false() {
-            let other = block.shadows().select(i32x16::splat(simd, SHADOW), i32x16::splat(simd, FOREGROUND));
+            let other = block
+                .shadows(!is_background)
+                .select(i32x16::splat(simd, SHADOW), i32x16::splat(simd, FOREGROUND));
             let values = is_background.select(i32x16::splat(simd, 0), other).to_array();
             for (byte, value) in mask.iter_mut().zip(values) {
                 *byte = value as u8;
@@ -93,6 +104,18 @@ fn learn_with<S: Simd, const CHANNELS: usize>(
         }
     }
 }
+
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code)]
+#[inline(always)]
+fn fetch(plane: &Plane) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 processor has SSE, and this is only a hint.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(plane).cast()) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn fetch(_: &Plane) {}
 
 impl<S: Simd, const CHANNELS: usize> Block<'_, S, CHANNELS> {
     #[inline(always)]
@@ -135,14 +158,16 @@ impl<S: Simd, const CHANNELS: usize> Block<'_, S, CHANNELS> {
                 let is_near = distance.simd_lt(variance * BACKGROUND_DISTANCE);
                 is_background |= is_open & is_near & total.simd_lt(BACKGROUND_WEIGHT);
                 let matches = is_open & distance.simd_lt(variance * MATCH_DISTANCE);
-                is_matched |= matches;
-                weight = matches.select(weight + rate, weight);
-                let step = matches.select(self.all(rate) / weight, self.all(0.0));
-                for (channel, offset) in offsets.into_iter().enumerate() {
-                    self.set(rank, MEANS + channel, self.get(rank, MEANS + channel) + step * offset);
+                if matches.any_true() {
+                    is_matched |= matches;
+                    weight = matches.select(weight + rate, weight);
+                    let step = matches.select(self.all(rate) / weight, self.all(0.0));
+                    for (channel, offset) in offsets.into_iter().enumerate() {
+                        self.set(rank, MEANS + channel, self.get(rank, MEANS + channel) + step * offset);
+                    }
+                    let variance = variance + step * (distance - variance);
+                    self.set(rank, VARIANCE, variance.max(VARIANCES[0]).min(VARIANCES[1]));
                 }
-                let variance = variance + step * (distance - variance);
-                self.set(rank, VARIANCE, variance.max(VARIANCES[0]).min(VARIANCES[1]));
             }
             weight = weight.simd_lt(rate * COMPLEXITY_PRIOR).select(self.all(0.0), weight);
             self.set(rank, WEIGHT, weight);
@@ -196,13 +221,13 @@ impl<S: Simd, const CHANNELS: usize> Block<'_, S, CHANNELS> {
         }
     }
 
-    /// The pixels that are a darker shade of some Gaussian of their background.
+    /// Those of `lanes` that are a darker shade of some Gaussian of their background.
     #[inline(always)]
-    fn shadows(&self) -> mask32x16<S> {
+    fn shadows(&self, lanes: mask32x16<S>) -> mask32x16<S> {
         let (mut is_shadow, mut total) = (mask32x16::splat(self.simd, false), self.all(0.0));
         for rank in 0..self.ranks {
             let weight = self.get(rank, WEIGHT);
-            let is_open = weight.simd_gt(0.0) & total.simd_le(BACKGROUND_WEIGHT);
+            let is_open = lanes & !is_shadow & weight.simd_gt(0.0) & total.simd_le(BACKGROUND_WEIGHT);
             if is_open.all_false() {
                 break;
             }
