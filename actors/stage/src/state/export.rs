@@ -42,6 +42,8 @@ pub(super) struct Cut {
     /// Removals go first, since a key may have come back.
     chunks: Chunks,
     owed: Owed,
+    /// The size of the entry that was preserved last. A step may find all of its entries preserved.
+    preserved_bytes: Option<usize>,
 }
 
 /// The positions that the export has yet to come to.
@@ -84,8 +86,8 @@ impl Cut {
             Owed::Whole(positions) => positions.contains(&position),
             Owed::Changed(_) => stored.changed_in.is_some(),
         };
-        if is_owed {
-            self.chunks.push(stored);
+        if is_owed && stored.is_live {
+            self.preserved_bytes = Some(self.chunks.push(stored));
         }
     }
 
@@ -112,7 +114,7 @@ impl Cut {
                 break;
             }
         }
-        *entry_bytes = bytes.checked_div(entries).unwrap_or(*entry_bytes);
+        *entry_bytes = bytes.checked_div(entries).or(self.preserved_bytes).unwrap_or(*entry_bytes);
     }
 }
 
@@ -121,10 +123,11 @@ impl<V: Serialize> Group<V> {
         assert!(self.cut.is_none(), "a cut is fixed while the last one is being exported");
         let as_many = Vec::with_capacity(self.changed.len());
         let (changed, removed) = (replace(&mut self.changed, as_many), take(&mut self.removed));
-        let cut = match whole {
-            true => Cut { chunks: Chunks::default(), owed: Owed::Whole(0..self.stored.len() as u32) },
-            false => Cut { chunks: removed, owed: Owed::Changed(changed.into_iter()) },
+        let (chunks, owed) = match whole {
+            true => (Chunks::default(), Owed::Whole(0..self.stored.len() as u32)),
+            false => (removed, Owed::Changed(changed.into_iter())),
         };
+        let cut = Cut { chunks, owed, preserved_bytes: None };
         self.cut = (cut.owed.len() > 0 || !cut.chunks.is_empty()).then(|| Box::new(cut));
         (self.era, self.removed_keys) = (self.era.next(), 0);
         self.mirror.iter_mut().for_each(|mirror| mirror.note_cut());

@@ -234,3 +234,13 @@ fn a_large_value_is_saved_and_copied_in_small_pieces() {
     }
     assert!(values(&mut copy) == values(&mut state));
 }
+
+#[test]
+fn the_size_of_entries_is_known_even_if_all_change_before_their_turn() {
+    let mut state = KeyedState::<Vec<u8>>::default();
+    *state.entry(Key::new(b"camera")) = vec![0; 5000];
+    state.begin_export(&WHOLE);
+    state.entry(Key::new(b"camera")).fill(1);
+    rest_of_export(&mut state);
+    assert!((5000..5100).contains(&state.entry_bytes()), "{}", state.entry_bytes());
+}
