@@ -111,7 +111,8 @@ fn read(path: &Path, registry: &Registry) -> Result<Vec<Image>, Failure> {
     let Behaviour::Source(definition, _) = &graph.stages[0].behaviour else {
         unreachable!("sources come first")
     };
-    let opening = Opening { host: &here(), index: 0, instances: 1, position: None };
+    let host = here();
+    let opening = Opening::alone(&host);
     let mut source = (definition.open)(&opening).map_err(Failure::usage)?;
     let request = ReadRequest { max_records: 1, partition: None, peek: false, due: 0, spacing: 0.0 };
     crate::block_on(async {

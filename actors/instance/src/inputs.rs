@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::task::Poll;
 
-use garua_stage::Graph;
+use garua_record::Batch;
+use garua_stage::{Graph, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::InstanceId;
@@ -33,6 +35,9 @@ pub(crate) struct Inputs {
     /// Of the message taken last.
     #[serde(skip)]
     pub(crate) last_arrival: Option<i64>,
+    /// The inlet whose next records the operator is getting ready for.
+    #[serde(skip)]
+    offered: Option<usize>,
 }
 
 /// The watermark and size of each message taken that is still ahead of the instance's watermark.
@@ -44,9 +49,18 @@ struct Lead {
 
 impl Inputs {
     pub(crate) fn new(graph: &Graph, id: InstanceId) -> Self {
-        let (inlets, frontier, leads, is_shut, last_arrival) = Default::default();
-        let mut inputs =
-            Self { inlets, edition: 0, frontier, leads, turn: 0, most_records: 0, is_shut, last_arrival };
+        let (inlets, frontier, leads, is_shut, last_arrival, offered) = Default::default();
+        let mut inputs = Self {
+            inlets,
+            edition: 0,
+            frontier,
+            leads,
+            turn: 0,
+            most_records: 0,
+            is_shut,
+            last_arrival,
+            offered,
+        };
         inputs.add(graph, id);
         inputs.work_by(graph, id);
         inputs
@@ -92,8 +106,28 @@ impl Inputs {
 
     /// The next message to handle. [`Inputs::frontier`] then says how things stand after it.
     pub(crate) fn take(&mut self, now: i64) -> Option<Message> {
-        let span = self.span();
-        let inlets = &mut self.inlets[span];
+        self.take_from(self.choose()?, now, self.most_records)
+    }
+
+    /// The same, once `poll_ready` accepts its records. Until then the same message stays next.
+    pub(crate) fn take_if(
+        &mut self,
+        now: i64,
+        poll_ready: impl FnOnce(&Batch) -> Poll<Result<(), StageError>>,
+    ) -> Result<Option<Message>, StageError> {
+        self.offered = self.choose();
+        let Some(inlet) = self.offered else { return Ok(None) };
+        if let Some(batch) = self.active()[inlet].next_records()
+            && poll_ready(&batch)?.is_pending()
+        {
+            return Ok(None);
+        }
+        self.offered = None;
+        Ok(self.take_from(inlet, now, 0))
+    }
+
+    fn choose(&self) -> Option<usize> {
+        let inlets = self.active();
         let count = inlets.len();
         // The watermark of a closed channel never catches up.
         let may_lead = |lead: &Lead| lead.records < MAX_LEAD_RECORDS || inlets.iter().any(|it| it.is_closed);
@@ -102,12 +136,20 @@ impl Inputs {
                 && !(self.is_shut && inlets[*at].keeping.is_some())
                 && self.leads.get(*at).is_none_or(may_lead)
         };
+        if let Some(offered) = self.offered.filter(|at| *at < count).filter(may_go) {
+            return Some(offered);
+        }
         let mut ready = (1..=count).map(|offset| (self.turn + offset) % count).filter(may_go);
-        self.turn = match self.leads.is_empty() {
-            true => ready.next()?,
-            false => ready.min_by_key(|at| inlets[*at].frontier.watermark)?,
-        };
-        let message = inlets[self.turn].take(now, self.most_records)?;
+        match self.leads.is_empty() {
+            true => ready.next(),
+            false => ready.min_by_key(|at| inlets[*at].frontier.watermark),
+        }
+    }
+
+    fn take_from(&mut self, inlet: usize, now: i64, most_records: usize) -> Option<Message> {
+        let span = self.span();
+        self.turn = inlet;
+        let message = self.inlets[span][inlet].take(now, most_records)?;
         self.last_arrival = message.arrived_at;
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));

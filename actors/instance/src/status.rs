@@ -27,7 +27,7 @@ pub struct InstanceStatus {
     pub spooling_for: Option<String>,
     /// The records in its journals that their receivers have yet to take.
     pub journalled: u64,
-    /// A source's or sink's connection and last error.
+    /// Its connection or child process, and its last error.
     pub connection: Option<String>,
     /// For an operator that can use a GPU.
     pub device: Option<DeviceStatus>,

@@ -60,7 +60,11 @@ impl Work {
             Behaviour::Source(source, timing) => {
                 Self::Source(Box::new(SourceWork::open(source, timing, opening, saved_source)?))
             }
-            Behaviour::Operator(operator) => Self::Operator(operator.instantiate()),
+            Behaviour::Operator(operator) => {
+                let mut operator = operator.instantiate();
+                operator.open(&opening)?;
+                Self::Operator(operator)
+            }
             Behaviour::Sink(sink) => {
                 Self::Sink(Box::new(SinkWork::new((sink.open)(&opening)?, saved_sink, stage)))
             }
@@ -75,8 +79,25 @@ impl Work {
                 source.reopen(definition, opening).map(drop)
             }
             (Self::Sink(_), Behaviour::Sink(definition)) => (definition.open)(&opening).map(drop),
+            (Self::Operator(_), Behaviour::Operator(definition)) => definition.instantiate().open(&opening),
             _ => Ok(()),
         }
+    }
+
+    /// For a plan without checkpoints. Says whether anything was waiting for one.
+    pub(crate) fn commit_at_once(&mut self) -> bool {
+        match self {
+            Self::Source(work) if work.source.awaits_checkpoint() => {
+                work.source.checkpoint();
+                work.source.commit();
+            }
+            Self::Sink(work) if work.sink.awaits_checkpoint() => {
+                work.sink.checkpoint();
+                work.sink.commit();
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// It goes on as `new`. A sink that changes holds nothing.
@@ -95,6 +116,7 @@ impl Work {
             }
             (Self::Operator(operator), Behaviour::Operator(definition)) => {
                 let mut before = std::mem::replace(operator, definition.instantiate());
+                operator.open(&opening)?;
                 if new.is_keyed() { operator.take_over(&mut *before, KeyGroups::ALL) } else { Ok(()) }
             }
             _ => Err(StageError("it has changed into another kind of stage".to_owned())),
@@ -114,7 +136,7 @@ impl Work {
         match self {
             Self::Source(source) => source.step(task, clock, allowance, progress, output),
             Self::Operator(operator) => {
-                Ok(compute(operator.as_mut(), stage, clock, inputs, progress, output))
+                compute(operator.as_mut(), task, stage, clock, inputs, progress, output)
             }
             Self::Sink(sink) => sink.step(task, clock, inputs, progress, output),
         }
@@ -130,16 +152,21 @@ pub(crate) fn has_totals_to_give_up(operator: &dyn HostedOperator, stage: &Stage
 
 fn compute(
     operator: &mut dyn HostedOperator,
+    task: &mut Context<'_>,
     stage: &Stage,
     clock: Clock,
     inputs: &mut Inputs,
     progress: &mut Progress,
     output: &mut Output,
-) -> Step {
+) -> Result<Step, StageError> {
     // The output's frontier trails the inputs' for as long as timers are due, and no input is taken till then.
     if progress.frontier == inputs.frontier && !has_totals_to_give_up(operator, stage, inputs) {
         let watermark = inputs.frontier.watermark;
-        let Some(message) = inputs.take(clock.steady) else { return Step::Wait(None) };
+        let message = match stage.operator().is_some_and(|operator| operator.waits_for_outside) {
+            true => inputs.take_if(clock.steady, |next| operator.poll_ready(task, next))?,
+            false => inputs.take(clock.steady),
+        };
+        let Some(message) = message else { return Ok(Step::Wait(None)) };
         progress.due = message.due;
         if let Some(batch) = &message.batch {
             progress.count_in(batch.len(), clock);
@@ -156,5 +183,5 @@ fn compute(
             Frontier { watermark: reached.max(progress.frontier.watermark), flow: Flow::Active }
         }
     };
-    Step::Again
+    Ok(Step::Again)
 }

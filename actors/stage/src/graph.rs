@@ -176,9 +176,14 @@ impl Stage {
         }
     }
 
-    /// It is a source that cannot read a record again, and so has a journal behind it.
+    /// It is a source that cannot go back to a position, and so has a journal behind it.
     pub fn is_live(&self) -> bool {
-        matches!(&self.behaviour, Behaviour::Source(source, _) if !source.replayable && !source.is_fleeting)
+        matches!(&self.behaviour, Behaviour::Source(source, _) if !(source.replayable || source.is_fleeting || source.rereads))
+    }
+
+    /// It is live, and no peer sends it a record again either.
+    pub fn reads_once(&self) -> bool {
+        self.is_live() && matches!(&self.behaviour, Behaviour::Source(source, _) if !source.acknowledges)
     }
 
     pub fn is_fleeting(&self) -> bool {
@@ -216,7 +221,7 @@ impl Stage {
     pub fn single(&self) -> Option<&'static str> {
         match &self.behaviour {
             Behaviour::Source(source, _) => source.single,
-            Behaviour::Operator(_) => None,
+            Behaviour::Operator(operator) => operator.single,
             Behaviour::Sink(sink) => sink.single,
         }
     }

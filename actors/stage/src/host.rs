@@ -3,22 +3,35 @@
 use std::any::Any;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use garua_record::Schema;
+use garua_record::suggest::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::StreamUse;
+use crate::{Graph, Stage, StreamUse};
 
-/// The files that a plan may touch here.
+/// The files, variables and commands that a plan may use here.
 #[derive(Clone, Debug)]
 pub struct Host {
     /// Where relative paths start.
     base: Option<PathBuf>,
     /// `None` allows every path.
     allowed: Option<Vec<PathBuf>>,
+    /// They count only where `allowed` does.
+    pub grants: Grants,
     /// A node's named streams. Their crate builds on this one, so their type has no name here.
     pub streams: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// What a node's owner allows beyond files.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
+    /// The names of environment variables that may serve as secrets.
+    pub variables: Vec<String>,
+    /// Whole command lines, whose words are separated by spaces.
+    pub commands: Vec<String>,
 }
 
 /// What inspecting a stage found on its machine. It is kept with the plan, so that all nodes agree on it.
@@ -35,14 +48,31 @@ pub struct Facts {
     pub stream: Option<StreamUse>,
 }
 
-/// What an instance of a source or sink is opened with. Opening may happen outside any async runtime.
+/// What an instance is opened with. Opening may happen outside any async runtime.
+#[derive(Clone, Copy)]
 pub struct Opening<'a> {
     pub host: &'a Host,
+    /// The names of its plan and stage.
+    pub plan: &'a str,
+    pub stage: &'a str,
     /// This instance's number, below `instances`.
     pub index: u32,
     pub instances: u32,
     /// What the instance's `position` gave on the node that it comes from.
     pub position: Option<&'a [u8]>,
+}
+
+impl<'a> Opening<'a> {
+    /// For the only instance of a stage that is part of no plan.
+    pub fn alone(host: &'a Host) -> Self {
+        Self { host, plan: "plan", stage: "stage", index: 0, instances: 1, position: None }
+    }
+
+    /// For an instance with no position.
+    pub fn of(host: &'a Host, graph: &'a Graph, stage: u32, index: u32) -> Self {
+        let Stage { name, instances, .. } = &graph.stages[stage as usize];
+        Self { host, plan: &graph.name, stage: name, index, instances: *instances, position: None }
+    }
 }
 
 /// Why an instance cannot go on. The message names the cause, and the file or address if there is one.
@@ -64,7 +94,7 @@ impl From<garua_record::encoding::DecodeError> for StageError {
 impl Host {
     /// The machine of the plan's own author: any path goes.
     pub fn unrestricted(base: &Path) -> Self {
-        Self { base: Some(base.to_owned()), allowed: None, streams: None }
+        Self { base: Some(base.to_owned()), allowed: None, grants: Grants::default(), streams: None }
     }
 
     /// A node: only paths under these folders go, and relative paths start at the first.
@@ -73,7 +103,44 @@ impl Host {
             folder.canonicalize().map_err(|error| format!("--allow-path {}: {error}", folder.display()))
         };
         let allowed: Vec<PathBuf> = folders.iter().map(real).collect::<Result<_, _>>()?;
-        Ok(Self { base: allowed.first().cloned(), allowed: Some(allowed), streams: None })
+        Ok(Self {
+            base: allowed.first().cloned(),
+            allowed: Some(allowed),
+            grants: Grants::default(),
+            streams: None,
+        })
+    }
+
+    /// The plan's author runs it by hand, and would rather see it fail than retry what a peer has refused.
+    pub fn is_attended(&self) -> bool {
+        self.allowed.is_none()
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Result<String, String> {
+        if self.allowed.is_some() && !self.grants.variables.iter().any(|granted| granted == name) {
+            return Err(format!(
+                "the node does not allow the variable {0}; start it with --allow-env {0}",
+                printable(name)
+            ));
+        }
+        std::env::var(name).map_err(|_| format!("the variable {} is not set, or not UTF-8", printable(name)))
+    }
+
+    /// The command, to be run in the folder where relative paths start, provided that it is allowed.
+    pub fn command(&self, words: &[String]) -> Result<Command, String> {
+        let is_granted = |line: &String| line.split_whitespace().eq(words);
+        let (program, arguments) = words.split_first().ok_or("the command is empty")?;
+        if self.allowed.is_some() && !self.grants.commands.iter().any(is_granted) {
+            let line = words.join(" ");
+            return Err(format!(
+                "the node does not allow this command; start it with --allow-command {line:?}"
+            ));
+        }
+        let base = self.base.as_deref().unwrap_or(Path::new("."));
+        let mut command =
+            Command::new(if program.contains('/') { base.join(program) } else { program.into() });
+        command.args(arguments).current_dir(base);
+        Ok(command)
     }
 
     /// The real, absolute form of `path`, whose last parts need not exist yet, provided that it is allowed.

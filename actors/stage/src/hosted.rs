@@ -2,12 +2,14 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{self, Poll};
 
 use garua_record::Batch;
 use garua_record::limits::BATCH_RECORDS;
 
 use crate::{
-    Context, DeviceStatus, Export, KeyGroups, KeyedState, Mirrored, Operator, Output, Piece, StageError,
+    Context, DeviceStatus, Export, KeyGroups, KeyedState, Mirrored, Opening, Operator, Output, Piece, Query,
+    StageError,
 };
 
 /// Freeing more keys than this would hold up the other instances on the thread.
@@ -16,6 +18,14 @@ const MAX_KEYS_FREED_IN_PLACE: usize = 2000;
 static DISCARDING: AtomicUsize = AtomicUsize::new(0);
 
 pub trait HostedOperator: Send {
+    fn open(&mut self, opening: &Opening<'_>) -> Result<(), StageError>;
+
+    fn poll_ready(&mut self, task: &mut task::Context<'_>, next: &Batch) -> Poll<Result<(), StageError>>;
+
+    fn query(&self, query: &Query) -> Result<Vec<String>, String>;
+
+    fn status(&self) -> Option<String>;
+
     fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output);
 
     /// Fires up to a batch's worth of the timers due by `watermark`. Gives the time of the next if it is due too.
@@ -102,6 +112,22 @@ impl<O: Operator> Drop for Hosted<O> {
 }
 
 impl<O: Operator> HostedOperator for Hosted<O> {
+    fn open(&mut self, opening: &Opening<'_>) -> Result<(), StageError> {
+        self.operator.open(opening)
+    }
+
+    fn poll_ready(&mut self, task: &mut task::Context<'_>, next: &Batch) -> Poll<Result<(), StageError>> {
+        self.operator.poll_ready(task, next, &self.state)
+    }
+
+    fn query(&self, query: &Query) -> Result<Vec<String>, String> {
+        self.operator.query(query, &self.state)
+    }
+
+    fn status(&self) -> Option<String> {
+        self.operator.status()
+    }
+
     fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output) {
         self.operator.process(batch, &mut Context { state: &mut self.state, output, watermark });
     }

@@ -18,6 +18,7 @@ mod layout;
 mod operator;
 mod region;
 mod registry;
+mod secret;
 mod sink;
 mod source;
 mod split;
@@ -28,14 +29,15 @@ mod timing;
 pub use device::{Device, DeviceStatus};
 pub use edition::Editions;
 pub use graph::{Behaviour, Edge, Graph, Route, Stage};
-pub use host::{Facts, Host, Opening, StageError, running};
+pub use host::{Facts, Grants, Host, Opening, StageError, running};
 pub use hosted::{HostedOperator, is_discarding};
 pub use key_groups::{KeyGroups, Owners};
 pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
 pub use layout::{StateLayout, StatePart};
-pub use operator::{Context, END_OF_TIME, Operator, OperatorDefinition, Output};
+pub use operator::{Context, END_OF_TIME, Operator, OperatorDefinition, Output, Query};
 pub use region::{Journal, Region, Release, Spool};
 pub use registry::{Define, Inspect, Registry, StageType};
+pub use secret::Secret;
 pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
 pub use source::{
     PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, Stamps,

@@ -1,13 +1,15 @@
 //! Stages that turn records into other records.
 
+use std::task::{self, Poll};
+
 use garua_expr::Failures;
 use garua_formats::record_json;
 use garua_record::limits::BATCH_RECORDS;
 use garua_record::time::format_rfc3339;
 use garua_record::{Batch, Origin, Reject, Schema};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{DeviceStatus, Entry, HostedOperator, KeyedState, StateLayout, hosted};
+use crate::{DeviceStatus, Entry, HostedOperator, KeyedState, Opening, StageError, StateLayout, hosted};
 
 /// The watermark once all inputs have ended. Every timer fires by then.
 pub const END_OF_TIME: i64 = i64::MAX;
@@ -16,6 +18,23 @@ pub const END_OF_TIME: i64 = i64::MAX;
 pub trait Operator: Send + 'static {
     /// What it remembers for one key; `()` if nothing. It must be exact when encoded and decoded.
     type State: Default + Serialize + DeserializeOwned + Send + 'static;
+
+    /// Comes before any record. A copy that only keeps state warm is never opened.
+    fn open(&mut self, _opening: &Opening<'_>) -> Result<(), StageError> {
+        Ok(())
+    }
+
+    /// For one that [`OperatorDefinition::waits_for_outside`]: ready once it can process `next` without waiting,
+    /// which then follows at once. Until then the batch counts as not taken, so a checkpoint or a move may come
+    /// between, and another batch may take its place. It must change no state.
+    fn poll_ready(
+        &mut self,
+        _task: &mut task::Context<'_>,
+        _next: &Batch,
+        _state: &KeyedState<Self::State>,
+    ) -> Poll<Result<(), StageError>> {
+        Poll::Ready(Ok(()))
+    }
 
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, Self::State>);
 
@@ -26,6 +45,16 @@ pub trait Operator: Send + 'static {
     /// Follows each run of timers, to emit what they gathered.
     fn after_timers(&mut self, _output: &mut Output) {}
 
+    /// For one that keeps records: those asked for as JSON objects, the oldest first.
+    fn query(&self, _query: &Query, _state: &KeyedState<Self::State>) -> Result<Vec<String>, String> {
+        Err(Query::REFUSAL.to_owned())
+    }
+
+    /// Its connection or child process, and its last error, in a few words.
+    fn status(&self) -> Option<String> {
+        None
+    }
+
     /// For an operator that can use a GPU.
     fn device(&self) -> Option<DeviceStatus> {
         None
@@ -33,6 +62,19 @@ pub trait Operator: Send + 'static {
 
     /// It must not wait: the GPU takes over once it is ready, between two records.
     fn use_gpu(&mut self, _is_wanted: bool) {}
+}
+
+/// Which of the records that a stage keeps are asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    /// An SQL expression.
+    pub condition: Option<String>,
+    /// Of those that meet it, the latest so many.
+    pub limit: usize,
+}
+
+impl Query {
+    pub const REFUSAL: &str = "it keeps no records; only a `recent` stage does";
 }
 
 pub struct Context<'a, State> {
@@ -110,8 +152,12 @@ pub struct OperatorDefinition {
     pub overwrites: Option<Vec<String>>,
     /// One of its expressions reads the clock.
     pub reads_clock: bool,
-    /// It may use a GPU, whose results differ a little from the CPU's.
+    /// Equal input may give other results, as on a GPU, or with a table that changes.
     pub varies: bool,
+    /// It has an [`Operator::poll_ready`].
+    pub waits_for_outside: bool,
+    /// Why it can have only one instance, if so.
+    pub single: Option<&'static str>,
     /// Each record rewrites all of its key's state, which is large. So a move copies nothing ahead, and checkpoints
     /// are paced by their cost.
     pub rewrites_state: bool,
@@ -138,6 +184,8 @@ impl OperatorDefinition {
             overwrites: Some(Vec::new()),
             reads_clock: false,
             varies: false,
+            waits_for_outside: false,
+            single: None,
             rewrites_state: false,
             batch_records: BATCH_RECORDS,
             halves: None,

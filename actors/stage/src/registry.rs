@@ -26,6 +26,8 @@ pub enum Define {
     Stateless(DefineOperator),
     /// An operator that has [`OperatorDefinition::halves`] wherever its settings pass the test.
     Mergeable(DefineOperator, fn(&Settings) -> bool),
+    /// An operator whose fields depend on what inspecting it has found.
+    Informed(fn(&Settings, &Schema, &Facts) -> Result<OperatorDefinition, PlanError>),
     Sink(fn(&Settings, &Schema) -> Result<SinkDefinition, PlanError>),
 }
 
@@ -45,6 +47,7 @@ impl StageType {
         match self.define {
             Define::Source(_) => Role::Source,
             Define::Operator(_) | Define::Stateless(_) | Define::Mergeable(..) => Role::Operator,
+            Define::Informed(_) => Role::Operator,
             Define::Sink(_) => Role::Sink,
         }
     }

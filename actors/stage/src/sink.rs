@@ -18,6 +18,28 @@ pub trait Sink: Any + Send {
     /// Takes a batch, only ever after a flush. Gives back the rows that it cannot write, with the reasons.
     fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError>;
 
+    /// It writes to a server, and each write takes round trips. So it is given all that waits as one batch, and its
+    /// fence leaves a write out until that is flushed.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Once it is flushed: more rows of the last write that it could not write, with the reasons.
+    fn take_refused(&mut self) -> Vec<(usize, String)> {
+        Vec::new()
+    }
+
+    /// It has something to do that takes a further checkpoint. Where a plan takes none, it is told of one at once.
+    fn awaits_checkpoint(&self) -> bool {
+        false
+    }
+
+    /// Its next fence goes into a checkpoint.
+    fn checkpoint(&mut self) {}
+
+    /// The latest checkpoint is committed. Its region may still fall back on the one before.
+    fn commit(&mut self) {}
+
     /// Flushes, and lets go of its connection, at the end or before a move. If the move is cancelled, the
     /// sink is written to again.
     fn poll_close(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>> {

@@ -66,6 +66,11 @@ pub trait Source: Any + Send {
         false
     }
 
+    /// A peer is held up until then, so that checkpoint should not wait for its regular time.
+    fn is_hurried(&self) -> bool {
+        false
+    }
+
     /// How much is done and how much there is in all, in any one unit, if the source has a known end.
     fn progress(&self) -> Option<(u64, u64)> {
         None
@@ -93,6 +98,8 @@ pub struct ReadRequest {
 pub enum SourceEvent {
     /// May be empty, if what was read held no record.
     Records(Records),
+    /// From now on it holds event time back, though it has given no record yet. It may be said again.
+    PartitionBegan(PartitionId, Arc<str>),
     PartitionEnded(PartitionId),
     Ended,
 }
@@ -123,6 +130,13 @@ pub struct SourceDefinition {
     pub replayable: bool,
     /// It cannot replay, and its records are not worth a journal, as with a live camera's. It rolls back with its readers.
     pub is_fleeting: bool,
+    /// It is not replayable, since it waits for its records, but it can go back to a position, as in a log. It rolls
+    /// back with its readers.
+    pub rereads: bool,
+    /// Its peer sends again whatever it has not acknowledged.
+    pub acknowledges: bool,
+    /// What a fault may cost, in words that follow the stage's name.
+    pub caveat: Option<&'static str>,
     /// Read again from a position, an instance gives the very same records in the same order.
     pub repeats: bool,
     /// Why it can have only one instance, if so.
@@ -138,6 +152,31 @@ pub struct SourceDefinition {
     /// Makes a running source with the same `endpoint` one of this definition, between two reads. It keeps its
     /// connections and what it has half read, and must then be polled again.
     pub adapt: Option<Box<Adapt>>,
+}
+
+impl SourceDefinition {
+    /// One instance that waits for its records, and can move. Set the other members where that is not all.
+    pub fn live(
+        schema: Schema,
+        origin: String,
+        open: impl Fn(&Opening<'_>) -> Result<Box<dyn Source>, StageError> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            schema,
+            replayable: false,
+            is_fleeting: false,
+            rereads: false,
+            acknowledges: false,
+            caveat: None,
+            repeats: false,
+            single: Some("its records cannot be shared out"),
+            tied: None,
+            origin,
+            endpoint: None,
+            open: Box::new(open),
+            adapt: None,
+        }
+    }
 }
 
 /// What a source is defined from.

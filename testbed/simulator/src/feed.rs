@@ -21,8 +21,8 @@ struct Listener {
 pub(crate) fn replace(graph: &mut Graph, outside: &Outside) {
     let stage = graph.stages.iter_mut().find(|stage| stage.name == "live");
     let Some(Behaviour::Source(source, _)) = stage.map(|stage| &mut stage.behaviour) else { return };
-    let opening =
-        Opening { host: &Host::unrestricted(Path::new("/")), index: 0, instances: 1, position: None };
+    let host = Host::unrestricted(Path::new("/"));
+    let opening = Opening::alone(&host);
     let open = || Arc::new(Mutex::new((source.open)(&opening).expect("a generator opens")));
     let feed = outside.lock().feed.get_or_insert_with(open).clone();
     let outside = outside.clone();
@@ -48,7 +48,7 @@ impl Source for Listener {
                     self.read.push((run.map_or(line - 1, |(start, _)| start), line));
                 }
             }
-            SourceEvent::PartitionEnded(_) => {}
+            SourceEvent::PartitionBegan(..) | SourceEvent::PartitionEnded(_) => {}
             SourceEvent::Ended => {
                 let read: BTreeSet<i64> = self.read.iter().flat_map(|(start, end)| *start..*end).collect();
                 let surely = &mut self.outside.lock().surely_read;

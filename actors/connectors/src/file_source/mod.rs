@@ -69,6 +69,9 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         schema: schema.clone(),
         replayable: true,
         is_fleeting: false,
+        rereads: false,
+        acknowledges: false,
+        caveat: None,
         // Several files are read in turns whose lengths depend on the pace.
         repeats: inspected.len() == 1,
         single: None,

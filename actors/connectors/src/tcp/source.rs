@@ -53,6 +53,11 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         schema: schema.clone(),
         replayable: false,
         is_fleeting: false,
+        rereads: false,
+        acknowledges: false,
+        caveat: Some(
+            "cannot read a record again: what its sender has in flight when a connection breaks is lost, and so is its last moment of reading if its own node crashes",
+        ),
         repeats: false,
         single: Some("it has one address"),
         tied: Some("what its senders have in flight would be lost"),

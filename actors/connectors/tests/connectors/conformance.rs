@@ -66,6 +66,7 @@ fn transcript(
                 seen.rejected.extend(records.rejects);
             }
             SourceEvent::PartitionEnded(id) => partitions.entry(id).or_default().ends += 1,
+            SourceEvent::PartitionBegan(..) => {}
             SourceEvent::Ended => break,
         }
     }

@@ -47,7 +47,7 @@ impl Folder {
     }
 
     pub(crate) fn opening(&self) -> Opening<'_> {
-        Opening { host: &self.host, index: 0, instances: 1, position: None }
+        Opening::alone(&self.host)
     }
 
     pub(crate) fn source(&self, kind: &str, keys: &str) -> Result<(SourceDefinition, Facts), PlanError> {
@@ -141,7 +141,7 @@ pub(crate) fn read_all(source: &mut dyn Source, schema: &Schema) -> Vec<String> 
     loop {
         match read_now(source, &request(8192)).unwrap() {
             SourceEvent::Records(records) => all.extend(as_json(schema, &records)),
-            SourceEvent::PartitionEnded(_) => {}
+            SourceEvent::PartitionBegan(..) | SourceEvent::PartitionEnded(_) => {}
             SourceEvent::Ended => return all,
         }
     }

@@ -19,6 +19,7 @@ fn instances_share_the_files_and_name_them_briefly() {
                 Some(format!("{} {}", records.partition, records.partition_name))
             }
             SourceEvent::PartitionEnded(id) => Some(format!("{id} ended")),
+            SourceEvent::PartitionBegan(id, _) => Some(format!("{id} began")),
             SourceEvent::Ended => None,
         });
         events.collect::<Vec<_>>()

@@ -201,6 +201,19 @@ impl Inlet {
         self.waiting.values().next().filter(|message| message.after <= self.handled)
     }
 
+    /// Those of the next message that are not handled yet.
+    pub(crate) fn next_records(&self) -> Option<Batch> {
+        let next = self.next()?;
+        self.unhandled(next.batch.clone()?, next.end)
+    }
+
+    fn unhandled(&self, batch: Batch, end: Position) -> Option<Batch> {
+        match self.handled.records_until(end).filter(|new| *new < batch.len() as u64) {
+            Some(new) => (new > 0).then(|| batch.slice(batch.len() - new as usize, new as usize)),
+            None => Some(batch),
+        }
+    }
+
     /// Takes the next message, which counts as handled from here on. Small ones that have queued up are taken
     /// as one, of at most `most_records`, so that a backlog from a light load is worked off quickly.
     pub(crate) fn take(&mut self, now: i64, most_records: usize) -> Option<Message> {
@@ -226,13 +239,10 @@ impl Inlet {
 
     fn take_one(&mut self, now: i64) -> Option<Message> {
         let mut message = self.next().is_some().then(|| self.waiting.pop_first())??.1;
-        let (cost, records) = (message.cost_bytes(), message.records());
+        let cost = message.cost_bytes();
         self.waiting_bytes -= cost;
         self.owed_bytes += cost;
-        if let Some(new) = self.handled.records_until(message.end).filter(|new| *new < records as u64) {
-            let new = new as usize;
-            message.batch = message.batch.filter(|_| new > 0).map(|batch| batch.slice(records - new, new));
-        }
+        message.batch = message.batch.and_then(|batch| self.unhandled(batch, message.end));
         self.advance_to(message.end);
         // A sender that has rolled back says again what it had said.
         message.frontier.watermark = message.frontier.watermark.max(self.frontier.watermark);

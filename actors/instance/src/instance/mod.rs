@@ -12,7 +12,7 @@ use std::task::Context;
 use garua_plan::Port;
 use garua_record::time::MILLISECOND;
 use garua_record::{Batch, Column, Reject};
-use garua_stage::{Editions, Graph, Host, Output, Stage, StageError};
+use garua_stage::{Editions, Graph, Host, Output, Query, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Body, Inlet, Message, Outlet, Post};
@@ -121,7 +121,7 @@ impl Instance {
         let Frame { channel, epoch, checkpoint, body } = frame;
         let Some(graph) = self.editions.get(channel.edition) else { return Ok(()) };
         let Some(edge) = graph.edges.get(channel.edge as usize) else { return Ok(()) };
-        let (is_of_its_region, is_live) = (edge.journal.is_none(), graph.stages[edge.from].is_live());
+        let (is_of_its_region, reads_once) = (edge.journal.is_none(), graph.stages[edge.from].reads_once());
         if is_of_its_region && epoch != self.outputs.epoch {
             return Ok(());
         }
@@ -143,13 +143,13 @@ impl Instance {
         let mut inlet = inputs.inlet(channel);
         match &mut inlet {
             // What an earlier life has read, no other can.
-            Some(inlet) if is_live => inlet.sender_epoch = inlet.sender_epoch.max(epoch),
+            Some(inlet) if reads_once => inlet.sender_epoch = inlet.sender_epoch.max(epoch),
             Some(inlet) => inlet.forget_lives_before(epoch),
             None => {}
         }
         match (body, inlet, self.outputs.outlet(channel)) {
             // A sender that was given up for dead knows nothing of where its successor turns.
-            (_, Some(inlet), _) if (turn.is_some() || !is_live) && epoch < inlet.sender_epoch => {}
+            (_, Some(inlet), _) if (turn.is_some() || !reads_once) && epoch < inlet.sender_epoch => {}
             (Body::Data(message), Some(inlet), _) => inlet.accept(message),
             (Body::Probe { sent, oldest, end, round }, Some(inlet), _) => {
                 progress.counts.lost += inlet.pass_over(oldest, end);
@@ -266,6 +266,9 @@ impl Instance {
             step = self.work.step(task, clock, (stage, allowance), inputs, progress, &mut self.output)?;
             self.pass_on(clock);
             self.transmit(clock, links);
+            if self.checkpoints.is_none() && self.work.commit_at_once() {
+                step = Step::Again;
+            }
         } else if let Work::Source(source) = &mut self.work {
             source.hold();
         }
@@ -288,6 +291,13 @@ impl Instance {
 
     pub fn kept_rejects(&self) -> Vec<Reject> {
         self.core.rejects.kept.iter().cloned().collect()
+    }
+
+    pub fn query(&self, query: &Query) -> Result<Vec<String>, String> {
+        match &self.work {
+            Work::Operator(operator) => operator.query(query),
+            _ => Err(Query::REFUSAL.to_owned()),
+        }
     }
 
     pub fn status(&self) -> InstanceStatus {
@@ -320,8 +330,8 @@ impl Instance {
                 (status.connection, status.progress) = (work.source.status(), work.source.progress());
             }
             Work::Operator(operator) => {
-                ((status.keys, status.state_bytes), status.device) =
-                    (self.keys_and_bytes(), operator.device())
+                (status.keys, status.state_bytes) = self.keys_and_bytes();
+                (status.device, status.connection) = (operator.device(), operator.status());
             }
             Work::Sink(work) => {
                 (status.connection, status.latencies) = (work.sink.status(), work.latencies.latencies())

@@ -50,7 +50,7 @@ impl Instance {
         saved: Option<SavedWork>,
     ) -> Result<Self, StageError> {
         let stage = &graph.stages[id.stage as usize];
-        let opening = Opening { host, index: id.index, instances: stage.instances, position: None };
+        let opening = Opening::of(host, &graph, id.stage, id.index);
         let (progress, rejects) = Default::default();
         Ok(Self {
             editions: editions.clone(),

@@ -204,6 +204,7 @@ impl Instance {
                 let is_last = core.inputs.frontier.flow == Flow::Ended || core.inputs.are_closed();
                 is_last || sink.is_hurried()
             }
+            Work::Source(work) if work.source.is_hurried() => true,
             _ => core.progress.frontier.flow == Flow::Ended,
         };
         let is_urgent = cannot_wait

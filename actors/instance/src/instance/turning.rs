@@ -111,12 +111,7 @@ impl Instance {
             self.core.inputs.add(next, self.id);
             self.outputs.add(next, self.id);
             let stage = &next.stages[self.id.stage as usize];
-            let opening = Opening {
-                host: &self.host,
-                index: self.id.index,
-                instances: stage.instances,
-                position: None,
-            };
+            let opening = Opening::of(&self.host, next, self.id.stage, self.id.index);
             objection = self.work.rehearse(self.stage(), stage, opening).err().map(|error| error.0);
             if let (None, Work::Sink(sink)) = (&objection, &self.work) {
                 objection = sink.objection(self.stage(), Some(stage));
@@ -172,7 +167,7 @@ impl Instance {
         for inlet in self.core.inputs.inlets.iter_mut().filter(|it| it.channel.edition == next.edition) {
             let sender = &next.stages[inlet.sender.stage as usize];
             // A live source could not send them again.
-            if sender.region == region && !sender.is_live() {
+            if sender.region == region && !sender.reads_once() {
                 inlet.forget_lives_before(epoch);
             }
         }
@@ -271,12 +266,7 @@ impl Instance {
                     turn.objection = turn.objection.take().or_else(|| sink.objection(stage, successor));
                 }
                 if self.editions.is_due && !is_same {
-                    let opening = Opening {
-                        host: &self.host,
-                        index: self.id.index,
-                        instances: stage.instances,
-                        position: None,
-                    };
+                    let opening = Opening::of(&self.host, &self.graph, self.id.stage, self.id.index);
                     let give_up_at = sink.get_past_a_stall(stage, successor, &opening, clock)?;
                     if !inputs.are_closed() || !sink.poll_empty(task, successor.is_none())? {
                         return Ok(Step::Wait(give_up_at));
@@ -323,8 +313,7 @@ impl Instance {
         if self.id.is_in(&next) {
             let before = std::mem::replace(&mut self.graph, next);
             let [old, new] = [&before, &self.graph].map(|graph| &graph.stages[self.id.stage as usize]);
-            let opening =
-                Opening { host: &self.host, index: self.id.index, instances: new.instances, position: None };
+            let opening = Opening::of(&self.host, &self.graph, self.id.stage, self.id.index);
             self.work.change(old, new, self.graph.guarantee, opening)?;
             self.output = Output::new(new.input.clone());
             self.core.inputs.work_by(&self.graph, self.id);

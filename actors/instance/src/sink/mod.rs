@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use garua_plan::{Guarantee, WhenFull};
 use garua_record::Batch;
+use garua_record::limits::BATCH_RECORDS;
 use garua_record::time::SECOND;
 use garua_stage::{Fence, Output, Resumption, Sink, Stage, StageError};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ const DROP_AFTER: i64 = SECOND;
 
 /// And once all its input has come, before it ends without what it still has.
 const GIVE_UP_AFTER: i64 = 5 * SECOND;
+
+/// How many messages a remote sink takes before it writes.
+const MAX_GATHERED_BATCHES: usize = 256;
 
 /// In place of a checkpoint that is yet to be taken.
 const NOT_YET: u64 = u64::MAX;
@@ -175,9 +179,17 @@ impl SinkWork {
     ) -> Poll<Result<(), StageError>> {
         while self.journal.front().is_some_and(|held| self.is_released(held)) {
             std::task::ready!(self.sink.poll_flush(task))?;
+            self.note_flush(progress, output);
             self.write_next(clock, progress, output)?;
         }
-        self.sink.poll_close(task).map_ok(|()| self.unflushed = None)
+        self.sink.poll_close(task).map_ok(|()| self.note_flush(progress, output))
+    }
+
+    fn note_flush(&mut self, progress: &mut Progress, output: &mut Output) {
+        let Some(held) = self.unflushed.take() else { return };
+        let refused = self.sink.take_refused();
+        progress.counts.records_out = progress.counts.records_out.saturating_sub(refused.len() as u64);
+        refused.into_iter().for_each(|(row, reason)| output.reject(&held.batch, row, reason));
     }
 
     /// For a move, once the sink is closed.
@@ -195,12 +207,15 @@ impl SinkWork {
     pub(crate) fn checkpoint(&mut self, number: u64) -> Result<(SavedSink, Option<Fence>), StageError> {
         (self.taken, self.fenced_from) = (number, self.fenced_from.min(number));
         self.watermark.iter_mut().for_each(|watermark| watermark.checkpoint(number));
+        self.sink.checkpoint();
         let fence = self.fence()?;
         let mut saved =
             SavedSink { fence: fence.as_ref().map(|fence| fence.position.clone()), ..self.save() };
         match self.release {
-            Release::AtOnce => saved.journal.splice(..0, self.unflushed.clone()).for_each(drop),
-            Release::Exactly => {}
+            Release::Exactly if !self.sink.is_remote() => {}
+            Release::AtOnce | Release::Exactly => {
+                saved.journal.splice(..0, self.unflushed.clone()).for_each(drop)
+            }
             Release::AtMostOnce => saved.journal.clear(),
             Release::Leased => {
                 saved.journal.clear();
@@ -217,6 +232,7 @@ impl SinkWork {
     pub(crate) fn commit(&mut self, number: u64) {
         self.committed = self.committed.max(number);
         self.leases.values_mut().for_each(Lease::commit);
+        self.sink.commit();
     }
 
     pub(crate) fn is_stalled(&self) -> bool {
@@ -230,6 +246,7 @@ impl SinkWork {
     /// It holds records back for a checkpoint that is yet to be taken.
     pub(crate) fn awaits_checkpoint(&self) -> bool {
         self.awaits_fence()
+            || self.sink.awaits_checkpoint()
             || self.release != Release::AtOnce
                 && self.journal.iter().rev().any(|held| held.checkpoint > self.taken)
     }
@@ -276,14 +293,22 @@ impl SinkWork {
             if self.sink.poll_close(task)?.is_pending() {
                 return Ok(self.wait_or_drop(clock, inputs, progress));
             }
-            (self.unflushed, progress.frontier) = (None, inputs.frontier);
+            self.note_flush(progress, output);
+            progress.frontier = inputs.frontier;
             return Ok(Step::Again);
         }
         if self.sink.poll_flush(task)?.is_pending() {
             return Ok(self.wait_or_drop(clock, inputs, progress));
         }
-        (self.unflushed, self.stalled_since, self.is_stuck) = (None, None, false);
-        let took = self.journal_bytes < MAX_JOURNAL_BYTES && self.take(clock, inputs, progress);
+        self.note_flush(progress, output);
+        (self.stalled_since, self.is_stuck) = (None, false);
+        let mut took = false;
+        for _ in 0..if self.sink.is_remote() { MAX_GATHERED_BATCHES } else { 1 } {
+            if self.journal_bytes >= MAX_JOURNAL_BYTES || !self.take(clock, inputs, progress) {
+                break;
+            }
+            took = true;
+        }
         let wrote = self.write_next(clock, progress, output)?;
         self.pass_watermark(inputs.frontier.watermark);
         Ok(if took || wrote { Step::Again } else { Step::Wait(None) })
@@ -332,6 +357,26 @@ impl SinkWork {
             && (self.release == Release::AtOnce || held.checkpoint <= self.committed)
     }
 
+    fn pop_released(&mut self, max_records: usize) -> Option<Held> {
+        self.journal.front().filter(|held| self.is_released(held) && held.batch.len() <= max_records)?;
+        self.journal.pop_front().inspect(|held| self.journal_bytes -= held.cost_bytes())
+    }
+
+    /// `first` and those that follow it, as one.
+    fn gather(&mut self, first: Held) -> Held {
+        let Held { batch, mut due, checkpoint } = first;
+        let mut room = BATCH_RECORDS.saturating_sub(batch.len());
+        let mut batches = vec![batch];
+        while let Some(next) = self.pop_released(room) {
+            (room, due.last) = (room - next.batch.len(), next.due.last);
+            batches.push(next.batch);
+        }
+        if !batches.iter().all(|batch| batch.shares_origin(&batches[0])) {
+            batches.iter_mut().for_each(|batch| batch.origin = None);
+        }
+        Held { batch: Batch::join(batches).expect("there is a first"), due, checkpoint }
+    }
+
     /// Says whether there was a batch to write.
     fn write_next(
         &mut self,
@@ -339,9 +384,10 @@ impl SinkWork {
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<bool, StageError> {
-        let is_released = self.journal.front().is_some_and(|held| self.is_released(held));
-        let Some(held) = self.journal.pop_front_if(|_| is_released) else { return Ok(false) };
-        self.journal_bytes -= held.cost_bytes();
+        let Some(mut held) = self.pop_released(usize::MAX) else { return Ok(false) };
+        if self.sink.is_remote() {
+            held = self.gather(held);
+        }
         let refused = self.sink.write(&held.batch)?;
         progress.counts.records_out += (held.batch.len() - refused.len()) as u64;
         refused.into_iter().for_each(|(row, reason)| output.reject(&held.batch, row, reason));

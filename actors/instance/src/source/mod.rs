@@ -191,6 +191,10 @@ impl SourceWork {
                 self.saved.pace.iter_mut().for_each(|pace| pace.advance(count));
                 self.emit(records, clock, progress.frontier.watermark, output);
             }
+            SourceEvent::PartitionBegan(..) if self.goes_by_the_clock() => {}
+            SourceEvent::PartitionBegan(id, name) => {
+                self.saved.partitions.hear(id, &name, self.saved.listened);
+            }
             SourceEvent::PartitionEnded(id) => self.saved.partitions.end(id),
             SourceEvent::Ended => {
                 progress.frontier.flow = Flow::Ended;

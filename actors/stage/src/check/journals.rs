@@ -26,12 +26,12 @@ pub(super) fn decide(graph: &mut Graph) {
         let release = match graph.guarantee {
             _ if is_replayed => Release::Replayed,
             // It never reads a record twice, so there is nothing to repeat.
-            _ if from.is_live() => Release::Renumbered,
+            _ if from.reads_once() => Release::Renumbered,
             Guarantee::AtLeastOnce => Release::Renumbered,
             Guarantee::ExactlyOnce if !needs_exactness[edge.to] => Release::Renumbered,
             Guarantee::ExactlyOnce | Guarantee::AtMostOnce => Release::Committed,
         };
-        let may_have_gaps = from.is_live() && graph.guarantee == Guarantee::AtMostOnce;
+        let may_have_gaps = from.reads_once() && graph.guarantee == Guarantee::AtMostOnce;
         let is_steady = is_replayed || may_have_gaps || crosses && release == Release::Committed;
         let (to, journal) = (edge.to, crosses.then(|| Journal { release, spool: spool(graph, edge) }));
         graph.edges[position].journal = journal;

@@ -28,9 +28,8 @@ pub(super) fn of_stages(graph: &Graph, plan: &Plan, facts: &[Facts]) -> Vec<Stri
             }
             if source.is_fleeting {
                 notes.push(format!("`{name}` is a live camera: it leaves out frames that cannot be handled in time, and those of a crash or a move"));
-            } else if !source.replayable {
-                notes.push(format!("`{name}` cannot read a record again: what its sender has in flight when a connection breaks is lost, and so is its last moment of reading if its own node crashes"));
             }
+            notes.extend(source.caveat.map(|caveat| format!("`{name}` {caveat}")));
             if source.schema.is_open() && facts.get(position).is_none_or(|facts| facts.sampled.is_none()) {
                 notes.push(format!("`{name}` has no `schema` and no record to infer one from, so its fields are checked record by record"));
             }

@@ -154,6 +154,11 @@ fn define(
                 _ => whole,
             })
         }
+        Define::Informed(define) => {
+            let operator = define(settings, &input, facts)?;
+            check_width(&operator.schema, settings)?;
+            Behaviour::Operator(operator)
+        }
         Define::Sink(define) => Behaviour::Sink(define(settings, &input)?),
     };
     let stage = Stage {

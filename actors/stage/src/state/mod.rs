@@ -54,6 +54,12 @@ impl<V> Default for KeyedState<V> {
 }
 
 impl<V> KeyedState<V> {
+    /// Looking is no change.
+    pub fn get(&self, key: Key<'_>) -> Option<&V> {
+        let group = self.groups.get(key.group())?;
+        Some(&group.stored[group.find(key)? as usize].value)
+    }
+
     pub(crate) fn len(&self, groups: KeyGroups) -> usize {
         groups.iter().filter_map(|key_group| self.groups.get(key_group)).map(Group::len).sum()
     }
