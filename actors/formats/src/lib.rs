@@ -29,6 +29,7 @@ mod infer;
 mod json;
 mod options;
 mod plain;
+mod senml;
 mod signature;
 mod words;
 
@@ -39,3 +40,4 @@ pub use error::FormatError;
 pub use framer::DecoderPosition;
 pub use infer::infer;
 pub use options::{CsvOptions, Format, ReadOptions};
+pub use senml::senml_to_json_lines;

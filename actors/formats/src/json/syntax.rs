@@ -225,7 +225,7 @@ pub(crate) fn for_each_member<'a>(
 
 impl Fault {
     #[cold]
-    fn describe(self, record: &[u8]) -> String {
+    pub(crate) fn describe(self, record: &[u8]) -> String {
         let Self::Expected(wanted, at) = self else {
             return format!("the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels");
         };
