@@ -88,6 +88,12 @@ pub(crate) struct NodeArguments {
     /// A folder whose files plans may read and write. Relative paths in plans start at the first
     #[arg(long, value_name = "DIR")]
     allow_path: Vec<PathBuf>,
+    /// An environment variable that plans may use as a secret
+    #[arg(long, value_name = "NAME")]
+    allow_env: Vec<String>,
+    /// A whole command line that `multilang` stages may run, such as "python3 split.py"
+    #[arg(long, value_name = "COMMAND")]
+    allow_command: Vec<String>,
     /// A label for `place = { label = ... }`
     #[arg(long, value_name = "NAME")]
     label: Vec<String>,
@@ -191,6 +197,10 @@ pub(crate) async fn node(
         coordinators: settings.require_all(arguments.join, "join")?.iter().map(|address| address.0).collect(),
         token: settings.pick(arguments.token_file, "token_file")?.as_deref().map(read_token).transpose()?,
         allowed_paths: settings.pick_all(arguments.allow_path, "allow_path")?,
+        grants: garua_stage::Grants {
+            variables: settings.pick_all(arguments.allow_env, "allow_env")?,
+            commands: settings.pick_all(arguments.allow_command, "allow_command")?,
+        },
         labels,
         variables: settings
             .pick_all(arguments.var, "var")?

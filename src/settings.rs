@@ -12,7 +12,9 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 24] = [
+const KEYS: [&str; 26] = [
+    "allow_command",
+    "allow_env",
     "allow_path",
     "api",
     "ca_file",

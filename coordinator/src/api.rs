@@ -32,6 +32,7 @@ macro_rules! words {
 mod loads;
 mod operations;
 mod placement;
+mod queries;
 mod streams;
 mod versions;
 
@@ -41,6 +42,7 @@ pub use operations::{
     Stayed,
 };
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
+pub use queries::RecordQuery;
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
 

@@ -3,6 +3,7 @@
 mod changes;
 mod nodes;
 mod placement;
+mod queries;
 mod savepoints;
 mod streams;
 

@@ -44,6 +44,7 @@ mod pause;
 mod placement;
 mod plans;
 mod prepare;
+mod queries;
 mod queue;
 mod recovery;
 mod refusal;

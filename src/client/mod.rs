@@ -5,6 +5,7 @@ mod explain;
 mod nodes;
 mod operations;
 mod plans;
+mod query;
 mod savepoints;
 mod stages;
 mod streams;
@@ -70,6 +71,8 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    /// Show the records that a `recent` stage keeps
+    Query(query::QueryArguments),
     /// Show the rejected records that a plan has kept
     Rejected {
         plan: String,
@@ -136,6 +139,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Node(command) => nodes::run(command, open),
         ClientCommand::Operation(command) => operations::run(command, open),
         ClientCommand::Events { plan, follow, options } => open(options)?.events(plan, follow),
+        ClientCommand::Query(arguments) => query::run(arguments, open),
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),

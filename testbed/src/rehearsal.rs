@@ -14,6 +14,9 @@ use crate::stop::Stop;
 const OUTPUT: &str = "output";
 const REFERENCE: &str = "reference";
 
+/// The keys of a stage, beside `path`, that name a file.
+const NAMED_FILES: [&str; 5] = ["/password/file", "/token/file", "/tls/ca", "/tls/cert", "/tls/key"];
+
 pub struct Rehearsal {
     pub plan: Plan,
     /// Where its sources' relative paths start, as under `garua run`.
@@ -116,8 +119,14 @@ impl Rehearsal {
                 _ => self.sink_file(folder, stage),
             };
             let table = &mut tree[section(stage)][&stage.name];
-            if let Some(file) = table.pointer_mut("/password/file") {
-                *file = json!(self.folder.join(file.as_str().unwrap_or_default()).to_string_lossy());
+            for pointer in NAMED_FILES
+                .iter()
+                .flat_map(|key| [(*key).to_owned(), format!("/from{key}")])
+                .chain(["/from/path".to_owned()])
+            {
+                if let Some(file) = table.pointer_mut(&pointer) {
+                    *file = json!(self.folder.join(file.as_str().unwrap_or_default()).to_string_lossy());
+                }
             }
             if let Some(path) = path {
                 table["path"] = json!(path.to_string_lossy());

@@ -10,7 +10,7 @@ use actix::{Actor, ActorContext, ActorFuture, Addr, ArbiterHandle, AsyncContext,
 use bytes::Bytes;
 use garua_record::encoding::decode;
 use garua_record::{Reject, time};
-use garua_stage::{DeviceStatus, StageError};
+use garua_stage::{DeviceStatus, Query, StageError};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
@@ -41,6 +41,7 @@ enum Mail {
     EncodedFrame(Bytes, i64),
     Order(Order),
     Rejects(oneshot::Sender<Vec<Reject>>),
+    Query(Query, oneshot::Sender<Result<Vec<String>, String>>),
     Stop(oneshot::Sender<()>),
 }
 
@@ -82,6 +83,13 @@ impl InstanceHandle {
 
     pub async fn kept_rejects(&self) -> Vec<Reject> {
         self.ask(Mail::Rejects).await.unwrap_or_default()
+    }
+
+    /// `None` if it has failed or stopped.
+    pub async fn query(&self, query: Query) -> Option<Result<Vec<String>, String>> {
+        let (reply, answer) = oneshot::channel();
+        self.address.do_send(Mail::Query(query, reply));
+        answer.await.ok()
     }
 
     /// Ends the actor. The future only waits until its files and sockets are closed.
@@ -151,6 +159,11 @@ impl Handler<Mail> for InstanceActor {
                 let _ = reply.send(
                     self.instance.as_ref().map_or_else(|| self.last_rejects.clone(), Instance::kept_rejects),
                 );
+            }
+            Mail::Query(query, reply) => {
+                if let Some(instance) = &self.instance {
+                    let _ = reply.send(instance.query(&query));
+                }
             }
             Mail::Stop(reply) => {
                 self.publish(0);

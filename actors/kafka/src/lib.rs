@@ -1,1 +1,7 @@
+//! The `kafka` source and sink, through librdkafka. Its calls may wait, so each stage makes them on another thread.
 
+mod cluster;
+mod sink;
+mod source;
+
+pub const STAGE_TYPES: &[garua_stage::StageType] = &[source::TYPE, sink::TYPE];

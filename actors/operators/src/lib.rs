@@ -10,9 +10,10 @@ mod filter;
 mod halves;
 mod kalman;
 mod map;
+mod recent;
 mod running;
 mod ttl;
 mod window;
 
 pub const STAGE_TYPES: &[garua_stage::StageType] =
-    &[filter::TYPE, map::TYPE, running::TYPE, window::TYPE, kalman::TYPE];
+    &[filter::TYPE, map::TYPE, running::TYPE, window::TYPE, kalman::TYPE, recent::TYPE];

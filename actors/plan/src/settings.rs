@@ -71,6 +71,19 @@ impl Setting {
         self.literal().or_else(text).or_else(|| self.read().ok().map(list)).unwrap_or_default()
     }
 
+    /// A number that JSON lacks is null.
+    pub fn json(&self) -> serde_json::Value {
+        let of = |item: &Item| Self::root(item.clone()).json();
+        match &self.item.value {
+            Value::Bool(value) => (*value).into(),
+            Value::Int(number) => (*number).into(),
+            Value::Float(number) => (*number).into(),
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(of).collect(),
+            Value::Table(entries) => entries.iter().map(|(key, item)| (key.as_str(), of(item))).collect(),
+        }
+    }
+
     /// The choice whose name this is.
     pub fn choose<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, PlanError> {
         let name: String = self.read()?;

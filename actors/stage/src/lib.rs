@@ -8,6 +8,7 @@
 pub mod check;
 mod device;
 mod edition;
+mod emitter;
 pub mod fields;
 mod graph;
 mod host;
@@ -28,6 +29,7 @@ mod timing;
 
 pub use device::{Device, DeviceStatus};
 pub use edition::Editions;
+pub use emitter::Emitter;
 pub use graph::{Behaviour, Edge, Graph, Route, Stage};
 pub use host::{Facts, Grants, Host, Opening, StageError, running};
 pub use hosted::{HostedOperator, is_discarding};

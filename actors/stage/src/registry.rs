@@ -87,14 +87,14 @@ impl Registry {
     pub fn origin_of(&self, stage: &StagePlan) -> Option<String> {
         let Define::Source(define) = self.type_of(stage).ok()?.define else { return None };
         let (settings, timing) = (&stage.settings, Timing::from_settings(&stage.settings).ok()?);
-        let setup = SourceSetup {
-            name: &stage.name,
-            settings,
-            timing: &timing,
-            facts: &Facts::default(),
-            demanded: &[],
-        };
-        Some(define(&setup).ok()?.origin)
+        Some(
+            define(&SourceSetup {
+                name: &stage.name,
+                ..SourceSetup::alone(settings, &timing, &Facts::default())
+            })
+            .ok()?
+            .origin,
+        )
     }
 
     /// What the stage finds on `host`, or why it cannot run there.

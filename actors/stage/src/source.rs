@@ -189,7 +189,12 @@ pub struct SourceSetup<'a> {
     pub(crate) demanded: &'a [String],
 }
 
-impl SourceSetup<'_> {
+impl<'a> SourceSetup<'a> {
+    /// For a source that no stage reads.
+    pub fn alone(settings: &'a Settings, timing: &'a Timing, facts: &'a Facts) -> Self {
+        Self { name: "", settings, timing, facts, demanded: &[] }
+    }
+
     /// The source's `schema` key; without one, an open schema of the fields sampled or demanded.
     pub fn schema(&self) -> Result<Schema, PlanError> {
         if let Some(declared) = Self::declared_schema(self.settings)? {

@@ -6,6 +6,7 @@ mod metrics;
 mod nodes;
 mod operations;
 mod placement;
+mod queries;
 mod routes;
 mod savepoints;
 mod server;
@@ -56,6 +57,7 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/plans/{plan}/resume", post(routes::resume_plan))
         .route("/v1/plans/{plan}/stages/{stage}/scale", post(changes::scale))
         .route("/v1/plans/{plan}/stages/{stage}/regroup", post(changes::regroup))
+        .route("/v1/plans/{plan}/stages/{stage}/records", get(queries::list_records))
         .route("/v1/plans/{plan}/explanation", get(placement::explain_plan))
         .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
         .route("/v1/plans/{plan}/stages/{stage}/migrate", post(routes::migrate))

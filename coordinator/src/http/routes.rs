@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, changes, nodes, operations, placement, savepoints, streams};
+use super::{body, changes, nodes, operations, placement, queries, savepoints, streams};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -50,6 +50,7 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         delete_plan,
         placement::explain_plan,
         list_rejected,
+        queries::list_records,
         migrate,
         set_rate,
         savepoints::take_savepoint,

@@ -101,6 +101,7 @@ impl Cluster {
             listen: (name < "x").then(any_port),
             coordinators: vec![self.coordinator_file("listen.address").trim().parse().unwrap()],
             token: Some(self.coordinator_file("join.token").parse().unwrap()),
+            grants: Default::default(),
             allowed_paths: vec![self.folder(name), self.folder("shared")],
             labels: vec![format!("label-{name}")],
             variables: BTreeMap::new(),

@@ -106,6 +106,9 @@ impl Member {
             Command::Rejects(run) => {
                 return Ok(Reply::Rejects(self.run(run)?.driver.run.kept_rejects().await));
             }
+            Command::Query(run, stage, query) => {
+                return Ok(Reply::Records(self.run(run)?.driver.run.query(stage, query).await));
+            }
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Recite(run) => {
                 return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));

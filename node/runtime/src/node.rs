@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use garua_stage::{Host, Registry};
+use garua_stage::{Grants, Host, Registry};
 use garua_streams::Streams;
 use garua_transport::{
     COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
@@ -46,6 +46,7 @@ pub struct NodeOptions {
     /// Needed only at the first start.
     pub token: Option<JoinToken>,
     pub allowed_paths: Vec<PathBuf>,
+    pub grants: Grants,
     pub labels: Vec<String>,
     pub variables: BTreeMap<String, String>,
     /// What a core of it costs, for plans that aim at price.
@@ -83,6 +84,7 @@ impl Node {
     pub async fn start(options: NodeOptions) -> Result<Self, NodeError> {
         validate(&options).map_err(NodeError::Options)?;
         let mut host = Host::restricted(&options.allowed_paths).map_err(NodeError::Options)?;
+        host.grants = options.grants.clone();
         Identity::check(&options.data)?;
         let folder = options.data.clone();
         let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };

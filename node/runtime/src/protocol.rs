@@ -12,7 +12,7 @@ use garua_placement::{Coordinate, Counters};
 use garua_plan::{PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
-use garua_stage::Facts;
+use garua_stage::{Facts, Query};
 use garua_streams::StreamStatus;
 use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,8 @@ pub enum Command {
     Explain(RunId),
     Savepoint(RunId, SavepointStep),
     Stream(StreamStep),
+    /// For the stage of this number. Answered with [`Reply::Records`].
+    Query(RunId, u32, Query),
 }
 
 /// A pin that is not renewed for this long is dropped, since its coordinator may be gone.
@@ -108,6 +110,8 @@ pub enum Reply {
     /// Each named stream on the node, or why it cannot be used.
     Streams(BTreeMap<String, Result<StreamStatus, String>>),
     Found(bool),
+    /// JSON objects, or what is wrong with the query. `None` if the stage is not here.
+    Records(Option<Result<Vec<String>, String>>),
 }
 
 /// A node's one request to the coordinator: sent every second, and at once when a region has

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order};
 use garua_record::Reject;
 use garua_region::{Location, Locations};
-use garua_stage::{Editions, Graph};
+use garua_stage::{Editions, Graph, Query};
 use garua_transport::{PeerName, Transport};
 
 use crate::envelope::{Content, Envelope, FrameAddress};
@@ -192,6 +192,11 @@ impl Run {
             all.extend(handle.kept_rejects().await.into_iter().map(|reject| (id, reject)));
         }
         all
+    }
+
+    pub(crate) async fn query(&self, stage: u32, query: Query) -> Option<Result<Vec<String>, String>> {
+        let (_, _, handle) = self.instances().into_iter().find(|(id, ..)| id.stage == stage)?;
+        handle.query(query).await
     }
 
     /// Ends the instances here. Their last statuses can still be read.

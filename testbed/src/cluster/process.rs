@@ -65,7 +65,8 @@ impl Process {
             let tie = Arguments::new(["testbed", "child"]).with("parent", [std::process::id().to_string()]);
             command.args(tie.with("cgroup", cgroups).0).arg("--").args(arguments.0);
             for (name, _) in std::env::vars_os() {
-                if name.as_encoded_bytes().to_ascii_uppercase().starts_with(b"GARUA_") {
+                let is_grant = name == "GARUA_ALLOW_COMMAND" || name == "GARUA_ALLOW_ENV";
+                if name.as_encoded_bytes().to_ascii_uppercase().starts_with(b"GARUA_") && !is_grant {
                     command.env_remove(name);
                 }
             }

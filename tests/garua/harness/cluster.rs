@@ -21,7 +21,11 @@ impl Cluster {
 
     /// Each node is at a site of its own name, less any digits at its end, and may touch the scratch folder.
     pub(crate) fn start(nodes: &[&str]) -> Self {
-        let mut cluster = Self::unstarted();
+        Self::start_in(Scratch::new(), nodes)
+    }
+
+    pub(crate) fn start_in(scratch: Scratch, nodes: &[&str]) -> Self {
+        let mut cluster = Self { scratch, ..Self::unstarted() };
         cluster.start_coordinator("127.0.0.1:0");
         nodes.iter().for_each(|name| cluster.start_node(name, "--listen 127.0.0.1:0 --allow-path ."));
         cluster

@@ -7,6 +7,7 @@ mod process;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -18,7 +19,12 @@ pub(crate) use process::Process;
 /// Only a broken test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(crate) struct Scratch(tempfile::TempDir);
+pub(crate) struct Scratch {
+    folder: tempfile::TempDir,
+    /// The binary that it runs.
+    pub(crate) program: PathBuf,
+    pub(crate) variables: Vec<(&'static str, String)>,
+}
 
 pub(crate) struct Finished {
     pub(crate) status: Option<i32>,
@@ -28,11 +34,15 @@ pub(crate) struct Finished {
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            program: env!("CARGO_BIN_EXE_garua").into(),
+            variables: Vec::new(),
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -52,11 +62,12 @@ impl Scratch {
 
     /// `garua` with these space-separated arguments, in this folder and with none of the caller's settings.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_garua"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        let mut command = Command::new(&self.program);
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path()).stdin(Stdio::null());
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GARUA_")) {
             command.env_remove(name);
         }
+        command.envs(self.variables.clone());
         command
     }
 
@@ -124,6 +135,18 @@ pub(crate) fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
+}
+
+/// One that stays free while its server restarts: the kernel picks its own from 32768 on.
+pub(crate) fn lasting_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        Some(
+            10_000
+                + ((std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16,
+        )
+    };
+    std::iter::from_fn(next).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// The public data set, if this machine has it.

@@ -1,15 +1,13 @@
 //! Where a live camera is, and what ffmpeg is told to reach it.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::time::Duration;
 
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::time::{MILLISECOND, SECOND};
-use garua_stage::Host;
+use garua_stage::{Host, Secret};
 
 const MAX_URL_BYTES: usize = 2048;
-const MAX_PASSWORD_BYTES: u64 = 256;
 /// What a camera's web server may send. No playlists, since those could name anything.
 const WEB_FORMATS: &str = "mpjpeg,mjpeg,jpeg_pipe,mpegts,flv,matroska,mov,h264,hevc";
 
@@ -39,7 +37,7 @@ struct Url {
 #[derive(Clone)]
 enum Password {
     Written(String),
-    File(String),
+    Named(Secret),
 }
 
 /// What one try at connecting uses.
@@ -163,13 +161,12 @@ impl Url {
         let password = match (settings.setting("password"), written.flatten()) {
             (None, written) => written.map(|written| Password::Written(written.to_owned())),
             (Some(setting), None) if setting.is_table() && user.is_some() => {
-                let table: Settings = setting.read()?;
-                table.allow_only(&["file"])?;
-                Some(Password::File(table.require("file", "\"camera.password\"")?))
+                Some(Password::Named(setting.read()?))
             }
             (Some(setting), _) => {
-                return Err((setting.error("it must name a file, and the `url` a user but no password"))
-                    .with_fix("write `password = { file = \"camera.password\" }`"));
+                return Err((setting
+                    .error("it must name a file or a variable, and the `url` a user but no password"))
+                .with_fix("write `password = { file = \"camera.password\" }`"));
             }
         };
         Ok(Self {
@@ -192,20 +189,10 @@ impl Password {
         };
         match self {
             Self::Written(text) => Ok(escape(text, b"%")),
-            Self::File(path) => {
-                let (path, mut text) = (host.resolve(path)?, String::new());
-                match std::fs::File::open(&path)
-                    .and_then(|file| file.take(MAX_PASSWORD_BYTES + 1).read_to_string(&mut text))
-                {
-                    Ok(length) if length as u64 > MAX_PASSWORD_BYTES => {
-                        Err(format!("{} has over {MAX_PASSWORD_BYTES} bytes", path.display()))
-                    }
-                    Ok(_) => {
-                        Ok(escape(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']), b""))
-                    }
-                    Err(error) => Err(format!("cannot read the password in {}: {error}", path.display())),
-                }
-            }
+            Self::Named(secret) => Ok(escape(
+                &secret.resolve(host).map_err(|cause| format!("cannot read the password: {cause}"))?,
+                b"",
+            )),
         }
     }
 }

@@ -1,10 +1,14 @@
-//! The `garua` command line.
+//! Garua as a library: its whole command line, with sources, operators and sinks of your own.
+//!
+//! Implement [`Source`], [`Operator`] or [`Sink`], and hand them to [`Garua`] in your `main`. The binary that
+//! results serves as coordinator, node and client. `examples/own_stages.rs` has one of each.
 
 mod check;
 mod client;
 mod demo;
 mod doctor;
 mod failure;
+mod library;
 mod logging;
 mod plan_file;
 mod restore;
@@ -19,9 +23,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use garua_stage::Registry;
+use garua_stage::{Registry, StageType};
 
 use failure::Failure;
+pub use library::{Error, Garua, Operator, Read, Sink, Source, Type};
 use settings::Settings;
 
 /// Stream processing for nodes spread over edge sites and clouds.
@@ -64,21 +69,26 @@ enum Command {
     Testbed(testbed::TestbedCommand),
 }
 
-fn main() -> ExitCode {
-    match execute(Arguments::parse()) {
+fn run_command_line(own_types: Vec<StageType>) -> ExitCode {
+    match execute(Arguments::parse(), &own_types) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
 }
 
-fn execute(arguments: Arguments) -> Result<(), Failure> {
+fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure> {
     let settings = Settings::load(arguments.config)?;
     let serves = matches!(arguments.command, Command::Coordinator(_) | Command::Node(_));
     logging::start(settings.pick(arguments.log, "log")?.as_deref(), serves)?;
     let registry = Registry::new(
         [
+            own_types,
             garua_connectors::STAGE_TYPES,
+            #[cfg(feature = "kafka")]
+            garua_kafka::STAGE_TYPES,
+            garua_multilang::STAGE_TYPES,
             garua_operators::STAGE_TYPES,
+            garua_services::STAGE_TYPES,
             garua_streams::STAGE_TYPES,
             garua_video::STAGE_TYPES,
         ]

@@ -1,0 +1,206 @@
+//! The `kafka` sink. To write exactly once, it commits its count of records in the same transaction, as the offset
+//! of a consumer group that is named after the writer.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use garua_plan::{PlanError, Settings};
+use garua_record::Schema;
+use garua_services::courier::{self, Load, Packing};
+use garua_services::{Destination, Fault, Link, inspect_credentials};
+use garua_stage::{Define, Host, SinkDefinition, StageType, fields};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "kafka",
+    keys: &["brokers", "user", "password", "sasl", "tls", "topic", "key", "format", "field"],
+    define: Define::Sink(define),
+    inspect: Some(inspect_credentials),
+};
+
+/// For one batch, and so for its transaction.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+struct Target {
+    cluster: Cluster,
+    topic: String,
+    host: Host,
+}
+
+struct KafkaSink {
+    target: Target,
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    producer: ThreadedProducer<Reports>,
+    /// In transactions: the writer's group, and the count that it has stored.
+    progress: Option<(ConsumerGroupMetadata, i64)>,
+}
+
+/// By row, what has become of each message.
+struct Reports {
+    ear: Ear,
+    by_row: Mutex<BTreeMap<usize, Option<KafkaError>>>,
+}
+
+fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
+    let (cluster, topic) = (Cluster::read(settings)?, topic(&settings.require("topic", "\"results\"")?)?);
+    let key = match fields::key(settings, input)?[..] {
+        [] => None,
+        [field] => Some(field),
+        _ => return Err(settings.error_at("key", "it is one field").with_fix("join them in a `map` stage")),
+    };
+    let packing = Packing::read(settings, input)?.addressed(move |columns, row| {
+        Ok(key.and_then(|at| Packing::bare(&columns[at], row)).map(String::into_bytes))
+    });
+    Ok(courier::define(packing, move |opening| {
+        let target = Target { cluster: cluster.clone(), topic: topic.clone(), host: opening.host.clone() };
+        Ok((KafkaSink { target, connection: None }, Link::new(opening, &cluster.brokers)))
+    }))
+}
+
+impl Destination for KafkaSink {
+    const COMMITS: bool = true;
+
+    async fn deliver(&mut self, load: &mut Load) -> Result<(), Fault> {
+        let (target, kept, mut own) = (self.target.clone(), self.connection.take(), take(load));
+        let work = tokio::task::spawn_blocking(move || (target.deliver(kept, &mut own), own));
+        let (connection, own) =
+            work.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        *load = own;
+        self.connection = connection?;
+        Ok(())
+    }
+}
+
+impl Target {
+    /// After any fault it connects anew, which settles the transaction that was open and tells how that ended.
+    fn deliver(&self, kept: Option<Connection>, load: &mut Load) -> Result<Option<Connection>, Fault> {
+        let writer = load.ledger.as_ref().map(|ledger| ledger.writer());
+        let kept = kept.filter(|it| it.progress.is_some() == writer.is_some());
+        let mut connection = kept.map_or_else(|| self.connect(writer), Ok)?;
+        let Connection { producer, progress } = &mut connection;
+        let explain = |error| producer.context().ear.explain(fault(error));
+        let (Some(ledger), Some((group, stored))) = (&mut load.ledger, progress) else {
+            let (outcome, reports) = self.produce(producer, load);
+            load.items.retain(|item| !matches!(reports.get(&item.row), Some(None)));
+            return outcome.map_err(explain).map(|()| Some(connection));
+        };
+        if !ledger.pass_over(*stored, &mut load.items) {
+            return Ok(None);
+        }
+        if !load.items.is_empty() {
+            let (count, mut offsets) = (ledger.count(), TopicPartitionList::new());
+            offsets.add_partition_offset(&self.topic, 0, Offset::Offset(count)).map_err(fault)?;
+            producer.begin_transaction().map_err(explain)?;
+            self.produce(producer, load).0.map_err(explain)?;
+            producer.send_offsets_to_transaction(&offsets, group, BATCH_TIMEOUT).map_err(explain)?;
+            producer.commit_transaction(BATCH_TIMEOUT).map_err(explain)?;
+            *stored = count;
+            load.items.clear();
+        }
+        Ok(Some(connection))
+    }
+
+    fn connect(&self, writer: Option<&str>) -> Result<Connection, Fault> {
+        let (common, ear) = (self.cluster.config(&self.host)?, Ear::default());
+        let (mut config, timeout) = (common.clone(), BATCH_TIMEOUT.as_millis().to_string());
+        // The partitioner is that of Java's client, so that a key lands where other programs put it.
+        config
+            .set("enable.idempotence", "true")
+            .set("partitioner", "murmur2_random")
+            .set("compression.type", "lz4");
+        config.set("message.timeout.ms", &timeout);
+        if let Some(writer) = writer {
+            config.set("transactional.id", writer).set("transaction.timeout.ms", &timeout);
+        }
+        let reports = Reports { ear: ear.clone(), by_row: Mutex::default() };
+        let producer: ThreadedProducer<Reports> = config.create_with_context(reports).map_err(fault)?;
+        let explain = |error| ear.explain(fault(error));
+        producer.client().fetch_metadata(Some(&self.topic), TIMEOUT).map_err(explain)?;
+        let Some(writer) = writer else { return Ok(Connection { producer, progress: None }) };
+
+        producer.init_transactions(BATCH_TIMEOUT).map_err(explain)?;
+        let mut config = common;
+        config
+            .set("group.id", writer)
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed");
+        let consumer: BaseConsumer<Ear> = config.create_with_context(ear.clone()).map_err(fault)?;
+        let mut asked = TopicPartitionList::new();
+        asked.add_partition(&self.topic, 0);
+        let answer = consumer.committed_offsets(asked, TIMEOUT).map_err(explain)?;
+        let found = answer
+            .find_partition(&self.topic, 0)
+            .ok_or_else(|| Fault::passing("it does not tell the count"))?;
+        found.error().map_err(explain)?;
+        let stored = if let Offset::Offset(count) = found.offset() { count } else { 0 };
+        let group = consumer.group_metadata().ok_or_else(|| Fault::passing("it does not tell the group"))?;
+        Ok(Connection { producer, progress: Some((group, stored)) })
+    }
+
+    /// Sends all the items, and removes those that are too long.
+    fn produce(
+        &self,
+        producer: &ThreadedProducer<Reports>,
+        load: &mut Load,
+    ) -> (Result<(), KafkaError>, BTreeMap<usize, Option<KafkaError>>) {
+        let mut outcome = Ok(());
+        load.items.retain(|item| {
+            let mut record =
+                BaseRecord::<[u8], [u8], _>::with_opaque_to(&self.topic, item.row).payload(&item.body[..]);
+            record.key = item.address.as_deref();
+            match outcome.is_ok().then(|| producer.send(record).map_err(|(error, _)| error)) {
+                Some(Err(error)) if error.rdkafka_error_code() == Some(Code::MessageSizeTooLarge) => {
+                    load.refused
+                        .push((item.row, "Kafka takes no message of over 1,000,000 bytes".to_owned()));
+                    return false;
+                }
+                Some(Err(error)) => outcome = Err(error),
+                _ => {}
+            }
+            true
+        });
+        let outcome = outcome.and(producer.flush(BATCH_TIMEOUT + TIMEOUT));
+        let reports = take(&mut *producer.context().by_row.lock().unwrap_or_else(PoisonError::into_inner));
+        (reports.values().flatten().next().cloned().map_or(outcome, Err), reports)
+    }
+}
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.ear.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.ear.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, row: usize) {
+        let error = result.as_ref().err().map(|(error, _)| error.clone());
+        self.by_row.lock().unwrap_or_else(PoisonError::into_inner).insert(row, error);
+    }
+}
+
+impl Drop for KafkaSink {
+    /// Closing waits for the client's threads.
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            let _ = std::thread::Builder::new().spawn(move || drop(connection));
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The `postgres` source, which polls a table for rows beyond the last value of a rising column.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use garua_plan::{Micros, PlanError, Setting};
+use garua_record::Row;
+use garua_record::encoding::{decode, encode};
+use garua_record::time::{DAY, MILLISECOND, SECOND};
+use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
+use tokio::time::sleep;
+use tokio_postgres::Client;
+
+use super::{Table, identifier};
+use crate::intake::{self, Event, Message, Outbox, Outcome, Reading};
+use crate::{Fault, Feed, Link, inspect_credentials};
+
+pub(crate) const TYPE: StageType = StageType {
+    name: "postgres",
+    keys: &["url", "user", "password", "tls", "table", "column", "every", "start", "schema"],
+    define: Define::Source(define),
+    inspect: Some(inspect_credentials),
+};
+
+/// A page goes on to the last row that has the value of its last.
+const PAGE_ROWS: usize = 2000;
+
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+/// Who writes to the table, or to those under a view or a partitioned table.
+const WRITERS: &str = "WITH RECURSIVE tables AS (
+        SELECT to_regclass($1)::oid AS id UNION
+        SELECT part FROM tables JOIN (
+            SELECT inhparent AS whole, inhrelid AS part FROM pg_inherits UNION ALL
+            SELECT ev_class, refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid AND classid = 'pg_rewrite'::regclass
+        ) parts ON whole = id)
+    SELECT virtualtransaction FROM pg_locks JOIN tables ON relation = id
+    WHERE mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+struct TableFeed {
+    poller: Poller,
+    host: Host,
+}
+
+#[derive(Clone)]
+struct Poller {
+    table: Table,
+    column: String,
+    every: Duration,
+    starts_at_end: bool,
+    /// The value of the last row given, as text. The outer `None` is a source that has not begun.
+    last: Option<Option<String>>,
+}
+
+fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
+    let (settings, table) = (setup.settings, Table::read(setup.settings)?);
+    let setting: Setting = settings.require("column", "\"id\"")?;
+    let Micros(every) = settings.get("every")?.unwrap_or(Micros(SECOND));
+    if !(10 * MILLISECOND..=DAY).contains(&every) {
+        return Err(settings.error_at("every", "it is not from \"10ms\" to \"1d\""));
+    }
+    let poller = Poller {
+        column: identifier(&setting.read::<String>()?, &setting)?,
+        every: Duration::from_micros(every.unsigned_abs()),
+        starts_at_end: settings.choose("start", &[("earliest", false), ("latest", true)])?.unwrap_or(false),
+        last: None,
+        table,
+    };
+    let origin = format!("{} of {} at {}", poller.column, poller.table.name, poller.table.peer);
+    Ok(intake::define(Reading::of_objects(setup, setup.schema()?), origin, move |opening| {
+        let last = opening.position.map(decode).transpose()?.flatten();
+        let feed = TableFeed { poller: Poller { last, ..poller.clone() }, host: opening.host.clone() };
+        Ok((feed, Link::new(opening, &poller.table.peer)))
+    }))
+}
+
+impl Feed for TableFeed {
+    type Mark = Option<String>;
+
+    const PATIENCE: Option<usize> = None;
+
+    fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
+        let (mut poller, host) = (self.poller.clone(), self.host.clone());
+        async move {
+            while let Err(fault) = poller.poll(&host, &outbox).await
+                && outbox.recover(&fault).await.is_ok()
+            {}
+        }
+    }
+
+    fn took(&mut self, value: &mut Self::Mark, _: Outcome) {
+        self.poller.last = Some(value.take());
+    }
+
+    fn position(&self, _: &[Self::Mark]) -> Vec<u8> {
+        encode(&self.poller.last)
+    }
+}
+
+impl Poller {
+    /// Ends well only with the source.
+    async fn poll(&mut self, host: &Host, outbox: &Outbox<Option<String>>) -> Result<(), Fault> {
+        let (client, table, column) =
+            (self.table.connect(host).await?, self.table.name.clone(), self.column.clone());
+        let probe = client.prepare(&format!("SELECT {column} FROM {table}")).await?;
+        let kind = probe.columns().first().map_or(0, |column| column.type_().oid());
+        let kind: String = client.query_one("SELECT format_type($1, -1)", &[&kind]).await?.try_get(0)?;
+        let greatest = format!(
+            "SELECT it.{column}::text FROM {table} it WHERE it.{column} IS NOT NULL ORDER BY it.{column} DESC LIMIT 1"
+        );
+        let page = format!(
+            "SELECT it.{column}::text, to_json(it.*)::text FROM {table} it \
+             WHERE ($1::text IS NULL OR it.{column} > $1::text::{kind}) AND it.{column} <= $2::text::{kind} \
+             ORDER BY it.{column} FETCH FIRST {PAGE_ROWS} ROWS WITH TIES"
+        );
+        let name: Arc<str> = table.into();
+        let message = |value, lines: String| {
+            let (partition, payload) = ((0, name.clone()), Ok(lines.into()));
+            Event::Message(Message { partition, number: None, payload, details: Row::default(), mark: value })
+        };
+        loop {
+            let until: Option<String> =
+                client.query_opt(&greatest, &[]).await?.map(|row| row.try_get(0)).transpose()?;
+            if self.last.is_none() && self.starts_at_end {
+                self.last = Some(until.clone());
+                let Ok(()) = outbox.send(message(until.clone(), "[]".to_owned())).await else {
+                    return Ok(());
+                };
+            }
+            if until.is_some() && self.last.as_ref() != Some(&until) {
+                self.wait_for_writers(&client, outbox).await?;
+                loop {
+                    let after = self.last.clone().flatten();
+                    let rows = client.query(&page, &[&after, &until]).await?;
+                    outbox.link.works();
+                    let rows: Vec<(String, String)> = rows
+                        .iter()
+                        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+                        .collect::<Result<_, Fault>>()?;
+                    // Rows of one value go together, since no position lies between them.
+                    for ties in rows.chunk_by(|a, b| a.0 == b.0) {
+                        let lines = Vec::from_iter(ties.iter().map(|(_, object)| &**object)).join("\n");
+                        self.last = Some(Some(ties[0].0.clone()));
+                        let Ok(()) = outbox.send(message(Some(ties[0].0.clone()), lines)).await else {
+                            return Ok(());
+                        };
+                    }
+                    if rows.len() < PAGE_ROWS {
+                        break;
+                    }
+                }
+            }
+            outbox.link.works();
+            sleep(self.every).await;
+        }
+    }
+
+    /// A transaction that is still open may have drawn a lower value than one that is visible. It has locked the
+    /// table before that, so once those that hold the lock now have ended, no lower value can come.
+    async fn wait_for_writers(&self, client: &Client, outbox: &Outbox<Option<String>>) -> Result<(), Fault> {
+        let writers = async || -> Result<Vec<String>, Fault> {
+            client.query(WRITERS, &[&self.table.name]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        };
+        let mut open = writers().await?;
+        while !open.is_empty() {
+            outbox
+                .link
+                .works_as(format!("connected to {}, and waiting for a transaction to end", self.table.peer));
+            sleep(LOCK_POLL.max(self.every / 4)).await;
+            let now = writers().await?;
+            open.retain(|writer| now.contains(writer));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! The `garua` binary.
+
+fn main() -> std::process::ExitCode {
+    garua::Garua::new().main()
+}

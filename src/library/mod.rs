@@ -1,0 +1,100 @@
+//! Users' own stages. Their records, settings and state are plain serde types, so that nothing of the runtime shows.
+
+mod operator;
+mod sink;
+mod source;
+
+use garua_plan::{PlanError, Settings};
+use garua_record::{Field, FieldType, Schema};
+use garua_stage::StageType;
+use serde::de::DeserializeOwned;
+
+pub use operator::Operator;
+pub use sink::Sink;
+pub use source::{Read, Source};
+
+/// Any error. Its text is shown to whoever runs the plan.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// The type of a field, as in a plan's `schema`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Type {
+    Bool,
+    Int,
+    Float,
+    Text,
+    /// RFC 3339 text, or milliseconds since the Unix epoch. A stage is given the text.
+    Timestamp,
+    Json,
+}
+
+/// The whole command line, with stages of your own beside the built-in ones.
+#[derive(Default)]
+#[must_use]
+pub struct Garua {
+    types: Vec<StageType>,
+}
+
+impl Garua {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Plans can then have an operator with `type = name`. It takes the place of a built-in one of that name, so a
+    /// later release cannot change what your plans mean.
+    pub fn operator<O: Operator>(self, name: &'static str) -> Self {
+        self.with(operator::stage_type::<O>(name))
+    }
+
+    pub fn source<S: Source>(self, name: &'static str) -> Self {
+        self.with(source::stage_type::<S>(name))
+    }
+
+    pub fn sink<S: Sink>(self, name: &'static str) -> Self {
+        self.with(sink::stage_type::<S>(name))
+    }
+
+    fn with(mut self, added: StageType) -> Self {
+        self.types.push(added);
+        self
+    }
+
+    /// Does what the process's arguments say.
+    pub fn main(self) -> std::process::ExitCode {
+        crate::run_command_line(self.types)
+    }
+}
+
+fn schema_of(fields: &[(&str, Type)]) -> Schema {
+    let kind = |kind| match kind {
+        Type::Bool => FieldType::Bool,
+        Type::Int => FieldType::Int,
+        Type::Float => FieldType::Float,
+        Type::Text => FieldType::Text,
+        Type::Timestamp => FieldType::Timestamp,
+        Type::Json => FieldType::Json,
+    };
+    Schema::new(fields.iter().map(|(name, own)| Field::new(*name, kind(*own))))
+}
+
+/// A stage's `config` table, which is known to be a `C`.
+#[derive(Clone)]
+struct Config(serde_json::Value);
+
+impl Config {
+    fn read<C: DeserializeOwned>(settings: &Settings) -> Result<Self, PlanError> {
+        let written = settings.setting("config").map(|setting| setting.json());
+        // With no table, `C` may be `()` or a struct whose fields all have defaults.
+        let none = || {
+            if C::deserialize(&serde_json::Value::Null).is_ok() { ().into() } else { serde_json::json!({}) }
+        };
+        let config = Self(written.unwrap_or_else(none));
+        config.get::<C>().map_err(|error| settings.error_at("config", error.to_string()))?;
+        Ok(config)
+    }
+
+    fn get<C: DeserializeOwned>(&self) -> Result<C, Error> {
+        Ok(C::deserialize(&self.0)?)
+    }
+}
