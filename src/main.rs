@@ -79,6 +79,7 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
         [
             garua_connectors::STAGE_TYPES,
             garua_operators::STAGE_TYPES,
+            garua_sampling::STAGE_TYPES,
             garua_streams::STAGE_TYPES,
             garua_video::STAGE_TYPES,
         ]

@@ -17,6 +17,7 @@ mod identities;
 mod manual;
 mod moves;
 mod needs;
+mod operators;
 mod placement;
 mod public_suites;
 mod recovery;

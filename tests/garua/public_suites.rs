@@ -112,6 +112,71 @@ fn arroyo_hourly_by_event_type() {
 }
 
 #[test]
+fn arroyo_offset_impulse_join() {
+    let Some(data) = public_data() else { return };
+    let stages = format!(
+        r#"
+        [sources.delayed]
+        type = "file"
+        path = {:?}
+        time = {{ field = "timestamp", lateness = "10m" }}
+        [operators.joined]
+        type = "join"
+        inputs = ["input", "delayed"]
+        key = ["counter"]
+        size = "1s"
+        parallelism = 3
+        [operators.result]
+        type = "map"
+        inputs = ["joined"]
+        set = {{ start = "window_start" }}
+        keep = ["counter", "start"]
+        "#,
+        data.join("suites/arroyo/inputs/impulse.json")
+    );
+    arroyo("offset_impulse_join", "impulse", "0s", &stages);
+}
+
+#[test]
+fn arroyo_windowed_outer_join() {
+    let stages = r#"
+        [operators]
+        dropoffs = { type = "filter", inputs = ["input"], where = "event_type = 'dropoff'" }
+        pickups = { type = "filter", inputs = ["input"], where = "event_type = 'pickup'" }
+        left = { type = "window", inputs = ["dropoffs"], size = "1h", aggregate = { drivers = "count(DISTINCT driver_id)" } }
+        right = { type = "window", inputs = ["pickups"], size = "1h", aggregate = { pickups = "count(DISTINCT driver_id)" } }
+        joined = { type = "join", inputs = ["left", "right"], kind = "full", size = "1h" }
+        result = { type = "map", inputs = ["joined"], set = { hour = "window_start" }, keep = ["hour", "drivers", "pickups"] }
+    "#;
+    arroyo("windowed_outer_join", "cars", "30s", stages);
+}
+
+#[test]
+fn arroyo_most_active_driver_last_hour() {
+    let stages = r#"
+        [operators.counts]
+        type = "window"
+        inputs = ["input"]
+        key = ["driver_id"]
+        size = "1h"
+        slide = "1m"
+        aggregate = { count = "count(*)" }
+        parallelism = 2
+        [operators.best]
+        type = "top"
+        inputs = ["counts"]
+        by = ["count DESC", "driver_id DESC"]
+        limit = 1
+        [operators.result]
+        type = "map"
+        inputs = ["best"]
+        set = { start = "window_start", end = "window_end", row_number = "rank" }
+        drop = ["window_start", "window_end", "rank"]
+    "#;
+    arroyo("most_active_driver_last_hour", "cars", "30s", stages);
+}
+
+#[test]
 fn every_document_of_the_json_test_suite_is_read() {
     let Some(suite) = public_data().map(|data| data.join("suites/jsontestsuite")) else { return };
     let files = fs::read_dir(suite).unwrap().map(|entry| entry.unwrap().path());

@@ -32,7 +32,7 @@ mod syntax;
 use std::fmt;
 use std::sync::Arc;
 
-use garua_record::{Column, FieldType, Schema};
+use garua_record::{Column, FieldType, Schema, Value};
 
 pub use aggregate::{AggregateCall, AggregateExpr};
 pub use error::ExprError;
@@ -103,6 +103,15 @@ impl Expr {
     pub fn as_field(&self) -> Option<usize> {
         match self.root.op {
             Op::Field(index) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// Its value, if it is a number that depends on no record.
+    pub fn as_number(&self) -> Option<f64> {
+        match self.root.constant()? {
+            Value::Int(number) => Some(number as f64),
+            Value::Float(number) => Some(number),
             _ => None,
         }
     }

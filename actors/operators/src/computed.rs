@@ -1,7 +1,7 @@
 //! Fields that an operator computes, and their places among its input's fields.
 
 use garua_expr::{Expr, Failures};
-use garua_plan::{PlanError, Setting};
+use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Column, Field, OTHER_FIELDS, Schema};
 
 /// A name and the expression that gives its value.
@@ -73,4 +73,15 @@ pub(crate) fn extended(input: &Schema, computed: &[ComputedField]) -> Schema {
     let mut schema = input.clone();
     computed.iter().for_each(|computed| schema.set(computed.field()));
     schema
+}
+
+/// Adds a field whose name is not the user's choice, and so must not replace one of theirs.
+pub fn add_field(schema: &mut Schema, field: Field, settings: &Settings) -> Result<(), PlanError> {
+    if schema.index_of(&field.name).is_some() {
+        let error =
+            settings.error(format!("it adds the field `{}`, which its input has already", field.name));
+        return Err(error.with_fix("rename or drop that in a `map` stage"));
+    }
+    schema.set(field);
+    Ok(())
 }

@@ -6,13 +6,38 @@
 
 mod aggregate;
 mod computed;
+mod deduplicate;
 mod filter;
 mod halves;
+pub mod held;
+mod join;
 mod kalman;
 mod map;
+mod on_change;
+mod previous;
 mod running;
+mod throttle;
+mod timeout;
+mod top;
 mod ttl;
+mod unnest;
 mod window;
 
-pub const STAGE_TYPES: &[garua_stage::StageType] =
-    &[filter::TYPE, map::TYPE, running::TYPE, window::TYPE, kalman::TYPE];
+pub use computed::add_field;
+pub use window::{Span, Tumbling};
+
+pub const STAGE_TYPES: &[garua_stage::StageType] = &[
+    filter::TYPE,
+    map::TYPE,
+    running::TYPE,
+    window::TYPE,
+    kalman::TYPE,
+    join::TYPE,
+    top::TYPE,
+    deduplicate::TYPE,
+    unnest::TYPE,
+    throttle::TYPE,
+    on_change::TYPE,
+    previous::TYPE,
+    timeout::TYPE,
+];

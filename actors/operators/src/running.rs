@@ -1,5 +1,6 @@
 //! `running`: adds to every record its key's aggregates so far.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use garua_expr::Failures;
@@ -69,8 +70,10 @@ struct Running {
 #[derive(Default)]
 struct Attempt {
     added: Vec<u32>,
-    /// The state of each added record's key before it. Empty if no expression can fail.
-    before: Vec<State>,
+    /// The positions of added records, each with its key's state before it. Empty if no expression can fail.
+    before: Vec<(usize, State)>,
+    /// Sketches are too large to copy for every record, so these keys were copied only for their first.
+    copied_keys: HashSet<Vec<u8>>,
     overflowed: Vec<(usize, String)>,
     /// The first row that was not looked at.
     next_row: usize,
@@ -103,6 +106,9 @@ impl Operator for Running {
             stride = batch.len().min(2 * stride);
             if let Some((position, reason)) = failed.iter().next() {
                 failures.add(attempt.take_back(position, &keys, context.state), reason);
+                if aggregates.has_sketches() {
+                    self.add_again(&attempt.added, batch.marks(), &keys, &arguments, context.state);
+                }
                 computed = computed.iter().map(|column| column.slice(0, position)).collect();
                 stride = attempt.next_row - row;
             }
@@ -141,13 +147,17 @@ impl Running {
             }
             if arguments.can_overflow()
                 && let Some(totals) = self.ttl.current(&entry, marks[row])
-                && let Err(reason) = arguments.check(row, &[totals.view()])
+                && let Err(reason) = arguments.check_alone(row, totals.view())
             {
                 attempt.overflowed.push((row, reason));
                 continue;
             }
+            if can_fail
+                && (!self.aggregates.has_sketches() || attempt.copied_keys.insert(entry.key().to_vec()))
+            {
+                attempt.before.push((attempt.added.len(), entry.clone()));
+            }
             attempt.added.push(row as u32);
-            attempt.before.extend(can_fail.then(|| entry.clone()));
             let totals = self.ttl.renew(&mut entry, marks[row], || OwnedTotals::empty(shape));
             arguments.add(row, totals.view_mut());
             self.results.push(totals.view());
@@ -157,16 +167,35 @@ impl Running {
             }
         }
     }
+
+    /// For records whose results are known, and that were taken back along with a later one.
+    fn add_again(
+        &self,
+        rows: &[u32],
+        marks: &[i64],
+        keys: &Keys,
+        arguments: &Arguments<'_>,
+        state: &mut KeyedState<State>,
+    ) {
+        for row in rows.iter().map(|row| *row as usize) {
+            let (mut entry, shape) = (state.entry(keys.get(row)), self.aggregates.shape());
+            arguments
+                .add(row, self.ttl.renew(&mut entry, marks[row], || OwnedTotals::empty(shape)).view_mut());
+        }
+    }
 }
 
 impl Attempt {
-    /// Undoes everything from the added record at `position` on, and gives that record's row.
+    /// Undoes everything from the added record at `position` on, and gives that record's row. With sketches it
+    /// undoes the earlier records too, though they stay listed.
     fn take_back(&mut self, position: usize, keys: &Keys, state: &mut KeyedState<State>) -> usize {
         let failed_row = self.added[position] as usize;
-        for (row, before) in self.added.drain(position..).zip(self.before.drain(position..)).rev() {
-            let mut entry = state.entry(keys.get(row as usize));
+        let undone = if self.copied_keys.is_empty() { position } else { 0 };
+        for (at, before) in self.before.drain(undone..).rev() {
+            let mut entry = state.entry(keys.get(self.added[at] as usize));
             if before.is_new() { entry.remove() } else { *entry = before }
         }
+        self.added.truncate(position);
         self.overflowed.retain(|(row, _)| *row < failed_row);
         self.next_row = failed_row + 1;
         failed_row

@@ -4,7 +4,9 @@ use garua_plan::{PlanError, Role, STAGE_KEYS, Settings, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::fix_for;
 
-use crate::{Facts, Host, OperatorDefinition, SinkDefinition, SourceDefinition, SourceSetup, Timing};
+use crate::{
+    Facts, Host, JoinInput, OperatorDefinition, SinkDefinition, SourceDefinition, SourceSetup, Timing,
+};
 
 /// One value of a stage's `type` key.
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub enum Define {
     Mergeable(DefineOperator, fn(&Settings) -> bool),
     /// An operator whose fields depend on what inspecting it has found.
     Informed(fn(&Settings, &Schema, &Facts) -> Result<OperatorDefinition, PlanError>),
+    /// An operator with two inputs, whose fields it keeps apart.
+    Join(fn(&Settings, &JoinInput) -> Result<OperatorDefinition, PlanError>),
     Sink(fn(&Settings, &Schema) -> Result<SinkDefinition, PlanError>),
 }
 
@@ -47,7 +51,7 @@ impl StageType {
         match self.define {
             Define::Source(_) => Role::Source,
             Define::Operator(_) | Define::Stateless(_) | Define::Mergeable(..) => Role::Operator,
-            Define::Informed(_) => Role::Operator,
+            Define::Informed(_) | Define::Join(_) => Role::Operator,
             Define::Sink(_) => Role::Sink,
         }
     }

@@ -7,7 +7,7 @@ use garua_record::{Batch, Column};
 
 use super::functions::{Fold, MAX_WORDS};
 use super::json_numbers::{self, Number};
-use super::{Aggregates, Call, Shape, Totals, TotalsMut};
+use super::{Aggregates, Call, Room, Shape, Sketching, Slot, Totals, TotalsMut};
 use crate::computed::failure_of;
 
 const CAST_TO_ORDER: &str = "; to order texts or times, write `CAST(x AS text)` or `CAST(x AS timestamp)`";
@@ -43,6 +43,8 @@ pub(super) struct Values {
     texts: Option<StringArray>,
     /// In place of either, for the folds that take them.
     json_numbers: Vec<Option<Number>>,
+    /// In place of all those, for a sketch.
+    sketched: Option<Box<(Sketching, Column)>>,
 }
 
 impl<'a> Arguments<'a> {
@@ -55,7 +57,8 @@ impl<'a> Arguments<'a> {
     ) -> Self {
         let operand = |call: &Call| Operand::new(call, &aggregates.fields[call.field].name, batch, failures);
         let operands: Vec<Operand> = aggregates.calls.iter().map(operand).collect();
-        let can_overflow = operands.iter().any(|operand| operand.fold.can_overflow(&operand.values));
+        let can_overflow = aggregates.has_sketches()
+            || operands.iter().any(|operand| operand.fold.can_overflow(&operand.values));
         let times: &[i64] = match order {
             Order::Arrival => &[],
             Order::EventTime => &batch.times,
@@ -64,6 +67,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// Whether a record needs [`Arguments::check`] before it is added to existing totals. A merge always does.
+    /// It holds wherever there are sketches, so that one test covers both.
     #[inline]
     pub(crate) fn can_overflow(&self) -> bool {
         self.can_overflow
@@ -88,6 +92,12 @@ impl<'a> Arguments<'a> {
         Ok(())
     }
 
+    /// As [`Arguments::check`], for a key that has no other totals. It also keeps their sketches within the limit.
+    pub(crate) fn check_alone(&self, row: usize, totals: Totals<'_>) -> Result<(), String> {
+        Room::default().take(self.aggregates.sketch_growth(), || totals.sketch_bytes())?;
+        self.check(row, &[totals])
+    }
+
     #[inline(always)]
     pub(crate) fn add(&self, row: usize, mut totals: TotalsMut<'_>) {
         let time = self.times.get(row).copied().unwrap_or_default();
@@ -109,6 +119,12 @@ impl Operand {
         let column = (call.argument.as_ref())
             .map(|argument| argument.evaluate(&batch.columns, batch.len(), &mut failed_arguments));
         let (present, values) = match column {
+            Some(column) if call.sketching.is_some() => {
+                call.sketching.iter().for_each(|sketching| sketching.refuse(&column, &mut failed_arguments));
+                let present = column.array().nulls().cloned();
+                let sketched = call.sketching.map(|sketching| Box::new((sketching, column)));
+                (present, Values { sketched, ..Values::default() })
+            }
             Some(Column::Json(column)) if call.fold.takes_json_numbers() => {
                 let advice = if let Fold::JsonExtreme { .. } = call.fold { CAST_TO_ORDER } else { "" };
                 let json_numbers = json_numbers::read(&column, advice, &mut failed_arguments);
@@ -161,6 +177,13 @@ impl Values {
             Column::Bool(flags) => flags.values().iter().map(u64::from).collect(),
         };
         Self { bits, ..Self::default() }
+    }
+
+    #[inline(never)]
+    pub(super) fn add_to_sketch(&self, row: usize, slot: &mut Slot) {
+        if let Some((sketching, column)) = self.sketched.as_deref() {
+            sketching.add(column.value(row), slot);
+        }
     }
 
     pub(super) fn json_number(&self, row: usize) -> Number {

@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use garua_record::{FieldType, Value};
 
 use super::arguments::Values;
-use super::{Shape, Totals, TotalsMut, json_numbers};
+use super::{Shape, Slot, Totals, TotalsMut, json_numbers};
 
 pub(super) struct Function {
     pub(super) name: &'static str,
@@ -114,6 +114,8 @@ pub(super) enum Fold {
     TextEdge {
         last: bool,
     },
+    /// A sketch. Its call's [`super::Sketching`] says which, and gives the result.
+    Sketch,
 }
 
 impl Fold {
@@ -151,7 +153,7 @@ impl Fold {
             Self::Extreme { .. } => (2, 0),
             Self::IntSum { .. } | Self::FloatSum { .. } | Self::Spread { .. } | Self::Edge { .. } => (3, 0),
             Self::JsonSum | Self::JsonExtreme { .. } => (3, 0),
-            Self::TextExtreme { .. } => (1, 1),
+            Self::TextExtreme { .. } | Self::Sketch => (1, 1),
             Self::TextEdge { .. } => (2, 1),
         };
         Shape { words, texts }
@@ -254,9 +256,10 @@ impl Fold {
             Self::TextEdge { last } => {
                 if is_first || is_beyond(time, words[1], last) {
                     words[1] = time as u64;
-                    values.text(row).clone_into(&mut totals.texts[offset.texts]);
+                    totals.texts[offset.texts].set_text(values.text(row));
                 }
             }
+            Self::Sketch => values.add_to_sketch(row, &mut totals.texts[offset.texts]),
         }
     }
 
@@ -296,7 +299,10 @@ impl Fold {
                 add_float(&mut words[2], f64::from_bits(other.words[2]) + difference * shift * count as f64);
             }
             Self::Extreme { .. } => words[1] = words[1].max(other.words[1]),
-            Self::TextExtreme { least } => keep_extreme(&mut texts[0], &other.texts[0], count == 0, least),
+            Self::TextExtreme { least } => {
+                keep_extreme(&mut texts[0], other.texts[0].text(), count == 0, least)
+            }
+            Self::Sketch => texts[0].merge_sketch(&other.texts[0]),
             Self::Edge { last, .. } | Self::TextEdge { last } => {
                 if count == 0 || is_beyond(other.words[1] as i64, words[1], last) {
                     let shape = self.shape();
@@ -314,7 +320,7 @@ impl Fold {
         let words = self.widened(words, &mut scratch);
         let count = words[0] / ONE;
         match self {
-            Self::Count => Value::Int(count as i64),
+            Self::Count | Self::Sketch => Value::Int(count as i64),
             _ if count == 0 => Value::Null,
             Self::IntSum { mean: false } => Value::Int(words[1] as i64),
             Self::IntSum { mean: true } => Value::Float(wide(words) as f64 / count as f64),
@@ -328,8 +334,8 @@ impl Fold {
             }
             Self::Extreme { float, least } => value_of(unrank(words[1], float, least), kind),
             Self::Edge { .. } => value_of(words[2], kind),
-            Self::TextEdge { .. } if kind == FieldType::Json => Value::Json(&texts[0]),
-            Self::TextExtreme { .. } | Self::TextEdge { .. } => Value::Text(&texts[0]),
+            Self::TextEdge { .. } if kind == FieldType::Json => Value::Json(texts[0].text()),
+            Self::TextExtreme { .. } | Self::TextEdge { .. } => Value::Text(texts[0].text()),
         }
     }
 }
@@ -379,9 +385,9 @@ fn is_beyond(time: i64, kept_time: u64, last: bool) -> bool {
     (time >= kept_time as i64) == last
 }
 
-fn keep_extreme(kept: &mut String, text: &str, is_first: bool, least: bool) {
-    if is_first || if least { text < kept.as_str() } else { text > kept.as_str() } {
-        text.clone_into(kept);
+fn keep_extreme(kept: &mut Slot, text: &str, is_first: bool, least: bool) {
+    if is_first || if least { text < kept.text() } else { text > kept.text() } {
+        kept.set_text(text);
     }
 }
 

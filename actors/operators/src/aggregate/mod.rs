@@ -2,26 +2,32 @@
 //!
 //! Each field of the table is an expression around *calls* such as `avg(temp)`. What the calls have seen of
 //! one group of records is its *totals*: a few plain words for each call, side by side, so that a group needs
-//! no allocation of its own. [`Arguments`] adds a batch's records to totals, and [`Results`] turns totals
-//! into columns.
+//! no allocation of its own. A text or a sketch lies in a *slot* beside the words. [`Arguments`] adds a batch's
+//! records to totals, and [`Results`] turns totals into columns.
 
 mod arguments;
 mod functions;
 mod json_numbers;
 mod results;
+mod room;
+mod sketching;
+mod slot;
 mod totals;
 mod widening;
 
 use garua_expr::{AggregateCall, AggregateExpr, Expr};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::limits::MAX_FIELDS;
-use garua_record::{FieldType, Schema};
+use garua_record::{Column, FieldType, Schema};
 use garua_stage::StatePart;
 use garua_stage::fields::expression_error;
 
 pub(crate) use arguments::{Arguments, Order};
 use functions::{FUNCTIONS, Fold, MAX_WORDS, Takes};
 pub(crate) use results::Results;
+pub(crate) use room::Room;
+use sketching::Sketching;
+pub(crate) use slot::Slot;
 pub(crate) use totals::{OwnedTotals, Shape, Totals, TotalsMut};
 
 use crate::computed::{ComputedField, failure_of};
@@ -47,13 +53,18 @@ pub(crate) struct Aggregates {
     /// In the order of their fields. One that is written several times is here once.
     calls: Vec<Call>,
     shape: Shape,
+    /// The most bytes that one record adds to the sketches of totals.
+    sketch_growth: usize,
 }
 
 struct Call {
     /// The position of the first field that uses it.
     field: usize,
+    sql: String,
     part: StatePart,
     fold: Fold,
+    /// Exactly if its fold is [`Fold::Sketch`].
+    sketching: Option<Sketching>,
     /// `None` for `count(*)`.
     argument: Option<Expr>,
     filter: Option<Expr>,
@@ -93,12 +104,14 @@ impl Aggregates {
             call.offset = self.shape;
             self.shape.words += call.fold.shape().words;
             self.shape.texts += call.fold.shape().texts;
+            self.sketch_growth += call.sketching.map_or(0, Sketching::growth_bytes);
         }
     }
 
     fn add_field(&mut self, name: &str, setting: &Setting, input: &Schema) -> Result<(), PlanError> {
         let sql: String = setting.read()?;
-        let known: Vec<&str> = FUNCTIONS.iter().map(|function| function.name).collect();
+        let known: Vec<&str> =
+            FUNCTIONS.iter().map(|function| function.name).chain(Sketching::names()).collect();
         let parsed =
             AggregateExpr::compile(&sql, input, &known).map_err(|error| expression_error(setting, error))?;
         let written: usize = self.uses.iter().map(Vec::len).sum();
@@ -108,7 +121,7 @@ impl Aggregates {
         }
         let mut uses = Vec::new();
         for call in &parsed.calls {
-            let known = self.calls.iter().position(|known| known.part.name == call.sql);
+            let known = self.calls.iter().position(|known| known.sql == call.sql);
             uses.push(known.unwrap_or(self.calls.len()));
             if known.is_none() {
                 self.calls.push(Call::compile(call, self.fields.len(), setting)?);
@@ -127,6 +140,27 @@ impl Aggregates {
 
     pub(crate) fn shape(&self) -> Shape {
         self.shape
+    }
+
+    #[inline]
+    pub(crate) fn has_sketches(&self) -> bool {
+        self.sketch_growth > 0
+    }
+
+    pub(crate) fn sketch_growth(&self) -> usize {
+        self.sketch_growth
+    }
+
+    /// Makes `totals` those at `row` of the columns in which they travel.
+    pub(crate) fn read_totals(
+        &self,
+        columns: &[Column],
+        row: usize,
+        totals: &mut OwnedTotals,
+    ) -> Result<(), String> {
+        totals.read(columns, row);
+        let mut sketched = self.calls.iter().filter(|call| call.sketching.is_some());
+        sketched.try_for_each(|call| totals.view_mut().texts[call.offset.texts].unpack_sketch())
     }
 
     /// The calls, as they lie in totals.
@@ -178,13 +212,29 @@ impl Call {
         let refuse = |cause: String, fix: &str| Err(setting.error(cause).with_fix(fix));
         let coerce =
             |value: &Expr, kind| value.clone().coerce(kind).map_err(|error| expression_error(setting, error));
-        let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
-            return refuse(format!("unknown aggregate `{name}`"), "use `count`, `sum`, `avg` or the like");
-        };
-        if call.distinct {
+        if call.distinct && name != "count" {
             let fix = "remove it, or add the field to `key` and aggregate the results in a second stage";
             return refuse(format!("`{name}` does not support DISTINCT"), fix);
         }
+        let filter = call.filter.as_ref().map(|filter| coerce(filter, FieldType::Bool)).transpose()?;
+        let (sql, offset) = (call.sql.clone(), Shape::default());
+        if let Some((sketching, argument, part)) = Sketching::compile(call, setting)? {
+            let (fold, result, argument) = (Fold::Sketch, sketching.result_kind(), Some(argument));
+            return Ok(Self {
+                field,
+                sql,
+                part,
+                fold,
+                sketching: Some(sketching),
+                argument,
+                filter,
+                result,
+                offset,
+            });
+        }
+        let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
+            return refuse(format!("unknown aggregate `{name}`"), "use `count`, `sum`, `avg` or the like");
+        };
         let argument = match (&call.arguments[..], function.takes) {
             ([], Takes::AnyOrNothing) => None,
             ([argument], takes) => match takes.conversion(argument.kind()) {
@@ -198,16 +248,17 @@ impl Call {
         };
         let kind = argument.as_ref().map_or(FieldType::Int, Expr::kind);
         let fold = (function.fold)(kind);
-        let filter = call.filter.as_ref().map(|filter| coerce(filter, FieldType::Bool)).transpose()?;
         let part = StatePart { name: call.sql.clone(), kind: (!matches!(fold, Fold::Count)).then_some(kind) };
         Ok(Self {
             field,
+            sql,
             part,
             fold,
+            sketching: None,
             argument,
             filter,
             result: fold.result_kind(kind),
-            offset: Shape::default(),
+            offset,
         })
     }
 }

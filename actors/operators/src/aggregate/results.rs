@@ -39,11 +39,16 @@ impl Results {
     #[inline]
     pub(crate) fn push(&mut self, totals: Totals<'_>) {
         self.rows += 1;
-        self.text_bytes += totals.texts.iter().map(String::len).sum::<usize>();
         if self.are_totals {
-            return totals.values().zip(&mut self.builders).for_each(|(value, builder)| builder.push(value));
+            self.text_bytes += totals.write(&mut self.builders);
+            return;
         }
+        self.text_bytes += totals.texts.iter().map(|slot| slot.text().len()).sum::<usize>();
         for (call, builder) in self.aggregates.calls.iter().zip(&mut self.builders) {
+            if let Some(sketching) = &call.sketching {
+                self.text_bytes += sketching.push_result(&totals.texts[call.offset.texts], builder);
+                continue;
+            }
             match call.fold.result(totals.after(call.offset), call.result) {
                 number if call.fold.takes_json_numbers() => {
                     json_numbers::push(number, &mut self.scratch, builder)

@@ -1,12 +1,14 @@
-//! What a stage's aggregates remember of one group of records. Zeros and empty texts mean no record.
+//! What a stage's aggregates remember of one group of records. Zeros and empty slots mean no record.
 
 use std::iter::repeat_n;
 
-use garua_record::{Column, FieldType, Value};
+use garua_record::{Column, ColumnBuilder, FieldType, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-/// How many words and texts make up totals.
+use super::Slot;
+
+/// How many words and slots make up totals.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shape {
     pub(crate) words: usize,
@@ -16,18 +18,18 @@ pub(crate) struct Shape {
 #[derive(Clone, Copy)]
 pub(crate) struct Totals<'a> {
     pub(crate) words: &'a [u64],
-    pub(crate) texts: &'a [String],
+    pub(crate) texts: &'a [Slot],
 }
 
 pub(crate) struct TotalsMut<'a> {
     pub(crate) words: &'a mut [u64],
-    pub(crate) texts: &'a mut [String],
+    pub(crate) texts: &'a mut [Slot],
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OwnedTotals {
     words: SmallVec<[u64; 6]>,
-    texts: Box<[String]>,
+    texts: Box<[Slot]>,
 }
 
 impl Shape {
@@ -37,11 +39,21 @@ impl Shape {
     }
 }
 
-impl<'a> Totals<'a> {
-    /// One for each of [`Shape::kinds`].
-    pub(super) fn values(self) -> impl Iterator<Item = Value<'a>> {
-        let words = self.words.iter().map(|word| Value::Int(*word as i64));
-        words.chain(self.texts.iter().map(|text| Value::Text(text)))
+impl Totals<'_> {
+    /// `builders` has one for each of [`Shape::kinds`]. Gives the bytes of text that they got.
+    pub(super) fn write(self, builders: &mut [ColumnBuilder]) -> usize {
+        let (words, slots) = builders.split_at_mut(self.words.len());
+        self.words.iter().zip(words).for_each(|(word, builder)| builder.push(Value::Int(*word as i64)));
+        let written = self.texts.iter().zip(slots).map(|(slot, builder)| {
+            let text = slot.to_text();
+            builder.push(Value::Text(&text));
+            text.len()
+        });
+        written.sum()
+    }
+
+    pub(crate) fn sketch_bytes(self) -> usize {
+        self.texts.iter().map(Slot::sketch_bytes).sum()
     }
 
     #[inline]
@@ -65,7 +77,7 @@ impl OwnedTotals {
     pub(crate) fn empty(shape: Shape) -> Self {
         Self {
             words: SmallVec::from_elem(0, shape.words),
-            texts: repeat_n(String::new(), shape.texts).collect(),
+            texts: repeat_n(Slot::default(), shape.texts).collect(),
         }
     }
 
@@ -76,18 +88,18 @@ impl OwnedTotals {
         if self.words.len() < shape.words {
             self.words.resize(shape.words, 0);
             let mut texts = std::mem::take(&mut self.texts).into_vec();
-            texts.resize(shape.texts, String::new());
+            texts.resize(shape.texts, Slot::default());
             self.texts = texts.into();
         }
     }
 
-    /// Becomes the totals at `row` of the columns in which they travel.
-    pub(crate) fn read(&mut self, columns: &[Column], row: usize) {
+    /// Becomes the totals at `row` of the columns in which they travel, with each sketch still a text.
+    pub(super) fn read(&mut self, columns: &[Column], row: usize) {
         let words = self.words.len();
         for (position, column) in columns.iter().enumerate() {
             match column.value(row) {
                 Value::Int(word) => self.words[position] = word as u64,
-                Value::Text(text) => text.clone_into(&mut self.texts[position - words]),
+                Value::Text(text) => self.texts[position - words].set_text(text),
                 _ => {}
             }
         }
@@ -95,7 +107,7 @@ impl OwnedTotals {
 
     pub(crate) fn clear(&mut self) {
         self.words.fill(0);
-        self.texts.iter_mut().for_each(String::clear);
+        self.texts.iter_mut().for_each(Slot::clear);
     }
 
     #[inline]

@@ -17,6 +17,8 @@ pub(super) struct ClosedWindows {
     starts: Vec<i64>,
     ends: Vec<i64>,
     times: Vec<i64>,
+    /// The positions of the corrections among the results, and their read marks.
+    corrections: Vec<(usize, i64)>,
     results: Results,
     aggregates: Arc<Aggregates>,
     /// A batch may be full sooner.
@@ -32,6 +34,7 @@ impl ClosedWindows {
             starts: Vec::new(),
             ends: Vec::new(),
             times: Vec::new(),
+            corrections: Vec::new(),
             results: Results::new(summary.aggregates.clone()),
             aggregates: summary.aggregates.clone(),
             max_rows: if summary.aggregates.results_swell() { SWELLING_BATCH_RECORDS } else { usize::MAX },
@@ -65,6 +68,19 @@ impl ClosedWindows {
         }
     }
 
+    /// Adds a window's result once more. Its read mark tells later stages that it is late.
+    pub(super) fn push_correction(
+        &mut self,
+        key: &[u8],
+        span: Span,
+        mark: i64,
+        totals: Totals<'_>,
+        output: &mut Output,
+    ) {
+        self.corrections.push((self.times.len(), mark));
+        self.push(key, span, span.end - 1, totals, output);
+    }
+
     /// A result that cannot be computed is rejected in place of its records, which are long gone.
     pub(super) fn emit(&mut self, output: &mut Output) {
         if self.times.is_empty() {
@@ -78,7 +94,12 @@ impl ClosedWindows {
         columns.extend([&mut self.starts, &mut self.ends].map(|bounds| bound(take(bounds).into())));
         let first_call = columns.len();
         columns.extend(self.results.finish());
-        let gathered = Batch::new(columns, take(&mut self.times));
+        let mut gathered = Batch::new(columns, take(&mut self.times));
+        if !self.corrections.is_empty() {
+            let mut marks = gathered.times.to_vec();
+            self.corrections.drain(..).for_each(|(row, mark)| marks[row] = mark);
+            gathered.read_marks = Some(marks.into());
+        }
         match self.results.are_totals() {
             true => output.emit(gathered),
             false => self.compute(&gathered, first_call, output),

@@ -52,7 +52,7 @@ impl Operator for CountWindows {
                 entry.totals = OwnedTotals::empty(aggregates.shape());
                 entry.wake_at(END_OF_TIME);
             } else if arguments.can_overflow()
-                && let Err(reason) = arguments.check(row, &[entry.totals.view()])
+                && let Err(reason) = arguments.check_alone(row, entry.totals.view())
             {
                 failures.add(row, reason);
                 continue;

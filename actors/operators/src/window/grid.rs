@@ -138,8 +138,9 @@ fn length(setting: &Setting) -> Result<(Unit, i64), PlanError> {
 }
 
 /// Remembers the last answer, which mostly holds for the next record too.
+#[derive(Clone)]
 pub(super) struct Locator {
-    grid: Grid,
+    pub(super) grid: Grid,
     spans: Vec<Span>,
     /// The instants that lie in exactly these windows.
     holds_for: Range<i64>,

@@ -2,16 +2,19 @@
 
 mod calendar;
 mod closed;
+mod corrected;
 mod counted;
 mod grid;
 mod open;
 mod partial;
 mod sessions;
 mod timed;
+mod tumbling;
 
 use std::sync::Arc;
 
 use garua_plan::{Micros, PlanError, Setting, Settings};
+use garua_record::limits::BATCH_RECORDS;
 use garua_record::time::format_duration;
 use garua_record::{Field, FieldType, Schema};
 use garua_stage::{Define, OperatorDefinition, StageType, StateLayout, fields};
@@ -19,19 +22,21 @@ use garua_stage::{Define, OperatorDefinition, StageType, StateLayout, fields};
 use crate::aggregate::{Aggregates, Packing};
 use crate::computed::ComputedField;
 use closed::ClosedWindows;
+use corrected::CorrectedWindows;
 use counted::CountWindows;
 use grid::Grid;
 use sessions::Sessions;
 use timed::TimeWindows;
+pub use tumbling::Tumbling;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "window",
-    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count", "split"],
-    define: Define::Mergeable(define, |settings| settings.has("size")),
+    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count", "split", "corrections"],
+    define: Define::Mergeable(define, |settings| settings.has("size") && !settings.has("corrections")),
     inspect: None,
 };
 
-const BOUNDS: [&str; 2] = ["window_start", "window_end"];
+pub(crate) const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
 /// A batch touches about this many windows at most, so that other stages get their turn.
 const WINDOWS_PER_BATCH: usize = 100_000;
@@ -40,9 +45,9 @@ const OUT_OF_RANGE: &str = "its window reaches beyond the years 1 to 9998";
 
 /// A window's bounds. The end is not part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Span {
-    start: i64,
-    end: i64,
+pub struct Span {
+    pub start: i64,
+    pub end: i64,
 }
 
 /// What every kind of window makes of its records.
@@ -56,12 +61,17 @@ struct Summary {
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let (kind, setting) = settings.one_of(&["size", "gap", "count"])?;
-    if let Some(key) = ["slide", "zone", "split"].into_iter().find(|key| kind != "size" && settings.has(key))
+    if let Some(key) =
+        ["slide", "zone", "split", "corrections"].into_iter().find(|key| kind != "size" && settings.has(key))
     {
         let error = settings.error_at(key, format!("`{key}` goes with `size`, not with `{kind}`"));
         return Err(error.with_fix("remove the key"));
     }
-    settings.get::<bool>("split")?;
+    if settings.get("split")? == Some(true) && settings.has("corrections") {
+        return Err(settings
+            .error_at("split", "a window with `corrections` cannot be split")
+            .with_fix("remove one of the two keys"));
+    }
     let bounds = if kind == "count" { FieldType::Int } else { FieldType::Timestamp };
     let summary = Summary::new(settings, input, bounds)?;
     let (key, schema) = (summary.key.clone(), summary.schema.clone());
@@ -74,12 +84,20 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
             layout.settings.extend(grid.lengths());
             layout.settings.extend(settings.get("zone")?.map(|zone| ("zone", zone)));
             let batch_records = WINDOWS_PER_BATCH / grid.windows_per_record();
-            let mut halves = partial::halves(&summary, &grid, &layout);
-            let make = move || TimeWindows::new(&summary, grid.clone(), ClosedWindows::new(&summary));
-            let mut definition = OperatorDefinition::new(schema, make);
-            definition.batch_records = batch_records.clamp(1, definition.batch_records);
-            halves[0].batch_records = definition.batch_records;
-            definition.halves = Some(Box::new(halves));
+            let batch_records = batch_records.clamp(1, BATCH_RECORDS);
+            let mut definition = if let Some(setting) = settings.setting("corrections") {
+                let grace = positive_duration(&setting)?;
+                layout.settings.push(("corrections", format_duration(grace)));
+                OperatorDefinition::new(schema, move || CorrectedWindows::new(&summary, grid.clone(), grace))
+            } else {
+                let mut halves = partial::halves(&summary, &grid, &layout);
+                halves[0].batch_records = batch_records;
+                let make = move || TimeWindows::new(&summary, grid.clone(), ClosedWindows::new(&summary));
+                let mut definition = OperatorDefinition::new(schema, make);
+                definition.halves = Some(Box::new(halves));
+                definition
+            };
+            definition.batch_records = batch_records;
             definition
         }
         "gap" => {
@@ -127,7 +145,7 @@ impl Summary {
     }
 }
 
-fn positive_duration(setting: &Setting) -> Result<i64, PlanError> {
+pub(crate) fn positive_duration(setting: &Setting) -> Result<i64, PlanError> {
     match setting.read()? {
         Micros(0) => Err(setting.error("it must be longer than zero").with_fix("use \"10s\" or the like")),
         Micros(length) => Ok(length),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::closed::ClosedWindows;
 use super::{Span, Summary};
-use crate::aggregate::{Shape, Totals, TotalsMut};
+use crate::aggregate::{Room, Shape, Slot, Totals, TotalsMut};
 
 const RUN_WINDOWS: usize = 32;
 
@@ -35,13 +35,15 @@ pub(super) struct OpenWindows {
     /// after any of its own.
     later: BTreeMap<i64, Run>,
     len: usize,
+    #[serde(skip)]
+    room: Room,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Run {
     len: usize,
     words: Vec<u64>,
-    texts: Vec<String>,
+    texts: Vec<Slot>,
 }
 
 impl OpenWindows {
@@ -53,6 +55,23 @@ impl OpenWindows {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    pub(super) fn sketch_bytes(&self) -> usize {
+        once(&self.first).chain(self.later.values()).flat_map(|run| &run.texts).map(Slot::sketch_bytes).sum()
+    }
+
+    /// Refuses to let the sketches of all these windows grow by `bytes`, if that would pass their limit.
+    pub(super) fn make_room(&mut self, bytes: usize) -> Result<(), String> {
+        let mut room = self.room;
+        room.take(bytes, || self.sketch_bytes())?;
+        self.room = room;
+        Ok(())
+    }
+
+    /// The totals of just this window, if it is open.
+    pub(super) fn find(&self, span: Span, shape: Shape) -> Option<Totals<'_>> {
+        self.last_before(span.start + 1, shape).filter(|(found, _)| *found == span).map(|(_, totals)| totals)
     }
 
     /// The last window that starts before `limit`.
@@ -94,12 +113,12 @@ impl OpenWindows {
     }
 
     #[inline]
-    fn earliest(&self, shape: Shape) -> Option<(Span, Totals<'_>)> {
+    pub(super) fn earliest(&self, shape: Shape) -> Option<(Span, Totals<'_>)> {
         (self.first.len > 0).then(|| self.first.window(0, shape))
     }
 
     #[inline]
-    fn remove_earliest(&mut self, shape: Shape) {
+    pub(super) fn remove_earliest(&mut self, shape: Shape) {
         self.len -= 1;
         self.first.remove(0, shape);
         self.refill_first();
@@ -175,7 +194,7 @@ impl Run {
         (self.words[at], self.words[at + 1]) = (span.start as u64, span.end as u64);
         if shape.texts > 0 {
             let at = position * shape.texts;
-            self.texts.splice(at..at, repeat_n(String::new(), shape.texts));
+            self.texts.splice(at..at, repeat_n(Slot::default(), shape.texts));
         }
         self.len += 1;
     }
@@ -209,7 +228,7 @@ pub(super) struct Lifecycle {
 impl Lifecycle {
     pub(super) fn new(summary: &Summary, closed: ClosedWindows) -> Self {
         let shape = summary.aggregates.shape();
-        let window_bytes = stride(shape) * size_of::<u64>() + shape.texts * size_of::<String>();
+        let window_bytes = stride(shape) * size_of::<u64>() + shape.texts * size_of::<Slot>();
         Self { shape, max_open: MAX_KEY_BYTES / window_bytes, closed, spares: Vec::new() }
     }
 
@@ -224,7 +243,7 @@ impl Lifecycle {
         if windows.is_empty()
             && let Some(spare) = self.spares.pop()
         {
-            *windows = spare;
+            *windows = OpenWindows { room: windows.room, ..spare };
         }
     }
 

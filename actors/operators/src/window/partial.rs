@@ -56,9 +56,10 @@ impl Merger {
         Self { summary: summary.clone(), arrived: OwnedTotals::empty(lifecycle.shape), lifecycle }
     }
 
-    fn admit(&self, span: Span, totals: Totals<'_>, windows: &OpenWindows) -> Result<(), String> {
-        match windows.last_before(span.start + 1, self.lifecycle.shape) {
-            Some((found, open)) if found == span => self.summary.aggregates.check_merge([open, totals]),
+    fn admit(&self, span: Span, totals: Totals<'_>, windows: &mut OpenWindows) -> Result<(), String> {
+        windows.make_room(totals.sketch_bytes())?;
+        match windows.find(span, self.lifecycle.shape) {
+            Some(open) => self.summary.aggregates.check_merge([open, totals]),
             _ if windows.len() >= self.lifecycle.max_open => Err(self.lifecycle.too_many_open()),
             _ => Ok(()),
         }
@@ -80,9 +81,12 @@ impl Operator for Merger {
                 context.output.reject_late(batch, row, context.watermark);
                 continue;
             }
-            self.arrived.read(totals, row);
+            if let Err(reason) = self.summary.aggregates.read_totals(totals, row, &mut self.arrived) {
+                context.output.reject(batch, row, reason);
+                continue;
+            }
             let mut entry = context.state.entry(keys.get(row));
-            if let Err(reason) = self.admit(span, self.arrived.view(), &entry) {
+            if let Err(reason) = self.admit(span, self.arrived.view(), &mut entry) {
                 context.output.reject(batch, row, reason);
                 continue;
             }

@@ -81,6 +81,7 @@ fn join(
     lifecycle: &Lifecycle,
 ) -> Result<i64, String> {
     let shape = lifecycle.shape;
+    sessions.make_room(aggregates.sketch_growth())?;
     let overlaps = |(span, _): &(Span, Totals<'_>)| span.end > own.start;
     let (holding, following) = match sessions.last_before(own.end, shape).filter(overlaps) {
         Some(last) if last.0.start > own.start => {

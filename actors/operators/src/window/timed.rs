@@ -63,6 +63,7 @@ impl Operator for TimeWindows {
             let windows = &mut *entry;
             if (arguments.can_overflow() || windows.len() + spans.len() > lifecycle.max_open)
                 && let Err(reason) = admit(row, spans, windows, &arguments, lifecycle)
+                    .and_then(|()| windows.make_room(spans.len() * summary.aggregates.sketch_growth()))
             {
                 context.output.reject(batch, row, reason);
                 if windows.is_empty() {
@@ -98,9 +99,9 @@ fn admit(
 ) -> Result<(), String> {
     let mut open = windows.len();
     for span in spans {
-        match windows.last_before(span.start + 1, lifecycle.shape) {
-            Some((found, totals)) if found == *span => arguments.check(row, &[totals])?,
-            _ => open += 1,
+        match windows.find(*span, lifecycle.shape) {
+            Some(totals) => arguments.check(row, &[totals])?,
+            None => open += 1,
         }
     }
     if open > lifecycle.max_open { Err(lifecycle.too_many_open()) } else { Ok(()) }

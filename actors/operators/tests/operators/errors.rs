@@ -62,8 +62,19 @@ fn running_and_its_aggregates() {
             ("ttl = '0s'\naggregate = { n = 'count(*)' }", Some("ttl"), "longer than zero"),
             ("key = ['k']\naggregate = { k = 'count(*)' }", Some("aggregate.k"), "name of a key field"),
             ("aggregate = { '*' = 'count(*)' }", Some("aggregate.*"), "choose another name"),
-            ("aggregate = { n = 'count(DISTINCT v)' }", key, "`count` does not support DISTINCT"),
-            ("aggregate = { n = 'median(v)' }", key, "median"),
+            ("aggregate = { n = 'sum(DISTINCT v)' }", key, "`sum` does not support DISTINCT"),
+            ("aggregate = { n = 'mode(v)' }", key, "mode"),
+            ("aggregate = { n = 'count(DISTINCT v, k)' }", key, "write it as `count(DISTINCT x)`"),
+            ("aggregate = { n = 'median(k)' }", key, "`median` needs a number, but its argument is text"),
+            ("aggregate = { n = 'quantile(v)' }", key, "write it as `quantile(x, q)`"),
+            ("aggregate = { n = 'quantile(v, 95)' }", key, "`q` must be a constant from 0 to 1"),
+            ("aggregate = { n = 'quantile(v, v)' }", key, "`q` must be a constant"),
+            (
+                "aggregate = { n = 'approx_distinct(v, 0)' }",
+                key,
+                "`error` must be a constant from 0.002 to 0.5",
+            ),
+            ("aggregate = { n = 'heavy_hitters(v, 2.5)' }", key, "`k` must be a whole number"),
             ("aggregate = { n = 'v' }", key, "aggregate"),
             ("aggregate = { n = 'sum(k)' }", key, "`sum` needs a number, but its argument is text"),
             ("aggregate = { n = 'sum(*)' }", key, "`sum` takes one argument"),
@@ -81,6 +92,8 @@ fn window() {
             ("size = '1s'\ncount = 2", Some("count"), "exclude each other"),
             ("gap = '1s'\nslide = '1s'", Some("slide"), "`slide` goes with `size`, not with `gap`"),
             ("count = 1\nzone = 'UTC'", Some("zone"), "`zone` goes with `size`"),
+            ("gap = '1s'\ncorrections = '1h'", Some("corrections"), "`corrections` goes with `size`"),
+            ("size = '1s'\ncorrections = '1h'\nsplit = true", Some("split"), "cannot be split"),
             ("size = '0s'", Some("size"), "longer than zero"),
             ("size = 10", Some("size"), "with its unit"),
             ("size = '1s'\nslide = '0s'", Some("slide"), "longer than zero"),
@@ -112,4 +125,65 @@ fn kalman() {
             ("field = 'v'\nq = nan\nr = 1", Some("q"), "a finite number"),
         ],
     );
+}
+
+#[test]
+fn the_operators_that_go_by_key() {
+    assert_refused(
+        "deduplicate",
+        &[("", None, "the key `key` is missing"), ("key = []", Some("key"), "empty")],
+    );
+    assert_refused(
+        "throttle",
+        &[
+            ("every = '0s'", Some("every"), "longer than zero"),
+            ("every = '1s'\nlimit = 0", Some("limit"), "1 or more"),
+        ],
+    );
+    assert_refused("timeout", &[("", None, "add `after = ")]);
+    assert_refused(
+        "previous",
+        &[
+            ("set = {}", Some("set"), "from 1 to"),
+            ("key = 'k'\nset = { k = 'v' }", Some("set.k"), "key field"),
+        ],
+    );
+    assert_refused("unnest", &[("field = 'k'", Some("field"), "`k` is text, not json")]);
+    assert_refused(
+        "on_change",
+        &[
+            ("field = 'k'\ndeadband = 1", Some("deadband"), "is a number"),
+            ("field = 'v'\ndeadband = -1", Some("deadband"), "negative"),
+        ],
+    );
+    assert_refused(
+        "top",
+        &[
+            ("by = 'v'\nlimit = 0", Some("limit"), "not from 1 to 10000"),
+            ("by = []\nlimit = 1", Some("by"), "from 1 to 16"),
+            ("by = 'w DESC'\nlimit = 1", Some("by"), "field `w`"),
+            ("by = 'v'\nlimit = 1\nzone = 'UTC'", Some("zone"), "goes with `size`"),
+            ("by = 'v'\nlimit = 1\nsize = '1s'", None, "adds the field `window_end`, which its input has"),
+        ],
+    );
+}
+
+#[test]
+fn the_samplers() {
+    assert_refused(
+        "sample",
+        &[
+            ("method = 'resevoir'", Some("method"), "did you mean `reservoir`?"),
+            ("method = 'hash'\ntake = 1", Some("take"), "it takes `field`, `share` and `seed`"),
+            ("method = 'hash'\nfield = 'k'\nshare = 10", Some("share"), "write 1% as 0.01"),
+            ("method = 'systematic'\nevery = 0", Some("every"), "use 1 or more"),
+            ("method = 'stratified'\nshare = 0.5", None, "the key `key` is missing"),
+            ("method = 'reservoir'\ntake = 5", None, "add one of `size`, `count`"),
+            ("method = 'reservoir'\ntake = 500000\ncount = 1", Some("take"), "the limit of 100000"),
+            ("method = 'binary-bernoulli'\ntake = 5", None, "the key `size` is missing"),
+        ],
+    );
+    assert_refused("bloom", &[("field = 'k'\nvalues = ['a']\nerror = 0", Some("error"), "is not from")]);
+    assert_refused("count_min", &[("field = 'k'\nconfidence = 1", Some("confidence"), "from 0.5 to 0.9999")]);
+    assert_refused("sample_and_hold", &[("field = 'k'", None, "the key `probability` is missing")]);
 }

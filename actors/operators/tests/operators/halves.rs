@@ -25,7 +25,7 @@ proptest! {
     #[test]
     fn halves_give_what_the_whole_does(records in records(100, 15, 6, false), steps in schedule(), cut: prop::sample::Index, size in 1..12, slide in 1..12) {
         let shape = format!("key = ['k']\nsize = '{size}s'\nslide = '{slide}s'\n");
-        let exact = format!("{shape}aggregate = {{ n = 'count(i)', mean = 'avg(i)', least = 'min(x)', most = 'max(s)', a = 'first(s)', z = 'last(i)' }}");
+        let exact = format!("{shape}aggregate = {{ n = 'count(i)', mean = 'avg(i)', least = 'min(x)', most = 'max(s)', a = 'first(s)', z = 'last(i)', d = 'count(DISTINCT s)', h = 'approx_distinct(x, 0.5)', m = 'median(x)', q = 'approx_quantile(i, 0.3)', f = 'heavy_hitters(s, 3)' }}");
         let (early, later) = records.split_at(cut.index(records.len() + 1));
         let (whole, (split, late)) = (at_once(Instance::new("window", &exact, FIELDS), &records), merged(&exact, &[early, later], &steps));
         prop_assert_eq!((split.rows(), late), (whole.rows(), whole.output.late));

@@ -1,11 +1,13 @@
 //! Defines an operator from its settings, feeds it, and writes down what comes out.
 
 use garua_formats::record_json;
-use garua_operators::STAGE_TYPES;
 use garua_plan::{Plan, PlanError, PlanText};
 use garua_record::time::TimeFormat;
 use garua_record::{Batch, Column, Field, FieldType, Origin, Schema, Value};
-use garua_stage::{Define, END_OF_TIME, HostedOperator, KeyGroups, OperatorDefinition, Output, Registry};
+use garua_stage::{
+    Define, END_OF_TIME, Export, HostedOperator, JoinInput, KEY_GROUPS, KeyGroups, OperatorDefinition,
+    Output, Registry, StageType,
+};
 
 /// A schema written as `name:type name:type`.
 pub(crate) fn schema(fields: &str) -> Schema {
@@ -15,19 +17,37 @@ pub(crate) fn schema(fields: &str) -> Schema {
     }))
 }
 
+pub(crate) fn stage_types() -> Vec<StageType> {
+    [garua_operators::STAGE_TYPES, garua_sampling::STAGE_TYPES].concat()
+}
+
+/// A join's `fields` are written as `left fields / right fields`, and its inputs are named `a` and `b`.
 pub(crate) fn define(kind: &str, settings: &str, fields: &str) -> Result<OperatorDefinition, PlanError> {
+    define_with_input(kind, settings, fields).map(|(definition, _)| definition)
+}
+
+fn define_with_input(
+    kind: &str,
+    settings: &str,
+    fields: &str,
+) -> Result<(OperatorDefinition, Schema), PlanError> {
     let text = format!(
         "[operators.op]\ntype = '{kind}'\ninputs = ['in']\n{settings}\n\
          [sources.in]\ntype = 'file'\n[sinks.out]\ntype = 'stdout'\ninputs = ['op']"
     );
     let plan = Plan::parse(&PlanText::toml(text), Some("test"))?;
     let stage = &plan.stages[plan.position("op").unwrap()];
-    let (Define::Operator(define) | Define::Stateless(define) | Define::Mergeable(define, _)) =
-        Registry::new(STAGE_TYPES.iter().copied()).type_of(stage)?.define
-    else {
-        panic!("{kind} is no operator");
-    };
-    define(&stage.settings, &schema(fields))
+    match Registry::new(stage_types()).type_of(stage)?.define {
+        Define::Operator(define) | Define::Stateless(define) | Define::Mergeable(define, _) => {
+            Ok((define(&stage.settings, &schema(fields))?, schema(fields)))
+        }
+        Define::Join(define) => {
+            let (left, right) = fields.split_once('/').unwrap();
+            let input = JoinInput::new(&stage.settings, [("a", &schema(left)), ("b", &schema(right))])?;
+            Ok((define(&stage.settings, &input)?, input.schema))
+        }
+        _ => panic!("{kind} is no operator"),
+    }
 }
 
 /// Microseconds, from whole seconds or RFC 3339.
@@ -79,8 +99,9 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn new(kind: &str, settings: &str, fields: &str) -> Self {
-        let definition = define(kind, settings, fields).unwrap_or_else(|error| panic!("{error}"));
-        Self::of(definition, schema(fields))
+        let (definition, input) =
+            define_with_input(kind, settings, fields).unwrap_or_else(|error| panic!("{error}"));
+        Self::of(definition, input)
     }
 
     pub(crate) fn of(definition: OperatorDefinition, input: Schema) -> Self {
@@ -101,6 +122,9 @@ impl Instance {
 
     pub(crate) fn advance(&mut self, watermark: i64) {
         self.watermark = self.watermark.max(watermark);
+        if watermark != END_OF_TIME {
+            self.output.watermark = self.watermark;
+        }
         loop {
             let more = self.operator.fire_timers(self.watermark, &mut self.output);
             self.emitted.append(&mut self.output.batches);
@@ -127,6 +151,23 @@ impl Instance {
         meanwhile(self);
         copy(self);
         self.operator = arrived;
+    }
+
+    /// Saves a checkpoint, and goes on as a fresh operator that has read it.
+    pub(crate) fn restart(&mut self) {
+        let mut chunks = Vec::new();
+        self.operator.begin_export(&[true; KEY_GROUPS]);
+        loop {
+            match self.operator.export_more() {
+                Export::Chunk { key_group, bytes } => chunks.push((key_group, bytes)),
+                Export::Pending => {}
+                Export::Done => break,
+            }
+        }
+        self.operator = self.definition.instantiate();
+        self.operator
+            .import_saved(&Vec::from_iter(chunks.iter().map(|(group, bytes)| (*group, &bytes[..]))))
+            .unwrap();
     }
 
     /// An instance of a changed definition, with this one's exported state and nothing emitted.

@@ -1,11 +1,14 @@
 //! Seeded streams, and ways to deliver them.
 
+use garua_record::{Batch, FieldType, Schema};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::harness::{Instance, batch};
 
 pub(crate) const FIELDS: &str = "k:text i:int x:float s:text";
+pub(crate) const NESTED_FIELDS: &str = "k:text i:int x:float s:json";
+pub(crate) const JOINED_FIELDS: &str = "k:text i:int x:float / k:text s:text";
 
 pub(crate) fn config(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() }
@@ -23,16 +26,27 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    fn written(&self) -> String {
+    /// For [`FIELDS`], [`NESTED_FIELDS`] or [`JOINED_FIELDS`], whichever the instance takes.
+    fn written(&self, input: &Schema) -> String {
         let Self { time, mark, key, int, float, text } = self;
-        format!(
-            "{time}@{mark}|{}|{}|{}|{}",
-            or_empty(*key),
-            or_empty(*int),
-            or_empty(*float),
-            or_empty(*text)
-        )
+        let last = match input.fields()[3].kind {
+            FieldType::Bool => format!("{}|{}", self.is_right(), or_empty(*text)),
+            FieldType::Json => or_empty(
+                text.map(|n| if n == 9 { "9".to_owned() } else { format!("{:?}", Vec::from_iter(0..n)) }),
+            ),
+            _ => or_empty(*text),
+        };
+        format!("{time}@{mark}|{}|{}|{}|{last}", or_empty(*key), or_empty(*int), or_empty(*float))
     }
+
+    /// In a join.
+    pub(crate) fn is_right(&self) -> bool {
+        self.float.is_some_and(|float| float > 0.0)
+    }
+}
+
+fn batch_for(instance: &Instance, records: &[Record]) -> Batch {
+    batch(&instance.input, &Vec::from_iter(records.iter().map(|record| record.written(&instance.input))))
 }
 
 pub(crate) fn or_empty(value: Option<impl ToString>) -> String {
@@ -79,20 +93,33 @@ pub(crate) struct Step {
     /// How many seconds the watermark stays behind the least read mark to come, if it advances at all.
     lag: Option<i64>,
     moves: bool,
+    restarts: bool,
 }
 
 pub(crate) fn schedule() -> impl Strategy<Value = Vec<Step>> {
-    let step = (1..20_usize, prop::option::of(0..3_i64), prop::bool::weighted(0.3));
-    prop::collection::vec(step.prop_map(|(records, lag, moves)| Step { records, lag, moves }), 1..12)
+    let step =
+        (1..20_usize, prop::option::of(0..3_i64), prop::bool::weighted(0.3), prop::bool::weighted(0.2));
+    prop::collection::vec(
+        step.prop_map(|(records, lag, moves, restarts)| Step { records, lag, moves, restarts }),
+        1..12,
+    )
 }
 
 /// Delivers everything in one batch, with no watermark before the end.
-pub(crate) fn at_once(instance: Instance, records: &[Record]) -> Instance {
-    instance.feed(&records.iter().map(Record::written).collect::<Vec<_>>()).finish()
+pub(crate) fn at_once(mut instance: Instance, records: &[Record]) -> Instance {
+    instance.process(&batch_for(&instance, records));
+    end(instance, records)
+}
+
+/// Inputs that end leave the greatest of their watermarks.
+fn end(mut instance: Instance, records: &[Record]) -> Instance {
+    instance.output.watermark =
+        records.iter().map(|record| record.mark * 1_000_000).max().unwrap_or(i64::MIN);
+    instance.finish()
 }
 
 pub(crate) fn in_steps(mut instance: Instance, records: &[Record], steps: &[Step]) -> Instance {
-    let whole = batch(&instance.input, &records.iter().map(Record::written).collect::<Vec<_>>());
+    let whole = batch_for(&instance, records);
     let mut done = 0;
     for step in steps.iter().cycle() {
         let length = step.records.min(whole.len() - done);
@@ -110,9 +137,12 @@ pub(crate) fn in_steps(mut instance: Instance, records: &[Record], steps: &[Step
         } else {
             deliver(&mut instance)
         }
+        if step.restarts {
+            instance.restart();
+        }
         if least_mark.is_none() {
             break;
         }
     }
-    instance.finish()
+    end(instance, records)
 }

@@ -13,6 +13,7 @@ use garua_plan::{Plan, PlanError, Role};
 
 use crate::{Behaviour, Facts, Graph, Owners, Region, Registry, Stage};
 pub use regions::{cut, is_alone};
+pub(crate) use schemas::common_type;
 pub use seating::{Seat, Seating};
 
 /// Checks `plan`. `facts` has what inspecting each stage found, in the order of the plan's stages; what is

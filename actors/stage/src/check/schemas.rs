@@ -6,7 +6,9 @@ use garua_record::limits::MAX_FIELDS;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
 
 use super::routes;
-use crate::{Behaviour, Define, Edge, Facts, Owners, Registry, Route, SourceSetup, Stage, Timing, fields};
+use crate::{
+    Behaviour, Define, Edge, Facts, JoinInput, Owners, Registry, Route, SourceSetup, Stage, Timing, fields,
+};
 
 /// Each demand checks the plan once more, so their number is limited.
 const MAX_DEMANDED_FIELDS: usize = 128;
@@ -24,13 +26,19 @@ pub(super) fn define_all(
     let mut checks = 0;
     while let Some(planned) = plan.stages.get(stages.len()) {
         let position = stages.len();
-        let input = join_inputs(plan, position, &stages, &mut edges)?;
+        let (input, pair) = match registry.type_of(planned)?.define {
+            Define::Join(_) => {
+                let pair = pair_inputs(plan, position, &stages, &mut edges, facts)?;
+                (pair.schema.clone(), Some(pair))
+            }
+            _ => (join_inputs(plan, position, &stages, &mut edges)?, None),
+        };
         // A field that one input names may lie among another's unnamed ones, so it is demanded too.
         let is_union = planned.written_inputs.as_ref().unwrap_or(&planned.inputs).len() > 1;
         let mut named: Vec<String> = input.names().filter(|_| is_union).map(String::from).collect();
         let first_half = edges.last().filter(|_| planned.half == Some(Half::Second));
         let records = first_half.map_or(&input, |edge: &Edge| &stages[edge.from].input).clone();
-        let defined = define(planned, registry, records, facts_of(position), &demanded[position])
+        let defined = define(planned, registry, records, pair, facts_of(position), &demanded[position])
             .map(|stage| Stage { input, ..stage })
             .and_then(|stage| routes::check_groupings(planned, &stage).map(|()| stage));
         named.extend(defined.as_ref().err().and_then(|error| error.unknown_field.clone()));
@@ -119,7 +127,62 @@ fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) 
     Ok(union)
 }
 
-fn common_type(a: FieldType, b: FieldType) -> Option<FieldType> {
+/// Adds a join's edges, and gives the records that they bring.
+fn pair_inputs(
+    plan: &Plan,
+    to: usize,
+    stages: &[Stage],
+    edges: &mut Vec<Edge>,
+    facts: &[Facts],
+) -> Result<JoinInput, PlanError> {
+    let planned = &plan.stages[to];
+    let [left, right] = &planned.inputs[..] else {
+        let error = planned.settings.error_at("inputs", "a join takes two inputs");
+        return Err(error
+            .with_fix("name the left one and then the right one; a `map` stage can copy or unite others"));
+    };
+    let side = |input: &Input| {
+        let from = plan.position(&input.stage).expect("the plan checked its inputs");
+        let schema = stages[from].output().filter(|_| input.port == Port::Main).ok_or_else(|| {
+            input
+                .setting
+                .error("a join cannot take rejected records")
+                .with_fix("pass them through a `map` stage")
+        })?;
+        Ok::<_, PlanError>((from, schema))
+    };
+    let sides = [side(left)?, side(right)?];
+    for (from, schema) in sides {
+        // A field that is only demanded would have no known side.
+        let is_source = matches!(stages[from].behaviour, Behaviour::Source(..));
+        let mut sources = open_sources(from, stages, edges).into_iter().chain(is_source.then_some(from));
+        let is_unknown = |source: &usize| facts.get(*source).is_none_or(|facts| facts.sampled.is_none());
+        if let Some(source) = sources.find(is_unknown).filter(|_| schema.is_open()) {
+            let name = &stages[source].name;
+            let cause = format!(
+                "a join needs to know its inputs' fields, but `{name}` has no `schema` and no record to infer one from"
+            );
+            return Err(planned
+                .settings
+                .error_at("inputs", cause)
+                .with_fix("declare its `schema`, or check that its files are there"));
+        }
+    }
+    let pair = JoinInput::new(&planned.settings, [(&left.stage, sides[0].1), (&right.stage, sides[1].1)])?;
+    check_width(&pair.schema, &planned.settings)?;
+    edges.extend(sides.iter().zip(&pair.conform).map(|((from, _), conform)| Edge {
+        from: *from,
+        port: Port::Main,
+        to,
+        conform: Some(conform.clone()),
+        route: Route::Forward,
+        feeds_timers: false,
+        journal: None,
+    }));
+    Ok(pair)
+}
+
+pub(crate) fn common_type(a: FieldType, b: FieldType) -> Option<FieldType> {
     match (a, b) {
         _ if a == b => Some(a),
         (FieldType::Int, FieldType::Float) | (FieldType::Float, FieldType::Int) => Some(FieldType::Float),
@@ -133,6 +196,7 @@ fn define(
     planned: &StagePlan,
     registry: &Registry,
     input: Schema,
+    pair: Option<JoinInput>,
     facts: &Facts,
     demanded: &[String],
 ) -> Result<Stage, PlanError> {
@@ -156,6 +220,11 @@ fn define(
         }
         Define::Informed(define) => {
             let operator = define(settings, &input, facts)?;
+            check_width(&operator.schema, settings)?;
+            Behaviour::Operator(operator)
+        }
+        Define::Join(define) => {
+            let operator = define(settings, &pair.expect("a join's inputs were paired"))?;
             check_width(&operator.schema, settings)?;
             Behaviour::Operator(operator)
         }
