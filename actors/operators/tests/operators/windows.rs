@@ -82,8 +82,9 @@ fn count_windows_are_numbered_and_partial_ones_close_at_the_end() {
     let window = window.finish();
     assert_eq!(window.rows()[2..], ["4|6|5"]);
     let times: Vec<i64> = window.sidecars().iter().map(|(time, ..)| *time).collect();
-    assert_eq!(times, ["8", "4", "5"].map(instant));
+    assert_eq!(times, ["8", "4", "1000"].map(instant));
     assert_eq!(window.operator.keys().0, 0);
+    assert_eq!(summing("count = 2").feed(&["5|5"]).finish().sidecars()[0].0, instant("5"));
 }
 
 #[test]

@@ -75,7 +75,7 @@ pub(super) fn define_all(
 fn open_sources(position: usize, stages: &[Stage], edges: &[Edge]) -> Vec<usize> {
     let mut reaches = vec![false; position + 1];
     reaches[position] = true;
-    for edge in edges.iter().rev() {
+    for edge in edges.iter().rev().filter(|edge| edge.to <= position) {
         let is_open = edge.port == Port::Main && stages[edge.from].output().is_some_and(Schema::is_open);
         reaches[edge.from] |= reaches[edge.to] && is_open;
     }
