@@ -1,7 +1,8 @@
 //! The limit on one key's sketches.
 
-/// As text, the sketches of one window must still fit a column when they travel between halves.
-const MAX_SKETCH_BYTES: usize = 32 << 20;
+/// A window's sketches travel between halves as one record, in which they take up to half as much again, and no
+/// channel carries a record of more than 32 MiB.
+const MAX_SKETCH_BYTES: usize = 16 << 20;
 
 /// By how much a key's sketches can surely grow. It spares measuring them for every record, and since they are
 /// measured once it runs out, losing it changes no outcome.

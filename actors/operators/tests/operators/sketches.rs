@@ -66,12 +66,12 @@ fn a_key_at_the_limit_rejects_records_until_its_windows_close() {
     let records = |time, count| Vec::from_iter((0..count).map(|n| format!("{time}|{n:01000}")));
     for extra in ["", "corrections = '1s'"] {
         let settings = format!("size = '1000s'\nslide = '1s'\n{extra}\n{hitters}");
-        let mut windows = Instance::new("window", &settings, "v:text").feed(&records(0, 20));
+        let mut windows = Instance::new("window", &settings, "v:text").feed(&records(0, 10));
         windows.restart();
-        let mut windows = windows.feed(&records(0, 40));
+        let mut windows = windows.feed(&records(0, 24));
         // Each value takes a thousandth of a megabyte in each of a thousand windows.
         assert_eq!(windows.reasons().len(), 8);
-        assert!(windows.reasons()[0].contains("the limit of 32 MiB"));
+        assert!(windows.reasons()[0].contains("the limit of 16 MiB"));
         windows.advance(900_000_000);
         assert_eq!(windows.feed(&records(900, 1)).reasons().len(), 8);
     }
@@ -84,7 +84,7 @@ fn a_key_at_the_limit_rejects_records_until_its_windows_close() {
 fn totals_without_windows_of_time_have_the_limit_too() {
     let calls = (0..16).map(|n| format!("a{n} = 'heavy_hitters(v, {}, 0.0001)'\n", n + 1));
     let settings = format!("count = 9999\n[operators.op.aggregate]\n{}", String::from_iter(calls));
-    let records = Vec::from_iter((0..2100).map(|n| format!("1|{n:01000}")));
+    let records = Vec::from_iter((0..1100).map(|n| format!("1|{n:01000}")));
     let counted = Instance::new("window", &settings, "v:text").feed(&records);
-    assert_eq!(counted.rejected_origins()[0], "in:2029");
+    assert_eq!(counted.rejected_origins()[0], "in:1014");
 }
