@@ -53,9 +53,9 @@ pub(crate) fn check_here(
     let facts: Vec<Facts> = plan.stages.iter().map(&mut inspect).collect();
     let graph = check::check(&plan, registry, &facts, readers).map_err(|error| {
         // What is wrong with a stage whose file is missing is most likely just that.
-        let cause = obstacles
-            .iter()
-            .find(|obstacle| obstacle.stage == error.stage && error.key.as_deref() == Some("path"));
+        let cause = obstacles.iter().find(|obstacle| {
+            obstacle.stage == error.stage && matches!(error.key.as_deref(), Some("path" | "from"))
+        });
         invalid(path, cause.unwrap_or(&error))
     })?;
     check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)

@@ -18,6 +18,7 @@ mod identities;
 mod manual;
 mod moves;
 mod needs;
+mod operators;
 mod own_code;
 mod placement;
 mod public_suites;

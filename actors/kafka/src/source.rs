@@ -12,7 +12,7 @@ use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Ou
 use garua_services::{Fault, Feed, Link, inspect_credentials};
 use garua_stage::{Define, Host, PartitionId, SourceDefinition, SourceSetup, StageType};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
@@ -128,6 +128,11 @@ impl Feed for KafkaFeed {
     }
 }
 
+/// Has its errors heard. Its messages are dropped, so it must have none yet, or be on its way out.
+fn drain(consumer: &BaseConsumer<Ear>) {
+    (0..64).take_while(|_| consumer.poll(POLL / 10).is_some()).for_each(drop);
+}
+
 fn partition_id(topic: usize, partition: i32) -> PartitionId {
     (topic as u64) << 32 | u64::from(partition.unsigned_abs())
 }
@@ -139,7 +144,7 @@ impl KafkaFeed {
 
     /// `read` is after what was put in the outbox. It ends well only with the source.
     fn consume(&self, read: &mut Offsets, outbox: &Outbox<(PartitionId, i64)>) -> Result<(), Fault> {
-        let (mut config, ear) = (self.subscription.cluster.config(&self.host)?, Ear::default());
+        let (mut config, ear) = (self.subscription.cluster.config(&self.host)?, Ear::new(&outbox.link));
         config
             .set("group.id", &self.group)
             .set("enable.auto.commit", "false")
@@ -147,11 +152,12 @@ impl KafkaFeed {
         config.set("isolation.level", "read_committed").set("queued.max.messages.kbytes", "4096");
         config.set("fetch.queue.backoff.ms", "10");
         let consumer: BaseConsumer<Ear> = config.create_with_context(ear.clone()).map_err(fault)?;
+        ear.greet(consumer.client(), &self.subscription.topics[0], || drain(&consumer))?;
         let (mut names, mut discover_at) = (BTreeMap::new(), Instant::now());
         while outbox.check().is_ok() {
             if Instant::now() >= discover_at {
                 let found = self.discover(&consumer, read, &names).map_err(|fault| {
-                    (0..16).for_each(|_| _ = consumer.poll(Duration::ZERO));
+                    drain(&consumer);
                     ear.explain(fault)
                 })?;
                 outbox.link.works();
@@ -169,7 +175,9 @@ impl KafkaFeed {
                 }
                 // The client mends most by itself. Discovering tells whether it has.
                 Some(Err(error)) => {
-                    outbox.link.report(&ear.explain(fault(error)).cause);
+                    if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+                        outbox.link.report(&ear.explain(fault(error)).cause);
+                    }
                     discover_at = discover_at.min(Instant::now() + POLL);
                 }
                 None => {}

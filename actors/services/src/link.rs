@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use garua_record::suggest::printable;
@@ -36,6 +37,8 @@ struct State {
     condition: Option<String>,
     last_error: Option<String>,
     pause: Duration,
+    /// An instance publishes its status only when it runs.
+    watcher: Option<Waker>,
 }
 
 impl Fault {
@@ -72,6 +75,7 @@ impl Link {
             condition: None,
             last_error: None,
             pause: Duration::ZERO,
+            watcher: None,
         })))
     }
 
@@ -79,10 +83,16 @@ impl Link {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Wakes the task when the status next changes.
+    pub fn watch(&self, task: &Context<'_>) {
+        self.state().watcher = Some(task.waker().clone());
+    }
+
     /// It is connected, but the pauses go on growing if that does not last.
     pub fn connects(&self) {
         let mut state = self.state();
-        (state.condition, state.has_worked) = (Some(format!("connected to {}", state.peer)), true);
+        let condition = format!("connected to {}", state.peer);
+        state.set(Some(condition));
     }
 
     pub fn works(&self) {
@@ -91,8 +101,14 @@ impl Link {
     }
 
     pub fn works_as(&self, condition: String) {
-        self.works();
-        self.state().condition = Some(condition);
+        let mut state = self.state();
+        state.pause = Duration::ZERO;
+        state.set(Some(condition));
+    }
+
+    pub fn breaks(&self, cause: &str) {
+        self.report(cause);
+        self.state().set(None);
     }
 
     /// Something is wrong, though the connection stands. The log has each error once, until another comes.
@@ -102,6 +118,7 @@ impl Link {
         if state.last_error.as_ref() != Some(&cause) {
             tracing::warn!("{}: {}: {cause}", state.stage, state.peer);
             state.last_error = Some(cause);
+            state.watcher.take().into_iter().for_each(Waker::wake);
         }
     }
 
@@ -112,10 +129,10 @@ impl Link {
         if fault.is_refusal && state.is_attended && !state.has_worked {
             return Err(StageError(format!("{}: {}", state.peer, printable(&fault.cause))));
         }
-        (state.condition, state.pause) = (None, (2 * state.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE));
+        state.pause = (2 * state.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         let pause = state.pause.max(fault.pause);
         drop(state);
-        self.report(&fault.cause);
+        self.breaks(&fault.cause);
         Ok(pause)
     }
 
@@ -125,6 +142,16 @@ impl Link {
         match last_error {
             Some(error) => format!("{condition}; last error: {error}"),
             None => condition,
+        }
+    }
+}
+
+impl State {
+    fn set(&mut self, condition: Option<String>) {
+        if self.condition != condition {
+            self.has_worked |= condition.is_some();
+            self.condition = condition;
+            self.watcher.take().into_iter().for_each(Waker::wake);
         }
     }
 }

@@ -48,6 +48,11 @@ pub struct Outcome {
 impl Reading {
     pub fn new(setup: &SourceSetup<'_>, offered: &[Detail]) -> Result<Self, PlanError> {
         let (settings, mut schema) = (setup.settings, setup.schema()?);
+        for name in settings.get::<Vec<String>>("id")?.unwrap_or_default() {
+            if schema.is_open() && schema.index_of(&name).is_none() {
+                schema.set(Field::new(name, FieldType::Json));
+            }
+        }
         let chosen = choose_details(settings, &schema, offered)?;
         chosen.iter().for_each(|at| schema.set(Field::new(offered[*at].name, offered[*at].kind)));
         let detail = |field: &Field| chosen.iter().copied().find(|at| offered[*at].name == field.name);

@@ -113,6 +113,7 @@ impl Operator for Lookup {
         _: &Batch,
         _: &KeyedState<()>,
     ) -> Poll<Result<(), StageError>> {
+        self.surroundings.iter().for_each(|(_, link)| link.watch(task));
         let is_stale = |(_, loaded_at): &(Table, Instant)| {
             self.recipe.refresh.is_some_and(|it| loaded_at.elapsed() >= it)
         };
