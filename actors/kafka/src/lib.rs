@@ -1,5 +1,6 @@
 //! The `kafka` source and sink, through librdkafka. Its calls may wait, so each stage makes them on another thread.
 
+mod aside;
 mod cluster;
 mod sink;
 mod source;

@@ -17,6 +17,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use crate::aside::Aside;
 use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -43,7 +44,7 @@ struct KafkaSink {
 }
 
 struct Connection {
-    producer: ThreadedProducer<Reports>,
+    producer: Aside<ThreadedProducer<Reports>>,
     /// In transactions: the writer's group, and the count that it has stored.
     progress: Option<(ConsumerGroupMetadata, i64)>,
 }
@@ -111,8 +112,8 @@ impl Target {
             offsets.add_partition_offset(&self.topic, 0, Offset::Offset(count)).map_err(fault)?;
             producer.begin_transaction().map_err(explain)?;
             self.produce(producer, load).0.map_err(explain)?;
-            producer.send_offsets_to_transaction(&offsets, group, BATCH_TIMEOUT).map_err(explain)?;
-            producer.commit_transaction(BATCH_TIMEOUT).map_err(explain)?;
+            producer.send_offsets_to_transaction(&offsets, group, TIMEOUT).map_err(explain)?;
+            producer.commit_transaction(TIMEOUT).map_err(explain)?;
             *stored = count;
             load.items.clear();
         }
@@ -132,18 +133,20 @@ impl Target {
             config.set("transactional.id", writer).set("transaction.timeout.ms", &timeout);
         }
         let reports = Reports { ear: ear.clone(), by_row: Mutex::default() };
-        let producer: ThreadedProducer<Reports> = config.create_with_context(reports).map_err(fault)?;
+        let producer =
+            Aside::<ThreadedProducer<Reports>>::new(config.create_with_context(reports).map_err(fault)?);
         let explain = |error| ear.explain(fault(error));
         ear.greet(producer.client(), &self.topic, || {})?;
         let Some(writer) = writer else { return Ok(Connection { producer, progress: None }) };
 
-        producer.init_transactions(BATCH_TIMEOUT).map_err(explain)?;
+        producer.init_transactions(2 * TIMEOUT).map_err(explain)?;
         let mut config = common;
         config
             .set("group.id", writer)
             .set("enable.auto.commit", "false")
             .set("isolation.level", "read_committed");
-        let consumer: BaseConsumer<Ear> = config.create_with_context(ear.clone()).map_err(fault)?;
+        let consumer =
+            Aside::<BaseConsumer<Ear>>::new(config.create_with_context(ear.clone()).map_err(fault)?);
         let mut asked = TopicPartitionList::new();
         asked.add_partition(&self.topic, 0);
         let answer = consumer.committed_offsets(asked, TIMEOUT).map_err(explain)?;
@@ -200,14 +203,5 @@ impl ProducerContext for Reports {
     fn delivery(&self, result: &DeliveryResult<'_>, row: usize) {
         let error = result.as_ref().err().map(|(error, _)| error.clone());
         self.by_row.lock().unwrap_or_else(PoisonError::into_inner).insert(row, error);
-    }
-}
-
-impl Drop for KafkaSink {
-    /// Closing waits for the client's threads.
-    fn drop(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            let _ = std::thread::Builder::new().spawn(move || drop(connection));
-        }
     }
 }

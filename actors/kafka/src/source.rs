@@ -16,6 +16,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
+use crate::aside::Aside;
 use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -151,7 +152,8 @@ impl KafkaFeed {
             .set("auto.offset.reset", "earliest");
         config.set("isolation.level", "read_committed").set("queued.max.messages.kbytes", "4096");
         config.set("fetch.queue.backoff.ms", "10");
-        let consumer: BaseConsumer<Ear> = config.create_with_context(ear.clone()).map_err(fault)?;
+        let consumer =
+            Aside::<BaseConsumer<Ear>>::new(config.create_with_context(ear.clone()).map_err(fault)?);
         ear.greet(consumer.client(), &self.subscription.topics[0], || drain(&consumer))?;
         let (mut names, mut discover_at) = (BTreeMap::new(), Instant::now());
         while outbox.check().is_ok() {
