@@ -5,8 +5,10 @@ mod client;
 mod demo;
 mod doctor;
 mod failure;
+mod infer;
 mod logging;
 mod plan_file;
+mod plan_test;
 mod restore;
 mod run;
 mod serve;
@@ -49,6 +51,10 @@ enum Command {
     Run(run::RunArguments),
     /// Check a plan without running it
     Check(check::CheckArguments),
+    /// Run a plan with files in place of its sources, and compare what its sinks get with expected rows
+    Test(plan_test::TestArguments),
+    /// Print a source stage that reads a file
+    Infer(infer::InferArguments),
     /// Say what this machine offers: processors, ffmpeg, cameras and GPUs
     Doctor(doctor::DoctorArguments),
     /// Serve as a cluster's coordinator
@@ -87,6 +93,8 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
     match arguments.command {
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
         Command::Check(arguments) => check::check(&arguments, &registry),
+        Command::Test(arguments) => block_on(plan_test::test(arguments, &settings, &registry)),
+        Command::Infer(arguments) => infer::infer(&arguments),
         Command::Doctor(arguments) => {
             arguments.gpu.allow(&settings).and_then(|_| doctor::run(&arguments, &registry))
         }

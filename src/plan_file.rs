@@ -41,12 +41,25 @@ pub(crate) fn read(path: impl AsRef<Path>) -> Result<(PlanText, Plan), Failure> 
 /// Up to `readers` instances read a source that has several files.
 pub(crate) fn check_here(
     path: &Path,
-    (text, plan): (PlanText, Plan),
+    plan: (PlanText, Plan),
     registry: &Registry,
     readers: u32,
 ) -> Result<LocalPlan, Failure> {
+    check_in(host_of(path)?, plan, registry, readers).map_err(|error| invalid(path, &error))
+}
+
+/// This machine, as the plan in the file at `path` sees it.
+pub(crate) fn host_of(path: &Path) -> Result<Host, Failure> {
     let whole = std::path::absolute(path).map_err(Failure::usage)?;
-    let host = Host::unrestricted(whole.parent().unwrap_or(&whole));
+    Ok(Host::unrestricted(whole.parent().unwrap_or(&whole)))
+}
+
+pub(crate) fn check_in(
+    host: Host,
+    (text, plan): (PlanText, Plan),
+    registry: &Registry,
+    readers: u32,
+) -> Result<LocalPlan, PlanError> {
     let mut obstacles = Vec::new();
     let mut inspect =
         |stage| registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default();
@@ -56,10 +69,9 @@ pub(crate) fn check_here(
         let cause = obstacles
             .iter()
             .find(|obstacle| obstacle.stage == error.stage && error.key.as_deref() == Some("path"));
-        invalid(path, cause.unwrap_or(&error))
+        cause.unwrap_or(&error).clone()
     })?;
-    check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)
-        .map_err(|error| invalid(path, &error))?;
+    check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)?;
     obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
     Ok(LocalPlan { text, plan, facts, readers, graph, host, obstacles })
 }

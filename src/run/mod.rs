@@ -13,7 +13,7 @@ use garua_node::{EmbeddedNode, Mishap};
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
-use crate::plan_file;
+use crate::plan_file::{self, LocalPlan};
 use crate::serve::{GpuUse, Workers};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
@@ -32,12 +32,19 @@ const REJECT_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) struct RunArguments {
     /// A .toml or .json file. Relative paths in it start at its folder
     plan: PathBuf,
-    /// Fail if any record is rejected
-    #[arg(long)]
-    strict: bool,
     /// Keep checkpoints in this folder, and go on from the latest one there
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+/// The flags of any command that runs a plan in this process.
+#[derive(clap::Args)]
+pub(crate) struct RunFlags {
+    /// Fail if any record is rejected
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     workers: Workers,
     #[command(flatten)]
@@ -50,8 +57,8 @@ pub(crate) async fn run(
     registry: &Registry,
 ) -> Result<(), Failure> {
     let started = Instant::now();
-    let workers = arguments.workers.count(settings)?;
-    arguments.gpu.allow(settings)?;
+    let workers = arguments.flags.workers.count(settings)?;
+    arguments.flags.gpu.allow(settings)?;
     let mut local =
         plan_file::check_here(&arguments.plan, plan_file::read(&arguments.plan)?, registry, workers as u32)?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.
@@ -74,7 +81,31 @@ pub(crate) async fn run(
             "Going on from the checkpoint in {folder}; the counts include earlier runs."
         ));
     }
-    let outcome = watch(&node, &graph, signals, arguments.strict).await;
+    finish(node, &graph, signals, arguments.flags.strict, started).await
+}
+
+/// Runs a plan whose sources all end, with no checkpoints.
+pub(crate) async fn run_to_the_end(
+    local: LocalPlan,
+    flags: &RunFlags,
+    settings: &Settings,
+) -> Result<(), Failure> {
+    let (started, workers) = (Instant::now(), flags.workers.count(settings)?);
+    flags.gpu.allow(settings)?;
+    let (graph, signals) = (Arc::new(local.graph), StopSignals::catch()?);
+    let node =
+        EmbeddedNode::start(graph.clone(), &local.host, workers, None).await.map_err(Failure::running)?;
+    finish(node, &graph, signals, flags.strict, started).await
+}
+
+async fn finish(
+    node: EmbeddedNode,
+    graph: &Graph,
+    signals: StopSignals,
+    strict: bool,
+    started: Instant,
+) -> Result<(), Failure> {
+    let outcome = watch(&node, graph, signals, strict).await;
 
     let rejects = node.kept_rejects().await;
     node.stop().await;
@@ -82,10 +113,10 @@ pub(crate) async fn run(
     if outcome.as_ref().is_err_and(Failure::is_silent) {
         return outcome;
     }
-    terminal::note(&summary::summary(&graph, &reports, &rejects, started.elapsed()));
+    terminal::note(&summary::summary(graph, &reports, &rejects, started.elapsed()));
     outcome?;
     match rejected(&reports) {
-        count @ 1.. if arguments.strict => {
+        count @ 1.. if strict => {
             Err(Failure::running(format!("--strict allows no rejected record, and there were {count}")))
         }
         _ => Ok(()),

@@ -2,19 +2,19 @@
 
 use std::path::Path;
 
-use garua_formats::{CsvOptions, Decoder, Format, ReadOptions};
+use garua_formats::{Combination, CsvOptions, Decoder, Format, ReadOptions};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::quote;
 use garua_record::time::TimeFormat;
-use garua_record::{Field, FieldType, Schema};
+use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 use garua_stage::SourceSetup;
 
-const CSV_KEYS: [&str; 5] = ["delimiter", "header", "skip_lines", "decimal", "missing"];
+const CSV_KEYS: [&str; 6] = ["delimiter", "header", "skip_lines", "decimal", "missing", "combine"];
 
 /// The keys of a source that reads a format: those given, and those of the formats.
 macro_rules! with_format_keys {
     ($($key:literal),*) => {
-        &[$($key,)* "format", "schema", "delimiter", "header", "skip_lines", "decimal", "missing"]
+        &[$($key,)* "format", "schema", "delimiter", "header", "skip_lines", "decimal", "missing", "combine"]
     };
 }
 pub(crate) use with_format_keys;
@@ -24,7 +24,12 @@ pub(crate) fn declared_format(settings: &Settings) -> Result<Option<Format>, Pla
 }
 
 pub(crate) fn is_tsv(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"))
+    let unpacked = if has_extension(path, "gz") { path.with_extension("") } else { path.to_owned() };
+    has_extension(&unpacked, "tsv")
+}
+
+pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 /// `tabs` says that the delimiter is a tab unless the plan names another.
@@ -46,6 +51,8 @@ pub(crate) fn read_options(
         skip_lines: usize::try_from(skip_lines).unwrap_or(usize::MAX),
         decimal_comma: settings.choose("decimal", &[(",", true), (".", false)])?,
         missing: read_markers(settings)?,
+        combine: read_combinations(settings)?,
+        is_only_utf8: false,
     };
     Ok(ReadOptions { format, time: time.clone(), csv })
 }
@@ -65,11 +72,21 @@ pub(crate) fn read_schema(setup: &SourceSetup<'_>, options: &ReadOptions) -> Res
     if options.format == Format::Text && !setup.settings.has("schema") {
         return Ok(Schema::new([Field::new("line", FieldType::Text)]));
     }
-    let schema = setup.schema()?;
+    let mut schema = setup.schema()?;
+    add_combined(&mut schema, options);
     // A decoder that cannot fill this schema says so before it has any input.
     let trial = Decoder::new(options, &schema).decode(&[], false, 1);
     trial.map_err(|error| setup.settings.error_at("schema", error.to_string()))?;
     Ok(schema)
+}
+
+/// A combined field is a timestamp, unless it is declared as something else.
+pub(crate) fn add_combined(schema: &mut Schema, options: &ReadOptions) {
+    for Combination { field, .. } in &options.csv.combine {
+        if schema.index_of(field).is_none() || schema.is_open() {
+            schema.set(Field::new(field, FieldType::Timestamp));
+        }
+    }
 }
 
 fn read_delimiter(setting: &Setting) -> Result<u8, PlanError> {
@@ -80,6 +97,24 @@ fn read_delimiter(setting: &Setting) -> Result<u8, PlanError> {
             .error(format!("{} is not one ASCII sign other than a double quote", quote(&text)))
             .with_fix("write it like \";\", or \"\\t\" in double quotes for a tab")),
     }
+}
+
+fn read_combinations(settings: &Settings) -> Result<Vec<Combination>, PlanError> {
+    const FIX: &str = "write it like { ts = [\"Date\", \"Time\"] }";
+    let Some(table) = settings.get::<Settings>("combine").map_err(|error| error.with_fix(FIX))? else {
+        return Ok(Vec::new());
+    };
+    if settings.get("header")? == Some(false) {
+        let error = table.error("without a header, no column has a name");
+        return Err(error.with_fix("join the fields in a `map` stage"));
+    }
+    let read = |(field, setting): (&str, Setting)| match setting.read::<Vec<String>>()? {
+        parts if parts.len() > 1 && field != OTHER_FIELDS => {
+            Ok(Combination { field: field.to_owned(), parts })
+        }
+        _ => Err(setting.error("it must make a named field of two columns or more").with_fix(FIX)),
+    };
+    table.entries().map(read).collect()
 }
 
 /// A marker such as `-999` may be written as a number.

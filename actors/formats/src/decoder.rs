@@ -11,7 +11,7 @@ use crate::csv::reader::CsvReader;
 use crate::framer::Framer;
 use crate::json::reader::JsonReader;
 use crate::words::after_line_break;
-use crate::{DecoderPosition, Format, FormatError, ReadOptions};
+use crate::{DecoderPosition, Format, FormatError, ReadOptions, senml};
 
 /// One call reads no more than this, and ends once a column holds this much text. Even if every byte is
 /// escaped, a column then stays within [`garua_record::limits::MAX_COLUMN_BYTES`].
@@ -34,6 +34,7 @@ pub struct Decoder {
 
 enum Reader {
     Json(JsonReader),
+    Senml(JsonReader),
     Csv(CsvReader),
     Text(CellRules),
 }
@@ -97,6 +98,7 @@ impl Decoder {
 
     /// Decodes up to `max_records` whole records, good and rejected together, from the front of `bytes`.
     /// `at_end` says that nothing follows them. The caller drops the bytes consumed and calls again.
+    /// A SenML pack is never split, so the first of a call may give more records than that.
     ///
     /// Unless `max_records` is zero, something is consumed whenever `bytes` is longer than
     /// [`garua_record::limits::MAX_RECORD_BYTES`], or is the end of the input and not empty.
@@ -114,11 +116,13 @@ impl Decoder {
             lines: Vec::with_capacity(expected_rows),
             spans: Vec::with_capacity(expected_rows),
         };
-        let mut failures = Vec::new();
+        let (mut failures, mut unpacked_bytes) = (Vec::new(), 0);
         let (mut at, mut block_start, mut block) = (0, 0, "");
         loop {
-            let max_rows = max_records - failures.len();
-            if let Some(reader) = self.reader.as_mut().filter(|_| self.framer.expects_line()) {
+            let max_rows = max_records.saturating_sub(failures.len());
+            if let Some(reader) =
+                self.reader.as_mut().filter(|it| self.framer.expects_line() && it.is_quick())
+            {
                 if at >= block_start + block.len() {
                     let wanted = (max_rows - rows.spans.len()).saturating_mul(BLOCK_BYTES_PER_RECORD);
                     (block_start, block) = (at, valid_lines(&bytes[at..], wanted.min(BLOCK_BYTES)));
@@ -134,19 +138,31 @@ impl Decoder {
                 }
             }
             let is_full = rows.columns.last().is_some_and(|others| others.text.len() > MAX_CALL_BYTES);
-            if is_full || rows.spans.len() == max_rows {
+            if is_full || rows.spans.len() >= max_rows || unpacked_bytes > MAX_CALL_BYTES {
                 break;
             }
+            let before = (self.options.format == Format::Senml).then(|| (at, self.position()));
             let Some(mut frame) = self.framer.next(bytes, &mut at, at_end)? else { break };
             let (line, span) = (frame.line, frame.span.start as u32..frame.span.end as u32);
-            match frame.text(bytes).and_then(|record| self.read_record(record, &mut rows)) {
-                Ok(()) => {
-                    rows.lines.push(line);
-                    rows.spans.push(span);
-                }
-                Err(reason) => {
-                    rows.take_back();
-                    failures.push(Failure { line, span, reason });
+            let text = self.framer.text(&mut frame, bytes);
+            let Some(before) = before else {
+                let outcome = text.and_then(|record| self.read_record(&record, &mut rows));
+                failures.extend(rows.end_record(outcome, line, span));
+                continue;
+            };
+            match text.and_then(|pack| senml::records_of(&pack)) {
+                Err(reason) => failures.push(Failure { line, span, reason }),
+                Ok(records) => {
+                    let so_far = rows.spans.len() + failures.len();
+                    if so_far > 0 && so_far + records.lines().count() > max_records {
+                        (at, self.framer.position) = before;
+                        break;
+                    }
+                    unpacked_bytes += records.len();
+                    for record in records.lines() {
+                        let outcome = self.read_record(record, &mut rows);
+                        failures.extend(rows.end_record(outcome, line, span.clone()));
+                    }
                 }
             }
         }
@@ -165,7 +181,7 @@ impl Decoder {
         }
         let (columns, row) = (&mut rows.columns, rows.spans.len());
         match self.reader.as_mut().expect("a CSV row is framed only after its header") {
-            Reader::Json(reader) => reader.read_record(record, columns),
+            Reader::Json(reader) | Reader::Senml(reader) => reader.read_record(record, columns),
             Reader::Csv(reader) => {
                 let cells = &self.framer.csv.cells;
                 self.framer.position.shows_commas = reader.watch_for_commas(record, cells, columns);
@@ -189,6 +205,10 @@ impl Reader {
     fn new(options: &ReadOptions, schema: &Schema, position: &DecoderPosition) -> Option<Self> {
         Some(match options.format {
             Format::Json => Self::Json(JsonReader::new(schema, &options.time)),
+            Format::Senml => {
+                // Its times are written here, whatever the source says of others.
+                Self::Senml(JsonReader::new(schema, &Default::default()))
+            }
             Format::Csv => {
                 Self::Csv(CsvReader::new(options, schema, position.header.as_ref()?, position.shows_commas))
             }
@@ -196,9 +216,14 @@ impl Reader {
         })
     }
 
+    fn is_quick(&self) -> bool {
+        !matches!(self, Self::Csv(reader) if !reader.has_quick_path())
+    }
+
     /// Returns where in the block it stopped.
     fn read_lines(&mut self, run: Run<'_>, at: usize, rows: &mut Rows) -> usize {
         match self {
+            Self::Senml(_) => at,
             Self::Json(reader) => {
                 rows.read_lines(run, at, |at, columns, row| reader.read_quickly(run.block, at, columns, row))
             }
@@ -237,6 +262,16 @@ impl Rows {
             at = next;
         }
         at
+    }
+
+    fn end_record(&mut self, outcome: Result<(), String>, line: i64, span: Range<u32>) -> Option<Failure> {
+        if let Err(reason) = outcome {
+            self.take_back();
+            return Some(Failure { line, span, reason });
+        }
+        self.lines.push(line);
+        self.spans.push(span);
+        None
     }
 
     /// Drops what was read of an unfinished row.

@@ -41,6 +41,7 @@ impl Encoder {
     pub fn new(format: Format, schema: &Schema) -> Result<Self, FormatError> {
         match schema.names().count() {
             count if format == Format::Text && count != 1 => Err(FormatError::TextOutputFields(count)),
+            _ if format == Format::Senml => Err(FormatError::SenmlOutput),
             _ => Ok(Self::unchecked(format, schema)),
         }
     }

@@ -19,4 +19,6 @@ pub enum FormatError {
         "the text format reads each line into one field, but `schema` has {0}; declare one, or set `format`"
     )]
     TextInputFields(usize),
+    #[error("the senml format is only read; write \"json\"")]
+    SenmlOutput,
 }

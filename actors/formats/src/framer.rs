@@ -3,6 +3,7 @@
 //! Every decision here rests on a bounded run of bytes, and waits until it has them all. That is why the
 //! result does not depend on how the input is cut.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::csv::framer::CsvFramer;
 use crate::csv::header::Header;
 use crate::json::layout::{Layout, Nesting};
-use crate::{Format, FormatError, ReadOptions, signature};
+use crate::{Format, FormatError, ReadOptions, signature, windows_1252};
 
+pub(crate) const FIX_ENCODING: &str = "save or send the data as UTF-8, or set `encoding` on a file source";
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// What a decoder has learnt from the bytes that it consumed.
@@ -80,24 +82,6 @@ pub(crate) struct Frame {
     problem: Option<String>,
 }
 
-impl Frame {
-    /// The record's text, or why it cannot be read.
-    pub(crate) fn text<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a str, String> {
-        if let Some(problem) = self.problem.take() {
-            return Err(problem);
-        }
-        let record = &bytes[self.span.clone()];
-        simdutf8::compat::from_utf8(record).map_err(|error| {
-            let at = error.valid_up_to();
-            format!(
-                "invalid UTF-8 at byte {} (\\x{:02X}); save or send the data as UTF-8",
-                at + 1,
-                record[at]
-            )
-        })
-    }
-}
-
 pub(crate) struct Framer {
     format: Format,
     pub position: DecoderPosition,
@@ -116,6 +100,7 @@ impl Framer {
             Format::Json => *layout == Layout::Lines,
             Format::Csv => header.is_some(),
             Format::Text => *is_text,
+            Format::Senml => false,
         };
         is_ready && !after_cr && skipping.is_none()
     }
@@ -159,6 +144,26 @@ impl Framer {
         Ok(None)
     }
 
+    /// The text of the latest record, or why it cannot be read. A CSV row's cells then lie in that text.
+    pub(crate) fn text<'a>(&mut self, frame: &mut Frame, bytes: &'a [u8]) -> Result<Cow<'a, str>, String> {
+        if let Some(problem) = frame.problem.take() {
+            return Err(problem);
+        }
+        let record = &bytes[frame.span.clone()];
+        let at = match simdutf8::compat::from_utf8(record) {
+            Ok(text) => return Ok(text.into()),
+            Err(error) => error.valid_up_to(),
+        };
+        let recoded = match (self.format, &self.position.header) {
+            (Format::Csv, Some(header)) => self.csv.recode(record, header.delimiter),
+            (Format::Text, _) if !self.csv.options.is_only_utf8 => windows_1252::recode(record),
+            _ => None,
+        };
+        recoded.map(Cow::Owned).ok_or_else(|| {
+            format!("invalid UTF-8 at byte {} (\\x{:02X}); {FIX_ENCODING}", at + 1, record[at])
+        })
+    }
+
     /// Moves `at` on by `length`, and counts the lines that end there.
     fn pass(&mut self, bytes: &[u8], at: &mut usize, length: usize) {
         let (passed, position) = (&bytes[*at..*at + length], &mut self.position);
@@ -199,6 +204,7 @@ impl Framer {
                 }
                 Format::Csv => self.csv.piece(bytes, at_end, position)?,
                 Format::Text => line(bytes, at_end),
+                Format::Senml => position.layout.pack(bytes, at_end),
             },
         })
     }

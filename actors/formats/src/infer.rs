@@ -9,9 +9,11 @@ use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 
 use crate::csv::cell::{CellRules, Mark, is_null_marker};
 use crate::csv::framer::DELIMITERS;
+use crate::csv::header::Header;
+use crate::csv::title::is_name;
 use crate::framer::Framer;
 use crate::json::syntax::{Kind, Token, for_each_member};
-use crate::{DecoderPosition, Format, FormatError, ReadOptions};
+use crate::{DecoderPosition, Format, FormatError, ReadOptions, senml};
 
 /// JSON strings are strays in a numeric field if they are rarer than one in this many values,
 const VALUES_PER_STRAY: usize = 50;
@@ -27,11 +29,17 @@ const TELEPHONE_DIGITS: usize = 8;
 /// The fields of the heads of one or more inputs, in the order first seen. Each sample comes with whether it
 /// is the whole input. The schema is not open, and is empty if there is no record.
 pub fn infer(options: &ReadOptions, samples: &[(&[u8], bool)]) -> Result<Schema, FormatError> {
+    infer_each(&Vec::from_iter(samples.iter().map(|&(bytes, is_whole)| (options, bytes, is_whole))))
+}
+
+/// The same for samples of one format that differ in other options, such as the length of their titles.
+pub fn infer_each(samples: &[(&ReadOptions, &[u8], bool)]) -> Result<Schema, FormatError> {
+    let Some((options, ..)) = samples.first() else { return Ok(Schema::default()) };
     let mut fields = Fields::default();
-    for &(bytes, is_whole) in samples {
+    for &(options, bytes, is_whole) in samples {
         let mut framer = Framer::new(options, &Schema::default(), DecoderPosition::default());
         match options.format {
-            Format::Json => fields.survey_json(&mut framer, bytes, is_whole, &options.time)?,
+            Format::Json | Format::Senml => fields.survey_json(&mut framer, bytes, is_whole, options)?,
             Format::Csv => fields.survey_csv(&mut framer, bytes, is_whole, options)?,
             Format::Text if framer.next(bytes, &mut 0, is_whole)?.is_some() => {
                 return Ok(Schema::new([Field::new("line", FieldType::Text)]));
@@ -39,6 +47,8 @@ pub fn infer(options: &ReadOptions, samples: &[(&[u8], bool)]) -> Result<Schema,
             Format::Text => {}
         }
     }
+    // A SenML value is a float, however whole it happens to be.
+    fields.tallies.iter_mut().for_each(|tally| tally.has_decimals |= options.format == Format::Senml);
     let kept = fields.tallies.iter().filter(|tally| !tally.is_unnamed || tally.values > 0);
     Ok(Schema::new(kept.map(|tally| Field::new(&tally.name, tally.kind(options.format)))))
 }
@@ -62,34 +72,62 @@ impl Fields {
         })
     }
 
+    /// The field of each column. One that an earlier input spelled another way is the same field. The parts of
+    /// a combined field have none.
+    fn indices_of(&mut self, header: &Header, options: &ReadOptions) -> Vec<Option<usize>> {
+        let known: Vec<String> = self.tallies.iter().map(|tally| tally.name.clone()).collect();
+        let combined: Vec<_> = options
+            .csv
+            .combine
+            .iter()
+            .map(|it| (&it.field, header.find_parts(it).unwrap_or_default()))
+            .collect();
+        let columns = header.names().into_iter().zip(header.match_fields(&known)).enumerate();
+        let index_of_column = |(column, (name, known)): (usize, (String, Option<usize>))| {
+            let mut is_part = false;
+            for (field, _) in combined.iter().filter(|(_, parts)| parts.contains(&column)) {
+                self.index_of(field).into_iter().for_each(|index| self.tallies[index].is_combined = true);
+                is_part = true;
+            }
+            if is_part { None } else { known.or_else(|| self.index_of(&name)) }
+        };
+        columns.map(index_of_column).collect()
+    }
+
     fn survey_json(
         &mut self,
         framer: &mut Framer,
         bytes: &[u8],
         is_whole: bool,
-        time: &TimeFormat,
+        options: &ReadOptions,
     ) -> Result<(), FormatError> {
-        let (mut at, mut members, mut scratch) = (0, Vec::new(), String::new());
+        let mut at = 0;
         while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
-            members.clear();
-            if frame
-                .text(bytes)
-                .and_then(|text| for_each_member(text, |key, value| members.push((key, value))))
-                .is_err()
-            {
-                continue;
-            }
-            let mut expected = 0;
-            for &(key, value) in &members {
-                let name = key.content(&mut scratch);
-                let is_expected = self.tallies.get(expected).is_some_and(|tally| tally.name == name);
-                if let Some(index) = is_expected.then_some(expected).or_else(|| self.index_of(name)) {
-                    self.tallies[index].add_json(value, time, &mut scratch);
-                    expected = index + 1;
+            match framer.text(&mut frame, bytes) {
+                Ok(pack) if options.format == Format::Senml => {
+                    let records = senml::records_of(&pack).unwrap_or_default();
+                    records.lines().for_each(|record| self.add_object(record, &options.time));
                 }
+                Ok(record) => self.add_object(&record, &options.time),
+                Err(_) => {}
             }
         }
         Ok(())
+    }
+
+    fn add_object(&mut self, record: &str, time: &TimeFormat) {
+        let (mut members, mut scratch, mut expected) = (Vec::new(), String::new(), 0);
+        if for_each_member(record, |key, value| members.push((key, value))).is_err() {
+            return;
+        }
+        for (key, value) in members {
+            let name = key.content(&mut scratch);
+            let is_expected = self.tallies.get(expected).is_some_and(|tally| tally.name == name);
+            if let Some(index) = is_expected.then_some(expected).or_else(|| self.index_of(name)) {
+                self.tallies[index].add_json(value, time, &mut scratch);
+                expected = index + 1;
+            }
+        }
     }
 
     fn survey_csv(
@@ -103,7 +141,7 @@ impl Fields {
         let (mut columns, mut first_failure, mut failures) = (None, None, 0);
         let mut may_be_title = options.csv.header != Some(false);
         while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
-            let (record, header) = match (frame.text(bytes), &framer.position.header) {
+            let (record, header) = match (framer.text(&mut frame, bytes), &framer.position.header) {
                 (Ok(record), Some(header)) => (record, header),
                 (text, _) => {
                     first_failure = first_failure.or(text.err().map(|reason| (frame.line, reason)));
@@ -111,6 +149,7 @@ impl Fields {
                     continue;
                 }
             };
+            let record = &*record;
             may_be_title = may_be_title && header.titles.iter().skip(1).all(String::is_empty);
             if may_be_title {
                 let mut cells: Vec<String> =
@@ -133,7 +172,7 @@ impl Fields {
                 may_be_title = cells.len() == 1 && header.titles.len() > 1;
             }
             let (indices, rules) = columns.get_or_insert_with(|| {
-                let indices: Vec<_> = header.names().iter().map(|name| self.index_of(name)).collect();
+                let indices = self.indices_of(header, options);
                 for (index, title) in indices.iter().zip(&header.titles) {
                     if let Some(index) = index {
                         self.tallies[*index].is_unnamed =
@@ -161,16 +200,14 @@ impl Fields {
     }
 }
 
-fn is_name(cell: &str) -> bool {
-    cell.chars().find(|sign| sign.is_alphanumeric()).is_some_and(char::is_alphabetic)
-}
-
 /// What was seen in one field.
 #[derive(Default)]
 struct Tally {
     name: String,
     /// A CSV column with no name, which is dropped if it also has no values.
     is_unnamed: bool,
+    /// It is made of several CSV columns, which hold a date and a time.
+    is_combined: bool,
     /// All but nulls.
     values: usize,
     bools: usize,
@@ -278,6 +315,7 @@ impl Tally {
     fn kind(&self, format: Format) -> FieldType {
         let strays_are_rare = self.has_only_strays(self.numbers + self.near_numbers, format);
         match self.values {
+            _ if self.is_combined => FieldType::Timestamp,
             0 => FieldType::Json,
             _ if self.has_nested => FieldType::Json,
             _ if self.has_code => FieldType::Text,

@@ -1,4 +1,4 @@
-//! JSON, CSV and text, to and from columns.
+//! JSON, CSV, text and SenML, to and from columns.
 //!
 //! A [`Decoder`] takes bytes cut anywhere, and gives columns and the records that it could not read. Ordinary
 //! lines go straight into the columns. Any other is first framed, then parsed in full, and that slower path
@@ -31,13 +31,18 @@ mod options;
 mod plain;
 mod senml;
 mod signature;
+mod time_guess;
+mod windows_1252;
 mod words;
 
+pub use csv::header::loosely;
 pub use csv::survey::{CsvColumns, survey_csv};
+pub use csv::title::title_lines;
 pub use decoder::{Decoded, Decoder, Failure};
 pub use encoder::{Encoder, record_json};
 pub use error::FormatError;
 pub use framer::DecoderPosition;
-pub use infer::infer;
-pub use options::{CsvOptions, Format, ReadOptions};
+pub use infer::{infer, infer_each};
+pub use options::{Combination, CsvOptions, Format, ReadOptions};
 pub use senml::senml_to_json_lines;
+pub use time_guess::TimeGuess;

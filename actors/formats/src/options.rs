@@ -10,10 +10,12 @@ pub enum Format {
     Json,
     Csv,
     Text,
+    /// It is only read.
+    Senml,
 }
 
 impl Format {
-    pub const ALL: [Self; 3] = [Self::Json, Self::Csv, Self::Text];
+    pub const ALL: [Self; 4] = [Self::Json, Self::Csv, Self::Text, Self::Senml];
 
     /// The name that plans use.
     pub fn name(self) -> &'static str {
@@ -21,14 +23,18 @@ impl Format {
             Self::Json => "json",
             Self::Csv => "csv",
             Self::Text => "text",
+            Self::Senml => "senml",
         }
     }
 
+    /// A last `.gz` is passed over.
     pub fn of_extension(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "csv" | "tsv" => Some(Self::Csv),
             "txt" | "log" => Some(Self::Text),
+            "senml" | "sensml" => Some(Self::Senml),
+            "gz" => Self::of_extension(Path::new(path.file_stem()?)),
             _ => None,
         }
     }
@@ -60,4 +66,14 @@ pub struct CsvOptions {
     pub decimal_comma: Option<bool>,
     /// More markers of null, for fields of any type.
     pub missing: Vec<String>,
+    pub combine: Vec<Combination>,
+    /// A row or a line of text that is not UTF-8 is rejected, even if it looks like Windows-1252.
+    pub is_only_utf8: bool,
+}
+
+/// A field that is read from the cells of several columns, joined by spaces.
+#[derive(Clone, Debug)]
+pub struct Combination {
+    pub field: String,
+    pub parts: Vec<String>,
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use garua_record::limits::{BATCH_RECORDS, MAX_RECORD_BYTES};
 use garua_record::number::{parse_float, write_float, write_int};
 use garua_record::suggest::quote;
-use garua_record::time::{RANGE, write_rfc3339};
+use garua_record::time::{RANGE, now, write_rfc3339};
 
 use crate::json::string::write_string;
 use crate::json::syntax::{Kind, Token, for_each_member, skip_space};
@@ -46,6 +46,13 @@ pub fn senml_to_json_lines(pack: &[u8], now_micros: i64, out: &mut Vec<u8>) -> R
         out.extend_from_slice(b"}\n");
     }
     Ok(())
+}
+
+/// The records of a pack that has arrived just now, a line each.
+pub(crate) fn records_of(pack: &str) -> Result<String, String> {
+    let mut lines = Vec::new();
+    senml_to_json_lines(pack.as_bytes(), now(), &mut lines)?;
+    String::from_utf8(lines).map_err(|error| error.to_string())
 }
 
 fn split_prefix(text: &str) -> (Option<i64>, &str) {

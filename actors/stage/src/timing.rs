@@ -58,6 +58,12 @@ impl Timing {
             let error = time.error_at("format", "this is not a strptime pattern");
             return Err(error.with_fix("write it like \"%d/%m/%Y %H:%M:%S\""));
         }
+        if let Ok(Some(parts @ [_, _, ..])) = time.get::<Vec<String>>("field").as_ref().map(Option::as_deref)
+        {
+            return Err(time.error_at("field", "it must name one field").with_fix(format!(
+                "join CSV columns with `combine = {{ ts = {parts:?} }}`, and set `field = \"ts\"`"
+            )));
+        }
         let micros = |key| time.get::<Micros>(key).map(|duration| duration.map(|duration| duration.0));
         let event_time = EventTime {
             field: time.require("field", "\"ts\"")?,

@@ -1,6 +1,7 @@
 //! The `file` sink.
 
 mod resume;
+mod rolling;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -17,16 +18,18 @@ use garua_stage::{
     Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType, running,
 };
 
-use crate::lines::{LineEncoder, LineFormat};
+use crate::file_source::FIX_BACKSLASHES;
+use crate::lines::LineEncoder;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 use resume::Overlap;
+use rolling::{Layout, Roll, RollingSink};
 
 /// How much more of an existing header is read than is expected there, to show how it differs.
 const HEADER_EXCESS_BYTES: usize = 256;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "file",
-    keys: &["path", "format", "escape_formulas"],
+    keys: &["path", "format", "escape_formulas", "roll"],
     define: Define::Sink(define),
     inspect: Some(inspect),
 };
@@ -60,12 +63,21 @@ fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
         let error = settings.error_at("path", format!("{} names no file", quote(&path)));
         return Err(error.with_fix(format!("write it like \"{path}out.jsonl\"")));
     }
+    // In double quotes, TOML reads the `\n` of `out\new.csv` as a line break.
+    if path.contains(|sign: char| sign == '\\' || sign.is_control()) {
+        let cause = format!("{} has a backslash or a control character", quote(&path));
+        return Err(settings.error_at("path", cause).with_fix(FIX_BACKSLASHES));
+    }
     Ok(path.into())
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
     let path = read_path(settings)?;
-    let format = LineFormat::read(settings, input, Some(&path))?;
+    let (layout, roll) = (Layout::read(settings, input, &path)?, Roll::read(settings)?);
+    let format = match layout {
+        Layout::Lines { format, is_gzip: false } if !roll.is_set() => format,
+        layout => return Ok(define_rolling(path, layout, roll)),
+    };
     let new_format = format.clone();
     Ok(SinkDefinition {
         commits: true,
@@ -84,12 +96,30 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     })
 }
 
+fn define_rolling(path: PathBuf, layout: Layout, roll: Roll) -> SinkDefinition {
+    SinkDefinition {
+        commits: true,
+        single: Some("it writes one series of files"),
+        tied: None,
+        endpoint: None,
+        header: Vec::new(),
+        adapt: None,
+        open: Box::new(move |opening| {
+            Ok(Box::new(RollingSink::open(opening.host.resolve(&path).map_err(StageError)?, &layout, roll)?))
+        }),
+    }
+}
+
 fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
     let error = |cause: String| settings.error_at("path", cause);
     let path = host.resolve(read_path(settings)?).map_err(error)?;
     match fs::metadata(&path) {
         Ok(found) if found.is_dir() => {
             return Err(error(format!("{} is a folder", path.display())).with_fix("name a file in it"));
+        }
+        Ok(found) if !found.is_file() && (settings.has("roll") || Layout::is_packed(settings, &path)) => {
+            let cause = format!("{} is a pipe or a device, which takes only plain lines", path.display());
+            return Err(error(cause).with_fix("name a regular file"));
         }
         Ok(found) if !found.is_file() => return Ok(Facts::default()),
         Err(cause) if cause.kind() != ErrorKind::NotFound => {

@@ -1,8 +1,8 @@
 //! The one buffer that all of an instance's files are read into.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::io;
+
+use super::content::Content;
 
 /// Read beyond what is wanted, so that one read serves many requests for a single record.
 const READ_AHEAD_BYTES: usize = 4096;
@@ -27,11 +27,16 @@ impl Buffer {
         self.at_end
     }
 
+    /// For a file that may have changed.
+    pub(super) fn forget(&mut self) {
+        self.holds = None;
+    }
+
     /// Makes it hold the `wanted` bytes from `offset`, or all that are left, and gives where they start in it.
     pub(super) fn fill(
         &mut self,
         number: usize,
-        file: &File,
+        content: &mut Content,
         offset: u64,
         wanted: usize,
     ) -> io::Result<usize> {
@@ -46,22 +51,8 @@ impl Buffer {
             self.storage.resize(size, 0);
         }
         self.holds = None;
-        self.length = read_fully(file, &mut self.storage[..size], offset)?;
+        self.length = content.read_at(&mut self.storage[..size], offset)?;
         (self.holds, self.at_end) = (Some((number, offset)), self.length < size);
         Ok(0)
     }
-}
-
-/// Reads less than fills `bytes` only at the end of the file.
-pub(super) fn read_fully(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-    let mut length = 0;
-    while length < bytes.len() {
-        match file.read_at(&mut bytes[length..], offset + length as u64) {
-            Ok(0) => break,
-            Ok(count) => length += count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(length)
 }

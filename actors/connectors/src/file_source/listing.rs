@@ -21,6 +21,8 @@ const MAX_ENTRIES: usize = 1_000_000;
 const MATCHING: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
+pub(crate) const FIX_BACKSLASHES: &str = "write paths with `/`: a backslash does not separate folders here";
+
 /// The cause and the fix.
 pub(super) type Problem = (String, &'static str);
 
@@ -34,8 +36,48 @@ enum Step<'a> {
 
 /// The real paths of the files, each once, in reading order.
 pub(super) fn list(path: &str, host: &Host) -> Result<Vec<String>, Problem> {
+    let (files, none) = look_up(path, host)?;
+    if files.is_empty() {
+        let fix = match path.contains(|sign: char| sign == '\\' || sign.is_control()) {
+            true => FIX_BACKSLASHES,
+            false => "check the path, and the folder that a relative one starts at",
+        };
+        return Err((format!("{} {none}", resolve(host, Path::new(path))?.display()), fix));
+    }
+    Ok(files)
+}
+
+/// The same, though there may be none yet.
+pub(super) fn list_present(path: &str, host: &Host) -> Result<Vec<String>, Problem> {
+    look_up(path, host).map(|(files, _)| files)
+}
+
+/// The real path of the folder in or under which all that `path` may ever name lies.
+pub(super) fn home_of(path: &str, host: &Host) -> Result<PathBuf, Problem> {
     let literal = resolve(host, Path::new(path))?;
-    let has_wildcard = |text: &str| text.contains(['*', '?', '[']);
+    let home = match Path::new(path).parent() {
+        _ if literal.is_dir() => literal,
+        parent => resolve(host, fixed_start(parent.unwrap_or(Path::new("")), host))?,
+    };
+    let fix = if path.contains('\\') { FIX_BACKSLASHES } else { "make the folder, or check the path" };
+    if home.is_dir() { Ok(home) } else { Err((format!("the folder {} does not exist", home.display()), fix)) }
+}
+
+fn has_wildcard(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
+/// A pattern starts after the last folder that exists under its very name.
+fn fixed_start<'a>(path: &'a Path, host: &Host) -> &'a Path {
+    let is_plain = |folder: &&Path| {
+        !has_wildcard(&folder.to_string_lossy()) || host.resolve(folder).is_ok_and(|real| real.is_dir())
+    };
+    path.ancestors().find(is_plain).unwrap_or(Path::new(""))
+}
+
+/// With the words for having found none.
+fn look_up(path: &str, host: &Host) -> Result<(Vec<String>, &'static str), Problem> {
+    let literal = resolve(host, Path::new(path))?;
     let (mut found, none) = match fs::metadata(&literal) {
         Ok(file) if file.is_file() => (vec![literal.clone()], "is missing"),
         Ok(folder) if folder.is_dir() => {
@@ -43,22 +85,13 @@ pub(super) fn list(path: &str, host: &Host) -> Result<Vec<String>, Problem> {
         }
         Ok(_) => return Err(not_regular(&literal)),
         Err(_) if has_wildcard(path) => {
-            // The pattern starts after the last folder that exists under its very name.
-            let is_plain = |folder: &&Path| {
-                !has_wildcard(&folder.to_string_lossy())
-                    || host.resolve(folder).is_ok_and(|real| real.is_dir())
-            };
-            let start = Path::new(path).ancestors().find(is_plain).unwrap_or(Path::new(""));
+            let start = fixed_start(Path::new(path), host);
             let pattern = Path::new(path).strip_prefix(start).unwrap_or(Path::new(path));
             (search(host, &resolve(host, start)?, &steps(pattern)?)?, "matches no file")
         }
         Err(error) if error.kind() == ErrorKind::NotFound => (Vec::new(), "does not exist"),
         Err(error) => return Err(unreadable(&literal, &error)),
     };
-    if found.is_empty() {
-        let fix = "check the path, and the folder that a relative one starts at";
-        return Err((format!("{} {none}", literal.display()), fix));
-    }
     found.sort_by(|a, b| natural_order(a.as_os_str().as_encoded_bytes(), b.as_os_str().as_encoded_bytes()));
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
     for file in found {
@@ -70,16 +103,20 @@ pub(super) fn list(path: &str, host: &Host) -> Result<Vec<String>, Problem> {
             files.push(real);
         }
     }
-    Ok(files)
+    Ok((files, none))
 }
 
 pub(super) fn not_regular(path: &Path) -> Problem {
     let cause = format!("{} is not a regular file, so it cannot be read again after a move", path.display());
-    (cause, "save what a pipe or a device gives to a file, or send it to a `tcp` source")
+    (cause, "save what a pipe or a device gives to a file, or send it to a `stdin` or `tcp` source")
 }
 
 pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Problem {
-    (format!("cannot read {}: {error}", path.display()), "check the path and its permissions")
+    let fix = match error.kind() {
+        ErrorKind::InvalidData => "get a whole copy of the file",
+        _ => "check the path and its permissions",
+    };
+    (format!("cannot read {}: {error}", path.display()), fix)
 }
 
 fn resolve(host: &Host, path: &Path) -> Result<PathBuf, Problem> {

@@ -2,26 +2,40 @@
 
 mod bookmark;
 mod buffer;
+mod content;
+mod describe;
+mod follow;
 mod listing;
 mod reader;
 mod sample;
+mod scan;
+mod times;
+mod widening;
 
 use std::path::Path;
 
-use garua_formats::{CsvColumns, Format, ReadOptions};
+use garua_formats::{CsvColumns, Format};
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_record::suggest::{fix_for, printable, quote};
 use garua_record::time::TimeFormat;
-use garua_stage::{Define, Facts, Host, SourceDefinition, SourceSetup, StageError, StageType, Timing};
+use garua_stage::{
+    Define, Facts, Host, Opening, Source, SourceDefinition, SourceSetup, StageError, StageType, Timing,
+};
 
-use crate::format_keys::{declared_format, framing, is_tsv, read_options, read_schema, with_format_keys};
+use crate::dialect::Dialect;
+use crate::format_keys::{
+    add_combined, declared_format, is_tsv, read_options, read_schema, with_format_keys,
+};
+pub use describe::{Description, FileTable, TimeField, describe_file};
+use follow::Follower;
+pub(crate) use listing::FIX_BACKSLASHES;
 use listing::Problem;
 use reader::FileReader;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "file",
-    keys: with_format_keys!["path"],
+    keys: with_format_keys!["path", "encoding", "follow"],
     define: Define::Source(define),
     inspect: Some(inspect),
 };
@@ -33,16 +47,37 @@ pub fn list_files(settings: &Settings, host: &Host) -> Result<Vec<String>, PlanE
 }
 
 fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
-    let (path, files) = (read_path(settings)?, list_files(settings, host)?);
-    let options = options_for(settings, &path, &files, &Timing::from_settings(settings)?.format)?;
-    if let Some(declared) = SourceSetup::declared_schema(settings)? {
-        let headers =
-            sample::headers(&files, &options, &declared).map_err(|cause| settings.error_at("path", cause))?;
-        check_declared(settings, &declared, &headers)?;
-        return Ok(Facts { files, ..Facts::default() });
-    }
-    let sampled = sample::schema(&files, &options).map_err(|cause| settings.error_at("path", cause))?;
-    Ok(Facts { files, sampled, ..Facts::default() })
+    let (path, timing) = (read_path(settings)?, Timing::from_settings(settings)?);
+    let at_path = |(cause, fix): Problem| settings.error_at("path", cause).with_fix(fix);
+    let follows = follows(settings)?;
+    let files = if follows { listing::list_present(&path, host) } else { listing::list(&path, host) };
+    let files = files.map_err(at_path)?;
+    let dialect = dialect_for(settings, &path, &files, &timing.format)?;
+    let in_files = |cause| settings.error_at("path", cause);
+    let (mut schema, sampled) = match SourceSetup::declared_schema(settings)? {
+        Some(declared) => {
+            check_declared(
+                settings,
+                &declared,
+                &sample::headers(&files, &dialect, &declared).map_err(in_files)?,
+            )?;
+            (declared, None)
+        }
+        None => {
+            let time_field = timing.event_time.as_ref().map(|time| &*time.field);
+            let sampled = sample::schema(&files, &dialect, time_field).map_err(in_files)?;
+            (sampled.clone().unwrap_or_default(), sampled)
+        }
+    };
+    add_combined(&mut schema, &dialect.options);
+    times::pattern_of(&files, &dialect, &schema).map_err(|ambiguity| settings.error_at("time", ambiguity))?;
+    // Followed files come and go, so all that another node must have is their folder.
+    let home = || listing::home_of(&path, host).map(|home| vec![home.to_string_lossy().into_owned()]);
+    Ok(Facts { files: if follows { home().map_err(at_path)? } else { files }, sampled, ..Facts::default() })
+}
+
+fn follows(settings: &Settings) -> Result<bool, PlanError> {
+    Ok(settings.get("follow")?.unwrap_or(false))
 }
 
 /// A field that no header has would be null for ever.
@@ -63,8 +98,20 @@ fn check_declared(settings: &Settings, declared: &Schema, headers: &[CsvColumns]
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let (settings, time) = (setup.settings.clone(), setup.timing.format.clone());
     let (path, inspected) = (read_path(&settings)?, setup.facts.files.clone());
-    let options = options_for(&settings, &path, &inspected, &time)?;
-    let schema = read_schema(setup, &options)?;
+    let dialect = dialect_for(&settings, &path, &inspected, &time)?;
+    let schema = read_schema(setup, &dialect.options)?;
+    if follows(&settings)? {
+        let origin = format!("followed file {path:?} as {}", dialect.describe());
+        let fields = schema.clone();
+        let open = move |opening: &Opening<'_>| -> Result<Box<dyn Source>, StageError> {
+            Ok(Box::new(Follower::open(&path, dialect.clone(), fields.clone(), opening)?))
+        };
+        return Ok(SourceDefinition {
+            rereads: true,
+            single: Some("a file may change its name while it is followed"),
+            ..SourceDefinition::live(schema, origin, open)
+        });
+    }
     Ok(SourceDefinition {
         schema: schema.clone(),
         replayable: true,
@@ -73,10 +120,11 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         acknowledges: false,
         caveat: None,
         // Several files are read in turns whose lengths depend on the pace.
-        repeats: inspected.len() == 1,
+        // A SenML pack may count its times from when it is read.
+        repeats: inspected.len() == 1 && dialect.options.format != Format::Senml,
         single: None,
         tied: None,
-        origin: format!("file {path:?} as {}", framing(&options)),
+        origin: format!("file {path:?} as {}", dialect.describe()),
         endpoint: None,
         adapt: None,
         open: Box::new(move |opening| {
@@ -87,9 +135,12 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             } else {
                 &inspected
             };
-            let options =
-                options_for(&settings, &path, files, &time).map_err(|error| StageError(error.to_string()))?;
-            Ok(Box::new(FileReader::open(files, options, schema.clone(), opening)?))
+            let mut dialect =
+                dialect_for(&settings, &path, files, &time).map_err(|error| StageError(error.to_string()))?;
+            files.iter().try_for_each(|file| opening.host.resolve(file).map(drop)).map_err(StageError)?;
+            let pattern = times::pattern_of(files, &dialect, &schema).map_err(StageError)?;
+            dialect.options.time.pattern = time.pattern.clone().or(pattern);
+            Ok(Box::new(FileReader::open(files, dialect, schema.clone(), opening)?))
         }),
     })
 }
@@ -106,27 +157,30 @@ fn read_path(settings: &Settings) -> Result<String, PlanError> {
     Ok(path)
 }
 
-fn options_for(
+fn dialect_for(
     settings: &Settings,
     path: &str,
     files: &[String],
     time: &TimeFormat,
-) -> Result<ReadOptions, PlanError> {
+) -> Result<Dialect, PlanError> {
     let format = match declared_format(settings)?.or(Format::of_extension(Path::new(path))) {
         Some(format) => format,
+        None if follows(settings)? => {
+            let error = settings.error_at("path", "it does not tell the format of the files to come");
+            return Err(error.with_fix("set `format`, or choose files with a pattern like \"*.csv\""));
+        }
         None => format_of_files(settings, files)?,
     };
     let tabs =
         is_tsv(Path::new(path)) || !files.is_empty() && files.iter().all(|file| is_tsv(Path::new(file)));
-    read_options(settings, format, tabs, time)
+    Dialect::new(settings, read_options(settings, format, tabs, time)?)
 }
 
 fn format_of_files(settings: &Settings, files: &[String]) -> Result<Format, PlanError> {
     // The files are on another machine. Until they are listed, the plan may use any format's keys.
     let Some(first) = files.first() else { return Ok(Format::Csv) };
     let error = |cause: String| {
-        let fix =
-            "set `format` to \"json\", \"csv\" or \"text\", or choose files with a pattern like \"*.csv\"";
+        let fix = "set `format` to \"json\", \"csv\", \"text\" or \"senml\", or choose files with a pattern like \"*.csv\"";
         settings.error_at("path", cause).with_fix(fix)
     };
     let name = |file: &str| quote(file.rsplit('/').next().unwrap_or(file));

@@ -1,13 +1,13 @@
 //! One instance's reading of its files, in any interleaving and in bounded memory.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use garua_formats::{Decoded, Decoder, DecoderPosition, ReadOptions};
+use garua_formats::{Decoded, Decoder};
 use garua_record::Schema;
 use garua_record::encoding::{decode, encode};
 use garua_record::limits::{BATCH_BYTES, MAX_RECORD_BYTES};
@@ -15,11 +15,16 @@ use garua_stage::{Host, Opening, PartitionId, ReadRequest, Source, SourceEvent, 
 
 use super::bookmark::Bookmark;
 use super::buffer::Buffer;
+use super::content::Content;
 use super::listing::{not_regular, short_names, unreadable};
 use super::stage_error;
+use crate::dialect::{Dialect, HEAD_BYTES};
 use crate::records::{self, Spans};
 
 const MAX_OPEN_FILES: usize = 16;
+
+/// A packed file that is opened again is decoded again from its start.
+const MAX_OPEN_PACKED_FILES: usize = 128;
 
 /// How long a record is taken to be until one has been read.
 const GUESSED_RECORD_BYTES: usize = 128;
@@ -29,7 +34,7 @@ const MAX_PEEK_READS: usize = 8;
 
 pub(super) struct FileReader {
     host: Host,
-    options: ReadOptions,
+    dialect: Dialect,
     schema: Schema,
     /// Sorted by id.
     partitions: Vec<Partition>,
@@ -51,12 +56,15 @@ struct Partition {
     bookmark: Bookmark,
     /// The mean of the latest read.
     record_bytes: usize,
+    /// Of the file as it is stored.
+    done_bytes: u64,
 }
 
 struct OpenFile {
     /// Its index in `partitions`.
     number: usize,
-    file: File,
+    content: Content,
+    head: Vec<u8>,
     /// Made when first needed, and always at the partition's bookmark.
     decoder: Option<Decoder>,
 }
@@ -70,13 +78,12 @@ impl Partition {
         if found.is_file() { Ok((real, found.len())) } else { Err(stage_error(not_regular(&real))) }
     }
 
-    fn open(&self, real: &Path) -> Result<File, StageError> {
-        let file = File::open(real).map_err(|error| self.read_error(&error))?;
-        self.verify(&file).map(|()| file)
+    fn open(&self, real: &Path, dialect: &Dialect) -> Result<Content, StageError> {
+        Content::open(real, dialect.encoding, false).map_err(|error| self.read_error(&error))
     }
 
-    fn verify(&self, file: &File) -> Result<(), StageError> {
-        match self.bookmark.difference(file).map_err(|error| self.read_error(&error))? {
+    fn refuse(&self, difference: io::Result<Option<String>>) -> Result<(), StageError> {
+        match difference.map_err(|error| self.read_error(&error))? {
             None => Ok(()),
             Some(difference) => Err(StageError(format!(
                 "{} is not the file that was being read: {difference}; put the same file there",
@@ -92,7 +99,7 @@ impl Partition {
     /// Decodes from `offset`, and also gives where that is in the buffer. Nothing is consumed only at the end.
     fn decode(
         &self,
-        (number, file): (usize, &File),
+        (number, content): (usize, &mut Content),
         decoder: &mut Decoder,
         buffer: &mut Buffer,
         offset: u64,
@@ -100,7 +107,8 @@ impl Partition {
     ) -> Result<(Decoded, usize), StageError> {
         let mut wanted = max_records.saturating_mul(self.record_bytes).min(BATCH_BYTES);
         loop {
-            let start = buffer.fill(number, file, offset, wanted).map_err(|error| self.read_error(&error))?;
+            let start =
+                buffer.fill(number, content, offset, wanted).map_err(|error| self.read_error(&error))?;
             let bytes = &buffer.bytes()[start..];
             let failure = |cause: String| StageError(format!("{}: {cause}", self.path.display()));
             let decoded = decoder
@@ -121,7 +129,7 @@ impl FileReader {
     /// `files` are those of all instances.
     pub(super) fn open(
         files: &[String],
-        options: ReadOptions,
+        dialect: Dialect,
         schema: Schema,
         opening: &Opening<'_>,
     ) -> Result<Self, StageError> {
@@ -134,6 +142,7 @@ impl FileReader {
                 name,
                 bookmark: Bookmark::default(),
                 record_bytes: GUESSED_RECORD_BYTES,
+                done_bytes: 0,
             })
             .collect();
         if let Some(position) = opening.position {
@@ -144,25 +153,44 @@ impl FileReader {
             }
             partitions.iter_mut().zip(bookmarks).for_each(|(partition, saved)| partition.bookmark = saved);
         }
-        let (mut done_bytes, mut total_bytes) = (0, 0_u64);
-        for partition in &partitions {
-            let (real, size) = partition.locate(opening.host)?;
-            partition.open(&real)?;
-            done_bytes += partition.bookmark.offset;
-            total_bytes = total_bytes.saturating_add(size);
-        }
-        Ok(Self {
+        let mut reader = Self {
             host: opening.host.clone(),
-            options,
+            dialect,
             schema,
             partitions,
             first_unended: 0,
             open_files: VecDeque::new(),
             buffer: Buffer::default(),
             spans: Spans::default(),
-            done_bytes,
-            total_bytes,
-        })
+            done_bytes: 0,
+            total_bytes: 0,
+        };
+        (0..reader.partitions.len()).try_for_each(|number| reader.take_stock(number))?;
+        Ok(reader)
+    }
+
+    /// Checks that the partition's file is here, and counts it towards the progress.
+    fn take_stock(&mut self, number: usize) -> Result<(), StageError> {
+        let partition = &self.partitions[number];
+        let (real, size) = partition.locate(&self.host)?;
+        let (mut content, Bookmark { offset, ended, .. }) =
+            (partition.open(&real, &self.dialect)?, &partition.bookmark);
+        let (offset, ended) = (*offset, *ended);
+        // To check a packed file is to decode it. One that has ended is spared that, and another stays open.
+        if !content.is_packed() {
+            partition.refuse(partition.bookmark.difference(&mut content))?;
+        } else if offset > 0 && !ended {
+            self.bring_forward(number)?;
+        }
+        self.total_bytes = self.total_bytes.saturating_add(size);
+        self.note_progress(number, if ended { size } else { content.stored_offset(offset) });
+        Ok(())
+    }
+
+    fn note_progress(&mut self, number: usize, stored_offset: u64) {
+        let done = &mut self.partitions[number].done_bytes;
+        self.done_bytes += stored_offset.saturating_sub(*done);
+        *done = stored_offset.max(*done);
     }
 
     /// The index of the partition asked for, unless it has ended; if none is asked for, of the next in order.
@@ -181,29 +209,29 @@ impl FileReader {
         let open = match place.and_then(|place| self.open_files.remove(place)) {
             Some(open) => open,
             None => {
-                self.open_files.truncate(MAX_OPEN_FILES - 1);
                 let partition = &self.partitions[number];
-                OpenFile { number, file: partition.open(&partition.locate(&self.host)?.0)?, decoder: None }
+                let mut content = partition.open(&partition.locate(&self.host)?.0, &self.dialect)?;
+                let head = content.read(0, HEAD_BYTES).map_err(|error| partition.read_error(&error))?;
+                partition.refuse(partition.bookmark.difference(&mut content))?;
+                let limit = if content.is_packed() { MAX_OPEN_PACKED_FILES } else { MAX_OPEN_FILES };
+                self.open_files.truncate(limit - 1);
+                OpenFile { number, content, head, decoder: None }
             }
         };
         self.open_files.push_front(open);
         Ok(())
     }
 
-    fn decoder_at(&self, position: &DecoderPosition) -> Decoder {
-        Decoder::resume(&self.options, &self.schema, position)
-    }
-
     fn read(&mut self, number: usize, max_records: usize) -> Result<SourceEvent, StageError> {
         self.bring_forward(number)?;
         let (partition, open) = (&mut self.partitions[number], &mut self.open_files[0]);
-        let resume = || Decoder::resume(&self.options, &self.schema, &partition.bookmark.decoder);
+        let resume = || self.dialect.decoder(&self.schema, &open.head, &partition.bookmark.decoder);
         let (decoder, offset) = (open.decoder.get_or_insert_with(resume), partition.bookmark.offset);
         let (decoded, start) =
-            partition.decode((number, &open.file), decoder, &mut self.buffer, offset, max_records)?;
+            partition.decode((number, &mut open.content), decoder, &mut self.buffer, offset, max_records)?;
         if decoded.consumed == 0 {
             // A file that was cut short or written anew meanwhile must not pass for one that was read whole.
-            partition.verify(&open.file)?;
+            partition.refuse(partition.bookmark.change(&mut open.content))?;
             partition.bookmark.end();
             self.open_files.pop_front();
             return Ok(SourceEvent::PartitionEnded(partition.id));
@@ -214,19 +242,22 @@ impl FileReader {
         }
         let consumed = &self.buffer.bytes()[start..start + decoded.consumed];
         partition.bookmark.advance(consumed, count > 0, decoder.position());
-        self.done_bytes += decoded.consumed as u64;
+        let stored_offset = open.content.stored_offset(partition.bookmark.offset);
+        self.note_progress(number, stored_offset);
         Ok(self.give(number, decoded, start))
     }
 
     fn peek(&mut self, number: usize, max_records: usize) -> Result<SourceEvent, StageError> {
         self.bring_forward(number)?;
-        let (partition, file) = (&self.partitions[number], &self.open_files[0].file);
-        let (mut decoder, mut offset) =
-            (self.decoder_at(&partition.bookmark.decoder), partition.bookmark.offset);
+        let (partition, OpenFile { content, head, .. }) = (&self.partitions[number], &mut self.open_files[0]);
+        let (mut decoder, mut offset) = (
+            self.dialect.decoder(&self.schema, head, &partition.bookmark.decoder),
+            partition.bookmark.offset,
+        );
         let mut reads = 0;
         loop {
             let (decoded, start) =
-                partition.decode((number, file), &mut decoder, &mut self.buffer, offset, max_records)?;
+                partition.decode((number, content), &mut decoder, &mut self.buffer, offset, max_records)?;
             reads += 1;
             if records::count(&decoded) > 0 || decoded.consumed == 0 || reads == MAX_PEEK_READS {
                 return Ok(self.give(number, decoded, start));

@@ -1,13 +1,17 @@
 //! Inferring or checking a schema with a bounded sample of the files.
 
-use std::fs::File;
 use std::io;
+use std::path::Path;
 
-use garua_formats::{CsvColumns, Format, ReadOptions, infer, survey_csv};
-use garua_record::Schema;
+use garua_formats::{CsvColumns, Format, ReadOptions, infer_each, survey_csv};
 use garua_record::limits::MAX_RECORD_BYTES;
+use garua_record::{Field, FieldType, Schema};
 
-use super::buffer::read_fully;
+use super::content::Content;
+use super::listing::unreadable;
+use super::widening::widen;
+use super::{stage_error, times};
+use crate::dialect::Dialect;
 
 /// Of all heads together.
 const HEADS_BYTES: usize = 1 << 20;
@@ -31,63 +35,85 @@ struct Sample<'a> {
     is_whole: bool,
 }
 
-/// `None` if there was no record to look at.
-pub(super) fn schema(files: &[String], options: &ReadOptions) -> Result<Option<Schema>, String> {
-    let samples = collect(files, (HEADS_BYTES / files.len().max(1)).max(MIN_HEAD_BYTES), options.format)?;
-    match infer_from(&samples, options)? {
-        // The records may be longer than the heads were.
-        None if samples.iter().any(|sample| !sample.is_whole) => {
-            infer_from(&collect(files, 2 * MAX_RECORD_BYTES, options.format)?, options)
-        }
-        schema => Ok(schema),
+/// `None` if there was no record to look at. The time field is a timestamp.
+pub(super) fn schema(
+    files: &[String],
+    dialect: &Dialect,
+    time_field: Option<&str>,
+) -> Result<Option<Schema>, String> {
+    let mut samples = collect(files, (HEADS_BYTES / files.len().max(1)).max(MIN_HEAD_BYTES), dialect)?;
+    let is_all =
+        |samples: &[Sample<'_>]| samples.len() == files.len() && samples.iter().all(|it| it.is_whole);
+    let mut schema = infer_from(&samples, dialect)?;
+    // The records may be longer than the heads were.
+    if schema.is_none() && samples.iter().any(|sample| !sample.is_whole) {
+        samples = collect(files, 2 * MAX_RECORD_BYTES, dialect)?;
+        schema = infer_from(&samples, dialect)?;
     }
+    let Some(mut schema) = schema else { return Ok(None) };
+    if !is_all(&samples) {
+        widen(&mut schema, time_field, files, dialect)?;
+    }
+    if let Some(field) = time_field.filter(|field| schema.index_of(field).is_some()) {
+        schema.set(Field::new(field, FieldType::Timestamp));
+    }
+    if dialect.options.format != Format::Text {
+        times::recognise(&mut schema, files, dialect)?;
+    }
+    Ok(Some(schema))
 }
 
 /// The CSV headers of the first and last files, since columns come and go over time.
 pub(super) fn headers(
     files: &[String],
-    options: &ReadOptions,
+    dialect: &Dialect,
     schema: &Schema,
 ) -> Result<Vec<CsvColumns>, String> {
-    if options.format != Format::Csv {
+    if dialect.options.format != Format::Csv {
         return Ok(Vec::new());
     }
     let (first, rest) = files.split_at(files.len().min(CHECKED_FILES_AN_END));
     let ends = [first, &rest[rest.len().saturating_sub(CHECKED_FILES_AN_END)..]].concat();
-    survey(&collect(&ends, MIN_HEAD_BYTES, options.format)?, options, schema)
+    survey(&collect(&ends, MIN_HEAD_BYTES, dialect)?, dialect, schema)
 }
 
-fn survey(samples: &[Sample<'_>], options: &ReadOptions, schema: &Schema) -> Result<Vec<CsvColumns>, String> {
+fn survey(samples: &[Sample<'_>], dialect: &Dialect, schema: &Schema) -> Result<Vec<CsvColumns>, String> {
     let columns = samples.iter().filter_map(|Sample { path, bytes, is_whole }| {
-        survey_csv(options, schema, bytes, *is_whole).map_err(|error| format!("{path}: {error}")).transpose()
+        let surveyed = survey_csv(&dialect.options_for(schema, bytes), schema, bytes, *is_whole);
+        surveyed.map_err(|error| format!("{path}: {error}")).transpose()
     });
     columns.collect()
 }
 
-fn infer_from(samples: &[Sample<'_>], options: &ReadOptions) -> Result<Option<Schema>, String> {
-    let inputs: Vec<(&[u8], bool)> =
-        samples.iter().map(|sample| (&sample.bytes[..], sample.is_whole)).collect();
-    let schema = infer(options, &inputs).map_err(|error| {
-        let at_fault = samples.iter().zip(&inputs).find(|(_, input)| infer(options, &[**input]).is_err());
+fn infer_from(samples: &[Sample<'_>], dialect: &Dialect) -> Result<Option<Schema>, String> {
+    let options: Vec<ReadOptions> =
+        samples.iter().map(|sample| dialect.options_for(&Schema::default(), &sample.bytes)).collect();
+    let inputs: Vec<_> = samples
+        .iter()
+        .zip(&options)
+        .map(|(sample, options)| (options, &sample.bytes[..], sample.is_whole))
+        .collect();
+    let schema = infer_each(&inputs).map_err(|error| {
+        let at_fault = samples.iter().zip(&inputs).find(|(_, input)| infer_each(&[**input]).is_err());
         at_fault.map_or_else(|| error.to_string(), |(sample, _)| format!("{}: {error}", sample.path))
     })?;
-    if options.format == Format::Csv {
-        survey(samples, options, &schema)?;
+    if dialect.options.format == Format::Csv {
+        survey(samples, dialect, &schema)?;
     }
     Ok(Some(schema).filter(|schema| !schema.fields().is_empty()))
 }
 
-fn collect(files: &[String], head_bytes: usize, format: Format) -> Result<Vec<Sample<'_>>, String> {
+fn collect<'a>(files: &'a [String], head_bytes: usize, dialect: &Dialect) -> Result<Vec<Sample<'a>>, String> {
     let (mut samples, mut bytes_taken, mut probed) = (Vec::new(), 0, 0);
     for path in files.iter().take(MAX_SAMPLED_FILES) {
-        let unreadable = |error: io::Error| format!("cannot read {path}: {error}; check its permissions");
-        let file = File::open(path).map_err(unreadable)?;
-        let mut bytes = read(&file, 0, head_bytes).map_err(unreadable)?;
+        let unreadable = |error: io::Error| stage_error(unreadable(Path::new(path), &error)).0;
+        let mut content = Content::open(Path::new(path), dialect.encoding, false).map_err(unreadable)?;
+        let mut bytes = content.read(0, head_bytes).map_err(unreadable)?;
         let is_whole = bytes.len() < head_bytes;
         bytes_taken += bytes.len();
-        if !is_whole && probed < MAX_PROBED_FILES {
+        if !is_whole && probed < MAX_PROBED_FILES && !content.is_packed() {
             probed += 1;
-            probe(&file, format, &mut bytes).map_err(unreadable)?;
+            probe(&mut content, dialect.options.format, &mut bytes).map_err(unreadable)?;
         }
         samples.push(Sample { path, bytes, is_whole });
         if bytes_taken >= HEADS_BYTES {
@@ -98,17 +124,17 @@ fn collect(files: &[String], head_bytes: usize, format: Format) -> Result<Vec<Sa
 }
 
 /// Adds whole lines from further on to `head`, provided that a line is a record.
-fn probe(file: &File, format: Format, head: &mut Vec<u8>) -> io::Result<()> {
+fn probe(content: &mut Content, format: Format, head: &mut Vec<u8>) -> io::Result<()> {
     let Some(last_break) = memchr::memrchr(b'\n', head) else { return Ok(()) };
     if !lines_are_records(format, &head[..last_break]) {
         return Ok(());
     }
     head.truncate(last_break + 1);
     let first = last_break as u64;
-    let step = file.metadata()?.len().saturating_sub(first).div_ceil(PROBES_A_FILE);
+    let step = content.file.metadata()?.len().saturating_sub(first).div_ceil(PROBES_A_FILE);
     for end in (1..=PROBES_A_FILE).map(|nth| first + nth * step) {
         let length = step.min(PROBE_BYTES as u64);
-        let bytes = read(file, end - length, length as usize)?;
+        let bytes = content.read(end - length, length as usize)?;
         if let (Some(from), Some(to)) = (memchr::memchr(b'\n', &bytes), memchr::memrchr(b'\n', &bytes))
             && from < to
             && lines_are_records(format, &bytes[from + 1..to])
@@ -126,15 +152,10 @@ fn lines_are_records(format: Format, lines: &[u8]) -> bool {
         Format::Json => lines.take(TELLING_LINES).all(|line| matches!(line, [b'{', .., b'}'])),
         // An odd number of quotes means a cell that goes on in the next line.
         Format::Csv => lines.all(|line| memchr::memchr_iter(b'"', line).count().is_multiple_of(2)),
+        Format::Senml => {
+            lines.take(TELLING_LINES).all(|line| matches!(line, [b'[' | b'{' | b'0'..=b'9', .., b']' | b'}']))
+        }
         // Its schema is the same whatever its lines hold.
         Format::Text => false,
     }
-}
-
-fn read(file: &File, offset: u64, max_bytes: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; max_bytes];
-    let length = read_fully(file, &mut bytes, offset)?;
-    bytes.truncate(length);
-    bytes.shrink_to_fit();
-    Ok(bytes)
 }

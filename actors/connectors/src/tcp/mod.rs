@@ -3,7 +3,6 @@
 mod address;
 mod dialler;
 mod endpoint;
-mod inlet;
 mod listener;
 mod outlet;
 pub(crate) mod sink;

@@ -10,11 +10,12 @@ use garua_stage::{
     Define, PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, SourceSetup, StageError,
     StageType, running,
 };
+use tokio::net::TcpStream;
 
 use super::address::Address;
 use super::endpoint::Endpoint;
-use super::inlet::Inlet;
 use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
+use crate::inlet::Inlet;
 use crate::records;
 
 pub(crate) const TYPE: StageType = StageType {
@@ -31,7 +32,7 @@ struct TcpSource {
     options: ReadOptions,
     schema: Schema,
     /// The one whose turn it is comes first, and the one that was read last comes last.
-    inlets: VecDeque<Inlet>,
+    inlets: VecDeque<Inlet<TcpStream>>,
     /// How many connections there have been.
     next_id: PartitionId,
     ended: bool,
@@ -93,17 +94,17 @@ impl TcpSource {
     fn take_connections(&mut self, task: &mut Context<'_>) -> Result<(), StageError> {
         while let Poll::Ready(connection) = self.endpoint.poll_connection(task, self.inlets.len())? {
             let decoder = Decoder::new(&self.options, &self.schema);
-            self.inlets.push_back(Inlet::new(self.next_id, connection, decoder));
+            self.inlets.push_back(Inlet::new(self.next_id, connection.peer, connection.stream, decoder));
             self.next_id += 1;
         }
         Ok(())
     }
 
-    fn close(&mut self, inlet: Inlet) -> Option<SourceEvent> {
+    fn close(&mut self, inlet: Inlet<TcpStream>) -> Option<SourceEvent> {
         // A sender that comes, sends and goes is no fault, but a server that hangs up is.
         let hung_up = (!self.listens && !self.until_closed).then(|| "closed by the peer".to_owned());
         if let Some(error) = inlet.error.or(hung_up) {
-            self.endpoint.report(format!("connection with {}: {error}", inlet.connection.peer));
+            self.endpoint.report(format!("connection with {}: {error}", inlet.peer));
         }
         inlet.has_begun.then_some(SourceEvent::PartitionEnded(inlet.id))
     }

@@ -3,7 +3,10 @@
 mod changes;
 mod conformance;
 mod driver;
+mod file_dialects;
+mod file_following;
 mod file_listing;
+mod file_rolling;
 mod file_sink;
 mod file_source;
 mod generator;

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use garua_record::Schema;
-use garua_record::suggest::quote;
+use garua_record::suggest::{fix_for, printable, quote};
 
 use super::header::Header;
 use super::split::{Cell, Split, split};
-use crate::framer::{Piece, line};
-use crate::{CsvOptions, DecoderPosition, FormatError};
+use crate::framer::{FIX_ENCODING, Piece, line};
+use crate::{CsvOptions, DecoderPosition, FormatError, windows_1252};
 
 /// The width of a spreadsheet.
-const MAX_COLUMNS: usize = 16_384;
+pub(crate) const MAX_COLUMNS: usize = 16_384;
 /// Of delimiters that fit equally well, the last is taken.
 pub(crate) const DELIMITERS: [u8; 4] = *b",|;\t";
 const FIX_HEADER: &str = "set `skip_lines` if a title comes first, or `header = false` if there is no header";
 
 pub(crate) struct CsvFramer {
-    options: CsvOptions,
+    pub options: CsvOptions,
     fields: Vec<String>,
     /// The cells of the last row.
     pub cells: Vec<Cell>,
@@ -29,7 +29,7 @@ impl CsvFramer {
     pub(crate) fn new(options: &CsvOptions, schema: &Schema) -> Self {
         Self {
             options: options.clone(),
-            fields: schema.names().map(str::to_owned).collect(),
+            fields: wanted_names(options, schema),
             cells: Vec::new(),
             header_line: 0,
         }
@@ -80,8 +80,10 @@ impl CsvFramer {
             fault => return Ok(unreadable(first_line, &describe(fault, MAX_COLUMNS))),
         };
         if has_header {
-            let header = self.header(&bytes[..length], delimiter);
-            self.check(&bytes[..length], &header).map_err(error)?;
+            let row = &bytes[..length];
+            let not_text = || error(format!("is not UTF-8: {}; {FIX_ENCODING}", quote(row)));
+            let header = self.header(row, delimiter).ok_or_else(not_text)?;
+            self.check(row, &header).map_err(error)?;
             (position.header, self.header_line) = (Some(Arc::new(header)), line_number);
             return Ok(Piece::Filler(length));
         }
@@ -99,7 +101,7 @@ impl CsvFramer {
         let width = header.titles.len();
         match split(bytes, at_end, header.delimiter, width, &mut self.cells) {
             Split::Incomplete => Piece::Incomplete,
-            Split::Row(length) if self.is_blank() || &bytes[..length] == header.line.as_bytes() => {
+            Split::Row(length) if self.is_blank() || repeats(header, &bytes[..length]) => {
                 Piece::Filler(length)
             }
             Split::Row(length) if self.cells.len() >= header.least_cells => Piece::Record(length),
@@ -134,10 +136,7 @@ impl CsvFramer {
                 Split::Row(_) if self.cells.len() == 1 && delimiter != default => continue,
                 Split::Row(length) if has_header => self
                     .header(&bytes[..length], delimiter)
-                    .match_fields(&self.fields)
-                    .iter()
-                    .flatten()
-                    .count(),
+                    .map_or(0, |header| header.match_fields(&self.fields).iter().flatten().count()),
                 Split::Row(_) => usize::from(self.cells.len() == self.fields.len()),
                 _ => continue,
             };
@@ -151,24 +150,30 @@ impl CsvFramer {
         Some(best.1)
     }
 
-    /// The row that was just split, as a header.
-    fn header(&self, row: &[u8], delimiter: u8) -> Header {
-        let (row, mut scratch) = (std::str::from_utf8(row).ok(), String::new());
-        let titles: Vec<String> = self
-            .cells
-            .iter()
-            .map(|cell| row.map_or("", |row| cell.text(row, &mut scratch)).trim().to_owned())
-            .collect();
+    /// The text of a row that is not UTF-8, if it is Windows-1252. The cells then lie in that text.
+    pub(crate) fn recode(&mut self, row: &[u8], delimiter: u8) -> Option<String> {
+        let text = windows_1252::recode(row).filter(|_| !self.options.is_only_utf8)?;
+        let split = split(text.as_bytes(), true, delimiter, MAX_COLUMNS, &mut self.cells);
+        (split == Split::Row(text.len())).then_some(text)
+    }
+
+    /// The row that was just split, as a header, if it is text.
+    fn header(&mut self, row: &[u8], delimiter: u8) -> Option<Header> {
+        let row = String::from_utf8(row.to_vec()).ok().or_else(|| self.recode(row, delimiter))?;
+        let mut scratch = String::new();
+        let titles: Vec<String> =
+            self.cells.iter().map(|cell| cell.text(&row, &mut scratch).trim().to_owned()).collect();
         let least_cells =
             titles.iter().rposition(|title| !title.is_empty()).map_or(titles.len(), |last| last + 1);
         // In a single column, a value may well equal the name.
-        let line = row.filter(|_| titles.len() > 1).unwrap_or_default().to_owned();
-        Header { delimiter, titles, least_cells, line }
+        let line = if titles.len() > 1 { row } else { String::new() };
+        Some(Header { delimiter, titles, least_cells, line })
     }
 
     fn check(&self, row: &[u8], header: &Header) -> Result<(), String> {
-        if std::str::from_utf8(row).is_err() {
-            return Err(format!("is not UTF-8: {}; save the file as UTF-8", quote(row)));
+        if let Some(part) = self.options.combine.iter().find_map(|it| header.find_parts(it).err()) {
+            let fix = printable(&fix_for(part, header.titles.iter().map(String::as_str)));
+            return Err(format!("has no column {} for `combine`; {fix}", quote(part)));
         }
         if self.fields.is_empty() || header.match_fields(&self.fields).iter().any(Option::is_some) {
             return Ok(());
@@ -179,6 +184,17 @@ impl CsvFramer {
             quote(self.fields.join(", "))
         ))
     }
+}
+
+/// The names that a header is expected to have.
+pub(crate) fn wanted_names(options: &CsvOptions, schema: &Schema) -> Vec<String> {
+    let parts = options.combine.iter().flat_map(|combination| combination.parts.iter().cloned());
+    schema.names().map(str::to_owned).chain(parts).collect()
+}
+
+fn repeats(header: &Header, row: &[u8]) -> bool {
+    row == header.line.as_bytes()
+        || !header.line.is_ascii() && windows_1252::recode(row).is_some_and(|text| text == header.line)
 }
 
 fn can_delimit(byte: u8) -> bool {

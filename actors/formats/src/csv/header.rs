@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use garua_record::Schema;
 use serde::{Deserialize, Serialize};
+
+use crate::{Combination, CsvOptions};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -49,9 +52,25 @@ impl Header {
         }
         targets
     }
+
+    /// The column of each of the combination's parts, or the part that has none.
+    pub(crate) fn find_parts<'a>(&self, combination: &'a Combination) -> Result<Vec<usize>, &'a str> {
+        let targets = self.match_fields(&combination.parts);
+        let column_of = |(part, name): (usize, &'a String)| {
+            targets.iter().position(|target| *target == Some(part)).ok_or(name.as_str())
+        };
+        combination.parts.iter().enumerate().map(column_of).collect()
+    }
+
+    /// As [`Self::match_fields`], but a field that is combined takes no column of its own.
+    pub(crate) fn targets(&self, options: &CsvOptions, schema: &Schema) -> Vec<Option<usize>> {
+        let fields: Vec<String> = schema.names().map(str::to_owned).collect();
+        let is_own = |field: &usize| options.combine.iter().all(|it| it.field != fields[*field]);
+        self.match_fields(&fields).into_iter().map(|target| target.filter(is_own)).collect()
+    }
 }
 
-/// An underscore stands for a space in a plan's names, so it is dropped as well.
-fn loosely(name: &str) -> String {
+/// A name without its case and spaces. An underscore stands for a space in a plan's names, so it goes as well.
+pub fn loosely(name: &str) -> String {
     name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
 }

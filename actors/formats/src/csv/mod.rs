@@ -6,3 +6,4 @@ pub(crate) mod header;
 pub(crate) mod reader;
 mod split;
 pub(crate) mod survey;
+pub(crate) mod title;

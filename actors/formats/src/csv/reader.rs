@@ -22,6 +22,10 @@ pub(crate) struct CsvReader {
     names: Vec<String>,
     /// For each cell of a row, the field that it fills.
     targets: Vec<Option<usize>>,
+    /// Each combined field, with its name and the cells that it is made of.
+    combined: Vec<(usize, String, Vec<usize>)>,
+    /// For each cell of a row, whether `combine` names it. It is then none of the other fields.
+    is_part: Vec<bool>,
     /// Whether some field, or the other fields of an open schema, is filled by no cell.
     has_absent_fields: bool,
     is_open: bool,
@@ -41,8 +45,17 @@ impl CsvReader {
     ) -> Self {
         let mut rules = CellRules::new(options, header.delimiter);
         rules.shows_commas = shows_commas;
-        let targets = header.match_fields(&schema.names().map(str::to_owned).collect::<Vec<_>>());
+        let targets = header.targets(&options.csv, schema);
+        let (mut combined, mut is_part) = (Vec::new(), vec![false; targets.len()]);
+        for combination in &options.csv.combine {
+            let parts = header.find_parts(combination).unwrap_or_default();
+            parts.iter().for_each(|part| is_part[*part] = true);
+            let name = &combination.field;
+            combined.extend(schema.index_of(name).map(|field| (field, name.clone(), parts)));
+        }
         Self {
+            combined,
+            is_part,
             header: header.clone(),
             names: header.names(),
             has_absent_fields: targets.iter().flatten().count() < schema.fields().len(),
@@ -58,6 +71,11 @@ impl CsvReader {
             },
             scratch: String::new(),
         }
+    }
+
+    /// Whether [`Self::read_quickly`] may be tried.
+    pub(crate) fn has_quick_path(&self) -> bool {
+        !self.is_part.contains(&true)
     }
 
     /// Reads the cells from `start` as `row` if they are ordinary ones, and returns where the last ends.
@@ -153,13 +171,25 @@ impl CsvReader {
         row: usize,
     ) -> Result<(), String> {
         let mut has_others = false;
-        for ((cell, target), name) in cells.iter().zip(&self.targets).zip(&self.names) {
+        for (field, name, parts) in &self.combined {
+            let (mut joined, mut is_missing) = (String::new(), false);
+            for part in parts {
+                let text = cells.get(*part).map_or("", |cell| cell.text(record, &mut self.scratch));
+                is_missing |= self.rules.is_missing(text);
+                joined.extend([if joined.is_empty() { "" } else { " " }, text]);
+            }
+            let pushed = self.rules.push(if is_missing { "" } else { &joined }, &mut columns[*field]);
+            pushed.map_err(|cause| format!("field {}: {cause}", quote(name)))?;
+        }
+        for (((cell, target), name), is_part) in
+            cells.iter().zip(&self.targets).zip(&self.names).zip(&self.is_part)
+        {
             let cell = cell.text(record, &mut self.scratch);
             if let Some(field) = target {
                 let pushed = self.rules.push(cell, &mut columns[*field]);
                 pushed.map_err(|cause| format!("field {}: {cause}", quote(name)))?;
             } else if let Some(others) =
-                columns.last_mut().filter(|_| self.is_open && !self.rules.is_missing(cell))
+                columns.last_mut().filter(|_| self.is_open && !is_part && !self.rules.is_missing(cell))
             {
                 others.text.push(if has_others { b',' } else { b'{' });
                 write_string(name, &mut others.text);

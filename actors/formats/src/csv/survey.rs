@@ -28,16 +28,16 @@ pub fn survey_csv(
     let (mut at, mut scratch) = (0, String::new());
     let mut next = framer.next(bytes, &mut at, is_whole)?;
     let Some(header) = framer.position.header.clone() else { return Ok(None) };
-    let targets = header.match_fields(&schema.names().map(str::to_owned).collect::<Vec<_>>());
+    let targets = header.targets(&options.csv, schema);
     let rules = CellRules::new(options, header.delimiter);
     let (mut shows_commas, mut point) = (false, None);
     while let Some(mut frame) =
         next.filter(|_| options.csv.decimal_comma.is_none() && header.delimiter != b',')
     {
-        if let Ok(record) = frame.text(bytes) {
+        if let Ok(record) = framer.text(&mut frame, bytes) {
             for (cell, target) in framer.csv.cells.iter().zip(&targets) {
                 let (cell, kind) =
-                    (cell.text(record, &mut scratch), target.map(|field| schema.fields()[field].kind));
+                    (cell.text(&record, &mut scratch), target.map(|field| schema.fields()[field].kind));
                 // A column that is not read still tells how the input writes its numbers.
                 shows_commas |= rules.is_first_comma(cell, kind.unwrap_or(FieldType::Json));
                 if point.is_none()
@@ -55,8 +55,9 @@ pub fn survey_csv(
         next = framer.next(bytes, &mut at, is_whole)?;
     }
     let unused = header.names().into_iter().zip(&targets).filter(|(_, target)| target.is_none());
+    let combined = options.csv.combine.iter().filter_map(|combination| schema.index_of(&combination.field));
     Ok(Some(CsvColumns {
         unused: unused.map(|(name, _)| name).collect(),
-        filled: targets.into_iter().flatten().collect(),
+        filled: targets.into_iter().flatten().chain(combined).collect(),
     }))
 }

@@ -52,6 +52,24 @@ impl Layout {
         }
     }
 
+    /// As [`Self::piece`], for SenML: a pack a line, unless the first goes on beyond its line.
+    pub(crate) fn pack(&mut self, bytes: &[u8], at_end: bool) -> Piece {
+        if *self == Self::Unknown && !matches!(bytes[0], b' ' | b'\t') {
+            *self = match line(bytes, at_end) {
+                Piece::Incomplete => return Piece::Incomplete,
+                Piece::Record(length) => match bytes[..length].trim_ascii_end() {
+                    [b'[' | b'{'] | [b'[' | b'{', .., b'[' | b'{' | b','] => Self::Objects,
+                    _ => Self::Lines,
+                },
+                _ => Self::Lines,
+            };
+        }
+        match (*self, bytes[0]) {
+            (Self::Objects, b'[') => document(bytes, at_end),
+            _ => self.piece(bytes, at_end, 0),
+        }
+    }
+
     /// The layout of an input that starts with `head`, if that is enough to tell.
     fn of(head: &[u8], line_index: i64) -> Option<Self> {
         let next_from = |at: usize| head[at..].trim_ascii_start().first();

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
-use crate::reading::{Record, read_in_steps, schema, seeded};
+use crate::reading::{Record, read_in_steps, schema};
+use crate::{references, seeded};
 
 fn read_at_once(format: Format, fields: &str, input: &[u8]) -> Vec<Record> {
     read_in_steps(&ReadOptions::new(format), &schema(fields), input, (input.len(), usize::MAX, false))
@@ -65,6 +66,67 @@ fn json_line() -> impl Strategy<Value = Vec<u8>> {
         }
         line
     })
+}
+
+fn senml_pack() -> impl Strategy<Value = String> {
+    let bases = select(
+        &[
+            r#""bn":"a/","#,
+            r#""bn":"b\"","#,
+            r#""bn":"","#,
+            r#""bt":1.6e9,"#,
+            r#""bt":-5,"#,
+            r#""bv":0.25,"#,
+            "",
+            "",
+            "",
+        ][..],
+    );
+    let time = select(&["", "", r#""t":1,"#, r#""t":-0.5,"#, r#""t" : 1500000000 ,"#][..]);
+    let value = select(&[r#""v":1"#, r#""v":-2.5,"u":"Cel""#, r#""vs":"\u00e9""#, r#""vb":false"#][..]);
+    vec((bases, time, "[a-c]", value), 0..8).prop_map(|entries| {
+        let entries = entries
+            .iter()
+            .map(|(base, time, name, value)| format!("{{{base}{time}\"n\":\"{name}\",{value}}}"));
+        format!("[{}]", Vec::from_iter(entries).join(", "))
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn csv_rows_agree_with_the_csv_crate(
+        rows in vec("(([x1é;]{0,3}|\"([x,|\r\n]|\"\"){0,4}\"|x\"|\"|\\|),){2}[x|]{0,3}(\n|\r\n|\r)", 0..5),
+    ) {
+        references::csv(rows.concat().as_bytes());
+    }
+
+    #[test]
+    fn senml_agrees_with_the_rules_of_its_rfc(pack in senml_pack(), at: Index, byte in select(&b"{}[]\",:0-e "[..])) {
+        prop_assert!(references::senml(pack.as_bytes()));
+        let mut changed = pack.into_bytes();
+        *at.get_mut(&mut changed) = byte;
+        references::senml(&changed);
+    }
+
+    #[test]
+    fn odd_numbers_agree_with_the_standard_library(text in "[-+]?[0-9]{0,21}(\\.[0-9]{0,3}0{0,20})?([eE][-+]?[0-9]{0,3})?") {
+        references::number(&text);
+    }
+
+    #[test]
+    fn times_agree_with_jiff(
+        date in "(19|20|00|99)[0-9]{2}-(0[0-9]|1[0-3])-[0-3][0-9]",
+        clock in "([Tt ][0-2][0-9]:[0-6][0-9](:[0-6][0-9]([.,][0-9]{0,10})?)?(Z|z|[-+][0-2][0-9]:?[0-6]0)?)?",
+    ) {
+        references::time(&(date + &clock));
+    }
+
+    #[test]
+    fn any_json_line_agrees_with_serde_json(line in json_line()) {
+        references::json(&line);
+    }
 }
 
 proptest! {

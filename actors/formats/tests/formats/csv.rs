@@ -1,6 +1,6 @@
 //! Cases of CSV input.
 
-use garua_formats::{CsvOptions, Format, ReadOptions};
+use garua_formats::{Combination, CsvOptions, Format, ReadOptions, infer, title_lines};
 use garua_record::limits::MAX_RECORD_BYTES;
 use garua_record::time::parse_zone;
 
@@ -99,6 +99,11 @@ fn a_bad_row_is_rejected_alone() {
         (b"x,\"1", "!unclosed quote"),
         (b"\"x\"y,1", "!after a closing quote"),
         (b"\xE9,1", "!invalid UTF-8"),
+        (b"x\xFFy,1", "!`encoding`"),
+        (b"x\xC3\x28,1", "!`encoding`"),
+        (b"caf\xC3\xA9 \xE9t\xE9,1", "!`encoding`"),
+        (b"it\xE2\x80s,1", "!`encoding`"),
+        (b"\xCC\xEE\xF1\xEA\xE2\xE0,1", "!`encoding`"),
         (&vec![b'x'; MAX_RECORD_BYTES + 1], "!longer than the limit"),
     ] {
         for last in [&b"b,2"[..], b"\"b\",2"] {
@@ -126,7 +131,7 @@ fn a_useless_header_is_an_error() {
     for (input, part) in [
         (&b"\nMonthly report\nname,temp\n"[..], "line 2 is \"Monthly report\", which has none of the fields"),
         (b"a,1.5\n", "`header = false`"),
-        (b"name,temp \xB0C\n", "not UTF-8"),
+        (b"name,temp \xFFC\n", "`encoding`"),
         (b"name,\"temp\na,1\n", "unclosed quote"),
         (b"sep=x\nname\n", "cannot be a CSV delimiter"),
     ] {
@@ -155,4 +160,54 @@ fn a_point_that_may_mark_thousands_is_rejected_among_decimal_commas() {
     expect(&read(Format::Csv, "a:float b:text", "a;b\n1.200;21,5\n"), &[r#"{"a":1.2,"b":"21,5"}"#]);
     let commas = with(CsvOptions { decimal_comma: Some(true), ..CsvOptions::default() });
     expect(&read_with(&commas, &schema("a:json"), b"a\n1.200\n").unwrap(), &["!`decimal` is"]);
+}
+
+#[test]
+fn windows_1252_is_read_unless_utf8_is_declared() {
+    let input = b"citt\xE0;\xB0C\n\"S\xC3O; 5 \x80\";1,5\ncitt\xE0;\xB0C\nZ\xFCrich;2\n";
+    let expected = [r#"{"città":"SÃO; 5 €","°C":1.5}"#, r#"{"città":"Zürich","°C":2.0}"#];
+    expect(&read(Format::Csv, "città:text °C:float", input), &expected);
+    expect(&read(Format::Text, "line:text", b"caf\xE9\n\xFF\n"), &[r#"{"line":"café"}"#, "!`encoding`"]);
+    expect(&read(Format::Json, "a:text", b"{\"a\":\"caf\xE9\"}"), &["!`encoding`"]);
+    let strict = with(CsvOptions { is_only_utf8: true, ..CsvOptions::default() });
+    expect(&read_with(&strict, &schema(FIELDS), b"name,temp\ncaf\xE9,1\n").unwrap(), &["!invalid UTF-8"]);
+}
+
+#[test]
+fn a_title_is_found_only_where_it_can_be_nothing_else() {
+    for (input, fields, title) in [
+        ("Report\na,b\n1,2\n", "", 1),
+        ("\u{feff}Report;;\r\nSite:;Milan;\r\n;;\r\nts;v;w\r\n1;2,5;3\r\n", "", 3),
+        ("Report, March\r-----\rts;v\r1;2\r", "", 2),
+        ("Report\nname,city\nada,rome\n", "name city", 1),
+        ("Report\nv\n1\n", "v", 1),
+        ("a,b\n1,2\nc,d\n3,4\n", "", 0),
+        ("a,b,,\nx,y,z,w\n1,2,3,4\n", "", 0),
+        ("a,\n1,\nx,y\n3,4\n", "", 0),
+        ("name,\nada,rome\nbob,oslo\n", "", 0),
+        ("name,city\nname,city\n", "name", 0),
+        ("\"a\nb\",c\n1,2\n", "", 0),
+        ("sep=;\na;b\n1;2\n", "", 0),
+    ] {
+        assert_eq!(title_lines(&CsvOptions::default(), &schema(fields), input.as_bytes()), title, "{input}");
+    }
+}
+
+#[test]
+fn a_date_and_a_time_in_two_columns_make_one_field() {
+    let combine = vec![Combination { field: "ts".into(), parts: vec!["date".into(), "time".into()] }];
+    let options = with(CsvOptions { combine, ..CsvOptions::default() });
+    let input = b"n,Time,Date\n1,12:00:00,2024-03-01\n2,,2024-03-01\n3,noon,2024-03-01\n";
+    let inferred = infer(&options, &[(input, true)]).unwrap();
+    assert_eq!(inferred, schema("n:int ts:timestamp"));
+    let expected = [r#"{"n":1,"ts":"2024-03-01T12:00:00Z"}"#, r#"{"n":2,"ts":null}"#, "!2024-03-01 noon"];
+    expect(&read_with(&options, &inferred.opened(), input).unwrap(), &expected);
+    let error = read_with(&options, &schema("n:int"), b"n,date,tme\n").unwrap_err().to_string();
+    assert!(error.contains("no column \"time\" for `combine`; did you mean `tme`?"), "{error}");
+}
+
+#[test]
+fn a_day_that_may_be_a_month_is_rejected_with_the_setting_that_settles_it() {
+    let records = read(Format::Csv, "t:timestamp", "t\n01/02/2024 10:00\n");
+    expect(&records, &["!the day or the month may come first; set `time.format`"]);
 }

@@ -5,7 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::reading::{read_in_steps, schema, seeded};
+use crate::reading::{read_in_steps, schema};
+use crate::seeded;
 
 const JSON_PARTS: &[&[u8]] = &[
     b"{\"a\":1,\"b\":\"x\"}\n",

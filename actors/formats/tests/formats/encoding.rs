@@ -6,7 +6,8 @@ use garua_record::{Column, FieldType, Schema, Value};
 use proptest::option::of;
 use proptest::prelude::*;
 
-use crate::reading::{schema, seeded};
+use crate::reading::schema;
+use crate::seeded;
 
 fn encode(mut encoder: Encoder, columns: &[Column]) -> (String, Vec<(usize, String)>) {
     let mut out = Vec::new();

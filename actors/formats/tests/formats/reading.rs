@@ -3,11 +3,6 @@
 use garua_formats::{Decoder, Format, FormatError, ReadOptions, record_json};
 use garua_record::limits::MAX_RECORD_BYTES;
 use garua_record::{Field, FieldType, Schema, encoding};
-use proptest::test_runner::{Config, RngSeed};
-
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases, ..Config::default() }
-}
 
 /// From `"a:int b:text *"`.
 pub(crate) fn schema(fields: &str) -> Schema {

@@ -47,6 +47,10 @@ impl TimeFormat {
         match (text.parse(), fast_float2::parse(text)) {
             (Ok(count), _) => self.of_int(count),
             (_, Ok(count)) => self.of_float(count),
+            _ if may_start_with_day_or_month(text) => Err(format!(
+                "{} is ambiguous: the day or the month may come first; set `time.format`, such as \"%d/%m/%Y %H:%M:%S\"",
+                quote(text)
+            )),
             _ => Err(format!(
                 "{} is not a time like 2024-03-01T12:00:00Z; set `time.format` for other forms",
                 quote(text)
@@ -152,6 +156,13 @@ impl TimeFormat {
     fn local_zone(&self) -> TimeZone {
         self.zone.clone().unwrap_or(TimeZone::UTC)
     }
+}
+
+/// Whether `text` starts like `01/02/`.
+fn may_start_with_day_or_month(text: &str) -> bool {
+    let mut parts = text.split(['/', '-', '.']);
+    let mut is_month = || parts.next().is_some_and(|part| matches!(part.parse(), Ok(1..=12_u8)));
+    is_month() && is_month() && parts.next().is_some()
 }
 
 #[inline]

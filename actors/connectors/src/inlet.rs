@@ -1,7 +1,8 @@
-//! One connection of a source, which is one partition.
+//! One connection or pipe of a source, which is one partition.
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use garua_formats::{Decoded, Decoder, ReadOptions};
@@ -10,7 +11,6 @@ use garua_record::{Reject, Schema};
 use garua_stage::{PartitionId, Records};
 use tokio::io::{AsyncRead, ReadBuf};
 
-use super::endpoint::Connection;
 use crate::records::{self, Spans};
 
 const FIRST_BUFFER_BYTES: usize = 4 << 10;
@@ -24,13 +24,14 @@ const MAX_BUFFER_BYTES: usize = MAX_RECORD_BYTES + FIRST_BUFFER_BYTES;
 /// So that a peer that sends no record, but much else, cannot hold the thread.
 const MAX_READS_A_TURN: usize = 16;
 
-pub(super) struct Inlet {
-    pub(super) id: PartitionId,
-    pub(super) connection: Connection,
+pub(crate) struct Inlet<S> {
+    pub(crate) id: PartitionId,
+    pub(crate) peer: Arc<str>,
+    stream: S,
     /// Whether it has given records, and so has begun as a partition.
-    pub(super) has_begun: bool,
+    pub(crate) has_begun: bool,
     /// What went wrong with it, if anything.
-    pub(super) error: Option<String>,
+    pub(crate) error: Option<String>,
     decoder: Decoder,
     buffer: Vec<u8>,
     /// The bytes not yet decoded lie from here to `end`.
@@ -51,11 +52,12 @@ enum Flow {
     Broken,
 }
 
-impl Inlet {
-    pub(super) fn new(id: PartitionId, connection: Connection, decoder: Decoder) -> Self {
+impl<S: AsyncRead + Unpin> Inlet<S> {
+    pub(crate) fn new(id: PartitionId, peer: Arc<str>, stream: S, decoder: Decoder) -> Self {
         Self {
             id,
-            connection,
+            peer,
+            stream,
             has_begun: false,
             error: None,
             decoder,
@@ -67,7 +69,7 @@ impl Inlet {
         }
     }
 
-    pub(super) fn adapt(&mut self, options: &ReadOptions, schema: &Schema) {
+    pub(crate) fn adapt(&mut self, options: &ReadOptions, schema: &Schema) {
         self.decoder.adapt(options, schema);
         // What was half a record may be a whole one in another format.
         if self.flow == Flow::Starved {
@@ -75,12 +77,12 @@ impl Inlet {
         }
     }
 
-    pub(super) fn raw(&self, row: usize) -> Option<&[u8]> {
+    pub(crate) fn raw(&self, row: usize) -> Option<&[u8]> {
         self.spans.get(&self.buffer, row)
     }
 
     /// At least one record, good or rejected; `None` once the connection has ended.
-    pub(super) fn poll_records(
+    pub(crate) fn poll_records(
         &mut self,
         task: &mut Context<'_>,
         max_records: usize,
@@ -129,15 +131,14 @@ impl Inlet {
         if self.start == self.end && self.flow == Flow::Decoding {
             self.flow = Flow::Starved;
         }
-        let (records, spans) =
-            records::from_decoded(self.id, &self.connection.peer, decoded, &self.buffer, start);
+        let (records, spans) = records::from_decoded(self.id, &self.peer, decoded, &self.buffer, start);
         (self.spans, self.has_begun) = (spans, true);
         records
     }
 
     /// Rejects what is left in the buffer, and reads no more.
     fn give_up(&mut self, reason: String, schema: &Schema) -> Records {
-        let peer = &self.connection.peer;
+        let peer = &self.peer;
         let mut records = records::none(self.id, peer.clone(), schema);
         records.rejects.push(Reject::new(&self.buffer[self.start..self.end], peer.to_string(), reason));
         (self.start, self.flow, self.has_begun) = (self.end, Flow::Broken, true);
@@ -159,7 +160,7 @@ impl Inlet {
             self.buffer.shrink_to_fit();
         }
         let mut room = ReadBuf::new(&mut self.buffer[self.end..]);
-        ready!(Pin::new(&mut self.connection.stream).poll_read(task, &mut room))?;
+        ready!(Pin::new(&mut self.stream).poll_read(task, &mut room))?;
         let count = room.filled().len();
         self.end += count;
         Poll::Ready(Ok(count))

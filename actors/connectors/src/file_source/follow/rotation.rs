@@ -1,0 +1,219 @@
+//! Finding followed files again after they were renamed, copied or compressed, and finding new ones.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use garua_stage::{Host, PartitionId, StageError};
+
+use super::followed::{Followed, Sighting, Stamp, Trail, file_name};
+use crate::dialect::Dialect;
+use crate::file_source::content::Content;
+use crate::file_source::{listing, stage_error};
+
+const MAX_FOLLOWED_FILES: usize = 1000;
+/// Rotated files that `path` does not name are remembered too, so that none is read twice.
+const MAX_REMEMBERED_FILES: usize = 64;
+const MAX_NEIGHBOURS: usize = 100_000;
+/// A search may overlook a file that is renamed meanwhile.
+const MAX_MISSES: u32 = 3;
+
+struct Search<'a> {
+    host: &'a Host,
+    dialect: &'a Dialect,
+    /// The files that `path` names.
+    named: Vec<Sighting>,
+    /// By folder, all the files in it.
+    neighbours: HashMap<String, Vec<Sighting>>,
+    /// The inodes of the files that are accounted for.
+    claimed: HashSet<u64>,
+}
+
+/// Brings `files` up to date. Gives the partitions of those that are gone.
+pub(super) fn find_again(
+    path: &str,
+    host: &Host,
+    dialect: &Dialect,
+    files: &mut Vec<Followed>,
+    next_id: &mut PartitionId,
+) -> Result<Vec<PartitionId>, StageError> {
+    listing::home_of(path, host).map_err(stage_error)?;
+    let named = listing::list_present(path, host).map_err(stage_error)?;
+    if named.len() > MAX_FOLLOWED_FILES {
+        return Err(StageError(format!(
+            "{path} names more than the limit of {MAX_FOLLOWED_FILES} files to follow; move old ones away"
+        )));
+    }
+    let named = named.into_iter().filter_map(sight).collect();
+    let mut search = Search { host, dialect, named, neighbours: HashMap::new(), claimed: HashSet::new() };
+    let before: Vec<(Stamp, bool)> = files.iter().map(|it| (it.trail.stamp, it.trail.is_rotated)).collect();
+
+    // An inode is better evidence than bytes, which another file may share.
+    let mut unfound: Vec<usize> = (0..files.len()).collect();
+    for way in [Search::find_in_place, Search::find_renamed, Search::find_copied] {
+        for number in std::mem::take(&mut unfound) {
+            if !way(&mut search, &mut files[number])? {
+                unfound.push(number);
+            }
+        }
+    }
+    unfound.into_iter().for_each(|number| files[number].miss());
+
+    let mut news = Vec::new();
+    for (file, (stamp, was_rotated)) in files.iter().zip(before) {
+        let may_have_turned = file.trail.is_rotated
+            || file.misses > 0
+            || !file.has_given_records() && stamp != file.trail.stamp;
+        if may_have_turned && !was_rotated {
+            news.extend(
+                search.rotated_since(file, stamp).into_iter().map(|it| (file.trail.origin.clone(), it)),
+            );
+        }
+    }
+    news.extend(search.named.iter().map(|found| (found.path.clone(), found.clone())));
+    news.retain(|(_, found)| search.claimed.insert(found.stamp.inode) && !search.is_a_copy(found, files));
+    news.sort_by_key(|(_, found)| found.stamp.modified);
+    for (origin, found) in news {
+        files.push(Followed::new(Trail::new(*next_id, origin, found)));
+        *next_id += 1;
+    }
+    Ok(forget_old(files, &search.named))
+}
+
+fn forget_old(files: &mut Vec<Followed>, named: &[Sighting]) -> Vec<PartitionId> {
+    let named: HashSet<u64> = named.iter().map(|found| found.stamp.inode).collect();
+    let is_memory = |file: &Followed| file.is_drained() && !named.contains(&file.trail.stamp.inode);
+    let mut excess = files.iter().filter(|file| is_memory(file)).count().saturating_sub(MAX_REMEMBERED_FILES);
+    let gone = files.extract_if(.., |file| {
+        let is_excess = excess > 0 && file.trail.is_rotated && is_memory(file);
+        excess -= usize::from(is_excess);
+        is_excess || file.misses >= MAX_MISSES && (file.is_drained() || !file.is_open())
+    });
+    let report = |file: Followed| {
+        if !file.is_drained() && file.trail.stamp.size > file.trail.bookmark.offset {
+            tracing::warn!("{} was removed or emptied before all of it was read", file.trail.path);
+        }
+        file.trail.id
+    };
+    gone.map(report).collect()
+}
+
+fn sight(path: String) -> Option<Sighting> {
+    let found = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
+    Some(Sighting { path, stamp: Stamp::of(&found) })
+}
+
+impl Search<'_> {
+    fn find_in_place(&mut self, file: &mut Followed) -> Result<bool, StageError> {
+        let found = self.sight_allowed(Path::new(&file.trail.path));
+        let found = found.filter(|found| found.stamp.inode == file.trail.stamp.inode);
+        self.try_each(file, found)
+    }
+
+    fn find_renamed(&mut self, file: &mut Followed) -> Result<bool, StageError> {
+        let mut found = self.near(file);
+        found.retain(|found| found.stamp.inode == file.trail.stamp.inode && found.path != file.trail.path);
+        self.try_each(file, found)
+    }
+
+    /// As by `copytruncate`, by compression, or on another machine.
+    fn find_copied(&mut self, file: &mut Followed) -> Result<bool, StageError> {
+        if !file.has_given_records() {
+            return Ok(false);
+        }
+        let stem =
+            Path::new(&file.trail.origin).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut found = self.near(file);
+        found.retain(|found| {
+            file_name(&found.path).starts_with(&stem) && found.stamp.inode != file.trail.stamp.inode
+        });
+        found.sort_by_key(|found| found.path != file.trail.path);
+        if self.try_each(file, found.iter().cloned())? {
+            return Ok(true);
+        }
+        let is_shorter_copy = |found: &&Sighting| {
+            !self.claimed.contains(&found.stamp.inode)
+                && is_numbered_after(&found.path, &file.trail.origin)
+                && self.shares_start(found, file) == Some(true)
+        };
+        let Some(copy) = found.iter().find(is_shorter_copy) else { return Ok(false) };
+        file.end_in(copy);
+        Ok(self.claimed.insert(copy.stamp.inode))
+    }
+
+    fn try_each(
+        &mut self,
+        file: &mut Followed,
+        candidates: impl IntoIterator<Item = Sighting>,
+    ) -> Result<bool, StageError> {
+        for found in candidates {
+            if self.claimed.contains(&found.stamp.inode) {
+                continue;
+            }
+            let is_its_inode = found.stamp.inode == file.trail.stamp.inode;
+            match file.go_on_in(&found, self.dialect) {
+                Ok(true) => return Ok(self.claimed.insert(found.stamp.inode)),
+                Ok(false) => {}
+                Err(error) => match error.kind() {
+                    ErrorKind::NotFound => {}
+                    ErrorKind::InvalidData | ErrorKind::PermissionDenied if !is_its_inode => {}
+                    // To take it for another file would be to read it twice.
+                    _ => return Err(StageError(format!("cannot read {}: {error}", found.path))),
+                },
+            }
+        }
+        Ok(false)
+    }
+
+    /// The files that had `file`'s name after it last had `stamp`, and lost it before they were seen.
+    fn rotated_since(&mut self, file: &Followed, stamp: Stamp) -> Vec<Sighting> {
+        let Trail { origin, path, is_rotated, .. } = &file.trail;
+        let mut found = self.near(file);
+        found.retain(|found| {
+            let is_named_alike =
+                *is_rotated && path != origin && without_numbers(&found.path) == without_numbers(path);
+            found.stamp.modified > stamp.modified
+                && (is_named_alike || is_numbered_after(&found.path, origin))
+        });
+        found
+    }
+
+    /// Whether `found` is a copy that is made while the original still has its records.
+    fn is_a_copy(&self, found: &Sighting, files: &[Followed]) -> bool {
+        let mut originals = files.iter().filter(|file| is_numbered_after(&found.path, &file.trail.origin));
+        originals.any(|file| self.shares_start(found, file).unwrap_or(!found.stamp.is_quiet()))
+    }
+
+    fn shares_start(&self, found: &Sighting, file: &Followed) -> Option<bool> {
+        let mut content = Content::open(Path::new(&found.path), self.dialect.encoding, true).ok()?;
+        file.trail.bookmark.shares_start(&mut content).ok()?
+    }
+
+    /// The files in `file`'s folder, and those that `path` names.
+    fn near(&mut self, file: &Followed) -> Vec<Sighting> {
+        let folder = file.trail.path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        if !self.neighbours.contains_key(folder) {
+            let entries =
+                self.host.resolve(format!("{folder}/")).ok().and_then(|real| fs::read_dir(real).ok());
+            let entries = entries.into_iter().flatten().flatten().take(MAX_NEIGHBOURS);
+            let found = entries.filter_map(|entry| self.sight_allowed(&entry.path())).collect();
+            self.neighbours.insert(folder.to_owned(), found);
+        }
+        let unclaimed = |found: &&Sighting| !self.claimed.contains(&found.stamp.inode);
+        self.neighbours[folder].iter().chain(&self.named).filter(unclaimed).cloned().collect()
+    }
+
+    fn sight_allowed(&self, path: &Path) -> Option<Sighting> {
+        sight(self.host.resolve(path).ok()?.into_os_string().into_string().ok()?)
+    }
+}
+
+/// Whether `path` is like `app.log.1` or `app.log-20240301.gz`, where `origin` is `app.log`.
+fn is_numbered_after(path: &str, origin: &str) -> bool {
+    matches!(path.strip_prefix(origin).map(str::as_bytes), Some([b'.' | b'-' | b'_', b'0'..=b'9', ..]))
+}
+
+fn without_numbers(path: &str) -> String {
+    path.trim_end_matches(".gz").replace(|sign: char| sign.is_ascii_digit(), "")
+}

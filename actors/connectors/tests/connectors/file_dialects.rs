@@ -1,0 +1,179 @@
+//! Files as people save them.
+
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use garua_record::FieldType;
+use garua_stage::{Opening, SourceEvent};
+
+use crate::driver::{Folder, as_json, assert_refused, read_all, read_now, records_of, request};
+
+pub(crate) fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(content.as_ref()).unwrap();
+    packer.finish().unwrap()
+}
+
+pub(crate) fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(unit).collect()
+}
+
+fn read(name: &str, content: impl AsRef<[u8]>, keys: &str) -> Vec<String> {
+    let folder = Folder::new();
+    folder.write(name, content);
+    let (mut source, schema) = folder.open_source("file", &format!("path = '{name}'\n{keys}"));
+    read_all(&mut *source, &schema)
+}
+
+#[test]
+fn they_give_what_a_clean_one_gives() {
+    let clean = "ts,city,temp\n2024-03-01 10:00:00,Zürich,1.5\n2024-03-13 14:30:00,Oslo,2\n";
+    let dated = |first, second| {
+        clean.replace("2024-03-01 10:00:00", first).replace("2024-03-13 14:30:00", second).into_bytes()
+    };
+    let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let apart = "Date;Time;city;temp\n01/03/2024;10.00.00;Zürich;1,5\n13/03/2024;14.30.00;Oslo;2\n";
+    let cases = [
+        ("a.csv.gz", gzip(clean), ""),
+        ("a.csv", [gzip(&clean[..20]), gzip(&clean[20..])].concat(), ""),
+        ("a.csv", utf16(&marked, u16::to_le_bytes), ""),
+        ("a.csv", utf16(&marked, u16::to_be_bytes), "encoding = 'windows-1252'"),
+        ("a.csv", utf16(clean, u16::to_le_bytes), ""),
+        ("a.tsv.gz", gzip(utf16(&clean.replace(',', "\t"), u16::to_be_bytes)), ""),
+        ("a.csv", clean.chars().map(|sign| sign as u8).collect(), ""),
+        (
+            "a.csv",
+            clean.replace('ü', "\u{9f}").chars().map(|sign| sign as u8).collect(),
+            "encoding = 'macintosh'",
+        ),
+        ("a.csv", format!("Readings,,\nMarch 2024,,\n,,\n{clean}").into(), ""),
+        ("a.csv", dated("01/03/2024 10:00", "13/03/2024 14:30"), ""),
+        ("a.csv", dated("3/1/2024 10:00:00 AM", "3/13/2024 2:30:00 PM"), ""),
+        ("a.csv", dated("01.03.2024 10:00:00", "13.03.2024 14:30:00"), ""),
+        ("a.csv", apart.into(), "combine = { ts = ['date', 'time'] }"),
+    ];
+    let expected = read("a.csv", clean, "");
+    assert_eq!(expected[0], r#"{"ts":"2024-03-01T10:00:00Z","city":"Zürich","temp":1.5}"#);
+    for schema in ["", "time.field = 'ts'", "schema = { ts = 'timestamp', city = 'text', temp = 'float' }"] {
+        for (at, (name, content, keys)) in cases.iter().enumerate() {
+            assert_eq!(read(name, content, &format!("{keys}\n{schema}")), expected, "case {at}, {schema}");
+        }
+    }
+}
+
+#[test]
+fn each_file_has_its_own_title_and_spelling() {
+    let folder = Folder::new();
+    folder.write("1.csv", "air_temp,n\n1.5,1\n");
+    folder.write("2.csv", "Report\nAir Temp,N\n2.5,2\n");
+    folder.write("1.jsonl", r#"{"AIR_TEMP":0,"air_temp":1.5,"n":1}"#);
+    folder.write("2.jsonl", r#"{"Air Temp":2.5,"N":2}"#);
+    for keys in ["path = '*.csv'", "path = '*.jsonl'\nschema = { air_temp = 'float', n = 'int' }"] {
+        let (mut source, schema) = folder.open_source("file", keys);
+        assert_eq!(
+            read_all(&mut *source, &schema),
+            [r#"{"air_temp":1.5,"n":1}"#, r#"{"air_temp":2.5,"n":2}"#]
+        );
+    }
+}
+
+#[test]
+fn a_packed_file_goes_on_from_any_position_and_is_known_again() {
+    let text: String = (0..3000).map(|n| format!("línea 😀 {n}\n")).collect();
+    for pack in [|text: &str| gzip(text), |text: &str| utf16(text, u16::to_le_bytes)] {
+        let folder = Folder::new();
+        folder.write("a.txt", pack(&text));
+        let (definition, _) = folder.source("file", "path = 'a.txt'").unwrap();
+        let open = |position: Option<&[u8]>| (definition.open)(&Opening { position, ..folder.opening() });
+        let (mut source, mut lines) = (open(None).unwrap(), Vec::new());
+        while lines.len() < 3000 {
+            lines.extend(as_json(&definition.schema, &records_of(read_now(&mut *source, &request(700)))));
+            source = open(Some(&source.position())).unwrap();
+        }
+        assert_eq!(lines, Vec::from_iter(text.lines().map(|line| format!("{{\"line\":\"{line}\"}}"))));
+        folder.write("a.txt", pack(&text.replace("2999", "9992")));
+        assert_refused(open(Some(&source.position())), &["a.txt is not the file"]);
+    }
+}
+
+#[test]
+fn damage_in_a_packed_file_is_never_passed_over() {
+    let folder = Folder::new();
+    let mut packed = gzip("{\"n\":1}\n".repeat(100));
+    folder.write("cut.jsonl.gz", &packed[..packed.len() - 9]);
+    *packed.iter_mut().nth_back(5).unwrap() ^= 1;
+    folder.write("flipped.jsonl.gz", packed);
+    for (name, word) in [("cut.jsonl.gz", "cut short"), ("flipped.jsonl.gz", "damaged")] {
+        assert_refused(folder.source("file", &format!("path = '{name}'")), &[name, word]);
+        let (mut source, _) =
+            folder.open_source("file", &format!("path = '{name}'\nschema = {{ n = 'int' }}"));
+        assert_refused(read_now(&mut *source, &request(1000)), &[name, word]);
+    }
+    let half_a_pair =
+        [utf16("ab\nc", u16::to_le_bytes), vec![0x3D, 0xD8], utf16("\nd\ne", u16::to_le_bytes), vec![b'f']];
+    folder.write("a.txt", half_a_pair.concat());
+    let (mut source, schema) = folder.open_source("file", "path = 'a.txt'");
+    let records = records_of(read_now(&mut *source, &request(10)));
+    assert_eq!(as_json(&schema, &records), [r#"{"line":"ab"}"#, r#"{"line":"d"}"#]);
+    assert_eq!(Vec::from_iter(records.rejects.iter().map(|reject| &*reject.origin)), ["a.txt:2", "a.txt:4"]);
+}
+
+#[test]
+fn day_and_month_are_settled_by_any_file_or_else_by_a_setting() {
+    let folder = Folder::new();
+    folder.write("1.csv", format!("ts,n\n{}", "01/02/2024,1\n".repeat(200)));
+    let first = |keys: &str| {
+        let (mut source, schema) = folder.open_source("file", &format!("path = '*.csv'\n{keys}"));
+        read_all(&mut *source, &schema).remove(0)
+    };
+    for keys in ["time.field = 'ts'", "schema = { ts = 'timestamp' }"] {
+        let words = ["\"01/02/2024\" is ambiguous", "`time.format` to \"%d/%m/%Y\" or \"%m/%d/%Y\""];
+        assert_refused(folder.source("file", &format!("path = '*.csv'\n{keys}")), &words);
+    }
+    assert_eq!(first(""), r#"{"ts":"01/02/2024","n":1}"#);
+    assert_eq!(
+        first("time = { field = 'ts', format = '%d/%m/%Y' }"),
+        r#"{"ts":"2024-02-01T00:00:00Z","n":1}"#
+    );
+    folder.write("2.csv", "ts,n\n01/13/2024,2\n");
+    assert_eq!(first("time.field = 'ts'"), r#"{"ts":"2024-01-02T00:00:00Z","n":1}"#);
+}
+
+#[test]
+fn a_decimal_that_no_sample_meets_is_read_and_a_wide_integer_stays_exact() {
+    let padded = |line: &str, count| format!("{}\n", line.replace('_', &"p".repeat(1000))).repeat(count);
+    let csv = format!(
+        "a;b;c;p\n{}2,5;2,5;ERR;p\n1;9007199254740993;1;p\n{}",
+        padded("1;1;1;_", 1100),
+        padded("1;1;1;_", 900)
+    );
+    let line = r#"{"a":1,"b":1,"c":1,"p":"_"}"#;
+    let json = padded(line, 1100) + "{\"a\":2.5,\"b\":2.5}\n{\"b\":9007199254740993}\n" + &padded(line, 900);
+    for (name, content) in [("a.csv", csv), ("a.jsonl", json)] {
+        let folder = Folder::new();
+        folder.write(name, content);
+        let (mut source, schema) = folder.open_source("file", &format!("path = '{name}'"));
+        let kinds = Vec::from_iter(schema.fields()[..3].iter().map(|field| field.kind));
+        assert_eq!(kinds, [FieldType::Float, FieldType::Json, FieldType::Int], "{name}");
+        assert!(
+            read_all(&mut *source, &schema).iter().any(|record| record.contains(r#""b":9007199254740993"#))
+        );
+        assert!(matches!(read_now(&mut *source, &request(1)), Ok(SourceEvent::Ended)));
+    }
+}
+
+#[test]
+fn wrong_reading_keys_are_refused() {
+    let folder = Folder::new();
+    folder.write("a.csv", "Report\nDate,Time\n2024-03-01,10:00\n");
+    for (keys, words) in [
+        ("encoding = 'ansi-x'", &["key `encoding`", "windows-1250"][..]),
+        ("time.field = ['Date', 'Time']", &["key `time.field`", r#"combine = { ts = ["Date", "Time"] }"#]),
+        ("combine = ['Date', 'Time']", &["key `combine`", "write it like"]),
+        ("combine.ts = ['Date']", &["key `combine.ts`", "two columns"]),
+        ("combine.ts = ['Date', 'Hour']", &["no column \"Hour\""]),
+        ("skip_lines = 0", &["`skip_lines = 1`"]),
+    ] {
+        assert_refused(folder.source("file", &format!("path = 'a.csv'\n{keys}")), words);
+    }
+}
