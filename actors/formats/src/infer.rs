@@ -7,7 +7,7 @@ use garua_record::suggest::quote;
 use garua_record::time::TimeFormat;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 
-use crate::csv::cell::{CellRules, Mark, is_null_marker};
+use crate::csv::cell::{CellRules, Mark, is_null_marker, with_ascii_minus};
 use crate::csv::framer::DELIMITERS;
 use crate::csv::header::Header;
 use crate::csv::title::is_name;
@@ -254,7 +254,8 @@ impl Tally {
     }
 
     fn add_cell(&mut self, cell: &str, rules: &CellRules) {
-        let text = cell.trim_ascii();
+        let negative = with_ascii_minus(cell.trim_ascii());
+        let text = negative.as_deref().unwrap_or(cell.trim_ascii());
         if rules.is_missing(cell) || is_null_marker(text) {
             return;
         }

@@ -23,6 +23,7 @@ const CLOCKS: [&str; 7] =
 
 /// In the year 1000. An earlier time has a year of two digits, whose century and place are unknown.
 const EARLIEST: i64 = -354_000 * DAY;
+const MIN_TIME_BYTES: usize = "1/1/2024".len();
 const MAX_TIME_BYTES: usize = 40;
 
 /// The `strptime` patterns that fit a column so far.
@@ -36,8 +37,9 @@ impl TimeGuess {
     /// Whether `text` is a time in a form that needs a pattern. Any other value changes nothing.
     pub fn observe(&mut self, text: &str) -> bool {
         let text = text.trim();
-        if text.len() > MAX_TIME_BYTES
-            || !text.contains(|sign: char| sign.is_ascii_digit())
+        let has_year = text.split(|sign: char| !sign.is_ascii_digit()).any(|digits| digits.len() == 4);
+        if !(MIN_TIME_BYTES..=MAX_TIME_BYTES).contains(&text.len())
+            || !has_year
             || TimeFormat::default().parse(text).is_ok()
         {
             return false;

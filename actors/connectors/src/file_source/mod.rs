@@ -71,6 +71,12 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
     };
     add_combined(&mut schema, &dialect.options);
     times::pattern_of(&files, &dialect, &schema).map_err(|ambiguity| settings.error_at("time", ambiguity))?;
+    let has_unit = settings.get::<Settings>("time")?.is_some_and(|time| time.has("unit"));
+    if let Some(field) = times::day_counts(&files, &dialect, &schema).filter(|_| !has_unit) {
+        let error = settings
+            .error_at("time", format!("the numbers in `{field}` look like a spreadsheet's count of days"));
+        return Err(error.with_fix("save the column as dates, or set `time.unit` if they do count from 1970"));
+    }
     // Followed files come and go, so all that another node must have is their folder.
     let home = || listing::home_of(&path, host).map(|home| vec![home.to_string_lossy().into_owned()]);
     Ok(Facts { files: if follows { home().map_err(at_path)? } else { files }, sampled, ..Facts::default() })

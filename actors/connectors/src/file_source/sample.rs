@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use garua_formats::{CsvColumns, Format, ReadOptions, infer_each, survey_csv};
+use garua_formats::{CsvColumns, Format, ReadOptions, infer_each, loosely, survey_csv};
 use garua_record::limits::MAX_RECORD_BYTES;
 use garua_record::{Field, FieldType, Schema};
 
@@ -51,6 +51,9 @@ pub(super) fn schema(
         schema = infer_from(&samples, dialect)?;
     }
     let Some(mut schema) = schema else { return Ok(None) };
+    if let Some(time_field) = time_field.filter(|field| schema.index_of(field).is_none()) {
+        schema = respelled(&schema, time_field);
+    }
     if !is_all(&samples) {
         widen(&mut schema, time_field, files, dialect)?;
     }
@@ -61,6 +64,15 @@ pub(super) fn schema(
         times::recognise(&mut schema, files, dialect)?;
     }
     Ok(Some(schema))
+}
+
+/// `schema` with `name` for the first field that differs from it only in case and spaces.
+fn respelled(schema: &Schema, name: &str) -> Schema {
+    let mut fields = schema.fields().to_vec();
+    if let Some(field) = fields.iter_mut().find(|field| loosely(&field.name) == loosely(name)) {
+        field.name = name.to_owned();
+    }
+    Schema::new(fields)
 }
 
 /// The CSV headers of the first and last files, since columns come and go over time.

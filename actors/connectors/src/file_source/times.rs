@@ -3,13 +3,16 @@
 //! The files are read from their start until that is settled. So every instance, on any node, comes to the same
 //! answer, even after the files have grown.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use garua_formats::{Format, TimeGuess};
 use garua_record::{Field, FieldType, Schema, Value};
 
 use super::scan::{FIRST_RECORDS, scan};
 use crate::dialect::Dialect;
+
+/// The years 2000 to 2050, as a spreadsheet counts days.
+const DAY_COUNTS: Range<f64> = 36_526.0..54_789.0;
 
 /// What one field's values say.
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub(super) struct Finding {
     /// Of its first values, how many are times that need a pattern, and how many are not.
     times: usize,
     others: usize,
+    /// Of the others, the numbers within [`DAY_COUNTS`].
+    day_counts: usize,
 }
 
 impl Finding {
@@ -58,6 +63,8 @@ pub(super) fn survey(
                 }
                 let Value::Text(text) = column.value(row) else { continue };
                 let is_time = finding.guess.observe(text);
+                finding.day_counts +=
+                    usize::from(text.replace(',', ".").parse().is_ok_and(|days| DAY_COUNTS.contains(&days)));
                 *(if is_time { &mut finding.times } else { &mut finding.others }) +=
                     usize::from(row < first_rows);
             }
@@ -89,6 +96,15 @@ pub(super) fn pattern_of(
     let ambiguity = named
         .find_map(|(finding, field)| Some(format!("field `{}`: {}", field.name, finding.guess.ambiguity()?)));
     ambiguity.map_or(Ok(None), Err)
+}
+
+/// The first timestamp field of a CSV input whose numbers look like a spreadsheet's count of days. As milliseconds
+/// they would all lie in the first minute of 1970.
+pub(super) fn day_counts(files: &[String], dialect: &Dialect, schema: &Schema) -> Option<String> {
+    let findings = survey(files, dialect, schema, |field| field.kind == FieldType::Timestamp).ok()?;
+    let counts_days =
+        |finding: &Finding| dialect.options.format == Format::Csv && 2 * finding.day_counts > finding.others;
+    findings.iter().position(counts_days).map(|at| schema.fields()[at].name.clone())
 }
 
 /// Makes timestamps of the inferred text fields that are written in the pattern which the source will read.

@@ -163,6 +163,19 @@ fn a_decimal_that_no_sample_meets_is_read_and_a_wide_integer_stays_exact() {
 }
 
 #[test]
+fn a_spreadsheets_count_of_days_is_not_taken_for_milliseconds() {
+    let folder = Folder::new();
+    folder.write("a.csv", "TS;n\n45361,4375;1\n45362;2\n");
+    assert_refused(
+        folder.source("file", "path = 'a.csv'\ntime.field = 'ts'"),
+        &["`ts`", "count of days", "`time.unit`"],
+    );
+    let (mut source, schema) =
+        folder.open_source("file", "path = 'a.csv'\ntime = { field = 'ts', unit = 's' }");
+    assert_eq!(read_all(&mut *source, &schema)[1], r#"{"ts":"1970-01-01T12:36:02Z","n":2}"#);
+}
+
+#[test]
 fn wrong_reading_keys_are_refused() {
     let folder = Folder::new();
     folder.write("a.csv", "Report\nDate,Time\n2024-03-01,10:00\n");
@@ -172,7 +185,7 @@ fn wrong_reading_keys_are_refused() {
         ("combine = ['Date', 'Time']", &["key `combine`", "write it like"]),
         ("combine.ts = ['Date']", &["key `combine.ts`", "two columns"]),
         ("combine.ts = ['Date', 'Hour']", &["no column \"Hour\""]),
-        ("skip_lines = 0", &["`skip_lines = 1`"]),
+        ("skip_lines = 0", &["line 1 is \"Report\"", "set `skip_lines`"]),
     ] {
         assert_refused(folder.source("file", &format!("path = 'a.csv'\n{keys}")), words);
     }

@@ -112,7 +112,10 @@ impl CellRules {
                 write_as_json(cell, &mut column.text);
                 column.end_text();
             }
-            FieldType::Int | FieldType::Float => self.push_number(trimmed, column)?,
+            FieldType::Int | FieldType::Float => match with_ascii_minus(trimmed) {
+                Some(number) => self.push(&number, column)?,
+                None => self.push_number(trimmed, column)?,
+            },
             FieldType::Timestamp if self.time.pattern.is_none() => self.push_number(trimmed, column)?,
             FieldType::Timestamp | FieldType::Bool | FieldType::Image => {
                 column.push_parsed(trimmed, &self.time)?
@@ -151,6 +154,12 @@ impl CellRules {
             .push_parsed(number, &self.time)
             .map_err(|cause| cause.replacen(&quote(number), &quote(cell), 1))
     }
+}
+
+/// Some locales write numbers with the minus sign of typography.
+#[inline]
+pub(crate) fn with_ascii_minus(cell: &str) -> Option<String> {
+    cell.strip_prefix('\u{2212}').map(|magnitude| format!("-{magnitude}"))
 }
 
 pub(crate) fn holds_numbers(kind: FieldType) -> bool {

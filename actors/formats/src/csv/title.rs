@@ -25,14 +25,18 @@ pub fn title_lines(options: &CsvOptions, schema: &Schema, head: &[u8]) -> usize 
         .collect();
     let fields = wanted_names(options, schema);
     let delimiters = options.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let is_blank = |line: &str| delimiters.iter().any(|sign| filled(&cells_of(line, *sign)) == 0);
+    let Some(first) = lines.iter().position(|line| !is_blank(line)) else { return 0 };
+    let first_fit =
+        delimiters.iter().map(|sign| fit(&cells_of(lines[first], *sign), &fields)).max().unwrap_or(0);
+    // A title may have a word that is also a field's name, but hardly two.
+    if !fields.is_empty() && first_fit >= fields.len().min(2) {
+        return 0;
+    }
     let tables: Vec<Vec<Vec<String>>> =
         delimiters.iter().map(|sign| lines.iter().map(|line| cells_of(line, *sign)).collect()).collect();
-    let Some(first) = (0..lines.len()).find(|at| tables.iter().all(|rows| filled(&rows[*at]) > 0)) else {
-        return 0;
-    };
     // A quoted cell that goes on in the next line cannot be judged by lines.
     let is_open = |line: &str| line.matches('"').count() % 2 == 1;
-    let first_fit = tables.iter().map(|rows| fit(&rows[first], &fields)).max().unwrap_or(0);
     let is_header = |rows: &[Vec<String>], at: usize| {
         let is_wanted = match fields.is_empty() {
             true => names_columns(&rows[at], &rows[at + 1..]),

@@ -86,6 +86,7 @@ fn cells_take_their_fields_types() {
     ];
     expect(&records, &expected);
     assert_eq!(lines(&records), [2, 3, 4, 5, 7]);
+    expect(&read(Format::Csv, FIELDS, "name;temp\na;\u{2212}1,5\n"), &[r#"{"name":"a","temp":-1.5}"#]);
 }
 
 #[test]
