@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Finished, Process, Scratch, field, rows, wait_until};
+use crate::harness::{Cluster, Finished, Process, Scratch, field, rows, wait_until};
 
 const PRINT: &str = "\n[sinks.out]\ntype = 'stdout'\ninputs = ['input']\n";
 
@@ -58,6 +58,36 @@ fn a_followed_log_reaches_rolling_files_exactly_once_through_kills_and_rotations
     wait_until("all records", || published(&scratch).len() >= 4000);
     process.interrupt().expect(0, &[]);
     assert_eq!(published(&scratch), Vec::from_iter(0..4000));
+}
+
+#[test]
+fn a_follower_and_a_rolling_sink_are_moved_and_their_node_is_killed() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.scratch.write("logs/app.jsonl", "");
+    cluster.apply(
+        "p",
+        r#"checkpoint_every = "50ms"
+           sources.input = { type = "file", path = "logs/app.jsonl", follow = true, schema = { n = "int" }, rate = 1000 }
+           sinks.out = { type = "file", inputs = ["input"], path = "out/n.jsonl", roll = { records = 70, every = "200ms" } }"#,
+    );
+    for (round, stage) in (0..).zip(["input", "out", "input", "out"]) {
+        append(&cluster.scratch, "logs/app.jsonl", 500 * round..500 * (round + 1));
+        wait_until("some of the new records", || published(&cluster.scratch).len() as u64 > 500 * round);
+        fs::rename(
+            cluster.scratch.path("logs/app.jsonl"),
+            cluster.scratch.path(&format!("logs/app.jsonl.{round}")),
+        )
+        .unwrap();
+        cluster.move_on("p", stage, 0);
+    }
+    append(&cluster.scratch, "logs/app.jsonl", 2000..2500);
+    let node = cluster.instance("p", "out", 0)["node"].as_str().unwrap().to_owned();
+    cluster.restart_node(&node, "--listen 127.0.0.1:0 --allow-path .");
+    wait_until("all records", || published(&cluster.scratch).len() >= 2500);
+    assert_eq!(published(&cluster.scratch), Vec::from_iter(0..2500));
+
+    let (status, problem) = cluster.try_apply("q", &format!("[sources.input]\ntype = 'stdin'{PRINT}"));
+    assert!(status >= 400 && problem.to_string().contains("standard input"), "{problem}");
 }
 
 #[test]

@@ -188,6 +188,18 @@ async fn a_file_that_was_compressed_or_removed_is_read_to_its_end() {
 }
 
 #[tokio::test]
+async fn a_file_that_a_link_has_left_holds_event_time_back_no_longer() {
+    let mut follower = Follower::new("path = 'current.log'", false);
+    for name in ["a", "b"] {
+        follower.append(name, format!("{name}\n"));
+        std::os::unix::fs::symlink(name, follower.folder.path.join("link")).unwrap();
+        follower.rename("link", "current.log");
+        follower.expect(name).await;
+    }
+    assert_eq!(follower.events, ["0 began as a", "1 began as b", "0 ended"]);
+}
+
+#[tokio::test]
 async fn it_moves_to_a_machine_with_copies_of_its_files() {
     let mut follower = Follower::new("path = '*.csv'\nschema = { ts = 'timestamp' }", true);
     follower.append("a.csv", "ts\n13/01/2024\n");

@@ -101,6 +101,26 @@ async fn a_crash_at_any_step_shows_each_record_once() {
 }
 
 #[tokio::test]
+async fn a_fence_that_was_set_during_a_move_holds_too() {
+    for closes_again in [false, true] {
+        let (folder, keys) = (Folder::new(), "path = 'o.csv'\nroll.records = 9");
+        let mut sink = folder.open_sink("file", keys);
+        send(&mut *sink, &batch(0..1, "a")).await.unwrap();
+        close(&mut *sink).await.unwrap();
+        let fence = checkpoint(&mut *sink);
+        send(&mut *sink, &batch(1..3, "a")).await.unwrap();
+        if closes_again {
+            close(&mut *sink).await.unwrap();
+        }
+        drop(sink);
+        let mut sink = resume(&folder, keys, &fence, true, 2);
+        send(&mut *sink, &batch(1..4, "a")).await.unwrap();
+        close(&mut *sink).await.unwrap();
+        assert_eq!(published(&folder).concat(), [0, 1, 2, 3]);
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_its_reader_took_away_is_not_written_again() {
     let (folder, keys) = (Folder::new(), "path = 'o.csv'\nroll.records = 3");
     let mut sink = folder.open_sink("file", keys);

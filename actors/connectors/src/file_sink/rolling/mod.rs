@@ -205,10 +205,13 @@ impl RollingSink {
         let (hidden, next) = self.series.survey()?;
         let first = hidden.first().copied().unwrap_or(u64::MAX);
         let length = self.series.part_length(fence.part)?;
-        if was_open && length.is_none() && how.is_elsewhere {
+        // A fence that was set while the sink was closed has no part until it is written to again.
+        let is_visible = self.series.is_visible(fence.part);
+        let is_published = length.is_none() && (was_open || is_visible);
+        if is_published && !is_visible && how.is_elsewhere {
             return Err(io::Error::other("this is not the folder that the sink was writing on its own node"));
         }
-        if !how.replays || was_open && length.is_none() {
+        if is_published || !how.replays {
             self.to_skip = if how.replays { how.held_records } else { 0 };
             self.start_at(first, next.max(fence.part + u64::from(was_open)));
             return Ok(());

@@ -111,6 +111,10 @@ impl Series {
         Ok(found.filter(|_| !self.hidden(part, CONVERTED).exists()).map(|found| found.len()))
     }
 
+    pub(super) fn is_visible(&self, part: u64) -> bool {
+        self.folder.join(self.name(part)).exists() || self.hidden(part, CONVERTED).exists()
+    }
+
     pub(super) fn remove_part(&self, part: u64) -> io::Result<()> {
         if_present(fs::remove_file(self.hidden(part, WRITTEN))).map(drop)
     }

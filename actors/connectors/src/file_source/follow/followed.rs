@@ -26,6 +26,7 @@ const GUESSED_RECORD_BYTES: usize = 256;
 /// What changes whenever a file is written to or replaced, and stays when it is renamed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
+    /// Mixed with its device, since a pattern may span several.
     pub(super) inode: u64,
     pub(super) size: u64,
     /// In microseconds.
@@ -83,7 +84,7 @@ pub(super) enum Outcome {
 impl Stamp {
     pub(super) fn of(file: &Metadata) -> Self {
         let modified = file.mtime().saturating_mul(SECOND).saturating_add(file.mtime_nsec() / 1000);
-        Self { inode: file.ino(), size: file.len(), modified }
+        Self { inode: file.ino() ^ file.dev().rotate_left(32), size: file.len(), modified }
     }
 
     pub(super) fn is_quiet(self) -> bool {
@@ -169,7 +170,6 @@ impl Followed {
         self.open.take_if(|open| open.inode != found.stamp.inode);
         if found.path != self.trail.path {
             (self.trail.path, self.name) = (found.path.clone(), file_name(&found.path).into());
-            self.trail.is_rotated = found.path != self.trail.origin;
         }
         self.trail.is_drained &= found.stamp == self.trail.stamp || self.trail.bookmark.ended;
         (self.trail.stamp, self.misses, self.is_due) = (found.stamp, 0, !self.trail.is_drained);
@@ -243,7 +243,7 @@ impl Followed {
             Some(open) => open,
             closed => {
                 let mut content = Content::open(Path::new(path), dialect.encoding, true)?;
-                if content.file.metadata()?.ino() != stamp.inode
+                if Stamp::of(&content.file.metadata()?).inode != stamp.inode
                     || bookmark.difference(&mut content)?.is_some()
                 {
                     return Ok(None);

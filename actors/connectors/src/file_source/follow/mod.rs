@@ -28,6 +28,7 @@ const MAX_OPEN_FILES: usize = 128;
 const PAUSE: Duration = Duration::from_millis(50);
 /// Where there are many files, it is this many times as long as looking for them takes.
 const PAUSE_PER_SEARCH: u32 = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Follower {
     host: Host,
@@ -145,8 +146,13 @@ impl Source for Follower {
             }
             match self.read_on(request.max_records.max(1))? {
                 Some(event) => return Poll::Ready(Ok(event)),
-                None if self.has_found_news => self.pause = Some(Box::pin(sleep(self.search_time))),
-                None => self.pause = Some(Box::pin(sleep(PAUSE.max(PAUSE_PER_SEARCH * self.search_time)))),
+                None if self.has_found_news => {
+                    self.pause = Some(Box::pin(sleep(self.search_time.min(MAX_PAUSE))))
+                }
+                None => {
+                    self.pause =
+                        Some(Box::pin(sleep((PAUSE_PER_SEARCH * self.search_time).clamp(PAUSE, MAX_PAUSE))))
+                }
             }
         }
     }

@@ -59,6 +59,11 @@ pub(super) fn find_again(
         }
     }
     unfound.into_iter().for_each(|number| files[number].miss());
+    let named: HashSet<u64> = search.named.iter().map(|found| found.stamp.inode).collect();
+    for Followed { trail, .. } in files.iter_mut().filter(|file| file.misses == 0) {
+        // Where `path` is a link, a file keeps its own name when the link turns to the next.
+        trail.is_rotated = trail.path != trail.origin || !named.contains(&trail.stamp.inode);
+    }
 
     let mut news = Vec::new();
     for (file, (stamp, was_rotated)) in files.iter().zip(before) {
@@ -78,11 +83,10 @@ pub(super) fn find_again(
         files.push(Followed::new(Trail::new(*next_id, origin, found)));
         *next_id += 1;
     }
-    Ok(forget_old(files, &search.named))
+    Ok(forget_old(files, &named))
 }
 
-fn forget_old(files: &mut Vec<Followed>, named: &[Sighting]) -> Vec<PartitionId> {
-    let named: HashSet<u64> = named.iter().map(|found| found.stamp.inode).collect();
+fn forget_old(files: &mut Vec<Followed>, named: &HashSet<u64>) -> Vec<PartitionId> {
     let is_memory = |file: &Followed| file.is_drained() && !named.contains(&file.trail.stamp.inode);
     let mut excess = files.iter().filter(|file| is_memory(file)).count().saturating_sub(MAX_REMEMBERED_FILES);
     let gone = files.extract_if(.., |file| {
