@@ -82,6 +82,25 @@ fn whole_numbers_have_no_tolerance_and_a_file_keeps_its_reading_keys() {
 }
 
 #[test]
+fn a_broker_and_a_database_are_never_called() {
+    let (scratch, server) = (Scratch::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = server.local_addr().unwrap();
+    let plan = format!(
+        r#"sources.in = {{ type = "mqtt", url = "mqtt://{address}", topic = "a/#", format = "senml", schema.temp = "float", details = ["topic"] }}
+           operators.hot = {{ type = "filter", inputs = ["in"], where = "temp > 20 AND topic IS DISTINCT FROM 'a/test'" }}
+           sinks.out = {{ type = "postgres", inputs = ["hot"], url = "postgres://{address}/db", user = "u", table = "t" }}"#
+    );
+    scratch.write("plan.toml", plan).write("out.csv", "temp\n21\n");
+    scratch.write("packs.senml", r#"[{"n":"temp","v":21},{"n":"temp","t":1,"v":3}]"#);
+    scratch.write("records.csv", "topic,temp\na/test,30\na/1,21\n");
+    for input in ["packs.senml", "records.csv"] {
+        scratch.garua(&format!("test plan.toml --input in={input} --expect out=out.csv")).expect(0, &[]);
+    }
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err());
+}
+
+#[test]
 fn a_test_that_cannot_be_run_says_why() {
     let scratch = scratch();
     scratch

@@ -18,7 +18,7 @@ use crate::format_keys::is_tsv;
 const TIME_NAMES: [&str; 6] = ["ts", "t", "time", "timestamp", "epoch", "datetime"];
 /// The years 2000 to 2100, in which such a number must lie.
 const LIKELY_TIMES: std::ops::Range<i64> = 10_957 * DAY..47_482 * DAY;
-const UNITS: [(&str, TimeUnit); 4] = [
+const UNITS: [NamedUnit; 4] = [
     ("s", TimeUnit::Seconds),
     ("ms", TimeUnit::Milliseconds),
     ("us", TimeUnit::Microseconds),
@@ -26,6 +26,8 @@ const UNITS: [(&str, TimeUnit); 4] = [
 ];
 /// Numbers that instruments write when they have no reading.
 const LIKELY_MARKERS: [f64; 9] = [-99.0, -99.9, -200.0, -999.0, -999.9, -9999.0, -32768.0, 9999.0, 99999.0];
+
+type NamedUnit = (&'static str, TimeUnit);
 
 /// The files that a path names, read with no settings.
 pub struct FileTable {
@@ -136,7 +138,7 @@ impl FileTable {
     }
 
     /// The first field that counts from the Unix epoch, with its unit.
-    fn epoch_field(&self) -> Result<Option<(String, (&'static str, TimeUnit))>, String> {
+    fn epoch_field(&self) -> Result<Option<(String, NamedUnit)>, String> {
         let unit_of = |text: &str| {
             let is_likely = |unit| {
                 let micros = TimeFormat { unit, ..TimeFormat::default() }.parse(text);
