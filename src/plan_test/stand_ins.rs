@@ -112,7 +112,8 @@ fn source(
     }
     // A source may add fields to those that it declares, such as a message's topic.
     let fields = graph.and_then(|graph| graph.stages.iter().find(|it| it.name == stage.name)?.output());
-    if let Some(fields) = fields.filter(|fields| !fields.is_open() && !(is_alike && kind == "file")) {
+    let is_read_as_written = is_alike && kind == "file";
+    if let Some(fields) = fields.filter(|fields| !fields.is_open() && !is_read_as_written) {
         let types = fields.fields().iter().map(|field| (field.name.as_str(), field.kind.name()));
         table.insert("schema".to_owned(), types.collect());
     }
