@@ -94,6 +94,7 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
             garua_kafka::STAGE_TYPES,
             garua_multilang::STAGE_TYPES,
             garua_operators::STAGE_TYPES,
+            garua_sampling::STAGE_TYPES,
             garua_services::STAGE_TYPES,
             garua_streams::STAGE_TYPES,
             garua_video::STAGE_TYPES,

@@ -19,6 +19,7 @@ mod identities;
 mod manual;
 mod moves;
 mod needs;
+mod operators;
 mod own_code;
 mod placement;
 mod plan_tests;

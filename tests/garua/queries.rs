@@ -37,7 +37,7 @@ fn the_latest_records_can_be_filtered_and_outlive_a_move_and_a_crash() {
             .contains("2025-01-01T00:33:21Z")
     );
     for (stage, query, status, cause) in [
-        ("by_time", "where=m>1", 422, "unknown field `m`"),
+        ("by_time", "where=m>1", 422, "no field `m`"),
         ("by_time", "limit=0", 422, "`limit`"),
         ("all", "", 422, "only a `recent` stage"),
         ("none", "", 404, "no stage"),

@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use garua_plan::{PlanError, Setting, Settings};
-use garua_services::{Credentials, Fault, Tls};
+use garua_services::{Credentials, Fault, Link, Tls};
 use garua_stage::Host;
+use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -25,8 +26,11 @@ pub(crate) struct Cluster {
 }
 
 /// A request that fails only says that it timed out. The cause comes here.
-#[derive(Clone, Default)]
-pub(crate) struct Ear(Arc<Mutex<Option<Fault>>>);
+#[derive(Clone)]
+pub(crate) struct Ear {
+    link: Link,
+    heard: Arc<Mutex<Option<Fault>>>,
+}
 
 pub(crate) fn topic(setting: &Setting) -> Result<String, PlanError> {
     let name: String = setting.read()?;
@@ -123,9 +127,33 @@ pub(crate) fn fault(error: KafkaError) -> Fault {
 }
 
 impl Ear {
+    pub(crate) fn new(link: &Link) -> Self {
+        Self { link: link.clone(), heard: Arc::default() }
+    }
+
+    /// The first request of a client. It asks with growing patience and calls `poll` between, so that a refusal
+    /// shows at once, and a slow link still gets its time.
+    pub(crate) fn greet<C: ClientContext>(
+        &self,
+        client: &Client<C>,
+        topic: &str,
+        poll: impl Fn(),
+    ) -> Result<(), Fault> {
+        let mut patience = TIMEOUT / 32;
+        while let Err(error) = client.fetch_metadata(Some(topic), patience) {
+            poll();
+            let has_heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+            if has_heard || patience >= TIMEOUT {
+                return Err(self.explain(fault(error)));
+            }
+            patience *= 2;
+        }
+        Ok(())
+    }
+
     /// What it has heard, or else `otherwise`. The client must have been polled since that.
     pub(crate) fn explain(&self, otherwise: Fault) -> Fault {
-        let heard = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner).take();
         heard.filter(|_| !otherwise.is_refusal).unwrap_or(otherwise)
     }
 }
@@ -139,10 +167,10 @@ impl ClientContext for Ear {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown)
-            && heard.as_ref().is_none_or(|it| !it.is_refusal)
-        {
+        let mut heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner);
+        if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
+            self.link.breaks(heard.as_ref().map_or("no broker answers", |fault| &fault.cause));
+        } else if heard.as_ref().is_none_or(|it| !it.is_refusal) {
             // Its timings would make each repeat look like another error.
             let reason = reason.split(" (after ").next().unwrap_or(reason);
             *heard = Some(Fault { is_refusal: is_refusal(&error), ..Fault::passing(reason) });

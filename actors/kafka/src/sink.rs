@@ -34,6 +34,7 @@ struct Target {
     cluster: Cluster,
     topic: String,
     host: Host,
+    link: Link,
 }
 
 struct KafkaSink {
@@ -64,8 +65,14 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
         Ok(key.and_then(|at| Packing::bare(&columns[at], row)).map(String::into_bytes))
     });
     Ok(courier::define(packing, move |opening| {
-        let target = Target { cluster: cluster.clone(), topic: topic.clone(), host: opening.host.clone() };
-        Ok((KafkaSink { target, connection: None }, Link::new(opening, &cluster.brokers)))
+        let link = Link::new(opening, &cluster.brokers);
+        let target = Target {
+            cluster: cluster.clone(),
+            topic: topic.clone(),
+            host: opening.host.clone(),
+            link: link.clone(),
+        };
+        Ok((KafkaSink { target, connection: None }, link))
     }))
 }
 
@@ -113,7 +120,7 @@ impl Target {
     }
 
     fn connect(&self, writer: Option<&str>) -> Result<Connection, Fault> {
-        let (common, ear) = (self.cluster.config(&self.host)?, Ear::default());
+        let (common, ear) = (self.cluster.config(&self.host)?, Ear::new(&self.link));
         let (mut config, timeout) = (common.clone(), BATCH_TIMEOUT.as_millis().to_string());
         // The partitioner is that of Java's client, so that a key lands where other programs put it.
         config
@@ -127,7 +134,7 @@ impl Target {
         let reports = Reports { ear: ear.clone(), by_row: Mutex::default() };
         let producer: ThreadedProducer<Reports> = config.create_with_context(reports).map_err(fault)?;
         let explain = |error| ear.explain(fault(error));
-        producer.client().fetch_metadata(Some(&self.topic), TIMEOUT).map_err(explain)?;
+        ear.greet(producer.client(), &self.topic, || {})?;
         let Some(writer) = writer else { return Ok(Connection { producer, progress: None }) };
 
         producer.init_transactions(BATCH_TIMEOUT).map_err(explain)?;

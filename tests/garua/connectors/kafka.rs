@@ -85,7 +85,7 @@ fn a_partition_that_is_read_later_is_not_late() {
     ));
     wait_until("the first partition", || scratch.rows("all.jsonl").len() == 2000);
     kafka.mock.produce(1, readings());
-    wait_until("a window", || !rows(&running.stdout()).is_empty());
+    wait_until("a window", || scratch.rows("all.jsonl").len() == 4000 && !rows(&running.stdout()).is_empty());
     assert_eq!(field(&running.interrupt().rows(), "n"), json!([2000, 2000]));
 }
 

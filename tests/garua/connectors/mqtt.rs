@@ -113,7 +113,7 @@ fn what_is_not_on_disk_is_not_acknowledged_and_comes_again_flagged() {
 
 #[test]
 fn a_value_stays_one_level_of_its_topic_and_a_message_that_is_too_long_is_rejected_alone() {
-    let Some(broker) = Mosquitto::start("max_packet_size 1000") else { return };
+    let Some(broker) = Mosquitto::start("max_packet_size 1000\nqueue_qos0_messages true") else { return };
     broker.subscribe("#");
     let scratch = secured();
     let records = [
@@ -164,6 +164,7 @@ fn the_example_averages_at_the_edge_into_postgresql() {
     let cluster = Cluster::start(&["plant", "cloud"]);
     cluster.scratch.write("postgres.password", PASSWORD);
     let plan = include_str!("../../../examples/edge-averages/plan.toml")
+        .replace("edge-averages", "p")
         .replace("localhost:1883", &format!("127.0.0.1:{}", broker.open_port))
         .replace("localhost:5432", &format!("127.0.0.1:{}", database.port));
     cluster.apply("p", &plan);

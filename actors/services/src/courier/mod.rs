@@ -78,6 +78,7 @@ pub fn define<D: Destination>(
 
 impl<D: Destination> Sink for Courier<D> {
     fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<Result<(), StageError>> {
+        self.link.watch(task);
         let Some(trip) = &mut self.trip else { return Poll::Ready(Ok(())) };
         let outcome = ready!(trip.as_mut().poll(task));
         self.trip = None;

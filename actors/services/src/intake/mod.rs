@@ -178,6 +178,7 @@ impl<F: Feed> Source for Intake<F> {
         task: &mut Context<'_>,
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
+        self.link.watch(task);
         self.poll_event(task).map(|event| match event {
             Event::Began(id, name) => Ok(SourceEvent::PartitionBegan(id, name)),
             Event::Message(first) => Ok(SourceEvent::Records(self.gather(task, first, request.max_records))),
