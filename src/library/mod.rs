@@ -62,7 +62,7 @@ impl Garua {
 
     /// Does what the process's arguments say.
     pub fn main(self) -> std::process::ExitCode {
-        crate::run_command_line(self.types)
+        crate::command_line::main(self.types)
     }
 }
 

@@ -1,0 +1,107 @@
+//! The commands, and the stages that they know.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use garua_stage::{Registry, StageType};
+
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::{check, client, demo, doctor, infer, logging, plan_test, restore, run, serve, testbed};
+
+/// Stream processing for nodes spread over edge sites and clouds.
+///
+/// A flag beats its environment variable (--token-file is GARUA_TOKEN_FILE), which beats the config file.
+/// Exit status: 0 done, 1 failed while running, 2 wrong usage or invalid plan.
+#[derive(Parser)]
+#[command(name = "garua", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// A TOML file of settings, named as the flags are
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    /// What to log: error, warn, info, debug, or a list such as "info,garua_transport=debug"
+    #[arg(long, global = true, value_name = "FILTER", display_order = 100)]
+    log: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a plan run and move on an emulated WAN; needs nothing installed
+    Demo(demo::DemoArguments),
+    /// Run a plan in this process, until its sources end
+    Run(run::RunArguments),
+    /// Check a plan without running it
+    Check(check::CheckArguments),
+    /// Run a plan with files in place of its sources, and compare what its sinks get with expected rows
+    Test(plan_test::TestArguments),
+    /// Print a source stage that reads a file
+    Infer(infer::InferArguments),
+    /// Say what this machine offers: processors, ffmpeg, cameras and GPUs
+    Doctor(doctor::DoctorArguments),
+    /// Serve as a cluster's coordinator
+    Coordinator(serve::CoordinatorArguments),
+    /// Serve as a node of a cluster
+    Node(serve::NodeArguments),
+    #[command(flatten)]
+    Client(client::ClientCommand),
+    /// Fill a coordinator's folder from a backup
+    Restore(restore::RestoreArguments),
+    /// Rehearse a deployment on an emulated network
+    #[command(subcommand)]
+    Testbed(testbed::TestbedCommand),
+}
+
+pub(crate) fn main(own_types: Vec<StageType>) -> ExitCode {
+    match execute(Arguments::parse(), &own_types) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure> {
+    let settings = Settings::load(arguments.config)?;
+    let serves = matches!(arguments.command, Command::Coordinator(_) | Command::Node(_));
+    logging::start(settings.pick(arguments.log, "log")?.as_deref(), serves)?;
+    let registry = Registry::new(
+        [
+            own_types,
+            garua_connectors::STAGE_TYPES,
+            #[cfg(feature = "kafka")]
+            garua_kafka::STAGE_TYPES,
+            garua_multilang::STAGE_TYPES,
+            garua_operators::STAGE_TYPES,
+            garua_sampling::STAGE_TYPES,
+            garua_services::STAGE_TYPES,
+            garua_streams::STAGE_TYPES,
+            garua_video::STAGE_TYPES,
+        ]
+        .concat(),
+    );
+    match arguments.command {
+        Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
+        Command::Check(arguments) => check::check(&arguments, &registry),
+        Command::Test(arguments) => block_on(plan_test::test(arguments, &settings, &registry)),
+        Command::Infer(arguments) => infer::infer(&arguments),
+        Command::Doctor(arguments) => {
+            arguments.gpu.allow(&settings).and_then(|_| doctor::run(&arguments, &registry))
+        }
+        Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
+        Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
+        Command::Client(command) => client::run(command, &settings),
+        Command::Restore(arguments) => restore::restore(arguments, &settings),
+        Command::Demo(arguments) => demo::run(&arguments),
+        Command::Testbed(command) => testbed::run(command, &settings, &registry),
+    }
+}
+
+/// The main thread serves the network and control; instances get threads of their own.
+pub(crate) fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
+}
