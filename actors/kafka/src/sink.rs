@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
@@ -30,6 +30,9 @@ pub(crate) const TYPE: StageType = StageType {
 /// For one batch, and so for its transaction.
 const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Only a new client reads the secrets again.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+
 #[derive(Clone)]
 struct Target {
     cluster: Cluster,
@@ -44,9 +47,9 @@ struct KafkaSink {
 }
 
 struct Connection {
-    producer: Aside<ThreadedProducer<Reports>>,
+    producer: Arc<Aside<ThreadedProducer<Reports>>>,
     /// In transactions: the writer's group, and the count that it has stored.
-    progress: Option<(ConsumerGroupMetadata, i64)>,
+    progress: Option<(Arc<ConsumerGroupMetadata>, i64)>,
 }
 
 /// By row, what has become of each message.
@@ -108,16 +111,41 @@ impl Target {
             return Ok(None);
         }
         if !load.items.is_empty() {
-            let (count, mut offsets) = (ledger.count(), TopicPartitionList::new());
-            offsets.add_partition_offset(&self.topic, 0, Offset::Offset(count)).map_err(fault)?;
+            let count = ledger.count();
             producer.begin_transaction().map_err(explain)?;
             self.produce(producer, load).0.map_err(explain)?;
-            producer.send_offsets_to_transaction(&offsets, group, TIMEOUT).map_err(explain)?;
+            self.send_count(producer, group, count)?;
             producer.commit_transaction(TIMEOUT).map_err(explain)?;
             *stored = count;
             load.items.clear();
         }
         Ok(Some(connection))
+    }
+
+    /// If it loses all brokers at this point, librdkafka ignores its timeout and connects to none until something
+    /// else needs one. So another thread makes the call, and this one asks for metadata meanwhile.
+    fn send_count(
+        &self,
+        producer: &Arc<Aside<ThreadedProducer<Reports>>>,
+        group: &Arc<ConsumerGroupMetadata>,
+        count: i64,
+    ) -> Result<(), Fault> {
+        let (mut offsets, (done, outcome)) = (TopicPartitionList::new(), mpsc::channel());
+        offsets.add_partition_offset(&self.topic, 0, Offset::Offset(count)).map_err(fault)?;
+        let (sender, group, began) = (producer.clone(), group.clone(), Instant::now());
+        std::thread::Builder::new()
+            .spawn(move || _ = done.send(sender.send_offsets_to_transaction(&offsets, &group, TIMEOUT)))?;
+        loop {
+            match outcome.recv_timeout(TIMEOUT / 10) {
+                Ok(sent) => return sent.map_err(|error| producer.context().ear.explain(fault(error))),
+                // Without brokers there is nothing else to do, and giving up would leave that thread behind.
+                Err(mpsc::RecvTimeoutError::Timeout)
+                    if producer.client().fetch_metadata(Some(&self.topic), TIMEOUT / 10).is_err()
+                        && began.elapsed() < GIVE_UP_AFTER
+                        || began.elapsed() < 2 * TIMEOUT => {}
+                Err(_) => return Err(Fault::passing("its transaction did not end in time")),
+            }
+        }
     }
 
     fn connect(&self, writer: Option<&str>) -> Result<Connection, Fault> {
@@ -133,8 +161,9 @@ impl Target {
             config.set("transactional.id", writer).set("transaction.timeout.ms", &timeout);
         }
         let reports = Reports { ear: ear.clone(), by_row: Mutex::default() };
-        let producer =
-            Aside::<ThreadedProducer<Reports>>::new(config.create_with_context(reports).map_err(fault)?);
+        let producer = Arc::new(Aside::<ThreadedProducer<Reports>>::new(
+            config.create_with_context(reports).map_err(fault)?,
+        ));
         let explain = |error| ear.explain(fault(error));
         ear.greet(producer.client(), &self.topic, || {})?;
         let Some(writer) = writer else { return Ok(Connection { producer, progress: None }) };
@@ -156,7 +185,7 @@ impl Target {
         found.error().map_err(explain)?;
         let stored = if let Offset::Offset(count) = found.offset() { count } else { 0 };
         let group = consumer.group_metadata().ok_or_else(|| Fault::passing("it does not tell the group"))?;
-        Ok(Connection { producer, progress: Some((group, stored)) })
+        Ok(Connection { producer, progress: Some((Arc::new(group), stored)) })
     }
 
     /// Sends all the items, and removes those that are too long.
