@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use vulkano::descriptor_set::allocator::StandardDescriptorSetAllocator;
 use vulkano::device::{Device, DeviceCreateInfo, DeviceFeatures, Queue, QueueCreateInfo, QueueFlags};
 use vulkano::memory::allocator::StandardMemoryAllocator;
 use vulkano::pipeline::ComputePipeline;
-use vulkano::sync::fence::{Fence, FenceCreateInfo};
+use vulkano::sync::fence::Fence;
 use vulkano::{VulkanError, VulkanObject};
 
 use crate::{Adapter, Buffer, Job, adapters, explain, lock, shader};
@@ -31,6 +32,8 @@ pub struct Gpu {
     pub(crate) memory: Arc<StandardMemoryAllocator>,
     pub(crate) descriptors: Arc<StandardDescriptorSetAllocator>,
     pub(crate) commands: Arc<StandardCommandBufferAllocator>,
+    /// By shader: whether its outcomes are being read.
+    pub(crate) are_read: [AtomicBool; shader::COUNT],
     /// The oldest first.
     running: Mutex<VecDeque<Arc<Submitted>>>,
     loss: OnceLock<String>,
@@ -84,6 +87,7 @@ impl Gpu {
             descriptors: Arc::new(StandardDescriptorSetAllocator::new(device.clone(), Default::default())),
             commands: Arc::new(StandardCommandBufferAllocator::new(device, Default::default())),
             adapter,
+            are_read: Default::default(),
             running: Mutex::default(),
             loss: OnceLock::new(),
         }))
@@ -113,7 +117,7 @@ impl Gpu {
             Some(lock(&self.running)).filter(|it| it.len() >= MAX_JOBS).and_then(|it| it.front().cloned());
         oldest.map_or(Ok(()), |oldest| self.wait_for(&oldest))?;
         let device = self.queue.device();
-        let fence = Fence::new(device.clone(), FenceCreateInfo::default()).map_err(explain)?;
+        let fence = Fence::from_pool(device.clone()).map_err(explain)?;
         let handles = [commands.handle()];
         let info = ash::vk::SubmitInfo::default().command_buffers(&handles);
         let mut running = lock(&self.running);
@@ -129,7 +133,7 @@ impl Gpu {
         Ok(job)
     }
 
-    fn wait_for(&self, job: &Submitted) -> Result<(), String> {
+    pub(crate) fn wait_for(&self, job: &Submitted) -> Result<(), String> {
         let patience = if self.adapter.software { SOFTWARE_PATIENCE } else { PATIENCE };
         job.fence.wait(Some(patience)).map_err(|error| self.give_up(&error.to_string()))
     }

@@ -29,6 +29,7 @@ pub struct Job<'a> {
     gpu: &'a Gpu,
     commands: RecordingCommandBuffer,
     held: Held,
+    pub(crate) last_shader: Option<Shader>,
 }
 
 impl<'a> Job<'a> {
@@ -38,7 +39,7 @@ impl<'a> Job<'a> {
         let family = gpu.queue.queue_family_index();
         let commands =
             RecordingCommandBuffer::new(gpu.commands.clone(), family, CommandBufferLevel::Primary, once);
-        Ok(Self { gpu, commands: commands.map_err(explain)?, held: Vec::new() })
+        Ok(Self { gpu, commands: commands.map_err(explain)?, held: Vec::new(), last_shader: None })
     }
 
     /// For a shader to fill.
@@ -73,6 +74,7 @@ impl<'a> Job<'a> {
         figures: [u32; FIGURES],
     ) -> Result<(), String> {
         let gpu = self.gpu;
+        self.last_shader = Some(shader);
         let (pipeline, compute) = (&gpu.pipelines[shader as usize], PipelineBindPoint::Compute);
         let layout = pipeline.layout();
         let bindings =

@@ -8,11 +8,13 @@
 mod adapters;
 mod gpu;
 mod job;
+mod outcome;
 mod shader;
 
 pub use adapters::{Adapter, Allowance, adapters, allow};
 pub use gpu::Gpu;
 pub use job::{Buffer, Job};
+pub use outcome::Outcome;
 pub use shader::Shader;
 
 /// vulkano keeps the cause of an error in its source.

@@ -22,8 +22,10 @@ pub enum Shader {
     Resize,
 }
 
+pub(crate) const COUNT: usize = 5;
+
 /// In the order of [`Shader`].
-const CODE: [&[u32]; 5] = [
+const CODE: [&[u32]; COUNT] = [
     &include!(concat!(env!("OUT_DIR"), "/count.rs")),
     &include!(concat!(env!("OUT_DIR"), "/median.rs")),
     &include!(concat!(env!("OUT_DIR"), "/mixture.rs")),

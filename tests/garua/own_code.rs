@@ -121,7 +121,33 @@ Moody().run()
         assert!(reject["reason"].as_str().unwrap().contains(cause), "{reject}");
     }
     scratch.write("bolt.py", "import nothing").run(plan).expect(1, &["No module named 'nothing'"]);
+    let unready =
+        bolt.replace("    def process(", "    def initialize(self, *_): open('model.bin')\n    def process(");
+    scratch.write("bolt.py", unready).run(plan).expect(1, &["model.bin"]);
     scratch.run(&plan.replace("python3", "./absent")).expect(1, &["cannot be started"]);
+}
+
+#[test]
+fn a_bolt_that_cannot_start_is_mended_by_a_change_and_no_child_is_left_behind() {
+    let Some(mut scratch) = with_python() else { return };
+    scratch.variables[1].1 = "sh broken.sh,python3 split.py".to_owned();
+    scratch.write("broken.sh", "sleep 600 & echo $! >> pids; echo nonsense; wait");
+    let cluster = Cluster::start_in(scratch, &["a"]);
+    let plan = r#"
+        checkpoint_every = "100ms"
+        sources.lines = { type = "generator", count = 300, rate = 10, set = { line = "'a b'" }, keep = ["line"] }
+        operators.it = { type = "multilang", inputs = ["lines"], command = ["sh", "broken.sh"], schema = { word = "text" } }
+        sinks.out = { type = "file", inputs = ["it"], path = "out.jsonl" }
+    "#;
+    cluster.apply("p", plan);
+    wait_until("the cause", || cluster.instance("p", "it", 0)["connection"].to_string().contains("nonsense"));
+    let mended = plan.replace(r#""sh", "broken.sh""#, r#""python3", "split.py""#);
+    cluster.scratch.write("p.toml", mended).garua("apply p.toml --dir coordinator").expect(0, &[]);
+    cluster.run_out("p", "lines");
+    assert_eq!(cluster.scratch.rows("out.jsonl").len(), 600);
+    let is_sleeping =
+        |pid: &str| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(b"sleep"));
+    wait_until("the children to end", || !cluster.scratch.read("pids").lines().any(is_sleeping));
 }
 
 #[test]

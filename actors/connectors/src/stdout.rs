@@ -26,6 +26,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let new_format = format.clone();
     Ok(SinkDefinition {
         commits: false,
+        is_remote: false,
         single: format.has_header().then_some("each instance would write a CSV header"),
         tied: None,
         endpoint: Some(NAME.to_owned()),

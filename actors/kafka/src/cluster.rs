@@ -1,11 +1,12 @@
 //! The keys that say how to reach a Kafka cluster, and hearing why that fails.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use garua_plan::{PlanError, Setting, Settings};
 use garua_services::{Credentials, Fault, Link, Tls};
 use garua_stage::Host;
+use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
@@ -142,7 +143,7 @@ impl Ear {
         let mut patience = TIMEOUT / 32;
         while let Err(error) = client.fetch_metadata(Some(topic), patience) {
             poll();
-            let has_heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+            let has_heard = self.heard.lock().is_some();
             if has_heard || patience >= TIMEOUT {
                 return Err(self.explain(fault(error)));
             }
@@ -153,7 +154,7 @@ impl Ear {
 
     /// What it has heard, or else `otherwise`. The client must have been polled since that.
     pub(crate) fn explain(&self, otherwise: Fault) -> Fault {
-        let heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let heard = self.heard.lock().take();
         heard.filter(|_| !otherwise.is_refusal).unwrap_or(otherwise)
     }
 }
@@ -167,7 +168,7 @@ impl ClientContext for Ear {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut heard = self.heard.lock();
         if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
             self.link.breaks(heard.as_ref().map_or("no broker answers", |fault| &fault.cause));
         } else if heard.as_ref().is_none_or(|it| !it.is_refusal) {

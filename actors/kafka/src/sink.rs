@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use garua_plan::{PlanError, Settings};
@@ -11,6 +11,7 @@ use garua_record::Schema;
 use garua_services::courier::{self, Load, Packing};
 use garua_services::{Destination, Fault, Link, inspect_credentials};
 use garua_stage::{Define, Host, SinkDefinition, StageType, fields};
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -82,6 +83,10 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
 
 impl Destination for KafkaSink {
     const COMMITS: bool = true;
+
+    fn place(&self) -> String {
+        self.target.topic.clone()
+    }
 
     async fn deliver(&mut self, load: &mut Load) -> Result<(), Fault> {
         let (target, kept, mut own) = (self.target.clone(), self.connection.take(), take(load));
@@ -211,7 +216,7 @@ impl Target {
             true
         });
         let outcome = outcome.and(producer.flush(BATCH_TIMEOUT + TIMEOUT));
-        let reports = take(&mut *producer.context().by_row.lock().unwrap_or_else(PoisonError::into_inner));
+        let reports = take(&mut *producer.context().by_row.lock());
         (reports.values().flatten().next().cloned().map_or(outcome, Err), reports)
     }
 }
@@ -231,6 +236,6 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, result: &DeliveryResult<'_>, row: usize) {
         let error = result.as_ref().err().map(|(error, _)| error.clone());
-        self.by_row.lock().unwrap_or_else(PoisonError::into_inner).insert(row, error);
+        self.by_row.lock().insert(row, error);
     }
 }

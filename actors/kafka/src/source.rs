@@ -1,7 +1,7 @@
 //! The `kafka` source. It joins no consumer group: its offsets lie in its checkpoints.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garua_plan::{Micros, PlanError, Setting};
@@ -11,6 +11,7 @@ use garua_record::{FieldType, Value};
 use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
 use garua_services::{Fault, Feed, Link, inspect_credentials};
 use garua_stage::{Define, Host, PartitionId, SourceDefinition, SourceSetup, StageType};
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -140,7 +141,7 @@ fn partition_id(topic: usize, partition: i32) -> PartitionId {
 
 impl KafkaFeed {
     fn taken(&self) -> MutexGuard<'_, Offsets> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
+        self.taken.lock()
     }
 
     /// `read` is after what was put in the outbox. It ends well only with the source.

@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 use garua_formats::record_json;
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, Schema};
-use garua_services::Link;
 use garua_stage::{
     Context, Define, Emitter, Key, KeyedState, Keys, Opening, Operator, OperatorDefinition, StageError,
     StageType, StateLayout, fields,
@@ -183,7 +182,11 @@ impl Operator for Bolt {
         self.emitter.emit(batch, context.output);
     }
 
+    fn is_stuck(&self) -> bool {
+        self.work.is_some() && self.launcher.as_ref().is_some_and(|launcher| launcher.link.is_broken())
+    }
+
     fn status(&self) -> Option<String> {
-        self.launcher.as_ref().map(|launcher| Link::status(&launcher.link))
+        self.launcher.as_ref().map(|launcher| launcher.link.status())
     }
 }

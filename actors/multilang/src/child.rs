@@ -7,6 +7,7 @@ use garua_record::limits::MAX_RECORD_BYTES;
 use garua_record::suggest::{printable, quote};
 use garua_services::Link;
 use garua_stage::{Host, Opening};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -37,10 +38,22 @@ pub(crate) struct Launcher {
     plan: String,
     stage: String,
     task: u32,
+    tasks: u32,
+}
+
+pub(crate) enum Role<'a> {
+    /// With the names of its tuples' values, if it can be told them.
+    Bolt {
+        fields: Option<&'a [String]>,
+    },
+    Spout {
+        state: Option<&'a str>,
+    },
 }
 
 pub(crate) struct Child {
     process: tokio::process::Child,
+    group: Option<Pid>,
     stdin: Option<ChildStdin>,
     stdout: ChildStdout,
     stderr: Option<ChildStderr>,
@@ -106,16 +119,21 @@ impl Launcher {
             plan: opening.plan.to_owned(),
             stage: opening.stage.to_owned(),
             task: opening.index + 1,
+            tasks: opening.instances,
         }
     }
 
-    /// `fields` name a bolt's input, and `state` is a spout's.
-    pub(crate) async fn start(&self, fields: Option<&[String]>, state: Option<&str>) -> Result<Child, Death> {
+    pub(crate) async fn start(&self, role: Role<'_>) -> Result<Child, Death> {
+        let (is_bolt, fields, state) = match role {
+            Role::Bolt { fields } => (true, fields, None),
+            Role::Spout { state } => (false, None, state),
+        };
         let failed = |error: std::io::Error| format!("it cannot be started: {error}");
         let (mut command, pid_folder) =
             (self.host.command(&self.program.command)?, tempfile::tempdir().map_err(failed)?);
         // A group of its own keeps Ctrl-C from it, so that it can finish what the plan has read.
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        garua_stage::tied_to_this_thread(&mut command);
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut process = command.spawn().map_err(failed)?;
@@ -129,7 +147,7 @@ impl Launcher {
         let context = json!({
             "taskid": self.task,
             "componentid": self.stage,
-            "task->component": {self.task.to_string(): self.stage},
+            "task->component": Value::from_iter((1..=self.tasks).map(|task| (task.to_string(), self.stage.as_str()))),
             "source->stream->fields": sources,
         });
         let handshake =
@@ -138,6 +156,7 @@ impl Launcher {
             stdin: process.stdin.take(),
             stdout: process.stdout.take().ok_or_else(|| "it has no output".to_owned())?,
             stderr: process.stderr.take(),
+            group: process.id().and_then(|id| Pid::from_raw(id as i32)),
             process,
             outbound: Vec::new(),
             inbound: Vec::new(),
@@ -148,11 +167,17 @@ impl Launcher {
             _pid_folder: pid_folder,
         };
         child.send(&handshake.to_string());
-        let answer = child.message(Instant::now() + self.program.timeout.max(LEAST_START_TIMEOUT)).await?;
-        match serde_json::from_slice::<Value>(&answer).is_ok_and(|answer| answer.get("pid").is_some()) {
-            true => Ok(child),
-            false => Err(nonsense(&answer)),
+        let deadline = Instant::now() + self.program.timeout.max(LEAST_START_TIMEOUT);
+        let answer = child.message(deadline).await?;
+        if !serde_json::from_slice::<Value>(&answer).is_ok_and(|answer| answer.get("pid").is_some()) {
+            return Err(nonsense(&answer));
         }
+        // A bolt sets itself up only after the handshake, and no tuple is to be blamed if that fails.
+        if is_bolt {
+            child.send(r#"{"id":"0","comp":"__system","stream":"__heartbeat","task":-1,"tuple":[]}"#);
+            while !matches!(child.hear(deadline).await?, Said::Sync | Said::Ack(_) | Said::Fail(_)) {}
+        }
+        Ok(child)
     }
 }
 
@@ -257,5 +282,12 @@ impl Child {
             status.map_or("it closed its output".to_owned(), |status| format!("it ended with {status}"));
         let cause = words.map_or(ending.clone(), |words| format!("{ending}: {words}"));
         Death { cause, is_clean: status.is_some_and(|status| status.success()) }
+    }
+}
+
+impl Drop for Child {
+    /// The command may be a wrapper around the real program.
+    fn drop(&mut self) {
+        self.group.into_iter().for_each(|group| _ = kill_process_group(group, Signal::KILL));
     }
 }

@@ -11,7 +11,7 @@ use garua_stage::StageError;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use crate::child::{Child, Death, Emit, Launcher, Said};
+use crate::child::{Child, Death, Emit, Launcher, Role, Said};
 
 /// Of all that one tuple emits.
 const MAX_EMITTED_BYTES: usize = MAX_RECORD_BYTES;
@@ -69,7 +69,7 @@ impl Runner {
             progress.may_be_leaving = self.child.is_some();
             let started = match self.child.take() {
                 Some(child) => Ok(child),
-                None => self.launcher.start(self.fields.as_deref(), None).await,
+                None => self.launcher.start(Role::Bolt { fields: self.fields.as_deref() }).await,
             };
             let fault = match started {
                 Err(death) => Fault::refusal(death.cause),
@@ -155,11 +155,13 @@ impl Runner {
 
     /// An emit with no anchor belongs to the oldest tuple in hand.
     fn note(&self, emit: Emit, progress: &mut Progress) {
-        let anchor = number(emit.anchor.as_deref()).filter(|id| progress.in_hand.contains_key(id));
-        let Some(tried) =
-            progress.in_hand.iter_mut().find(|(id, _)| anchor.is_none_or(|it| it == **id)).map(|it| it.1)
+        let anchor = number(emit.anchor.as_deref());
+        let Some((_, tried)) = progress.in_hand.iter_mut().find(|(id, _)| anchor.is_none_or(|it| it == **id))
         else {
-            return;
+            return self
+                .launcher
+                .link
+                .report("it emits for a tuple that it has acknowledged or failed already, which is lost");
         };
         match (emit.is_state, &emit.tuple[..]) {
             (true, [state]) => {

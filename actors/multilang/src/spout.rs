@@ -12,7 +12,7 @@ use garua_stage::{Define, SourceDefinition, SourceSetup, StageType};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use crate::child::{Child, Death, Emit, Launcher, Said};
+use crate::child::{Child, Death, Emit, Launcher, Role, Said};
 use crate::program::{self, Program};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -103,7 +103,7 @@ impl Feed for SpoutFeed {
 impl Driver {
     /// Ends well with the source, or when the child exits with status 0.
     async fn drive(&mut self) -> Result<(), Fault> {
-        let started = self.launcher.start(None, self.state.as_deref()).await;
+        let started = self.launcher.start(Role::Spout { state: self.state.as_deref() }).await;
         let mut child = started.map_err(|death| Fault::refusal(death.cause))?;
         self.life += 1;
         match self.converse(&mut child).await {

@@ -2,21 +2,25 @@
 //!
 //! They lie in numbered pages, each under a key of its own, so that a checkpoint saves only the newest.
 
-use garua_expr::{Expr, Failures};
+use std::collections::HashMap;
+
+use garua_expr::{Expr, ExprError, Failures};
 use garua_formats::record_json;
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::limits::BATCH_BYTES;
-use garua_record::{Batch, FieldType, Row, Rows, Schema, Value};
+use garua_record::{Batch, Column, Field, FieldType, Row, Rows, Schema, Value};
 use garua_stage::{
     Context, Define, Key, KeyedState, Operator, OperatorDefinition, Query, StageType, StateLayout, StatePart,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 pub(crate) const TYPE: StageType =
     StageType { name: "recent", keys: &["last", "records"], define: Define::Operator(define), inspect: None };
 
 const MAX_KEPT_BYTES: usize = 64 << 20;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_UNNAMED_FIELDS: usize = 32;
 const PAGE_RECORDS: usize = 256;
 const SHELF_KEY: &[u8] = b"";
 
@@ -72,6 +76,25 @@ impl Recent {
         shelf.newest.is_none_or(|newest| time > newest.saturating_sub(self.span))
     }
 
+    /// A name that an open schema lacks stands for one of the fields that travel along. These are given too.
+    fn compile(&self, sql: &str) -> Result<(Expr, Vec<String>), String> {
+        let (mut schema, mut unnamed) = (self.schema.clone(), Vec::new());
+        loop {
+            match Expr::compile(sql, &schema).and_then(|condition| condition.coerce(FieldType::Bool)) {
+                Ok(condition) => return Ok((condition, unnamed)),
+                Err(ExprError { unknown_field: Some(name), .. })
+                    if schema.is_open()
+                        && schema.index_of(&name).is_none()
+                        && unnamed.len() < MAX_UNNAMED_FIELDS =>
+                {
+                    schema.set(Field::new(&name, FieldType::Json));
+                    unnamed.push(name);
+                }
+                Err(error) => return Err(error.to_string()),
+            }
+        }
+    }
+
     fn drop_old_pages(&self, shelf: &mut Shelf, state: &mut KeyedState<Kept>) {
         while shelf.first_page < shelf.last_page {
             let key = shelf.first_page.to_be_bytes();
@@ -87,6 +110,25 @@ impl Recent {
             state.entry(Key::new(&key)).remove();
         }
     }
+}
+
+/// Its columns, with one for each of `names` before that of the other fields.
+fn with_unnamed(batch: &Batch, names: &[String]) -> Vec<Column> {
+    let mut columns = batch.columns.clone();
+    let Some(others) = columns.pop_if(|_| !names.is_empty()) else { return columns };
+    let members = |row| match others.value(row) {
+        Value::Json(object) => serde_json::from_str(object).unwrap_or_default(),
+        _ => HashMap::<String, Option<&RawValue>>::new(),
+    };
+    let objects = Vec::from_iter((0..batch.len()).map(members));
+    for name in names {
+        let values = objects.iter().map(|object| {
+            object.get(name).copied().flatten().map_or(Value::Null, |it| Value::Json(it.get()))
+        });
+        columns.push(Column::from_values(FieldType::Json, values));
+    }
+    columns.push(others.clone());
+    columns
 }
 
 impl Operator for Recent {
@@ -112,9 +154,7 @@ impl Operator for Recent {
     }
 
     fn query(&self, query: &Query, state: &KeyedState<Kept>) -> Result<Vec<String>, String> {
-        let condition = Expr::compile(query.condition.as_deref().unwrap_or("true"), &self.schema)
-            .and_then(|condition| condition.coerce(FieldType::Bool))
-            .map_err(|error| error.to_string())?;
+        let (condition, unnamed) = self.compile(query.condition.as_deref().unwrap_or("true"))?;
         let shelf = state.get(Key::new(SHELF_KEY)).map(|kept| kept.shelf).unwrap_or_default();
         let (mut found, mut bytes, mut left, mut rows) =
             (Vec::new(), 0, self.records, Rows::new(&self.schema));
@@ -125,7 +165,8 @@ impl Operator for Recent {
             left = left.saturating_sub(page.len());
             // A record for which it cannot be computed does not meet it.
             let batch = rows.finish();
-            let meets = condition.evaluate(&batch.columns, batch.len(), &mut Failures::default());
+            let meets =
+                condition.evaluate(&with_unnamed(&batch, &unnamed), batch.len(), &mut Failures::default());
             for row in (0..batch.len())
                 .filter(|row| meets.value(*row) == Value::Bool(true))
                 .take(query.limit - found.len())

@@ -1,12 +1,13 @@
 //! How a stage's connection fares, and when to try again.
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use garua_record::suggest::printable;
 use garua_stage::{Opening, StageError};
+use parking_lot::{Mutex, MutexGuard};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -80,7 +81,7 @@ impl Link {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// Wakes the task when the status next changes.
@@ -134,6 +135,11 @@ impl Link {
         drop(state);
         self.breaks(&fault.cause);
         Ok(pause)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        let state = self.state();
+        state.condition.is_none() && state.last_error.is_some()
     }
 
     pub fn status(&self) -> String {

@@ -99,7 +99,7 @@ impl Peer {
             split_port(place, usual_port).ok_or_else(|| wrong("it has no valid host and port"))?;
 
         let mut credentials = Credentials::read(settings)?;
-        credentials.user = credentials.user.or(user.map(str::to_owned));
+        credentials.user = credentials.user.or(user.map(unescaped));
         credentials.tls = credentials.tls.or(is_tls.then(Tls::default));
         if credentials.password.is_some() && credentials.user.is_none() {
             return Err(settings.error_at("password", "it goes with a `user`").with_fix("add one"));
@@ -123,6 +123,10 @@ impl Peer {
         let securing = TlsConnector::from(Arc::new(config)).connect(name, stream);
         Ok(Box::new(timeout(CONNECT_TIMEOUT, securing).await??))
     }
+}
+
+pub(crate) fn unescaped(part_of_url: &str) -> String {
+    percent_encoding::percent_decode_str(part_of_url).decode_utf8_lossy().into_owned()
 }
 
 fn split_port(place: &str, usual_port: u16) -> Option<(&str, u16)> {

@@ -203,6 +203,10 @@ impl Stage {
         matches!(&self.behaviour, Behaviour::Sink(sink) if sink.commits)
     }
 
+    pub fn writes_to_disk(&self) -> bool {
+        matches!(&self.behaviour, Behaviour::Sink(sink) if sink.commits && !sink.is_remote)
+    }
+
     /// The largest batch that it takes.
     pub fn batch_records(&self) -> usize {
         self.operator().map_or(BATCH_RECORDS, |operator| operator.batch_records.max(1))

@@ -21,6 +21,8 @@ pub struct Host {
     allowed: Option<Vec<PathBuf>>,
     /// They count only where `allowed` does.
     pub grants: Grants,
+    /// Tells apart the runs of one plan that share a past, as those from one savepoint do.
+    pub run: u64,
     /// A node's named streams. Their crate builds on this one, so their type has no name here.
     pub streams: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -94,7 +96,7 @@ impl From<garua_record::encoding::DecodeError> for StageError {
 impl Host {
     /// The machine of the plan's own author: any path goes.
     pub fn unrestricted(base: &Path) -> Self {
-        Self { base: Some(base.to_owned()), allowed: None, grants: Grants::default(), streams: None }
+        Self { base: Some(base.to_owned()), allowed: None, grants: Grants::default(), run: 0, streams: None }
     }
 
     /// A node: only paths under these folders go, and relative paths start at the first.
@@ -107,6 +109,7 @@ impl Host {
             base: allowed.first().cloned(),
             allowed: Some(allowed),
             grants: Grants::default(),
+            run: 0,
             streams: None,
         })
     }

@@ -24,6 +24,8 @@ pub trait HostedOperator: Send {
 
     fn query(&self, query: &Query) -> Result<Vec<String>, String>;
 
+    fn is_stuck(&self) -> bool;
+
     fn status(&self) -> Option<String>;
 
     fn process(&mut self, batch: &Batch, watermark: i64, output: &mut Output);
@@ -122,6 +124,10 @@ impl<O: Operator> HostedOperator for Hosted<O> {
 
     fn query(&self, query: &Query) -> Result<Vec<String>, String> {
         self.operator.query(query, &self.state)
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.operator.is_stuck()
     }
 
     fn status(&self) -> Option<String> {

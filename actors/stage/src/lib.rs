@@ -6,6 +6,7 @@
 //! [`KeyedState`] of its [`Context`], and that alone makes it movable.
 
 pub mod check;
+mod child;
 mod device;
 mod edition;
 mod emitter;
@@ -28,6 +29,7 @@ mod state;
 mod stream;
 mod timing;
 
+pub use child::tied_to_this_thread;
 pub use device::{Device, DeviceStatus};
 pub use edition::Editions;
 pub use emitter::Emitter;

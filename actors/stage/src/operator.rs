@@ -50,6 +50,11 @@ pub trait Operator: Send + 'static {
         Err(Query::REFUSAL.to_owned())
     }
 
+    /// What it waits for has failed, and may never come without a change of plan.
+    fn is_stuck(&self) -> bool {
+        false
+    }
+
     /// Its connection or child process, and its last error, in a few words.
     fn status(&self) -> Option<String> {
         None

@@ -87,6 +87,8 @@ type Adapt = dyn Fn(&mut dyn Sink) -> Result<(), StageError> + Send + Sync;
 pub struct SinkDefinition {
     /// Its instances have a [`Sink::fence`].
     pub commits: bool,
+    /// As [`Sink::is_remote`].
+    pub is_remote: bool,
     /// Why it can have only one instance, if so.
     pub single: Option<&'static str>,
     /// Why it cannot move, if so.

@@ -39,6 +39,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let adapted = schema.clone();
     Ok(SinkDefinition {
         commits: true,
+        is_remote: false,
         single: Some("a stream has one publisher"),
         tied: Some(keys::TIED),
         endpoint: Some(format!("stream {name}")),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Image, ImageShape, Raster, Resident};
-use garua_shaders::{Buffer, Gpu, Job};
+use garua_shaders::{Buffer, Gpu, Job, Outcome};
 use garua_stage::{Device, DeviceStatus};
 
 const DEFAULT_MIN_FPS: f64 = 14.0;
@@ -39,9 +39,8 @@ enum State {
 }
 
 struct GpuImage {
-    gpu: Arc<Gpu>,
+    outcome: Outcome,
     shape: ImageShape,
-    buffer: Buffer,
     copy: OnceLock<Result<Raster, String>>,
 }
 
@@ -129,11 +128,11 @@ impl Processor {
         // An image that is on the GPU stays there.
         let followed =
             on_gpu(image).filter(|_| matches!((&self.state, self.choice), (State::Cpu, Choice::Auto { .. })));
-        self.followed = followed.map(|image| image.gpu.adapter.name.clone());
+        self.followed = followed.map(|image| image.outcome.gpu.adapter.name.clone());
         if let State::Gpu(gpu) = &self.state {
             Some(gpu.clone())
         } else {
-            followed.map(|image| image.gpu.clone())
+            followed.map(|image| image.outcome.gpu.clone())
         }
     }
 
@@ -160,9 +159,7 @@ impl Resident for GpuImage {
     }
 
     fn read(&self) -> Result<Raster, String> {
-        self.copy
-            .get_or_init(|| Raster::new(self.shape, self.gpu.read(&self.buffer, <[u8]>::to_vec)?))
-            .clone()
+        self.copy.get_or_init(|| Raster::new(self.shape, self.outcome.read(<[u8]>::to_vec)?)).clone()
     }
 }
 
@@ -179,16 +176,16 @@ pub(crate) fn compute(
     record: impl FnOnce(&mut Job<'_>, Buffer) -> Result<Buffer, String>,
 ) -> Result<Image, String> {
     let mut job = Job::begin(gpu)?;
-    let source = match on_gpu(source).filter(|image| Arc::ptr_eq(&image.gpu, gpu)) {
-        Some(image) => image.buffer.clone(),
+    let source = match on_gpu(source).filter(|image| Arc::ptr_eq(&image.outcome.gpu, gpu)) {
+        Some(image) => image.outcome.buffer.clone(),
         None => {
             let raster = crate::raster(source)?;
             job.upload(raster.pixels().len(), |bytes| bytes.copy_from_slice(raster.pixels()))?
         }
     };
     let buffer = record(&mut job, source)?;
-    job.submit()?;
-    Ok(Image::Resident(Arc::new(GpuImage { gpu: gpu.clone(), shape, buffer, copy: OnceLock::new() })))
+    let outcome = Outcome::of(gpu, job, buffer)?;
+    Ok(Image::Resident(Arc::new(GpuImage { outcome, shape, copy: OnceLock::new() })))
 }
 
 #[cfg(test)]

@@ -71,6 +71,7 @@ fn define_gated(settings: &Settings, _: &Schema) -> Result<SinkDefinition, PlanE
     };
     Ok(SinkDefinition {
         commits: false,
+        is_remote: false,
         single: None,
         tied: None,
         endpoint: None,

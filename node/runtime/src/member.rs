@@ -185,7 +185,9 @@ impl Member {
     ) -> Result<(Share, Arc<Run>, Arc<RunFolder>), String> {
         let editions = deployment.blueprints.build(&deployment.name, &self.registry, None)?;
         let (charter, folder) = (deployment.charter.clone(), self.folder(deployment.run)?);
-        let setting = Setting { node: self.name.clone(), boot: self.boot, host: self.host.clone() };
+        let mut host = Host::clone(&self.host);
+        host.run = deployment.run;
+        let setting = Setting { node: self.name.clone(), boot: self.boot, host: Arc::new(host) };
         let share = Share::open(setting, editions.clone(), charter.clone(), &*folder)
             .map_err(|error| error.to_string())?;
         if !is_saved {

@@ -83,7 +83,7 @@ impl Monitor {
                     None => (InstanceWatch::new(now, handle.readings()), Switching::default()),
                     Some((_, (mut watch, mut switching))) => {
                         let writes_to_disk =
-                            graph.stages.get(id.stage as usize).is_some_and(|it| it.commits());
+                            graph.stages.get(id.stage as usize).is_some_and(|it| it.writes_to_disk());
                         let outlook =
                             Outlook { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
                         watch.observe(now, handle.readings(), &outlook);

@@ -96,6 +96,21 @@ fn an_answer_tells_what_became_of_the_records_and_those_outlive_a_crash() {
     assert_eq!(cluster.scratch.rows("out.jsonl"), expected);
 }
 
+#[test]
+fn a_query_reaches_the_fields_that_no_schema_names() {
+    let (port, cluster) = (lasting_port(), Cluster::start_in(secured(), &["a"]));
+    let plan = format!(
+        r#"sources.it = {{ {SERVER_KEYS}, listen = "127.0.0.1:{port}", details = [] }}
+           operators.kept = {{ type = "recent", inputs = ["it"], records = 10 }}
+           sinks.out = {{ type = "file", inputs = ["kept"], path = "out.jsonl" }}"#
+    );
+    cluster.apply("p", &plan);
+    wait_for_connection(&cluster, "it");
+    assert_eq!(request(port, &post(""), r#"[{"temp":90},{"temp":9},{"temp":null},{}]"#).unwrap().0, 200);
+    wait_until("the records", || cluster.scratch.rows("out.jsonl").len() == 4);
+    assert_eq!(cluster.json("query p kept --where temp>80"), json!([{"temp": 90}]));
+}
+
 #[derive(Default)]
 struct Log {
     is_down: bool,

@@ -26,6 +26,8 @@ fn a_file_gives_each_record_the_fields_of_its_key() {
     );
     assert_eq!(field(&run("key = 'id', unmatched = 'drop'").rows(), "id"), json!(["1", "2"]));
     run("key = 'id', unmatched = 'reject'").expect(0, &["2 records rejected", "no row for its key"]);
+    scratch.write("in.jsonl", "{\"id\":1.4}\n{\"id\":2.0}\n");
+    assert_eq!(field(&run("key = 'id'").rows(), "room"), json!([null, "lab"]));
     scratch.write("rooms.csv", "id,room\n1,hall\n2\n");
     run("key = 'id'").expect(1, &["rooms.csv:3"]);
     scratch.write("rooms.csv", "idd,room\n1,hall\n");

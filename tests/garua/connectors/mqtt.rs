@@ -61,6 +61,11 @@ fn payloads_of_any_shape_become_records_or_are_rejected_alone() {
     for payload in [&b"21.5"[..], b"{\"value\":", &vec![b' '; 5 << 20], b"[{\"value\":2},\n{\"value\":3}]"] {
         broker.publish("json/a", payload, &[]);
     }
+    broker.publish(
+        &format!("json/{}", "t".repeat(5000)),
+        format!("[{}0]", "0,".repeat(10_000)).as_bytes(),
+        &[],
+    );
     broker.publish("text/b", b"ON", &[]);
     broker.publish("bytes", b"\xFF\x00", &[]);
     broker.publish("csv", b"1;2,5", &[]);
@@ -78,7 +83,8 @@ fn payloads_of_any_shape_become_records_or_are_rejected_alone() {
     assert_eq!(all("bytes", 1), [json!({"value": "/wA="})]);
     assert_eq!(all("csv", 1), [json!({"a": 1, "b": 2.5})]);
     assert_eq!(all("senml", 1), [json!({"temp": 23.1})]);
-    let bad = all("bad", 2);
+    let bad = all("bad", 3);
+    assert!(bad[2]["reason"].as_str().unwrap().contains("its 10001 records would take more"));
     assert!(
         bad[0]["origin"].as_str().unwrap().ends_with(":3, at json/a") && bad[0]["raw"] == "{\"value\":",
         "{bad:?}"
@@ -109,6 +115,32 @@ fn what_is_not_on_disk_is_not_acknowledged_and_comes_again_flagged() {
         (json!([0, 1, 2]), json!([false, true, true]))
     );
     wait_until("the count", || cluster.instance("p", "it", 0)["dropped"].as_u64() >= Some(1));
+}
+
+#[test]
+fn a_source_gives_only_its_own_topics_and_each_retained_message_once() {
+    let Some(broker) = Mosquitto::start("") else { return };
+    let cluster = Cluster::start_in(secured(), &["a"]);
+    let apply = |topics: &str| {
+        let source =
+            format!("checkpoint_every = '100ms'\nsources.it = {{ {}, topic = {topics} }}", broker.keys());
+        cluster
+            .scratch
+            .write("p.toml", source + "\nsinks.out = { type = 'file', inputs = ['it'], path = 'out.jsonl' }");
+        cluster.garua("apply p.toml").expect(0, &[]);
+        wait_for_connection(&cluster, "it");
+    };
+    let topics = |count: usize| {
+        wait_until("the records", || cluster.scratch.rows("out.jsonl").len() >= count);
+        field(&cluster.scratch.rows("out.jsonl"), "topic")
+    };
+    apply("'old/#'");
+    cluster.garua("delete p").expect(0, &[]);
+    ["old/a", "one", "two"].iter().for_each(|topic| broker.publish(topic, b"1", &["-r"]));
+    apply("'one'");
+    assert_eq!(topics(1), json!(["one"]));
+    apply("['one', 'two']");
+    assert_eq!(topics(2), json!(["one", "two"]));
 }
 
 #[test]

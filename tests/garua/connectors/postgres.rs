@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::conformance::{self, connection, wait_for_connection};
 use super::peers::postgres::Postgres;
-use super::peers::secured;
+use super::peers::{PASSWORD, secured};
 use crate::harness::{Cluster, field, wait_until};
 
 #[test]
@@ -44,7 +44,7 @@ fn text_stays_text_and_a_row_that_is_refused_takes_no_other_with_it() {
     let (name, text) = ("a\"; DROP", "'); DROP TABLE t; -- \\ é");
     let record = json!({name: text, "big": 9007199254740993_i64, "x": 0.1, "ok": true, "at": "2024-03-01T12:00:00.000001Z", "more": {"a": [1]}});
     plan(std::slice::from_ref(&record), "table = 'public.T \"1'")
-        .expect(1, &["there is no table", "`create = true`"]);
+        .expect(2, &["there is no table", "`create = true`"]);
     plan(&[record], "table = 'public.T \"1', create = true").expect(0, &[]);
     assert_eq!(
         database.sql(r#"SELECT "a""; DROP", big, x, ok, at, more FROM "T ""1""#),
@@ -141,4 +141,77 @@ fn a_sink_that_spools_holds_no_other_up_while_its_database_is_down() {
     });
     cluster.wait_for_state("p", "finished");
     assert_eq!(database.sql("SELECT count(*), count(DISTINCT n) FROM numbers"), ["20000|20000"]);
+}
+
+#[test]
+fn values_take_their_columns_types_and_other_columns_are_left_alone() {
+    let Some(database) = Postgres::start() else { return };
+    database.sql(&format!(
+        "CREATE DOMAIN mark AS text NOT NULL DEFAULT 'm'; CREATE TABLE t (v int, m mark); \
+         CREATE ROLE \"a@b\" LOGIN PASSWORD $${PASSWORD}$$; GRANT INSERT, SELECT (v) ON t TO \"a@b\"; \
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY small ON t USING (v < 10)"
+    ));
+    let (scratch, keys) =
+        (secured(), database.keys().replace("user = \"garua\", ", "").replace("//", "//a%40b@"));
+    let plan = format!(
+        "sources.in = {{ type = 'file', path = 'in.csv' }}\nsinks.out = {{ {keys}, inputs = ['in'], table = 't' }}"
+    );
+    scratch
+        .write("in.csv", "v\n1.0\n1.5\n10\n2\n")
+        .run(&plan)
+        .expect(0, &["2 records rejected", "\"1.5\"", "row-level security"]);
+    assert_eq!(database.sql("SELECT * FROM t"), ["1|m", "2|m"]);
+    scratch.write("in.csv", "v,w\n1,2\n").run(&plan).expect(1, &["has no column \"w\""]);
+
+    let source = format!(
+        "sources.in = {{ {keys}, table = 't', column = 'v', every = '20ms', schema = {{ v = 'int' }} }}"
+    );
+    let running = scratch.start(&(source + "\nsinks.out = { type = 'stdout', inputs = ['in'] }"));
+    wait_until("the rows", || running.stdout() == "{\"v\":1}\n{\"v\":2}\n");
+    database.sql("DELETE FROM t WHERE v = 2");
+    wait_until("the warning", || running.stderr().contains("no value as high"));
+}
+
+#[test]
+fn a_plan_from_a_savepoint_takes_nothing_from_the_one_that_goes_on() {
+    let Some(database) = Postgres::start() else { return };
+    let cluster = Cluster::start_in(secured(), &["a"]);
+    let plan = |table: &str| {
+        format!(
+            r#"checkpoint_every = "100ms"
+               sources.numbers = {{ type = "generator", count = 20000, rate = 20, keep = ["n"] }}
+               sinks.it = {{ {}, inputs = ["numbers"], table = "{table}", create = true }}"#,
+            database.keys()
+        )
+    };
+    cluster.apply("p", &plan("first"));
+    wait_for_connection(&cluster, "it");
+    cluster.garua("savepoint take p then").expect(0, &[]);
+    cluster.scratch.write("trial.toml", plan("trial"));
+    cluster.garua("apply trial.toml --from-savepoint then").expect(0, &[]);
+    cluster.wait_for_state("trial", "running");
+    ["trial", "p"].iter().for_each(|name| _ = cluster.run_out(name, "numbers"));
+    assert_eq!(database.sql("SELECT count(*), count(DISTINCT n) FROM first"), ["20000|20000"]);
+    assert_eq!(database.sql("SELECT count(*) = 20000 - min(n), max(n) FROM trial"), ["t|19999"]);
+}
+
+#[test]
+fn a_sink_that_is_stuck_is_mended_by_a_change() {
+    let Some(database) = Postgres::start() else { return };
+    database.sql("CREATE TABLE wrong (m int)");
+    let cluster = Cluster::start_in(secured(), &["a"]);
+    let plan = |table: &str| {
+        format!(
+            r#"checkpoint_every = "100ms"
+               sources.numbers = {{ type = "generator", count = 5000, rate = 50, keep = ["n"] }}
+               sinks.it = {{ {}, inputs = ["numbers"], table = "{table}", create = true }}"#,
+            database.keys()
+        )
+    };
+    cluster.apply("p", &plan("wrong"));
+    wait_until("the cause", || connection(&cluster, "it").contains("has no column"));
+    cluster.scratch.write("p.toml", plan("numbers"));
+    cluster.garua("apply p.toml").expect(0, &[]);
+    cluster.run_out("p", "numbers");
+    assert_eq!(database.sql("SELECT count(*), count(DISTINCT n) FROM numbers"), ["5000|5000"]);
 }

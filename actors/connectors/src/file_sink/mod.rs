@@ -81,6 +81,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let new_format = format.clone();
     Ok(SinkDefinition {
         commits: true,
+        is_remote: false,
         single: Some("it writes one file"),
         tied: None,
         // It may be a pipe, whose reader would take a close for the end.
@@ -99,6 +100,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
 fn define_rolling(path: PathBuf, layout: Layout, roll: Roll) -> SinkDefinition {
     SinkDefinition {
         commits: true,
+        is_remote: false,
         single: Some("it writes one series of files"),
         tied: None,
         endpoint: None,

@@ -55,6 +55,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
     let new_format = format.clone();
     Ok(SinkDefinition {
         commits: false,
+        is_remote: false,
         single: listens.then_some("it listens on one port"),
         tied: listens.then_some("its clients connect to this node"),
         endpoint: Some(address.to_string()),

@@ -83,6 +83,8 @@ pub struct Instance {
     estate: Estate,
     /// When its last step began, if that took records.
     batch_began_at: Option<i64>,
+    /// The latest edition by which its operator has worked ahead of the turn.
+    gone_ahead_to: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

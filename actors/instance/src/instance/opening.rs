@@ -73,6 +73,7 @@ impl Instance {
             relayed: Vec::new(),
             estate: Estate::default(),
             batch_began_at: None,
+            gone_ahead_to: 0,
             graph,
         })
     }

@@ -13,7 +13,7 @@ use std::task::Context;
 
 use garua_record::encoding::decode;
 use garua_record::time::SECOND;
-use garua_stage::{Behaviour, Editions, Graph, KeyGroups, Opening, Output, StageError};
+use garua_stage::{Behaviour, Editions, Graph, KeyGroups, Opening, Output, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
 use super::{Clock, Instance, Step};
@@ -116,6 +116,7 @@ impl Instance {
             if let (None, Work::Sink(sink)) = (&objection, &self.work) {
                 objection = sink.objection(self.stage(), Some(stage));
             }
+            objection = objection.or_else(|| self.operator_objection(next));
         }
         let donors = self.id.donors(&self.editions).map(|donor| donor.index).collect();
         self.core.turn = Some(Turn {
@@ -242,6 +243,9 @@ impl Instance {
         if next.edition == self.graph.edition {
             return Ok(now_if(self.editions.is_due));
         }
+        if self.get_an_operator_unstuck(next)? {
+            task.waker().wake_by_ref();
+        }
         let (inputs, frontier) = (&self.core.inputs, self.core.progress.frontier);
         match &mut self.work {
             Work::Source(_) => Ok(self.wait_as_source(clock)),
@@ -275,6 +279,45 @@ impl Instance {
                 Ok(now_if(inputs.are_closed() && (is_same || self.editions.is_due)))
             }
         }
+    }
+
+    /// Why the turn could not pass through its operator.
+    fn operator_objection(&self, next: &Graph) -> Option<String> {
+        let Work::Operator(operator) = &self.work else { return None };
+        (operator.is_stuck() && self.mended_stage(next).is_none()).then(|| {
+            let status = operator.status().unwrap_or_default();
+            format!("it takes no records ({status}); mend that first, or change it so that its fields stay the same")
+        })
+    }
+
+    /// Its stage in `next`, if that differs and can take the same records.
+    fn mended_stage<'a>(&self, next: &'a Graph) -> Option<&'a Stage> {
+        let (old, new) =
+            (self.stage(), next.stages.get(self.id.stage as usize).filter(|_| self.id.is_in(next))?);
+        (!new.works_like(old) && (&new.input, new.output()) == (&old.input, old.output())).then_some(new)
+    }
+
+    /// The change may be what ends its wait, so it works by the new settings before the turn. Says whether it does now.
+    fn get_an_operator_unstuck(&mut self, next: &Graph) -> Result<bool, StageError> {
+        let is_stuck = matches!(&self.work, Work::Operator(operator) if operator.is_stuck());
+        if !self.editions.is_due {
+            let objection = self.operator_objection(next);
+            self.core
+                .turn
+                .iter_mut()
+                .for_each(|turn| turn.objection = turn.objection.take().or(objection.clone()));
+        } else if let Some(new) =
+            self.mended_stage(next).filter(|_| is_stuck && self.gone_ahead_to != next.edition)
+        {
+            let (old, opening) = (
+                &self.graph.stages[self.id.stage as usize],
+                Opening::of(&self.host, next, self.id.stage, self.id.index),
+            );
+            self.work.change(old, new, self.graph.guarantee, opening)?;
+            self.gone_ahead_to = next.edition;
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     fn wait_as_source(&mut self, clock: Clock) -> Step {

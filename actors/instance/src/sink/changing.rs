@@ -16,9 +16,13 @@ const PATIENCE: i64 = 5 * SECOND;
 impl SinkWork {
     /// The change may be what ends the stall: it names another peer, or gives a stream another budget. A sink that
     /// writes exactly once cannot leave early, since after a rollback its fence would belong to the other place.
+    /// That of a remote one says which place it belongs to.
     fn can_go_ahead(&self, old: &Stage, new: &Stage) -> bool {
-        let helps =
-            if new.keeps_endpoint_of(old) { new.publishes() } else { self.release != Release::Exactly };
+        let helps = if new.keeps_endpoint_of(old) {
+            new.publishes()
+        } else {
+            self.release != Release::Exactly || self.sink.is_remote()
+        };
         new.input == old.input && !new.works_like(old) && helps
     }
 
@@ -57,7 +61,9 @@ impl SinkWork {
                 sink.adapt.as_ref().map_or(Ok(()), |adapt| adapt(&mut *self.sink))?
             }
             Some((_, Behaviour::Sink(sink))) => {
+                let fence = self.sink.is_remote().then(|| self.sink.fence()).transpose()?.flatten();
                 self.sink = (sink.open)(opening)?;
+                fence.map_or(Ok(()), |fence| self.resume(&fence.position, false))?;
                 self.unflushed.iter().try_for_each(|held| self.sink.write(&held.batch).map(drop))?;
             }
             Some(_) => return Ok(None),

@@ -162,7 +162,8 @@ impl SinkWork {
     }
 
     fn resume(&mut self, fence: &[u8], is_elsewhere: bool) -> Result<(), StageError> {
-        let held_records = self.journal.iter().map(|held| held.batch.len() as u64).sum();
+        let unfenced = self.unflushed.iter().filter(|_| self.sink.is_remote());
+        let held_records = unfenced.chain(&self.journal).map(|held| held.batch.len() as u64).sum();
         self.sink.resume(
             fence,
             Resumption { replays: self.release == Release::Exactly, is_elsewhere, held_records },

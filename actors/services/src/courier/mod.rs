@@ -21,6 +21,11 @@ pub trait Destination: Send + 'static {
     /// It keeps the [`Load::ledger`]'s count together with the records.
     const COMMITS: bool = false;
 
+    /// For one that commits: where the records go, so that a count is never used for another place.
+    fn place(&self) -> String {
+        String::new()
+    }
+
     /// It removes the items that are there, or are refused. After a fault it is given the rest again.
     fn deliver(&mut self, load: &mut Load) -> impl Future<Output = Result<(), Fault>> + Send;
 }
@@ -56,6 +61,7 @@ pub fn define<D: Destination>(
 ) -> SinkDefinition {
     SinkDefinition {
         commits: D::COMMITS,
+        is_remote: true,
         single: None,
         tied: None,
         endpoint: None,
@@ -66,10 +72,10 @@ pub fn define<D: Destination>(
             Ok(Box::new(Courier {
                 link,
                 packing: packing.clone(),
-                destination: Some(destination),
                 trip: None,
                 refused: Vec::new(),
-                ledger: Ledger::new(opening),
+                ledger: Ledger::new(opening, &destination.place()),
+                destination: Some(destination),
                 is_exact: false,
             }))
         }),
@@ -118,7 +124,7 @@ impl<D: Destination> Sink for Courier<D> {
 
     fn fence(&mut self) -> Result<Option<Fence>, StageError> {
         Ok(D::COMMITS
-            .then(|| Fence { position: encode(&self.ledger.position()), settle: Box::new(|| Ok(())) }))
+            .then(|| Fence { position: encode(self.ledger.position()), settle: Box::new(|| Ok(())) }))
     }
 
     fn resume(&mut self, position: &[u8], how: Resumption) -> Result<(), StageError> {

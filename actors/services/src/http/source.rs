@@ -3,24 +3,25 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use garua_plan::PlanError;
 use garua_record::{FieldType, Value};
 use garua_stage::{Define, Host, Secret, SourceDefinition, SourceSetup, StageError, StageType};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
 use hyper::header::{
     ALLOW, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
 };
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -45,10 +46,11 @@ const DETAILS: [Detail; 2] = [
 
 const MAX_CONNECTIONS: usize = 256;
 
-/// Of all the bodies that are being read. One of unknown length counts as the longest.
+/// Of all the bodies that are being read.
 const MAX_READING_BYTES: usize = 8 * MAX_MESSAGE_BYTES;
+const ROOM_UNIT_BYTES: usize = 16 << 10;
 
-/// For a request's head, for its body, and for room in the plan.
+/// For a request's head, for its body, and for the plan to take it.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 const REMEMBERED_KEYS: usize = 1024;
@@ -112,13 +114,19 @@ impl Feed for HttpFeed {
 
     fn run(&mut self, outbox: Outbox<Answer>) -> impl Future<Output = ()> + Send + 'static {
         let (site, host, mut listener) = (self.site.clone(), self.host.clone(), self.listener.take());
-        let (name, reading) = (site.address.as_str().into(), Semaphore::new(MAX_READING_BYTES));
+        let (name, reading) =
+            (site.address.as_str().into(), Semaphore::new(MAX_READING_BYTES / ROOM_UNIT_BYTES));
         let server = Arc::new(Server { site, host, name, outbox, reading, keys: Mutex::default() });
         async move {
             while let Err(fault) = server.clone().serve(listener.take()).await
                 && server.outbox.recover(&fault).await.is_ok()
             {}
         }
+    }
+
+    /// Its client has been told to send it again, or has gone.
+    fn passes_over(&mut self, answer: &Answer) -> bool {
+        answer.to.is_closed()
     }
 
     fn took(&mut self, answer: &mut Answer, outcome: Outcome) {
@@ -185,22 +193,11 @@ impl Server {
 
     async fn take(&self, request: Request<Incoming>, token: Option<&str>) -> Result<Outcome, Refusal> {
         admit(&request, token)?;
-        let busy = || (StatusCode::SERVICE_UNAVAILABLE, "the plan cannot take records now".to_owned());
-        let too_long = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the limit is {MAX_MESSAGE_BYTES} bytes"));
         let (head, body) = request.into_parts();
-        let length = hyper::body::Body::size_hint(&body).exact().unwrap_or(MAX_MESSAGE_BYTES as u64);
-        let length = u32::try_from(length)
-            .ok()
-            .filter(|length| *length as usize <= MAX_MESSAGE_BYTES)
-            .ok_or_else(too_long)?;
-        let room = timeout(PATIENCE, self.reading.acquire_many(length)).await.map_err(|_| busy())?;
-        let payload = match timeout(PATIENCE, Limited::new(body, MAX_MESSAGE_BYTES).collect()).await {
-            Ok(Ok(whole)) => whole.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_long()),
-            _ => return Err((StatusCode::REQUEST_TIMEOUT, "the body did not come whole".to_owned())),
-        };
-        let is_redelivered =
-            head.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| self.has_seen(key.as_bytes()));
+        let incomplete = |_| (StatusCode::REQUEST_TIMEOUT, "the body did not come in time".to_owned());
+        let (payload, room) = timeout(PATIENCE, self.read_body(body)).await.map_err(incomplete)??;
+        let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| xxh3_64(key.as_bytes()));
+        let is_redelivered = key.is_some_and(|key| self.keys().contains(&key));
         let (to, answer) = oneshot::channel();
         let message = Message {
             partition: (0, self.name.clone()),
@@ -209,21 +206,44 @@ impl Server {
             details: [Value::Text(head.uri.path()), Value::Bool(is_redelivered)].into_iter().collect(),
             mark: Answer { outcome: Outcome::default(), to },
         };
-        timeout(PATIENCE, self.outbox.send(Event::Message(message)))
-            .await
-            .map_err(|_| busy())?
-            .map_err(|_| busy())?;
-        drop(room);
-        answer.await.map_err(|_| busy())
+        let taken = async {
+            self.outbox.send(Event::Message(message)).await.ok()?;
+            drop(room);
+            if let Some(key) = key {
+                self.keys().push_front(key);
+                self.keys().truncate(REMEMBERED_KEYS);
+            }
+            answer.await.ok()
+        };
+        timeout(PATIENCE, taken).await.ok().flatten().ok_or_else(busy)
     }
 
-    fn has_seen(&self, key: &[u8]) -> bool {
-        let (mut keys, hash) = (self.keys.lock().unwrap_or_else(PoisonError::into_inner), xxh3_64(key));
-        let has_seen = keys.contains(&hash);
-        keys.push_front(hash);
-        keys.truncate(REMEMBERED_KEYS);
-        has_seen
+    /// It takes room as its bytes come, so that a slow client holds little.
+    async fn read_body(&self, mut body: Incoming) -> Result<(Bytes, Vec<SemaphorePermit<'_>>), Refusal> {
+        let (mut bytes, mut room) = (Vec::new(), Vec::<SemaphorePermit<'_>>::new());
+        loop {
+            if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > MAX_MESSAGE_BYTES as u64 {
+                return Err((
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("the limit is {MAX_MESSAGE_BYTES} bytes"),
+                ));
+            }
+            let Some(frame) = body.frame().await else { return Ok((bytes.into(), room)) };
+            let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            while room.len() * ROOM_UNIT_BYTES < bytes.len() {
+                room.push(self.reading.try_acquire().map_err(|_| busy())?);
+            }
+        }
     }
+
+    fn keys(&self) -> MutexGuard<'_, VecDeque<u64>> {
+        self.keys.lock()
+    }
+}
+
+fn busy() -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, "the plan cannot take records now".to_owned())
 }
 
 fn admit(request: &Request<Incoming>, token: Option<&str>) -> Result<(), Refusal> {

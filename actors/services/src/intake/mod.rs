@@ -40,8 +40,8 @@ pub trait Feed: Send + 'static {
     /// What fills the outbox. It starts with the first read, when no other copy of the source reads any more.
     fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static;
 
-    /// Whether the message is surely one that was handed on before.
-    fn is_repeat(&mut self, _mark: &Self::Mark) -> bool {
+    /// Whether the message is to be passed over, as one that was surely handed on before is.
+    fn passes_over(&mut self, _mark: &Self::Mark) -> bool {
         false
     }
 
@@ -145,12 +145,12 @@ impl<F: Feed> Intake<F> {
         let (mut next, mut marks) = (Some(first), Vec::new());
         self.reader.clear();
         while let Some(Message { number, payload, details, mark, .. }) = next.take() {
-            let is_repeat = self.feed.is_repeat(&mark);
-            if !is_repeat {
+            let is_passed = self.feed.passes_over(&mark);
+            if !is_passed {
                 self.messages += 1;
                 self.reader.add(number.unwrap_or(self.messages), payload, details);
             }
-            marks.push((mark, is_repeat));
+            marks.push((mark, is_passed));
             let (lines, bytes) = self.reader.size();
             if lines.max(marks.len()) < max_records && bytes < BATCH_BYTES {
                 match self.poll_event(task) {
@@ -162,8 +162,8 @@ impl<F: Feed> Intake<F> {
         }
         let (records, outcomes) = self.reader.finish(partition, &mut self.seen);
         let mut outcomes = outcomes.into_iter();
-        for (mut mark, is_repeat) in marks {
-            let outcome = if is_repeat { Outcome::default() } else { outcomes.next().unwrap_or_default() };
+        for (mut mark, is_passed) in marks {
+            let outcome = if is_passed { Outcome::default() } else { outcomes.next().unwrap_or_default() };
             self.repeats += outcome.repeated;
             self.feed.took(&mut mark, outcome);
             self.unsaved.extend(F::PATIENCE.map(|_| mark));

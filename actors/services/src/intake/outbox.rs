@@ -44,7 +44,9 @@ impl<Mark> Outbox<Mark> {
     /// If it is cancelled, the event stays where it is.
     pub async fn send_from(&self, event: &mut Option<Event<Mark>>) -> Result<(), Closed> {
         let payload_bytes = match event {
-            Some(Event::Message(message)) => message.payload.as_ref().map_or(0, |payload| payload.len()),
+            Some(Event::Message(message)) => {
+                message.payload.as_ref().map_or(0, |payload| payload.len()) + message.details.size_bytes()
+            }
             _ => 0,
         };
         let cost = (payload_bytes + EVENT_BYTES).min(MAX_QUEUED_BYTES) as u32;

@@ -13,6 +13,8 @@ use super::payload::{Payload, Translator, Unread};
 use super::seen::Seen;
 
 const DEFAULT_REMEMBERED_IDS: u64 = 10_000;
+/// What one message may grow by as it becomes columns.
+const MAX_UNFOLDED_BYTES: usize = 32 << 20;
 const MAX_REMEMBERED_IDS: u64 = 1_000_000;
 
 /// What a source knows of a message besides its payload, and can give as a field.
@@ -138,6 +140,7 @@ pub(super) struct Reader {
     decoder: Decoder,
     lines: Vec<u8>,
     line_count: usize,
+    unfolded_bytes: usize,
     messages: Vec<Added>,
     /// Of the records given last, in `lines`.
     spans: Vec<Range<usize>>,
@@ -157,28 +160,47 @@ impl Reader {
         let mut decoder = Decoder::new(&options, &reading.translator.schema);
         // Its first lines settle the layout, which a broken message must not do.
         let _ = decoder.decode(b"{}\n{}\n{}\n", false, usize::MAX);
-        Self { reading, decoder, lines: Vec::new(), line_count: 0, messages: Vec::new(), spans: Vec::new() }
+        Self {
+            reading,
+            decoder,
+            lines: Vec::new(),
+            line_count: 0,
+            unfolded_bytes: 0,
+            messages: Vec::new(),
+            spans: Vec::new(),
+        }
     }
 
     pub(super) fn clear(&mut self) {
         self.lines.clear();
         self.spans.clear();
-        self.line_count = 0;
+        (self.line_count, self.unfolded_bytes) = (0, 0);
     }
 
     pub(super) fn add(&mut self, number: i64, payload: Result<Bytes, String>, details: Row) {
         let start = self.lines.len();
-        let unread = match payload {
+        let mut unread = match payload {
             Ok(payload) => self.reading.translator.translate(&payload, &mut self.lines),
             Err(reason) => vec![(Vec::new(), reason)],
         };
-        self.line_count += unread.len() + self.lines[start..].iter().filter(|byte| **byte == b'\n').count();
+        let records = unread.len() + self.lines[start..].iter().filter(|byte| **byte == b'\n').count();
+        // Each record has every field, and a copy of the details.
+        let bytes = records * (details.size_bytes() + 8 * self.reading.schema.fields().len());
+        if bytes > MAX_UNFOLDED_BYTES {
+            let reason = format!(
+                "its {records} records would take more than the limit of {MAX_UNFOLDED_BYTES} bytes; send fewer at once"
+            );
+            unread = vec![(self.lines.split_off(start), reason)];
+        } else {
+            self.unfolded_bytes += bytes;
+        }
+        self.line_count += records;
         self.messages.push(Added { number, details, end: self.lines.len(), unread });
     }
 
     /// In records and bytes.
     pub(super) fn size(&self) -> (usize, usize) {
-        (self.line_count, self.lines.len())
+        (self.line_count, self.lines.len().max(self.unfolded_bytes))
     }
 
     pub(super) fn raw(&self, row: usize) -> Option<&[u8]> {

@@ -2,18 +2,19 @@
 
 mod table;
 
+use std::sync::Arc;
 use std::task::{self, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::FutureExt;
 use garua_expr::{Expr, Failures};
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::time::SECOND;
-use garua_record::{Batch, Column, Field, Schema, Value};
+use garua_record::{Batch, Column, Field, FieldType, Schema, Value};
 use garua_stage::{
     Context, Define, Facts, Host, KeyedState, Keys, Opening, Operator, OperatorDefinition, StageError,
     StageType, fields,
 };
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use crate::Link;
@@ -50,9 +51,12 @@ struct Recipe {
 struct Lookup {
     recipe: Recipe,
     surroundings: Option<(Host, Link)>,
-    table: Option<(Table, Instant)>,
-    loading: Option<JoinHandle<Result<Table, StageError>>>,
+    table: Option<Table>,
+    /// With the table that it has read last, until that is taken.
+    loader: Option<(JoinHandle<()>, Loaded)>,
 }
+
+type Loaded = Arc<Mutex<Option<Result<Table, StageError>>>>;
 
 fn from(settings: &Settings) -> Result<Settings, PlanError> {
     settings.require("from", "{ type = \"file\", path = \"sensors.csv\" }")
@@ -68,7 +72,17 @@ fn define(settings: &Settings, input: &Schema, facts: &Facts) -> Result<Operator
             let fix = garua_record::suggest::fix_for(name, origin.schema.names());
             setting.error(format!("the table has no field `{name}`")).with_fix(fix)
         })?;
-        let converted = Expr::field(input, position).cast(origin.schema.fields()[in_table].kind);
+        let converted = match (input.fields()[position].kind, origin.schema.fields()[in_table].kind) {
+            // A cast would round.
+            (FieldType::Float | FieldType::Json | FieldType::Text, FieldType::Int) => {
+                let name = format!("\"{}\"", name.replace('"', "\"\""));
+                Expr::compile(
+                    &format!("CASE WHEN CAST({name} AS float) % 1 = 0 THEN CAST({name} AS int) END"),
+                    input,
+                )
+            }
+            (_, kind) => Expr::field(input, position).cast(kind),
+        };
         key.push(converted.map_err(|error| fields::expression_error(setting, error))?);
         table_key.push(in_table);
     }
@@ -92,7 +106,7 @@ fn define(settings: &Settings, input: &Schema, facts: &Facts) -> Result<Operator
     let unmatched = settings.choose("unmatched", &choices)?.unwrap_or(Unmatched::Keep);
     let recipe =
         Recipe { origin, key, table_key, added, insert_at: input.names().count(), refresh, unmatched };
-    let make = move || Lookup { recipe: recipe.clone(), surroundings: None, table: None, loading: None };
+    let make = move || Lookup { recipe: recipe.clone(), surroundings: None, table: None, loader: None };
     let mut definition = OperatorDefinition::new(schema, make);
     (definition.waits_for_outside, definition.varies) = (true, true);
     Ok(definition)
@@ -113,26 +127,31 @@ impl Operator for Lookup {
         _: &Batch,
         _: &KeyedState<()>,
     ) -> Poll<Result<(), StageError>> {
-        self.surroundings.iter().for_each(|(_, link)| link.watch(task));
-        let is_stale = |(_, loaded_at): &(Table, Instant)| {
-            self.recipe.refresh.is_some_and(|it| loaded_at.elapsed() >= it)
-        };
-        if let (None, true, Some((host, link))) =
-            (&self.loading, self.table.as_ref().is_none_or(is_stale), &self.surroundings)
-        {
-            let (Recipe { origin, table_key, .. }, host, link) =
+        let Some((host, link)) = &self.surroundings else { return Poll::Pending };
+        link.watch(task);
+        let (_, loaded) = self.loader.get_or_insert_with(|| {
+            let (Recipe { origin, table_key, refresh, .. }, host, link) =
                 (self.recipe.clone(), host.clone(), link.clone());
-            self.loading = Some(tokio::spawn(async move { origin.load(&table_key, &host, &link).await }));
-        }
-        if let Some(Poll::Ready(loaded)) = self.loading.as_mut().map(|loading| loading.poll_unpin(task)) {
-            self.loading = None;
-            self.table = Some((loaded.map_err(|error| StageError(error.to_string()))??, Instant::now()));
-        }
+            let (loaded, waker) = (Loaded::default(), task.waker().clone());
+            let latest = loaded.clone();
+            let load = async move {
+                loop {
+                    let table = origin.load(&table_key, &host, &link).await;
+                    let pause = refresh.filter(|_| table.is_ok());
+                    *latest.lock() = Some(table);
+                    waker.wake_by_ref();
+                    let Some(pause) = pause else { return };
+                    tokio::time::sleep(pause).await;
+                }
+            };
+            (tokio::spawn(load), loaded)
+        });
+        self.table = loaded.lock().take().transpose()?.or(self.table.take());
         if self.table.is_some() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, ()>) {
-        let (Some((table, _)), recipe) = (&self.table, &self.recipe) else { return };
+        let (Some(table), recipe) = (&self.table, &self.recipe) else { return };
         // A value that cannot take the table's type is null here, and matches no row.
         let convert = |part: &Expr| part.evaluate(&batch.columns, batch.len(), &mut Failures::default());
         let key = Vec::from_iter(recipe.key.iter().map(convert));
@@ -165,6 +184,10 @@ impl Operator for Lookup {
         }
     }
 
+    fn is_stuck(&self) -> bool {
+        self.table.is_none() && self.surroundings.as_ref().is_some_and(|(_, link)| link.is_broken())
+    }
+
     fn status(&self) -> Option<String> {
         self.surroundings.as_ref().map(|(_, link)| link.status())
     }
@@ -172,6 +195,6 @@ impl Operator for Lookup {
 
 impl Drop for Lookup {
     fn drop(&mut self) {
-        self.loading.iter().for_each(JoinHandle::abort);
+        self.loader.iter().for_each(|(task, _)| task.abort());
     }
 }

@@ -16,7 +16,7 @@ use garua_stage::{
     StageType, Timing,
 };
 
-use crate::{Fault, Link, inspect_credentials, postgres};
+use crate::{Fault, Link, postgres};
 
 const MAX_TABLE_BYTES: usize = 256 << 20;
 
@@ -57,7 +57,7 @@ fn file_type(from: &Settings) -> Result<Option<&'static StageType>, PlanError> {
 
 impl Origin {
     pub(super) fn inspect(from: &Settings, host: &Host) -> Result<Facts, PlanError> {
-        file_type(from)?.and_then(|file| file.inspect).unwrap_or(inspect_credentials)(from, host)
+        file_type(from)?.and_then(|file| file.inspect).unwrap_or(postgres::inspect)(from, host)
     }
 
     pub(super) fn read(from: &Settings, facts: &Facts) -> Result<Self, PlanError> {

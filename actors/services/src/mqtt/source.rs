@@ -1,7 +1,7 @@
 //! The `mqtt` source.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use garua_plan::{Micros, PlanError, Setting};
@@ -10,6 +10,7 @@ use garua_record::suggest::quote;
 use garua_record::time::{DAY, SECOND};
 use garua_record::{FieldType, Value};
 use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -68,6 +69,8 @@ struct Subscription {
 struct Subscribed {
     filters: Vec<String>,
     acknowledges: bool,
+    /// The session is older than this source, so it may bring what none of these matches.
+    has_strays: bool,
 }
 
 struct Receipt {
@@ -77,6 +80,7 @@ struct Receipt {
     /// Of the topic and the payload.
     hash: u64,
     is_redelivered: bool,
+    is_stray: bool,
 }
 
 struct MqttFeed {
@@ -91,14 +95,7 @@ struct MqttFeed {
 
 /// By id, the messages that are handed on but not acknowledged. The broker cannot have used these ids again, so
 /// one that comes again with the same id and hash is the same message.
-#[derive(Clone)]
-struct Owed(Arc<Mutex<HashMap<u16, u64>>>);
-
-impl Owed {
-    fn hashes(&self) -> MutexGuard<'_, HashMap<u16, u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+type Owed = Arc<Mutex<HashMap<u16, u64>>>;
 
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let (settings, reading) = (setup.settings, Reading::new(setup, &DETAILS)?);
@@ -131,7 +128,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             client_id: subscription.broker.client_id(opening),
             subscribed: watch::Sender::new(subscribed),
             receipts: None,
-            owed: Owed(Arc::new(Mutex::new(owed))),
+            owed: Arc::new(Mutex::new(owed)),
         };
         Ok((feed, Link::new(opening, &subscription.broker.peer)))
     });
@@ -165,13 +162,14 @@ impl Feed for MqttFeed {
         }
     }
 
-    fn is_repeat(&mut self, receipt: &Receipt) -> bool {
-        receipt.is_redelivered
-            && receipt.id.is_some_and(|id| self.owed.hashes().get(&id) == Some(&receipt.hash))
+    fn passes_over(&mut self, receipt: &Receipt) -> bool {
+        receipt.is_stray
+            || receipt.is_redelivered
+                && receipt.id.is_some_and(|id| self.owed.lock().get(&id) == Some(&receipt.hash))
     }
 
     fn took(&mut self, receipt: &mut Receipt, _: Outcome) {
-        self.owed.hashes().extend(receipt.id.map(|id| (id, receipt.hash)));
+        self.owed.lock().extend(receipt.id.map(|id| (id, receipt.hash)));
     }
 
     fn acknowledge(&mut self, receipts: Vec<Receipt>) {
@@ -206,14 +204,12 @@ impl Listener {
         let Subscription { broker, keep_session_s, .. } = &self.subscription;
         let mut session = Session::open(broker, host, client_id, Some(*keep_session_s)).await?;
         self.connection += 1;
-        let mut is_subscribed = self.subscribe(&mut session)?;
+        let asked = self.subscribe(&mut session)?;
+        let mut is_subscribed = asked.is_empty();
         let period = session.keep_alive() / 2;
         let (mut ticks, began) = (interval_at(Instant::now() + period, period), Instant::now());
         let (mut settled, mut held_until) = (Box::pin(tokio::time::sleep(SETTLED_AFTER)), began);
         let mut has_settled = false;
-        if is_subscribed {
-            self.outbox.link.connects();
-        }
         loop {
             let is_held = self.waiting.is_some();
             tokio::select! {
@@ -237,7 +233,7 @@ impl Listener {
                     Incoming::Publish(publish) => self.receive(publish, None),
                     Incoming::TooLong(publish, bytes) => self.receive(publish, Some(bytes)),
                     Incoming::Subscribed(refusals) => {
-                        self.note_subscribed(&refusals)?;
+                        self.note_subscribed(&asked, &refusals)?;
                         is_subscribed = true;
                     }
                     _ => {}
@@ -246,42 +242,45 @@ impl Listener {
         }
     }
 
-    fn wanted(&self) -> Subscribed {
-        Subscribed {
-            filters: self.subscription.filters.clone(),
-            acknowledges: self.subscription.broker.acknowledges,
-        }
-    }
-
-    /// Says whether the session has its subscriptions already. Asking again would bring the retained messages again.
-    fn subscribe(&mut self, session: &mut Session) -> Result<bool, Fault> {
-        let (wanted, before) = (self.wanted(), self.subscribed.borrow().clone());
+    /// Gives the filters that it has asked for. Asking for one again would bring its retained messages again.
+    fn subscribe(&mut self, session: &mut Session) -> Result<Vec<String>, Fault> {
+        let (Subscription { filters, broker, .. }, mut before) =
+            (&self.subscription, self.subscribed.borrow().clone());
         if !session.welcome.has_session {
-            self.owed.hashes().clear();
-            self.subscribed.send_replace(Subscribed::default());
-            if !before.filters.is_empty() && wanted.acknowledges {
+            self.owed.lock().clear();
+            if !std::mem::take(&mut before).filters.is_empty() && broker.acknowledges {
                 self.outbox
                     .link
                     .report("the broker had lost the session, and with it what was sent meanwhile");
             }
-        } else if wanted == before {
-            return Ok(true);
         }
-        let unwanted = Vec::from_iter(before.filters.into_iter().filter(|it| !wanted.filters.contains(it)));
+        before.has_strays |= session.welcome.has_session && before.filters.is_empty();
+        let unwanted = Vec::from_iter(before.filters.iter().filter(|it| !filters.contains(it)).cloned());
         if !unwanted.is_empty() {
             session.send(Outgoing::Unsubscribe(&unwanted))?;
         }
-        session.send(Outgoing::Subscribe { filters: &wanted.filters, acknowledges: wanted.acknowledges })?;
-        Ok(false)
+        let is_new =
+            |filter: &&String| before.acknowledges != broker.acknowledges || !before.filters.contains(filter);
+        let new = Vec::from_iter(filters.iter().filter(is_new).cloned());
+        self.subscribed.send_replace(before);
+        match new.is_empty() {
+            true => self.note_subscribed(&new, &[])?,
+            false => {
+                session.send(Outgoing::Subscribe { filters: &new, acknowledges: broker.acknowledges })?
+            }
+        }
+        Ok(new)
     }
 
-    fn note_subscribed(&self, refusals: &[Option<String>]) -> Result<(), Fault> {
-        let mut answers = self.subscription.filters.iter().zip(refusals);
-        if let Some((filter, reason)) = answers.find_map(|(filter, reason)| Some((filter, reason.as_ref()?)))
+    fn note_subscribed(&self, asked: &[String], refusals: &[Option<String>]) -> Result<(), Fault> {
+        if let Some((filter, reason)) =
+            asked.iter().zip(refusals).find_map(|(filter, reason)| Some((filter, reason.as_ref()?)))
         {
             return Err(Fault::refusal(format!("the broker refuses the topic {}: {reason}", quote(filter))));
         }
-        self.subscribed.send_replace(self.wanted());
+        let Subscription { filters, broker, .. } = &self.subscription;
+        self.subscribed
+            .send_modify(|it| (it.filters, it.acknowledges) = (filters.clone(), broker.acknowledges));
         self.outbox.link.connects();
         Ok(())
     }
@@ -289,6 +288,13 @@ impl Listener {
     fn receive(&mut self, publish: Publish, too_long: Option<usize>) {
         let Publish { topic, payload, id, is_retained, is_redelivered } = publish;
         let hash = xxh3_64_with_seed(&payload, xxh3_64(topic.as_bytes()));
+        let is_wanted = || self.subscription.filters.iter().any(|filter| topic::matches(filter, &topic));
+        let is_stray = self.subscribed.borrow().has_strays && !is_wanted();
+        if is_stray {
+            self.outbox
+                .link
+                .report("it passes over topics that an earlier plan with its `client_id` has subscribed to");
+        }
         let refusal = |bytes| format!("the message has {bytes} bytes; the limit is {MAX_MESSAGE_BYTES}");
         self.waiting = Some(Event::Message(Message {
             partition: (0, self.name.clone()),
@@ -297,13 +303,13 @@ impl Listener {
             details: [Value::Text(&topic), Value::Bool(is_retained), Value::Bool(is_redelivered)]
                 .into_iter()
                 .collect(),
-            mark: Receipt { connection: self.connection, id, hash, is_redelivered },
+            mark: Receipt { connection: self.connection, id, hash, is_redelivered, is_stray },
         }));
     }
 
     /// An id counts only on the connection that has brought it. The other messages come again.
     fn acknowledge(&self, receipts: &[Receipt], session: &mut Session) -> Result<(), Fault> {
-        let mut owed = self.owed.hashes();
+        let mut owed = self.owed.lock();
         for id in receipts.iter().filter(|it| it.connection == self.connection).filter_map(|it| it.id) {
             owed.remove(&id);
             session.send(Outgoing::Acknowledge(id))?;

@@ -48,6 +48,20 @@ pub(super) fn filter(setting: &Setting) -> Result<String, PlanError> {
     Ok(filter)
 }
 
+pub(super) fn matches(filter: &str, topic: &str) -> bool {
+    let shared =
+        filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/')).map(|(_, filter)| filter);
+    let mut levels = topic.split('/');
+    for wanted in shared.or(filter.strip_prefix("$queue/")).unwrap_or(filter).split('/') {
+        match (wanted, levels.next()) {
+            ("#", _) => return true,
+            (_, Some(level)) if wanted == "+" || wanted == level => {}
+            _ => return false,
+        }
+    }
+    levels.next().is_none()
+}
+
 impl Template {
     pub(super) fn read(setting: &Setting, schema: &Schema) -> Result<Self, PlanError> {
         let text: String = setting.read()?;
@@ -104,5 +118,22 @@ impl Template {
             }
         }
         check(&topic).map(|()| topic)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn wildcards_stand_for_whole_levels() {
+        for (filter, topic) in
+            [("a/#", "a"), ("a/#", "a/b/c"), ("+/b", "/b"), ("$share/g/a/+", "a/b"), ("#", "a")]
+        {
+            assert!(matches(filter, topic), "{filter} {topic}");
+        }
+        for (filter, topic) in [("a/+", "a"), ("a/+", "a/b/c"), ("a", "ab"), ("a/b/#", "a")] {
+            assert!(!matches(filter, topic), "{filter} {topic}");
+        }
     }
 }

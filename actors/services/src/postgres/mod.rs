@@ -8,18 +8,20 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use garua_plan::{PlanError, Setting, Settings};
-use garua_record::suggest::quote;
-use garua_stage::Host;
+use garua_record::suggest::{printable, quote};
+use garua_stage::{Facts, Host};
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Error, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::peer::{CONNECT_TIMEOUT, Peer};
-use crate::{Fault, Tls};
+use crate::peer::{CONNECT_TIMEOUT, Peer, unescaped};
+use crate::{Fault, Tls, inspect_credentials};
 
 /// A longer name would be cut, and could then stand for another.
 const MAX_NAME_BYTES: usize = 63;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A connection that is silent for this long is probed, and given up if it stays so for as long again.
 const QUIET: Duration = Duration::from_secs(30);
@@ -56,7 +58,7 @@ impl Table {
         let schemes = [("postgres", 5432, false), ("postgresql", 5432, false)];
         let mut peer = Peer::read(settings, &schemes, "postgres://user@host:5432/database")?;
         let (path, query) = peer.rest.split_once('?').unwrap_or((&peer.rest, ""));
-        let database = path.strip_prefix('/').filter(|name| !name.is_empty()).map(str::to_owned);
+        let database = path.strip_prefix('/').filter(|name| !name.is_empty()).map(unescaped);
         match query {
             "" | "sslmode=disable" => {}
             "sslmode=require" | "sslmode=verify-ca" | "sslmode=verify-full" => {
@@ -86,6 +88,15 @@ impl Table {
         })
     }
 
+    /// It outlasts a failover to another server.
+    fn identity(&self) -> String {
+        format!(
+            "{} in {}",
+            self.name,
+            self.database.as_ref().or(self.peer.credentials.user.as_ref()).map_or("", |name| name)
+        )
+    }
+
     pub(crate) async fn connect(&self, host: &Host) -> Result<Client, Fault> {
         let (credentials, mut config) = (&self.peer.credentials, Config::new());
         config.host(&self.peer.host).port(self.peer.port).application_name("garua");
@@ -112,6 +123,35 @@ impl Table {
         client.batch_execute("SET TimeZone = 'UTC'; SET idle_in_transaction_session_timeout = '60s'").await?;
         Ok(client)
     }
+}
+
+/// Refuses a stage that the server refuses, or whose table is missing. One that is away may be back in time.
+pub(crate) fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
+    let (facts, table) = (inspect_credentials(settings, host)?, Table::read(settings)?);
+    let creates = settings.get("create")?.unwrap_or(false);
+    let probe = async {
+        let client = table.connect(host).await?;
+        Ok::<_, Fault>(creates || exists(&client, &table.name).await?)
+    };
+    // The caller may be within a runtime, or outside any.
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        let outcome = runtime.block_on(async { timeout(PROBE_TIMEOUT, probe).await.ok() });
+        runtime.shutdown_background();
+        outcome
+    };
+    match std::thread::scope(|scope| scope.spawn(run).join()) {
+        Ok(Some(Ok(false))) => {
+            let error = settings.error_at("table", format!("there is no table {}", table.identity()));
+            Err(error.with_fix("make it, or on a sink set `create = true`"))
+        }
+        Ok(Some(Err(fault))) if fault.is_refusal => Err(settings.error_at("url", printable(&fault.cause))),
+        _ => Ok(facts),
+    }
+}
+
+async fn exists(client: &Client, name: &str) -> Result<bool, Error> {
+    client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.try_get(0)
 }
 
 /// The server's own words, where it has spoken.

@@ -1,6 +1,6 @@
 //! The `postgres` sink.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::quote;
@@ -9,15 +9,15 @@ use garua_stage::{Define, Host, Keys, SinkDefinition, StageType, fields};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Transaction};
 
-use super::{Table, describe, identifier};
+use super::{Table, describe, exists, identifier, quoted};
 use crate::courier::{self, Item, Load, Packing};
-use crate::{Destination, Fault, Link, inspect_credentials};
+use crate::{Destination, Fault, Link};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "postgres",
     keys: &["url", "user", "password", "tls", "table", "upsert", "create"],
     define: Define::Sink(define),
-    inspect: Some(inspect_credentials),
+    inspect: Some(super::inspect),
 };
 
 /// It lies in the schema of the sink's table.
@@ -26,7 +26,9 @@ const PROGRESS: &str = "garua_progress";
 #[derive(Clone)]
 struct Statements {
     create: Option<String>,
-    insert: String,
+    /// Its beginning and its end. What lies between depends on the table.
+    insert: [String; 2],
+    fields: Schema,
     progress: String,
 }
 
@@ -34,7 +36,8 @@ struct Inserter {
     table: Table,
     statements: Statements,
     host: Host,
-    client: Option<Client>,
+    /// With the statement that inserts.
+    client: Option<(Client, String)>,
     /// How many of the refusals are those of a commit whose answer has not come.
     unconfirmed: usize,
 }
@@ -90,11 +93,38 @@ impl Statements {
         let creates = settings.get("create")?.unwrap_or(false);
         Ok(Self {
             create: bool::then(creates, || Vec::from_iter(declared).join(", ")),
-            insert: format!(
-                "INSERT INTO {name} ({all}) SELECT {all} FROM json_populate_recordset(NULL::{name}, $1::json){on_conflict}"
-            ),
+            insert: [format!("INSERT INTO {name} ({all})"), on_conflict],
+            fields: input.clone(),
             progress: format!("{}{PROGRESS}", table.schema_prefix),
         })
+    }
+
+    /// Each value is read as its column's type, and no other column is touched.
+    async fn fitted_insert(&self, client: &Client, table: &str) -> Result<String, Fault> {
+        let ask = "SELECT attname::text, format_type(atttypid, -1) FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0";
+        let rows = client.query(ask, &[&table]).await?;
+        let types: HashMap<String, String> =
+            rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_, Error>>()?;
+        let (mut values, mut declared) = (Vec::new(), Vec::new());
+        for (name, field) in self.fields.names().zip(self.fields.fields()) {
+            let missing = || {
+                Fault::refusal(format!(
+                    "{table} has no column {}; add it, or drop the field in a `map` stage",
+                    quoted(name)
+                ))
+            };
+            let (column, kind) = (quoted(name), types.get(name).ok_or_else(missing)?.as_str());
+            // `1.0` is no integer to the server, and a cast would round `1.5`.
+            let is_whole = field.kind != FieldType::Int && ["smallint", "integer", "bigint"].contains(&kind);
+            values.push(if is_whole {
+                format!("trim_scale({column})::text::{kind}")
+            } else {
+                column.clone()
+            });
+            declared.push(format!("{column} {}", if is_whole { "numeric" } else { kind }));
+        }
+        let ([start, end], values, declared) = (&self.insert, values.join(", "), declared.join(", "));
+        Ok(format!("{start} SELECT {values} FROM json_to_recordset($1::json) AS it({declared}){end}"))
     }
 }
 
@@ -112,8 +142,12 @@ fn sql_type(kind: FieldType) -> &'static str {
 impl Destination for Inserter {
     const COMMITS: bool = true;
 
+    fn place(&self) -> String {
+        self.table.identity()
+    }
+
     async fn deliver(&mut self, load: &mut Load) -> Result<(), Fault> {
-        let mut client = match self.client.take() {
+        let (mut client, statement) = match self.client.take() {
             Some(client) => client,
             None => self.connect(load.ledger.is_some()).await?,
         };
@@ -134,7 +168,7 @@ impl Destination for Inserter {
         }
         if let (false, items) = (load.items.is_empty(), load.items.make_contiguous()) {
             load.refused.truncate(load.refused.len() - std::mem::take(&mut self.unconfirmed));
-            let refused = self.insert(&transaction, items).await?;
+            let refused = Self::insert(&transaction, &statement, items).await?;
             self.unconfirmed = refused.len();
             load.refused.extend(refused);
         }
@@ -146,13 +180,13 @@ impl Destination for Inserter {
         }
         transaction.commit().await?;
         load.items.clear();
-        (self.client, self.unconfirmed) = (Some(client), 0);
+        (self.client, self.unconfirmed) = (Some((client, statement)), 0);
         Ok(())
     }
 }
 
 impl Inserter {
-    async fn connect(&self, is_exact: bool) -> Result<Client, Fault> {
+    async fn connect(&self, is_exact: bool) -> Result<(Client, String), Fault> {
         let client = self.table.connect(&self.host).await?;
         if let Some(columns) = &self.statements.create {
             create_if_missing(&client, &self.table.name, columns).await?;
@@ -169,13 +203,14 @@ impl Inserter {
                 ..fault
             })?;
         }
-        Ok(client)
+        let statement = self.statements.fitted_insert(&client, &self.table.name).await?;
+        Ok((client, statement))
     }
 
     /// Gives the rows that the server refuses. They are found by halving, each try under a savepoint.
     async fn insert(
-        &self,
         transaction: &Transaction<'_>,
+        statement: &str,
         items: &[Item],
     ) -> Result<Vec<(usize, String)>, Error> {
         let (mut parts, mut refused) = (vec![items], Vec::new());
@@ -185,7 +220,7 @@ impl Inserter {
             // These go out together. A deferred constraint would otherwise fail the whole commit.
             let (begun, inserted, released) = futures_util::future::join3(
                 transaction.batch_execute("SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT part"),
-                transaction.query_typed(&self.statements.insert, &parameters),
+                transaction.query_typed(statement, &parameters),
                 transaction.batch_execute("RELEASE part"),
             )
             .await;
@@ -217,15 +252,12 @@ fn as_array(items: &[Item]) -> String {
     format!("[{}]", objects.join(","))
 }
 
-/// Cardinality, data, constraints, a view's check, limits, and what a trigger raises.
+/// Cardinality, data, constraints, a view's check, limits, what a trigger raises, and a row's security policy.
 fn is_about_a_row(error: &Error) -> bool {
-    error.code().is_some_and(|state| {
-        ["21", "22", "23", "44", "54", "P0"].iter().any(|it| state.code().starts_with(it))
-    })
-}
-
-async fn exists(client: &Client, name: &str) -> Result<bool, Error> {
-    client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name]).await?.try_get(0)
+    error.as_db_error().is_some_and(|said| said.routine() == Some("ExecWithCheckOptions"))
+        || error.code().is_some_and(|state| {
+            ["21", "22", "23", "44", "54", "P0"].iter().any(|it| state.code().starts_with(it))
+        })
 }
 
 /// `IF NOT EXISTS` needs the right to create even where the table is there, and fails in a race.

@@ -1,25 +1,28 @@
 //! The `postgres` source, which polls a table for rows beyond the last value of a rising column.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use garua_plan::{Micros, PlanError, Setting};
 use garua_record::Row;
 use garua_record::encoding::{decode, encode};
+use garua_record::limits::BATCH_BYTES;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
 use tokio::time::sleep;
 use tokio_postgres::Client;
 
-use super::{Table, identifier};
+use super::{Table, identifier, quoted};
 use crate::intake::{self, Event, Message, Outbox, Outcome, Reading};
-use crate::{Fault, Feed, Link, inspect_credentials};
+use crate::{Fault, Feed, Link};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "postgres",
     keys: &["url", "user", "password", "tls", "table", "column", "every", "start", "schema"],
     define: Define::Source(define),
-    inspect: Some(inspect_credentials),
+    inspect: Some(super::inspect),
 };
 
 /// A page goes on to the last row that has the value of its last.
@@ -46,6 +49,8 @@ struct TableFeed {
 struct Poller {
     table: Table,
     column: String,
+    /// What to select of a row.
+    wanted: String,
     every: Duration,
     starts_at_end: bool,
     /// The value of the last row given, as text. The outer `None` is a source that has not begun.
@@ -59,15 +64,18 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     if !(10 * MILLISECOND..=DAY).contains(&every) {
         return Err(settings.error_at("every", "it is not from \"10ms\" to \"1d\""));
     }
+    let schema = setup.schema()?;
+    let named = Vec::from_iter(schema.names().map(|name| format!("it.{}", quoted(name))));
     let poller = Poller {
+        wanted: if schema.is_open() { "it.*".to_owned() } else { named.join(", ") },
         column: identifier(&setting.read::<String>()?, &setting)?,
         every: Duration::from_micros(every.unsigned_abs()),
         starts_at_end: settings.choose("start", &[("earliest", false), ("latest", true)])?.unwrap_or(false),
         last: None,
         table,
     };
-    let origin = format!("{} of {} at {}", poller.column, poller.table.name, poller.table.peer);
-    Ok(intake::define(Reading::of_objects(setup, setup.schema()?), origin, move |opening| {
+    let origin = format!("{} of {}", poller.column, poller.table.identity());
+    Ok(intake::define(Reading::of_objects(setup, schema), origin, move |opening| {
         let last = opening.position.map(decode).transpose()?.flatten();
         let feed = TableFeed { poller: Poller { last, ..poller.clone() }, host: opening.host.clone() };
         Ok((feed, Link::new(opening, &poller.table.peer)))
@@ -108,8 +116,10 @@ impl Poller {
         let greatest = format!(
             "SELECT it.{column}::text FROM {table} it WHERE it.{column} IS NOT NULL ORDER BY it.{column} DESC LIMIT 1"
         );
+        let is_behind = format!("SELECT coalesce($1::text::{kind} < $2::text::{kind}, true)");
+        let wanted = &self.wanted;
         let page = format!(
-            "SELECT it.{column}::text, to_json(it.*)::text FROM {table} it \
+            "SELECT it.{column}::text, (SELECT to_json(wanted.*)::text FROM (SELECT {wanted}) wanted) FROM {table} it \
              WHERE ($1::text IS NULL OR it.{column} > $1::text::{kind}) AND it.{column} <= $2::text::{kind} \
              ORDER BY it.{column} FETCH FIRST {PAGE_ROWS} ROWS WITH TIES"
         );
@@ -127,31 +137,44 @@ impl Poller {
                     return Ok(());
                 };
             }
-            if until.is_some() && self.last.as_ref() != Some(&until) {
+            let last = self.last.clone().flatten();
+            if last.is_some()
+                && last != until
+                && client.query_one(&is_behind, &[&until, &last]).await?.try_get(0)?
+            {
+                outbox.link.report("the table has no value as high as the last that was read, so new rows below that are passed over");
+            } else if last != until {
                 self.wait_for_writers(&client, outbox).await?;
-                loop {
-                    let after = self.last.clone().flatten();
-                    let rows = client.query(&page, &[&after, &until]).await?;
-                    outbox.link.works();
-                    let rows: Vec<(String, String)> = rows
-                        .iter()
-                        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
-                        .collect::<Result<_, Fault>>()?;
-                    // Rows of one value go together, since no position lies between them.
-                    for ties in rows.chunk_by(|a, b| a.0 == b.0) {
-                        let lines = Vec::from_iter(ties.iter().map(|(_, object)| &**object)).join("\n");
-                        self.last = Some(Some(ties[0].0.clone()));
-                        let Ok(()) = outbox.send(message(Some(ties[0].0.clone()), lines)).await else {
-                            return Ok(());
-                        };
-                    }
-                    if rows.len() < PAGE_ROWS {
-                        break;
-                    }
-                }
+                while self.read_page(&client, &page, &until, &message, outbox).await? >= PAGE_ROWS {}
             }
             outbox.link.works();
             sleep(self.every).await;
+        }
+    }
+
+    /// Gives how many rows there were. Those of one value go together, since no position lies between them; if
+    /// they are too many, all but their last part leave the position before them.
+    async fn read_page(
+        &mut self,
+        client: &Client,
+        statement: &str,
+        until: &Option<String>,
+        message: &(impl Fn(Option<String>, String) -> Event<Option<String>> + Sync),
+        outbox: &Outbox<Option<String>>,
+    ) -> Result<usize, Fault> {
+        let mut rows = pin!(client.query_raw(statement, [&self.last.clone().flatten(), until]).await?);
+        let (mut count, mut value, mut lines) = (0, None::<String>, String::new());
+        loop {
+            let row = rows.try_next().await?;
+            let next: Option<String> = row.as_ref().map(|row| row.try_get(0)).transpose()?;
+            if value.is_some() && (next != value || lines.len() >= BATCH_BYTES) {
+                self.last = Some(if next == value { self.last.take().flatten() } else { value });
+                let event = message(self.last.clone().flatten(), std::mem::take(&mut lines));
+                outbox.send(event).await.map_err(|_| Fault::passing("its source is gone"))?;
+            }
+            let Some(row) = row else { return Ok(count) };
+            lines.extend([row.try_get(1)?, "\n"]);
+            (count, value) = (count + 1, next);
         }
     }
 

@@ -120,6 +120,7 @@ fn define(
     let (path, time) = (read_path(settings)?, input.index_of("ts"));
     Ok(SinkDefinition {
         commits: false,
+        is_remote: false,
         single,
         tied: None,
         endpoint: None,

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use garua_record::Image;
 use garua_record::time::format_duration;
+use garua_stage::tied_to_this_thread;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::y4m::Header;
 
@@ -79,13 +79,6 @@ fn unstartable(error: io::Error) -> String {
         }
         _ => format!("cannot start `ffmpeg`: {error}"),
     }
-}
-
-/// Otherwise one that waits for a silent camera would outlive a node that was killed.
-#[expect(unsafe_code)]
-fn tied_to_this_thread(command: &mut Command) -> &mut Command {
-    // SAFETY: between fork and exec it makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
 }
 
 impl Decoder {
