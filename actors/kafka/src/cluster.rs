@@ -69,6 +69,8 @@ impl Cluster {
 
     /// With the secrets as they are now.
     pub(crate) fn config(&self, host: &Host) -> Result<ClientConfig, Fault> {
+        // Left to itself, OpenSSL frees its state at exit, under the threads of a client that is still closing.
+        openssl_sys::init();
         let (Credentials { user, tls, .. }, mut config) = (&self.credentials, ClientConfig::new());
         config
             .set("bootstrap.servers", &self.brokers)
