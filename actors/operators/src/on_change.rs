@@ -82,7 +82,11 @@ impl OnChange {
     fn is_news(&self, last: &Report, values: &[Column], row: usize, mark: i64) -> bool {
         let differs = |(last, column): (Value<'_>, &Column)| match (last, column.value(row)) {
             (Value::Int(last), Value::Int(value)) => last.abs_diff(value) as f64 > self.deadband,
-            (Value::Float(last), Value::Float(value)) => (value - last).abs() > self.deadband,
+            (Value::Float(last), Value::Float(value)) => {
+                // As floats, 20.1 is a little more than 0.1 above 20.0.
+                let rounding = 2.0 * f64::EPSILON * value.abs().max(last.abs());
+                (value - last).abs() > self.deadband + rounding.min(self.deadband)
+            }
             (last, value) => last != value,
         };
         self.heartbeat.is_some_and(|heartbeat| mark >= last.mark.saturating_add(heartbeat))

@@ -39,10 +39,10 @@ struct Throttle {
     limit: u64,
 }
 
-/// It starts at the read mark of its first record.
+/// It starts at the read mark of its first record. Its end is not kept, so that a new `every` holds at once.
 #[derive(Default, Serialize, Deserialize)]
 struct Period {
-    end: i64,
+    start: i64,
     passed: u64,
 }
 
@@ -54,9 +54,9 @@ impl Operator for Throttle {
         let mut passing = Vec::new();
         for (row, &mark) in batch.marks().iter().enumerate() {
             let (mut period, mark) = (context.state.entry(keys.get(row)), mark.max(context.watermark));
-            if period.passed == 0 || mark >= period.end {
+            if period.passed == 0 || mark >= period.start.saturating_add(self.every) {
                 let end = mark.saturating_add(self.every);
-                *period = Period { end, passed: 0 };
+                *period = Period { start: mark, passed: 0 };
                 period.wake_at(end);
             }
             if period.passed < self.limit {
@@ -68,7 +68,7 @@ impl Operator for Throttle {
     }
 
     fn on_timer(&mut self, time: i64, mut period: Entry<'_, Period>, _output: &mut Output) {
-        match period.end {
+        match period.start.saturating_add(self.every) {
             end if end > time => period.wake_at(end),
             _ => period.remove(),
         }

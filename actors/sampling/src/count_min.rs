@@ -1,4 +1,4 @@
-//! `count_min`: adds to every record how often its value has come, from a table of fixed size.
+//! `count_min`: adds to every record how often its value has come, from a table of bounded size.
 
 use garua_plan::{PlanError, Settings};
 use garua_record::{FieldType, Schema, Value};
@@ -44,8 +44,8 @@ impl Counter for Accuracy {
         Some([table.add(value), table.error()].map(|count| Value::Int(count as i64)))
     }
 
-    fn may_grow(_table: &CountMin, _value: &[u8]) -> bool {
-        false
+    fn may_grow(table: &CountMin, _value: &[u8]) -> bool {
+        table.is_sparse()
     }
 
     fn size_bytes(table: &CountMin) -> usize {

@@ -1,18 +1,30 @@
 //! The count-min sketch of Cormode and Muthukrishnan: how often each value came, never too low.
 
+use std::collections::BTreeMap;
 use std::f64::consts::E;
 
 use serde::{Deserialize, Serialize};
 
 use crate::positions;
 
+/// What a counter takes in a tree whose nodes are half full.
+const SPARSE_COUNTER_BYTES: usize = 32;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CountMin {
-    /// Row after row.
-    counters: Vec<u64>,
+    counters: Counters,
     width: usize,
+    depth: usize,
     total: u64,
     seed: u64,
+}
+
+/// Row after row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Counters {
+    /// Those that are not zero, while that takes less room. Many short windows may be open at once.
+    Sparse(BTreeMap<usize, u64>),
+    Dense(Vec<u64>),
 }
 
 impl CountMin {
@@ -21,23 +33,22 @@ impl CountMin {
     pub fn new(error: f64, confidence: f64, seed: u64) -> Self {
         let width = (E / error).ceil() as usize;
         let depth = (-(1.0 - confidence).ln()).ceil().max(1.0) as usize;
-        Self { counters: vec![0; width * depth], width, total: 0, seed }
+        Self { counters: Counters::Sparse(BTreeMap::new()), width, depth, total: 0, seed }
     }
 
     /// Counts the value, and gives its new estimate.
     pub fn add(&mut self, value: &[u8]) -> u64 {
         self.total += 1;
-        let rows = self.counters.chunks_mut(self.width).zip(positions(value, self.seed, self.width));
-        let counts = rows.map(|(row, at)| {
-            row[at] += 1;
-            row[at]
-        });
-        counts.min().unwrap_or(0)
+        let places = places(value, self.seed, self.width, self.depth);
+        places.map(|at| self.raise(at, 1)).min().unwrap_or(0)
     }
 
     pub fn estimate(&self, value: &[u8]) -> u64 {
-        let rows = self.counters.chunks(self.width).zip(positions(value, self.seed, self.width));
-        rows.map(|(row, at)| row[at]).min().unwrap_or(0)
+        let count = |at| match &self.counters {
+            Counters::Sparse(counters) => counters.get(&at).copied().unwrap_or(0),
+            Counters::Dense(counters) => counters[at],
+        };
+        places(value, self.seed, self.width, self.depth).map(count).min().unwrap_or(0)
     }
 
     /// By how much an estimate is too high at most, with the confidence that was asked for.
@@ -48,10 +59,46 @@ impl CountMin {
     /// `other` was made with the same arguments.
     pub fn merge(&mut self, other: &Self) {
         self.total += other.total;
-        self.counters.iter_mut().zip(&other.counters).for_each(|(own, other)| *own += other);
+        let raise = |(at, count): (usize, &u64)| _ = self.raise(at, *count);
+        match &other.counters {
+            Counters::Sparse(counters) => counters.iter().map(|(at, count)| (*at, count)).for_each(raise),
+            Counters::Dense(counters) => counters.iter().enumerate().for_each(raise),
+        }
     }
 
-    pub fn size_bytes(&self) -> usize {
-        size_of_val(&self.counters[..])
+    /// Whether it may still grow.
+    pub fn is_sparse(&self) -> bool {
+        matches!(self.counters, Counters::Sparse(_))
     }
+
+    /// It never falls.
+    pub fn size_bytes(&self) -> usize {
+        match &self.counters {
+            Counters::Sparse(counters) => counters.len() * SPARSE_COUNTER_BYTES,
+            Counters::Dense(counters) => size_of_val(&counters[..]),
+        }
+    }
+
+    /// Gives the counter's new value.
+    fn raise(&mut self, at: usize, by: u64) -> u64 {
+        let length = self.width * self.depth;
+        if let Counters::Sparse(sparse) = &self.counters
+            && (sparse.len() + 1) * SPARSE_COUNTER_BYTES > length * size_of::<u64>()
+        {
+            let mut dense = vec![0; length];
+            sparse.iter().for_each(|(at, count)| dense[*at] = *count);
+            self.counters = Counters::Dense(dense);
+        }
+        let counter = match &mut self.counters {
+            Counters::Sparse(counters) => counters.entry(at).or_default(),
+            Counters::Dense(counters) => &mut counters[at],
+        };
+        *counter += by;
+        *counter
+    }
+}
+
+/// The value's counter in each row.
+fn places(value: &[u8], seed: u64, width: usize, depth: usize) -> impl Iterator<Item = usize> {
+    (0..depth).zip(positions(value, seed, width)).map(move |(row, at)| row * width + at)
 }

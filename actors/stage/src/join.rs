@@ -30,9 +30,13 @@ impl JoinInput {
     pub fn new(settings: &Settings, inputs: [(&str, &Schema); 2]) -> Result<Self, PlanError> {
         let key_of = |(stage, schema): (&str, &Schema)| {
             fields::key(settings, schema).map_err(|error| match &error.unknown_field {
-                Some(name) => settings
-                    .error_at("key", format!("`{stage}` has no field `{name}`"))
-                    .with_fix("both inputs need the key's fields; rename one in a `map` stage"),
+                Some(name) => {
+                    let mut lack = settings
+                        .error_at("key", format!("`{stage}` has no field `{name}`"))
+                        .with_fix("both inputs need the key's fields; rename one in a `map` stage");
+                    lack.unknown_field = Some(name.clone());
+                    lack
+                }
                 None => error,
             })
         };
@@ -43,7 +47,9 @@ impl JoinInput {
         for (left, right) in keys[0].iter().zip(&keys[1]) {
             let (Field { name, kind }, other) =
                 (&schemas[0].fields()[*left], schemas[1].fields()[*right].kind);
-            let common = common_type(*kind, other).ok_or_else(|| {
+            // The json 7 would never meet the text "7".
+            let can_meet = |_: &FieldType| *kind == other || ![*kind, other].contains(&FieldType::Text);
+            let common = common_type(*kind, other).filter(can_meet).ok_or_else(|| {
                 let cause =
                     format!("the field `{name}` is {kind} in `{}`, but {other} in `{}`", names[0], names[1]);
                 settings.error_at("key", cause).with_fix("cast one in a `map` stage")

@@ -150,3 +150,16 @@ fn other_calls_are_refused() {
     assert_refused("running", (&last, FLOATS), (&last, INTS), "was float");
     assert_refused("running", (&last, INTS), (&last, "k:text x:timestamp"), "was int");
 }
+
+#[test]
+fn a_new_every_holds_at_once() {
+    let systematic = |every| format!("method = 'systematic'\nevery = {every}");
+    let earlier = Instance::new("sample", &systematic(1_000_000), INTS).feed(&["1|a|0"]);
+    assert_eq!(earlier.changed("sample", &systematic(2), INTS).feed(&["2|a|1"; 10]).rows(), ["a|1"; 5]);
+
+    for (old, new, passed) in [("1h", "2s", &["a|3", "a|5"][..]), ("2s", "1h", &[])] {
+        let earlier = Instance::new("throttle", &format!("every = '{old}'"), INTS).feed(&["1|a|1"]);
+        let later = earlier.changed("throttle", &format!("every = '{new}'"), INTS);
+        assert_eq!(later.feed(&["2|a|2", "3|a|3", "4|a|4", "5|a|5"]).rows(), passed);
+    }
+}

@@ -99,6 +99,7 @@ fn names_that_clash_get_their_input_before_them() {
         ("size = '1h'", "v:int a_v:int / v:int", "two fields would be named `a_v`"),
         ("size = '1h'\nkey = 'k'", "k:int / v:int", "`b` has no field `k`"),
         ("size = '1h'\nkey = 'k'", "k:int / k:text", "`k` is int in `a`, but text in `b`"),
+        ("size = '1h'\nkey = 'k'", "k:json / k:text", "`k` is json in `a`, but text in `b`"),
         ("key = 'k'", "k:int / k:float", "add one of `size`, `within`"),
         ("within = { later = '1s' }", "k:int / v:int", "unknown key"),
         ("within = '1s'\nkind = 'outer'", "k:int / v:int", "unknown value"),

@@ -79,3 +79,10 @@ fn unnest_bounds_its_batches_and_its_copies() {
     assert_eq!(Vec::from_iter(unnest.emitted.iter().map(|batch| batch.len())), [8192, 8192, 3616]);
     assert!(unnest.reasons()[0].contains("20000 copies of its other fields would pass the limit of 16 MiB"));
 }
+
+#[test]
+fn a_step_of_exactly_the_deadband_never_passes_by_rounding() {
+    let records = Vec::from_iter((200..260).map(|tenths| format!("1|{}.{}", tenths / 10, tenths % 10)));
+    let passed = Instance::new("on_change", "field = 'v'\ndeadband = 0.1", "v:float").feed(&records).rows();
+    assert_eq!(passed, Vec::from_iter(records.iter().step_by(2).map(|record| &record[2..])));
+}

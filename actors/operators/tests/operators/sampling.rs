@@ -281,3 +281,10 @@ fn count_min_is_never_low_keeps_its_bound_and_starts_anew_with_each_window() {
         (["a|1|0", "a|1|0", "a|2|0"].map(String::from).into(), 1)
     );
 }
+
+#[test]
+fn count_min_takes_a_batch_that_spans_thousands_of_windows() {
+    let records = Vec::from_iter((0..8000).map(|n| format!("{}|a", n / 2)));
+    let counted = Instance::new("count_min", "field = 'v'\nsize = '1s'", "v:text").feed(&records);
+    assert_eq!(counted.rows(), ["a|1|0", "a|2|0"].repeat(4000));
+}

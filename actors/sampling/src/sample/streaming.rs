@@ -46,6 +46,8 @@ impl Pick {
         let before = *counter;
         match self {
             Self::Systematic { every } => {
+                // The count may be left from a greater `every`.
+                let before = before % every;
                 *counter = before.checked_sub(1).unwrap_or(every - 1);
                 before == 0
             }
