@@ -54,6 +54,7 @@ fn stage(name: &str, path: &str, found: &Description) -> Vec<String> {
         let parts = Vec::from_iter(combination.parts.iter().map(|part| string(part))).join(", ");
         lines.push(format!("combine = {{ {} = [{parts}] }}", key(&combination.field)));
     }
+    lines.extend(found.has_decimal_commas.then(|| "decimal = \",\"".to_owned()));
     lines.extend(found.time.iter().map(time));
     lines.extend(found.doubts.iter().cloned().map(comment));
     if !found.likely_markers.is_empty() {

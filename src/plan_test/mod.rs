@@ -66,6 +66,7 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 struct Expectation {
     sink: String,
     columns: Schema,
+    is_csv: bool,
     rows: Vec<Row>,
 }
 
@@ -130,15 +131,15 @@ impl Expectation {
         };
         let columns =
             Schema::new(table.schema.fields().iter().map(field_for).collect::<Result<Vec<_>, _>>()?);
-        let (mut rows, mut count) = (Vec::new(), 0);
+        let (mut rows, mut count, is_csv) = (Vec::new(), 0, table.format() == Format::Csv);
         table.read(&columns, |record| {
             count += 1;
-            rows.extend(row_of(&columns, &record).filter(|_| count <= MAX_ROWS));
+            rows.extend(row_of(&columns, &record, is_csv).filter(|_| count <= MAX_ROWS));
         })?;
         match count {
             _ if count > MAX_ROWS => Err(format!("it has more than the limit of {MAX_ROWS} rows")),
             _ if count > rows.len() => Err("it has a number that is too large to compare".to_owned()),
-            _ => Ok(Self { sink: sink.to_owned(), columns, rows }),
+            _ => Ok(Self { sink: sink.to_owned(), columns, is_csv, rows }),
         }
     }
 
@@ -149,9 +150,8 @@ impl Expectation {
             BufReader::new(File::open(output).map_err(|error| failure(error.to_string()))?).split(b'\n');
         let read = |(count, line): (usize, std::io::Result<Vec<u8>>)| match line {
             _ if count == MAX_ROWS => Err(failure(format!("it is more than the limit of {MAX_ROWS} rows"))),
-            Ok(line) => {
-                row_of(&self.columns, &line).ok_or_else(|| failure("a number is too large".to_owned()))
-            }
+            Ok(line) => row_of(&self.columns, &line, self.is_csv)
+                .ok_or_else(|| failure("a number is too large".to_owned())),
             Err(error) => Err(failure(error.to_string())),
         };
         lines.enumerate().map(read).collect()
@@ -177,9 +177,19 @@ impl Expectation {
 }
 
 /// The `columns` of a JSON object; all of it if no row is expected, and so there are none.
-fn row_of(columns: &Schema, object: &[u8]) -> Option<Row> {
+fn row_of(columns: &Schema, object: &[u8], is_csv: bool) -> Option<Row> {
     let mut all: Value = serde_json::from_slice(object).ok()?;
     let kept = columns.names().map(|name| (name, all.get_mut(name).map(Value::take).unwrap_or_default()));
-    let kept: Value = kept.collect();
+    let kept: Value =
+        kept.map(|(name, value)| (name, if is_csv { unescaped(value) } else { value })).collect();
     Some(Row::new(if columns.fields().is_empty() { all } else { kept }, columns))
+}
+
+/// A CSV file may or may not have the `'` that keeps a spreadsheet from running text, so neither side keeps it.
+fn unescaped(value: Value) -> Value {
+    let formula = value.as_str().and_then(|text| text.strip_prefix('\''));
+    formula
+        .filter(|text| text.starts_with(['=', '+', '-', '@', '\t', '\r']))
+        .map(Value::from)
+        .unwrap_or(value)
 }

@@ -163,11 +163,15 @@ type = "file"
 path = "log.txt"
 format = "csv"
 combine = { ts = ["Date", "Time"] }
+decimal = ","
 time = { field = "ts", format = "%d/%m/%Y %H:%M", lateness = "30m" }
 # missing = [-999]    # if that stands for no reading
 schema = { ts = "timestamp", T = "float" }
 "#;
     assert_eq!((&*stage, &records[1]), (expected, &json!({"ts": "2024-03-13T10:00:00Z", "T": 1.5})));
+
+    let (_, records) = infer("a.csv", "Time,Date\n10:00:00,2024-03-01\n");
+    assert_eq!(records, [json!({"ts": "2024-03-01T10:00:00Z"})]);
 
     let (stage, records) = infer("a.jsonl", r#"{"id": 1700000000, "time": 1700000000}"#);
     assert!(stage.contains(r#"time = { field = "time", unit = "s" }"#), "{stage}");
@@ -206,10 +210,9 @@ fn a_windows_path_gets_a_word_on_its_backslashes() {
     let scratch = Scratch::new();
     scratch.write("data/new.csv", "n\n1\n");
     for (input, output, word) in [
-        (r"'data\new.csv'", "'out.csv'", "write paths with `/`"),
         (r#""data\new.csv""#, "'out.csv'", "write paths with `/`"),
         (r#""C:\Users\data.csv""#, "'out.csv'", "backslashes"),
-        ("'data/new.csv'", r"'out\all.csv'", "write paths with `/`"),
+        ("'data/new.csv'", r"'C:\out\all.csv'", "write paths with `/`"),
         ("'data/new.csv'", r#""out\new.csv""#, "write paths with `/`"),
     ] {
         let plan = format!(
@@ -217,4 +220,67 @@ fn a_windows_path_gets_a_word_on_its_backslashes() {
         );
         scratch.run(&plan).expect(2, &[word]);
     }
+}
+
+#[test]
+fn relative_windows_paths_work() {
+    let scratch = Scratch::new();
+    let plan = r"sources.in = { type = 'file', path = 'data\*.csv' }
+                 sinks.out = { type = 'file', inputs = ['in'], path = 'out\all.csv' }";
+    scratch.write("data/new.csv", "n\n1\n").run(plan).expect(0, &[]);
+    assert_eq!(scratch.read("out/all.csv"), "n\n1\n");
+}
+
+#[test]
+fn inferred_fields_take_the_spelling_of_the_plan() {
+    let plan = |path: &str, keep: &str| {
+        format!(
+            "sources.in = {{ type = 'file', path = '{path}', time.field = 'ts' }}
+             operators.kept = {{ type = 'map', inputs = ['in'], keep = ['{keep}', 'air_temp'] }}
+             operators.input = {{ type = 'running', inputs = ['kept'], key = ['sensor'], aggregate.top = 'max(air_temp)' }}{PRINT}"
+        )
+    };
+    let scratch = Scratch::new();
+    scratch
+        .write("a.csv", "TS,Sensor,Air Temp\n1,a,2\n")
+        .write("a.jsonl", r#"{"TS":1,"Sensor":"a","Air Temp":2}"#);
+    for path in ["a.csv", "a.jsonl"] {
+        assert_eq!(
+            scratch.run(&plan(path, "sensor")).rows(),
+            [json!({"sensor": "a", "air_temp": 2, "top": 2})]
+        );
+    }
+    scratch.run(&plan("a.csv", "Sensor")).expect(2, &["unknown field `sensor`"]);
+    scratch.write("a.csv", "TS,Sensor,SENSOR,Air Temp\n1,a,b,2\n");
+    scratch.run(&plan("a.csv", "sensor")).expect(2, &["unknown field `sensor`"]);
+}
+
+#[test]
+fn what_is_read_but_suspect_gets_one_warning() {
+    let scratch = Scratch::new();
+    let plan = |keys: &str| format!("[sources.input]\ntype = 'file'\npath = '*.csv'\n{keys}{PRINT}");
+    for (time, word) in [("20240313", "`time.format = \"%Y%m%d\"`"), ("1700000000", "`time.unit = \"s\"`")] {
+        scratch.write("1.csv", format!("ts,v\n{time},1\n"));
+        assert_eq!(scratch.run(&plan("time.field = 'ts'")).stderr.matches(word).count(), 1);
+        assert!(!scratch.run(&plan("time = { field = 'ts', unit = 'ms' }")).stderr.contains("1970"));
+    }
+    let finished = scratch.write("2.csv", format!("ts\n{}", "2\n".repeat(20_000))).run(&plan(""));
+    assert_eq!(finished.stderr.matches("2.csv has no column \"v\"").count(), 1, "{}", finished.stderr);
+
+    let process = scratch.write("2.csv", "ts,v\n").start(&plan("follow = true"));
+    wait_until("the record", || rows(&process.stdout()).len() == 1);
+    scratch.write("1.csv", "ts,v\n5,5\n");
+    wait_until("the warning", || process.stderr().contains("1.csv was written anew"));
+}
+
+#[test]
+fn a_title_on_standard_input_may_come_by_itself() {
+    let scratch = Scratch::new();
+    let plan = format!("[sources.input]\ntype = 'stdin'\nformat = 'csv'\nschema = {{ n = 'int' }}{PRINT}");
+    // Each gzip member is a read of its own, however fast they come.
+    scratch.write("title", "Report\n").write("rows", "n\n1\n").write("plan.toml", plan);
+    let packed = Command::new("gzip").arg("-c").args(["title", "rows"].map(|it| scratch.path(it))).output();
+    let mut command = scratch.write("in.gz", packed.unwrap().stdout).command("run plan.toml");
+    command.stdin(File::open(scratch.path("in.gz")).unwrap());
+    assert_eq!(Process::start(command).wait().rows(), [json!({"n": 1})]);
 }

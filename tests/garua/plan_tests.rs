@@ -121,3 +121,13 @@ fn a_test_that_cannot_be_run_says_why() {
         assert_eq!(scratch.garua(&arguments).expect(2, words).stdout, "");
     }
 }
+
+#[test]
+fn a_plan_passes_against_its_own_csv_output() {
+    let scratch = Scratch::new();
+    scratch.write("in.jsonl", "{\"k\":\"-a\"}\n{\"k\":\"'=b\"}\n").run(
+        "sources.in = { type = 'file', path = 'in.jsonl' }\nsinks.out = { type = 'file', inputs = ['in'], path = 'out.csv' }",
+    );
+    assert_eq!(scratch.read("out.csv"), "k\n'-a\n'=b\n");
+    scratch.garua("test plan.toml --input in=in.jsonl --expect out=out.csv").expect(0, &[]);
+}

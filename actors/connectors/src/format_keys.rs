@@ -9,7 +9,7 @@ use garua_record::time::TimeFormat;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 use garua_stage::SourceSetup;
 
-const CSV_KEYS: [&str; 6] = ["delimiter", "header", "skip_lines", "decimal", "missing", "combine"];
+const CSV_KEYS: [&str; 5] = ["delimiter", "header", "skip_lines", "decimal", "combine"];
 
 /// The keys of a source that reads a format: those given, and those of the formats.
 macro_rules! with_format_keys {
@@ -43,6 +43,11 @@ pub(crate) fn read_options(
         let cause = format!("it is a key of the csv format, but the format is {}", format.name());
         return Err(settings.error_at(key, cause).with_fix("remove it, or set `format = \"csv\"`"));
     }
+    let has_markers = matches!(format, Format::Csv | Format::Json);
+    if settings.has("missing") && !has_markers {
+        let cause = format!("it is a key of the csv and json formats, but the format is {}", format.name());
+        return Err(settings.error_at("missing", cause).with_fix("remove it, or set `format`"));
+    }
     let delimiter = settings.setting("delimiter").as_ref().map(read_delimiter).transpose()?;
     let skip_lines: u64 = settings.get("skip_lines")?.unwrap_or(0);
     let csv = CsvOptions {
@@ -50,11 +55,11 @@ pub(crate) fn read_options(
         header: settings.get("header")?,
         skip_lines: usize::try_from(skip_lines).unwrap_or(usize::MAX),
         decimal_comma: settings.choose("decimal", &[(",", true), (".", false)])?,
-        missing: read_markers(settings)?,
         combine: read_combinations(settings)?,
-        is_only_utf8: false,
+        ..CsvOptions::default()
     };
-    Ok(ReadOptions { format, time: time.clone(), csv })
+    let missing = Some(read_markers(settings)?).filter(|_| has_markers);
+    Ok(ReadOptions { time: time.clone(), csv, missing, ..ReadOptions::new(format) })
 }
 
 /// The options that decide where records start and end, in words.

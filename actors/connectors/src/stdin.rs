@@ -17,7 +17,7 @@ use garua_stage::{
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::mpsc;
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, HEAD_BYTES};
 use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
 use crate::inlet::Inlet;
 use crate::unpacking::unpack;
@@ -25,6 +25,8 @@ use crate::unpacking::unpack;
 const NAME: &str = "stdin";
 const CHUNK_BYTES: usize = 128 << 10;
 const MAX_QUEUED_CHUNKS: usize = 4;
+/// A title, a header and a few rows.
+const MAX_HEAD_LINES: usize = 40;
 
 pub(crate) const TYPE: StageType = StageType {
     name: NAME,
@@ -39,7 +41,7 @@ static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 struct StdinSource {
     dialect: Dialect,
     schema: Schema,
-    /// Until the first bytes have come, which tell the title and the spelling of keys.
+    /// Until the first lines have come, which tell the title and the spelling of keys.
     waiting: Option<Chunks>,
     inlet: Option<Inlet<Chunks>>,
 }
@@ -60,7 +62,8 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let settings = setup.settings;
     let format = declared_format(settings)?.unwrap_or(Format::Json);
-    let dialect = Dialect::new(settings, read_options(settings, format, false, &setup.timing.format)?)?;
+    let mut dialect = Dialect::new(settings, read_options(settings, format, false, &setup.timing.format)?)?;
+    dialect.has_whole_heads = false;
     if dialect.options.csv.header == Some(false) && !settings.has("schema") {
         let error = settings.error_at("header", "without a header, nothing names the cells");
         return Err(error.with_fix("list them in order in `schema`"));
@@ -88,7 +91,8 @@ impl Source for StdinSource {
     ) -> Poll<Result<SourceEvent, StageError>> {
         let failure = |cause: String| StageError(format!("cannot read standard input: {cause}"));
         if let Some(chunks) = &mut self.waiting {
-            ready!(chunks.poll_chunk(task)).map_err(|error| failure(error.to_string()))?;
+            let is_enough = |head: &[u8]| is_telling(&self.dialect, &self.schema, head);
+            ready!(chunks.poll_head(task, is_enough)).map_err(|error| failure(error.to_string()))?;
         }
         if let Some(chunks) = self.waiting.take() {
             let decoder =
@@ -108,7 +112,37 @@ impl Source for StdinSource {
     }
 }
 
+/// Whether no more input could show that `head` is a title. A first record is never kept waiting.
+fn is_telling(dialect: &Dialect, schema: &Schema, head: &[u8]) -> bool {
+    let has_record = || {
+        let decoded =
+            dialect.decoder(schema, head, &DecoderPosition::default()).decode(head, false, MAX_HEAD_LINES);
+        decoded.is_ok_and(|decoded| !decoded.lines.is_empty())
+    };
+    match dialect.options.format {
+        Format::Csv => {
+            head.len() >= HEAD_BYTES
+                || memchr::memchr_iter(b'\n', head).count() > MAX_HEAD_LINES
+                || has_record()
+        }
+        _ => !head.is_empty(),
+    }
+}
+
 impl Chunks {
+    /// Joins the first chunks, until they are enough or there will be no more.
+    fn poll_head(
+        &mut self,
+        task: &mut Context<'_>,
+        is_enough: impl Fn(&[u8]) -> bool,
+    ) -> Poll<io::Result<()>> {
+        while !is_enough(self.current.get_ref()) {
+            let Some(chunk) = ready!(self.queue.poll_recv(task)) else { break };
+            self.current.get_mut().extend(chunk?);
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn start(encoding: Option<&'static Encoding>) -> Result<Self, StageError> {
         let (sender, queue) = mpsc::channel(MAX_QUEUED_CHUNKS);
         let run = move || {

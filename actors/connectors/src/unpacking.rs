@@ -1,9 +1,9 @@
 //! Plain UTF-8 from bytes that may be compressed with gzip, and in another encoding.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use garua_plan::{PlanError, Settings};
 use garua_record::suggest::quote;
 
@@ -47,7 +47,10 @@ pub(crate) fn foreign_encoding(
 pub(crate) fn unpack(input: Stream, declared: Option<&'static Encoding>, grows: bool) -> io::Result<Stream> {
     let (mut head, mut input) = look_ahead(input)?;
     if is_gzip(&head) {
-        (head, input) = look_ahead(Box::new(Inflater(MultiGzDecoder::new(input))))?;
+        (head, input) = look_ahead(Box::new(Inflater(Some(GzDecoder::new(BufReader::with_capacity(
+            CHUNK_BYTES,
+            input,
+        ))))))?;
     }
     Ok(match foreign_encoding(&head, declared) {
         None => input,
@@ -75,11 +78,37 @@ fn look_ahead(mut input: Stream) -> io::Result<(Vec<u8>, Stream)> {
     Ok((first[..length.min(TELLING_BYTES)].to_vec(), Box::new(Cursor::new(first).chain(input))))
 }
 
-struct Inflater(MultiGzDecoder<Stream>);
+/// It reads one gzip member after another, and is empty after the last.
+struct Inflater(Option<GzDecoder<BufReader<Stream>>>);
+
+impl Inflater {
+    fn inflate(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(out)?;
+            if count > 0 || out.is_empty() {
+                return Ok(count);
+            }
+            let has_more = skip_padding(member.get_mut())?;
+            self.0 = self.0.take().filter(|_| has_more).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Tapes and block devices fill a file up with zeros. Says whether anything follows them.
+fn skip_padding(input: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let bytes = input.fill_buf()?;
+        match bytes.iter().take_while(|byte| **byte == 0).count() {
+            0 => return Ok(!bytes.is_empty()),
+            zeros => input.consume(zeros),
+        }
+    }
+}
 
 impl Read for Inflater {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.0.read(out).map_err(|error| match error.kind() {
+        self.inflate(out).map_err(|error| match error.kind() {
             ErrorKind::UnexpectedEof => io::Error::new(ErrorKind::InvalidData, "its gzip data is cut short"),
             ErrorKind::InvalidInput | ErrorKind::InvalidData => {
                 io::Error::new(ErrorKind::InvalidData, format!("its gzip data is damaged ({error})"))

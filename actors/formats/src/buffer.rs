@@ -7,6 +7,7 @@ use garua_record::time::TimeFormat;
 use garua_record::{Column, FieldType};
 
 use crate::plain::{self, RecentDay};
+use crate::time_guess::parse_time;
 use crate::words::{SHORT_TEXT_BYTES, Window};
 
 pub(crate) struct ColumnBuffer {
@@ -108,7 +109,7 @@ impl ColumnBuffer {
                 parsed => Some(parsed?),
             },
             FieldType::Timestamp => {
-                let micros = time.parse(text)?;
+                let micros = parse_time(time, text)?;
                 if time.pattern.is_none() {
                     self.recent_day = RecentDay::of(text.as_bytes(), micros, time.zone.is_some());
                 }
@@ -129,6 +130,19 @@ impl ColumnBuffer {
         if matches!(self.kind, FieldType::Text | FieldType::Json) {
             self.text.truncate(self.values.last().map_or(0, |end| *end as usize));
         }
+    }
+
+    /// Makes nulls of the numbers that are among `markers`. Only [`Self::finish`] may follow.
+    pub(crate) fn drop_numbers(&mut self, markers: &[f64]) {
+        let number: fn(i64) -> f64 = match self.kind {
+            FieldType::Int => |value| value as f64,
+            FieldType::Float => |value| f64::from_bits(value as u64),
+            _ => return,
+        };
+        self.null_rows
+            .extend((0..self.values.len()).filter(|row| markers.contains(&number(self.values[*row]))));
+        self.null_rows.sort_unstable();
+        self.null_rows.dedup();
     }
 
     pub(crate) fn finish(mut self) -> Column {

@@ -166,7 +166,10 @@ impl Decoder {
                 }
             }
         }
-        let Rows { columns, mut lines, spans } = rows;
+        let Rows { mut columns, mut lines, spans } = rows;
+        if let Some(Reader::Json(reader)) = &self.reader {
+            reader.drop_missing_numbers(&mut columns);
+        }
         if !lines.is_empty() {
             self.last_sizes = columns.iter().map(ColumnBuffer::size).collect();
         }
@@ -204,10 +207,10 @@ struct Run<'a> {
 impl Reader {
     fn new(options: &ReadOptions, schema: &Schema, position: &DecoderPosition) -> Option<Self> {
         Some(match options.format {
-            Format::Json => Self::Json(JsonReader::new(schema, &options.time)),
+            Format::Json => Self::Json(JsonReader::new(schema, options)),
             Format::Senml => {
                 // Its times are written here, whatever the source says of others.
-                Self::Senml(JsonReader::new(schema, &Default::default()))
+                Self::Senml(JsonReader::new(schema, &ReadOptions::new(Format::Senml)))
             }
             Format::Csv => {
                 Self::Csv(CsvReader::new(options, schema, position.header.as_ref()?, position.shows_commas))

@@ -7,13 +7,14 @@ use garua_record::suggest::quote;
 use garua_record::time::TimeFormat;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 
-use crate::csv::cell::{CellRules, Mark, is_null_marker, with_ascii_minus};
+use crate::csv::cell::{CellRules, Mark, with_ascii_minus};
 use crate::csv::framer::DELIMITERS;
 use crate::csv::header::Header;
 use crate::csv::title::is_name;
 use crate::framer::Framer;
 use crate::json::syntax::{Kind, Token, for_each_member};
-use crate::{DecoderPosition, Format, FormatError, ReadOptions, senml};
+use crate::missing::{Markers, is_null_marker};
+use crate::{DecoderPosition, Format, FormatError, ReadOptions, loosely, senml};
 
 /// JSON strings are strays in a numeric field if they are rarer than one in this many values,
 const VALUES_PER_STRAY: usize = 50;
@@ -57,6 +58,8 @@ pub fn infer_each(samples: &[(&ReadOptions, &[u8], bool)]) -> Result<Schema, For
 struct Fields {
     tallies: Vec<Tally>,
     indices: HashMap<String, usize>,
+    /// The first field of each loose name.
+    loose: HashMap<String, usize>,
 }
 
 impl Fields {
@@ -67,6 +70,7 @@ impl Fields {
         }
         (name != OTHER_FIELDS && self.tallies.len() < MAX_FIELDS - 1).then(|| {
             self.indices.insert(name.to_owned(), self.tallies.len());
+            self.loose.entry(loosely(name)).or_insert(self.tallies.len());
             self.tallies.push(Tally { name: name.to_owned(), ..Tally::default() });
             self.tallies.len() - 1
         })
@@ -101,33 +105,42 @@ impl Fields {
         is_whole: bool,
         options: &ReadOptions,
     ) -> Result<(), FormatError> {
-        let mut at = 0;
+        let (mut at, missing) = (0, Markers::new(options));
         while let Some(mut frame) = framer.next(bytes, &mut at, is_whole)? {
             match framer.text(&mut frame, bytes) {
                 Ok(pack) if options.format == Format::Senml => {
                     let records = senml::records_of(&pack).unwrap_or_default();
-                    records.lines().for_each(|record| self.add_object(record, &options.time));
+                    records.lines().for_each(|record| self.add_object(record, options, &missing));
                 }
-                Ok(record) => self.add_object(&record, &options.time),
+                Ok(record) => self.add_object(&record, options, &missing),
                 Err(_) => {}
             }
         }
         Ok(())
     }
 
-    fn add_object(&mut self, record: &str, time: &TimeFormat) {
+    fn add_object(&mut self, record: &str, options: &ReadOptions, missing: &Markers) {
         let (mut members, mut scratch, mut expected) = (Vec::new(), String::new(), 0);
         if for_each_member(record, |key, value| members.push((key, value))).is_err() {
             return;
         }
-        for (key, value) in members {
+        for &(key, value) in &members {
             let name = key.content(&mut scratch);
             let is_expected = self.tallies.get(expected).is_some_and(|tally| tally.name == name);
-            if let Some(index) = is_expected.then_some(expected).or_else(|| self.index_of(name)) {
-                self.tallies[index].add_json(value, time, &mut scratch);
+            let known = is_expected.then_some(expected).or_else(|| self.indices.get(name).copied());
+            let respelled = || self.respelled(name, &members).filter(|_| options.format == Format::Json);
+            if let Some(index) = known.or_else(respelled).or_else(|| self.index_of(name)) {
+                self.tallies[index].add_json(value, &options.time, missing, &mut scratch);
                 expected = index + 1;
             }
         }
+    }
+
+    /// The field of which the key `name` is another spelling. Keys that share a record are different fields.
+    fn respelled(&self, name: &str, members: &[(Token<'_>, Token<'_>)]) -> Option<usize> {
+        let (index, mut scratch) = (*self.loose.get(&loosely(name))?, String::new());
+        let is_there = |(key, _): &(Token<'_>, _)| key.content(&mut scratch) == self.tallies[index].name;
+        (members.len() < MAX_FIELDS && !members.iter().any(is_there)).then_some(index)
     }
 
     fn survey_csv(
@@ -218,6 +231,8 @@ struct Tally {
     strings: usize,
     /// Different CSV cells that are neither numbers nor times, up to one more than [`MAX_STRAY_WORDS`].
     words: Vec<String>,
+    /// JSON strings that are null unless the field is text. They are not among `values`.
+    has_marker_strings: bool,
     has_nested: bool,
     has_decimals: bool,
     /// A whole number that a float would round.
@@ -227,7 +242,14 @@ struct Tally {
 }
 
 impl Tally {
-    fn add_json(&mut self, value: Token<'_>, time: &TimeFormat, scratch: &mut String) {
+    fn add_json(&mut self, value: Token<'_>, time: &TimeFormat, missing: &Markers, scratch: &mut String) {
+        if matches!(value.kind, Kind::String { .. }) {
+            let text = value.content(scratch).trim_ascii();
+            if is_null_marker(text) || missing.has(text) {
+                self.has_marker_strings = true;
+                return;
+            }
+        }
         self.values += usize::from(value.kind != Kind::Null);
         match value.kind {
             Kind::Null => {}
@@ -317,6 +339,7 @@ impl Tally {
         let strays_are_rare = self.has_only_strays(self.numbers + self.near_numbers, format);
         match self.values {
             _ if self.is_combined => FieldType::Timestamp,
+            0 if self.has_marker_strings => FieldType::Text,
             0 => FieldType::Json,
             _ if self.has_nested => FieldType::Json,
             _ if self.has_code => FieldType::Text,

@@ -27,6 +27,7 @@ mod error;
 mod framer;
 mod infer;
 mod json;
+mod missing;
 mod options;
 mod plain;
 mod senml;
@@ -35,6 +36,8 @@ mod time_guess;
 mod windows_1252;
 mod words;
 
+pub use csv::cell::proves_decimal_comma;
+pub use csv::habits::{DecimalMark, Habits};
 pub use csv::header::loosely;
 pub use csv::survey::{CsvColumns, survey_csv};
 pub use csv::title::title_lines;

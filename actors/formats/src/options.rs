@@ -5,6 +5,8 @@ use std::path::Path;
 use garua_record::time::TimeFormat;
 use serde::{Deserialize, Serialize};
 
+use crate::Habits;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     Json,
@@ -45,12 +47,23 @@ pub struct ReadOptions {
     pub format: Format,
     pub time: TimeFormat,
     pub csv: CsvOptions,
+    /// More markers of null: for CSV fields of any type, and for JSON fields that are neither text nor json.
+    /// `None` if the source has no such key, which messages then do not name.
+    pub missing: Option<Vec<String>>,
+    /// The fields that also take a JSON key which differs from their name only in case, spaces and underscores.
+    pub loose_fields: Vec<String>,
 }
 
 impl ReadOptions {
     /// `format` with every setting at its default.
     pub fn new(format: Format) -> Self {
-        Self { format, time: TimeFormat::default(), csv: CsvOptions::default() }
+        Self {
+            format,
+            time: TimeFormat::default(),
+            csv: CsvOptions::default(),
+            missing: None,
+            loose_fields: Vec::new(),
+        }
     }
 }
 
@@ -64,8 +77,8 @@ pub struct CsvOptions {
     pub skip_lines: usize,
     /// If absent, a comma is a decimal mark where it is neither the delimiter nor ambiguous.
     pub decimal_comma: Option<bool>,
-    /// More markers of null, for fields of any type.
-    pub missing: Vec<String>,
+    /// What the head of this input has shown.
+    pub habits: Habits,
     pub combine: Vec<Combination>,
     /// A row or a line of text that is not UTF-8 is rejected, even if it looks like Windows-1252.
     pub is_only_utf8: bool,

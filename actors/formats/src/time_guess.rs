@@ -26,6 +26,43 @@ const EARLIEST: i64 = -354_000 * DAY;
 const MIN_TIME_BYTES: usize = "1/1/2024".len();
 const MAX_TIME_BYTES: usize = 40;
 
+/// Reads a time as `format` does. Under a usual pattern the time of day may also take another usual form, since
+/// spreadsheets leave out zero seconds, and midnight altogether.
+#[inline]
+pub(crate) fn parse_time(format: &TimeFormat, text: &str) -> Result<i64, String> {
+    format.parse(text).or_else(|cause| with_other_clock(format, text).ok_or_else(|| fitted(cause, text)))
+}
+
+#[cold]
+fn with_other_clock(format: &TimeFormat, text: &str) -> Option<i64> {
+    let pattern = format.pattern.as_deref()?;
+    let is_clock =
+        |clock: &str| CLOCKS.iter().any(|usual| [*usual, usual.trim_end_matches("%.f")].contains(&clock));
+    let date = DATES.iter().find(|date| pattern.strip_prefix(**date).is_some_and(is_clock))?;
+    CLOCKS.iter().find_map(|clock| {
+        let other = TimeFormat { pattern: Some(format!("{date}{clock}")), ..format.clone() };
+        other.parse(text).ok().filter(|micros| *micros >= EARLIEST)
+    })
+}
+
+/// `cause` with patterns that fit `text`, in place of its general example.
+#[cold]
+fn fitted(cause: String, text: &str) -> String {
+    let Some((advice, _)) = cause.rsplit_once(", such as \"%d") else { return cause };
+    let mut guess = TimeGuess::default();
+    guess.observe(text);
+    match (guess.rivals(), guess.pattern()) {
+        (Some([day_first, month_first]), _) => format!("{advice} to {day_first:?} or {month_first:?}"),
+        (_, Some(pattern)) => format!("{advice}, such as {pattern:?}"),
+        _ => cause,
+    }
+}
+
+/// Whether `text` is a time of day alone.
+pub(crate) fn is_clock(text: &str) -> bool {
+    text.contains(':') && TimeGuess::default().observe(&format!("2000/01/01 {text}"))
+}
+
 /// The `strptime` patterns that fit a column so far.
 #[derive(Clone, Debug, Default)]
 pub struct TimeGuess {
@@ -52,8 +89,19 @@ impl TimeGuess {
             (self.candidates, self.example) = (formats.filter(fits).collect(), text.to_owned());
             return !self.candidates.is_empty();
         }
-        let fitting: Vec<TimeFormat> =
+        let mut fitting: Vec<TimeFormat> =
             self.candidates.iter().filter(|format| fits(format)).cloned().collect();
+        if fitting.is_empty() {
+            let others = self.candidates.iter().filter(|format| with_other_clock(format, text).is_some());
+            fitting.extend(others.cloned());
+            // The first value may have been a midnight, and the pattern that most values have is the fastest.
+            for format in &mut fitting {
+                let date = format.pattern.clone().filter(|pattern| DATES.contains(&&**pattern));
+                let patterns = date.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date}{clock}")));
+                let mut timed = patterns.map(|it| TimeFormat { pattern: Some(it), ..TimeFormat::default() });
+                format.pattern = timed.find(fits).and_then(|it| it.pattern).or(format.pattern.take());
+            }
+        }
         !fitting.is_empty() && {
             self.candidates = fitting;
             true

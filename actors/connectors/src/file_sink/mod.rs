@@ -18,7 +18,7 @@ use garua_stage::{
     Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType, running,
 };
 
-use crate::file_source::FIX_BACKSLASHES;
+use crate::file_source::{FIX_BACKSLASHES, with_slashes};
 use crate::lines::LineEncoder;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 use resume::Overlap;
@@ -58,7 +58,7 @@ struct Cursor {
 }
 
 fn read_path(settings: &Settings) -> Result<PathBuf, PlanError> {
-    let path: String = settings.require("path", "\"out.jsonl\"")?;
+    let path = with_slashes(&settings.require::<String>("path", "\"out.jsonl\"")?);
     if path.is_empty() || path.ends_with('/') {
         let error = settings.error_at("path", format!("{} names no file", quote(&path)));
         return Err(error.with_fix(format!("write it like \"{path}out.jsonl\"")));

@@ -3,14 +3,16 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use garua_formats::{Combination, Decoded, Decoder, Format, TimeGuess, infer, loosely, record_json};
+use garua_formats::{
+    Combination, DecimalMark, Decoded, Decoder, Format, TimeGuess, infer, loosely, record_json,
+};
 use garua_record::time::{DAY, TimeFormat, TimeUnit, now};
 use garua_record::{Field, FieldType, Schema, Value};
 use garua_stage::Host;
 
 use super::content::Content;
 use super::scan::scan;
-use super::{listing, sample, stage_error, times};
+use super::{decimal_marks, listing, sample, stage_error, times};
 use crate::dialect::{Dialect, HEAD_BYTES};
 use crate::format_keys::is_tsv;
 
@@ -42,6 +44,7 @@ pub struct Description {
     pub format: Format,
     pub schema: Schema,
     pub combine: Vec<Combination>,
+    pub has_decimal_commas: bool,
     pub time: Option<TimeField>,
     /// What the data leaves open, each with the setting that settles it.
     pub doubts: Vec<String>,
@@ -124,16 +127,22 @@ impl FileTable {
         Ok(values)
     }
 
-    /// A column of dates and, right after it, one of times of day.
+    /// A column of dates and, right before or after it, one of times of day.
     fn date_and_clock(&self) -> Result<Option<Combination>, String> {
         let is_time = |text: &str| {
             TimeFormat::default().parse_standard(text).is_some() || TimeGuess::default().observe(text)
         };
-        let is_pair = |pair: &[String]| is_time(&pair[0]) && !pair[1].is_empty() && is_time(&pair.join(" "));
-        let at = self.first_values()?.windows(2).position(is_pair).filter(|_| self.format() == Format::Csv);
+        let values = self.first_values()?;
+        let is_pair = |pair: &[usize; 2]| {
+            let [date, clock] = pair.map(|at| &values[at]);
+            is_time(date) && !clock.is_empty() && is_time(&format!("{date} {clock}"))
+        };
+        let neighbours =
+            (1..values.len()).map(|at| [at - 1, at]).chain((1..values.len()).map(|at| [at, at - 1]));
+        let at = neighbours.into_iter().find(is_pair).filter(|_| self.format() == Format::Csv);
         let is_free = |name: &&str| self.schema.names().all(|taken| loosely(taken) != loosely(name));
         let field = ["ts", "date_time"].into_iter().find(is_free).map(str::to_owned);
-        let parts = |at: usize| self.schema.names().skip(at).take(2).map(str::to_owned).collect();
+        let parts = |pair: [usize; 2]| pair.map(|at| self.schema.fields()[at].name.clone()).into();
         Ok(at.zip(field).map(|(at, field)| Combination { field, parts: parts(at) }))
     }
 
@@ -273,6 +282,10 @@ pub fn describe_file(path: &str, host: &Host) -> Result<Description, String> {
     }
     let FileTable { files, mut dialect, mut schema } = table;
     dialect.options.time.pattern = times::pattern_of(&files, &dialect, &schema)?;
+    decimal_marks::refuse_late_commas(&files, &dialect, &schema)?;
+    let marks = Vec::from_iter(decimal_marks::marks(&files, &dialect, &schema).map(|(_, mark)| mark));
+    let has_decimal_commas = !marks.is_empty() && marks.iter().all(|mark| *mark == DecimalMark::Comma);
+    dialect.options.csv.decimal_comma = has_decimal_commas.then_some(true);
 
     let mut profiles = vec![Profile::default(); schema.fields().len()];
     let (mut records, mut rejected, mut first_rejection) = (0, 0, None);
@@ -303,12 +316,13 @@ pub fn describe_file(path: &str, host: &Host) -> Result<Description, String> {
         schema.set(Field::new(name, FieldType::Json));
     }
     let is_likely = |marker: &usize| {
-        dialect.options.format == Format::Csv && profiles.iter().any(|it| it.has_marker(*marker))
+        dialect.options.missing.is_some() && profiles.iter().any(|it| it.has_marker(*marker))
     };
     Ok(Description {
         likely_markers: (0..LIKELY_MARKERS.len()).filter(is_likely).map(|at| LIKELY_MARKERS[at]).collect(),
         format: dialect.options.format,
         combine: dialect.options.csv.combine,
+        has_decimal_commas,
         schema,
         time,
         doubts,

@@ -38,6 +38,7 @@ enum Step<'a> {
 pub(super) fn list(path: &str, host: &Host) -> Result<Vec<String>, Problem> {
     let (files, none) = look_up(path, host)?;
     if files.is_empty() {
+        let path = &*as_meant(path, host);
         let fix = match path.contains(|sign: char| sign == '\\' || sign.is_control()) {
             true => FIX_BACKSLASHES,
             false => "check the path, and the folder that a relative one starts at",
@@ -54,6 +55,7 @@ pub(super) fn list_present(path: &str, host: &Host) -> Result<Vec<String>, Probl
 
 /// The real path of the folder in or under which all that `path` may ever name lies.
 pub(super) fn home_of(path: &str, host: &Host) -> Result<PathBuf, Problem> {
+    let path = &*as_meant(path, host);
     let literal = resolve(host, Path::new(path))?;
     let home = match Path::new(path).parent() {
         _ if literal.is_dir() => literal,
@@ -61,6 +63,18 @@ pub(super) fn home_of(path: &str, host: &Host) -> Result<PathBuf, Problem> {
     };
     let fix = if path.contains('\\') { FIX_BACKSLASHES } else { "make the folder, or check the path" };
     if home.is_dir() { Ok(home) } else { Err((format!("the folder {} does not exist", home.display()), fix)) }
+}
+
+/// A relative path that was written on Windows, with `/` between its folders. Any other path is left as it is.
+pub(crate) fn with_slashes(path: &str) -> String {
+    let is_relative = !path.starts_with(['\\', '/']) && path.as_bytes().get(1) != Some(&b':');
+    if is_relative && !path.contains(char::is_control) { path.replace('\\', "/") } else { path.to_owned() }
+}
+
+/// A backslash separates folders unless a file has that very name.
+fn as_meant(path: &str, host: &Host) -> String {
+    let is_literal = !path.contains('\\') || host.resolve(path).is_ok_and(|real| real.exists());
+    if is_literal { path.to_owned() } else { with_slashes(path) }
 }
 
 fn has_wildcard(text: &str) -> bool {
@@ -77,6 +91,7 @@ fn fixed_start<'a>(path: &'a Path, host: &Host) -> &'a Path {
 
 /// With the words for having found none.
 fn look_up(path: &str, host: &Host) -> Result<(Vec<String>, &'static str), Problem> {
+    let path = &*as_meant(path, host);
     let literal = resolve(host, Path::new(path))?;
     let (mut found, none) = match fs::metadata(&literal) {
         Ok(file) if file.is_file() => (vec![literal.clone()], "is missing"),

@@ -3,6 +3,7 @@
 mod bookmark;
 mod buffer;
 mod content;
+mod decimal_marks;
 mod describe;
 mod follow;
 mod listing;
@@ -14,11 +15,11 @@ mod widening;
 
 use std::path::Path;
 
-use garua_formats::{CsvColumns, Format};
+use garua_formats::{CsvColumns, Format, loosely};
 use garua_plan::{PlanError, Settings};
-use garua_record::Schema;
 use garua_record::suggest::{fix_for, printable, quote};
 use garua_record::time::TimeFormat;
+use garua_record::{Field, FieldType, Schema};
 use garua_stage::{
     Define, Facts, Host, Opening, Source, SourceDefinition, SourceSetup, StageError, StageType, Timing,
 };
@@ -29,13 +30,14 @@ use crate::format_keys::{
 };
 pub use describe::{Description, FileTable, TimeField, describe_file};
 use follow::Follower;
-pub(crate) use listing::FIX_BACKSLASHES;
 use listing::Problem;
+pub(crate) use listing::{FIX_BACKSLASHES, with_slashes};
 use reader::FileReader;
+use times::Look;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "file",
-    keys: with_format_keys!["path", "encoding", "follow"],
+    keys: with_format_keys!["path", "encoding", "follow", "last_line_after"],
     define: Define::Source(define),
     inspect: Some(inspect),
 };
@@ -70,20 +72,72 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
         }
     };
     add_combined(&mut schema, &dialect.options);
+    decimal_marks::refuse_late_commas(&files, &dialect, &schema).map_err(in_files)?;
+    if let Some(time) = &timing.event_time {
+        check_combined(settings, &dialect, &schema, &time.field)?;
+        // A number is a time there, whatever its type.
+        if schema
+            .index_of(&time.field)
+            .is_some_and(|at| matches!(schema.fields()[at].kind, FieldType::Int | FieldType::Float))
+        {
+            schema.set(Field::new(&time.field, FieldType::Timestamp));
+        }
+    }
     times::pattern_of(&files, &dialect, &schema).map_err(|ambiguity| settings.error_at("time", ambiguity))?;
     let has_unit = settings.get::<Settings>("time")?.is_some_and(|time| time.has("unit"));
-    if let Some(field) = times::day_counts(&files, &dialect, &schema).filter(|_| !has_unit) {
-        let error = settings
-            .error_at("time", format!("the numbers in `{field}` look like a spreadsheet's count of days"));
-        return Err(error.with_fix("save the column as dates, or set `time.unit` if they do count from 1970"));
+    let numbers = if has_unit { Vec::new() } else { times::numbers(&files, &dialect, &schema) };
+    for (field, look) in numbers {
+        let (look, fix) = match look {
+            Look::Dates => ("dates", "`time.format = \"%Y%m%d\"`"),
+            Look::Seconds => ("seconds since 1970", "`time.unit = \"s\"`"),
+            Look::DayCounts => {
+                let cause = format!("the numbers in `{field}` look like a spreadsheet's count of days");
+                let fix = "save the column as dates, or set `time.unit` if they do count from 1970";
+                return Err(settings.error_at("time", cause).with_fix(fix));
+            }
+        };
+        tracing::warn!(
+            "the numbers in `{field}` look like {look}, but are read as milliseconds, which puts them in 1970; \
+             set {fix}, or `time.unit = \"ms\"` if that is meant"
+        );
     }
     // Followed files come and go, so all that another node must have is their folder.
     let home = || listing::home_of(&path, host).map(|home| vec![home.to_string_lossy().into_owned()]);
     Ok(Facts { files: if follows { home().map_err(at_path)? } else { files }, sampled, ..Facts::default() })
 }
 
+/// The time field of a file that has its dates and its times of day apart must be made of both.
+fn check_combined(
+    settings: &Settings,
+    dialect: &Dialect,
+    schema: &Schema,
+    field: &str,
+) -> Result<(), PlanError> {
+    let column = |wanted: &str| schema.names().find(|name| loosely(name) == wanted);
+    let (Some(date), Some(time), Format::Csv) = (column("date"), column("time"), dialect.options.format)
+    else {
+        return Ok(());
+    };
+    let combine = format!("`combine = {{ ts = [{date:?}, {time:?}] }}`");
+    if field == date {
+        tracing::warn!(
+            "event times go by `{date}` alone; to add `{time}`, set {combine} and `time.field = \"ts\"`"
+        );
+    } else if schema.index_of(field).is_none() {
+        let error = settings.error_at("time", format!("unknown field `{field}`"));
+        return Err(error.with_fix(format!("join the columns with {combine}, and set `field = \"ts\"`")));
+    }
+    Ok(())
+}
+
 fn follows(settings: &Settings) -> Result<bool, PlanError> {
-    Ok(settings.get("follow")?.unwrap_or(false))
+    let follows = settings.get("follow")?.unwrap_or(false);
+    if settings.has("last_line_after") && !follows {
+        let error =
+            settings.error_at("last_line_after", "only a file that is followed has a line to wait for");
+        return Err(error.with_fix("remove it, or set `follow = true`"));
+    }
+    Ok(follows)
 }
 
 /// A field that no header has would be null for ever.
@@ -179,7 +233,9 @@ fn dialect_for(
     };
     let tabs =
         is_tsv(Path::new(path)) || !files.is_empty() && files.iter().all(|file| is_tsv(Path::new(file)));
-    Dialect::new(settings, read_options(settings, format, tabs, time)?)
+    let mut dialect = Dialect::new(settings, read_options(settings, format, tabs, time)?)?;
+    dialect.has_whole_heads = !follows(settings)?;
+    Ok(dialect)
 }
 
 fn format_of_files(settings: &Settings, files: &[String]) -> Result<Format, PlanError> {

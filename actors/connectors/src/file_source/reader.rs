@@ -240,6 +240,9 @@ impl FileReader {
         if count > 0 {
             partition.record_bytes = decoded.consumed.div_ceil(count);
         }
+        if count > 0 && !partition.bookmark.has_fingerprints() {
+            self.dialect.warn_of_absent_fields(&partition.path.to_string_lossy(), &self.schema, &open.head);
+        }
         let consumed = &self.buffer.bytes()[start..start + decoded.consumed];
         partition.bookmark.advance(consumed, count > 0, decoder.position());
         let stored_offset = open.content.stored_offset(partition.bookmark.offset);

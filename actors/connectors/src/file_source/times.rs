@@ -14,6 +14,36 @@ use crate::dialect::Dialect;
 /// The years 2000 to 2050, as a spreadsheet counts days.
 const DAY_COUNTS: Range<f64> = 36_526.0..54_789.0;
 
+/// The years 2000 to 2100.
+const SECONDS: Range<f64> = 946_684_800.0..4_102_444_800.0;
+/// Of all files together, when each is asked for its own order of day and month.
+const MAX_COMPARED_RECORDS: usize = 1_000_000;
+
+/// What a number may be that, as milliseconds, lies in the first weeks of 1970.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    /// A spreadsheet's.
+    DayCounts,
+    /// `20240313`.
+    Dates,
+    Seconds,
+}
+
+impl Look {
+    fn of(text: &str) -> Option<Self> {
+        let is_date = |it: u32| {
+            (1900..2100).contains(&(it / 10_000))
+                && (1..=12).contains(&(it / 100 % 100))
+                && (1..=31).contains(&(it % 100))
+        };
+        match text.replace(',', ".").parse().ok()? {
+            number if DAY_COUNTS.contains(&number) => Some(Self::DayCounts),
+            number if SECONDS.contains(&number) => Some(Self::Seconds),
+            _ => text.parse().is_ok_and(is_date).then_some(Self::Dates),
+        }
+    }
+}
+
 /// What one field's values say.
 #[derive(Default)]
 pub(super) struct Finding {
@@ -21,8 +51,8 @@ pub(super) struct Finding {
     /// Of its first values, how many are times that need a pattern, and how many are not.
     times: usize,
     others: usize,
-    /// Of the others, the numbers within [`DAY_COUNTS`].
-    day_counts: usize,
+    /// Of the others, those that have one.
+    looks: Vec<Look>,
 }
 
 impl Finding {
@@ -33,6 +63,16 @@ impl Finding {
 
 /// A finding for each field of `schema`. Only those that pass `is_wanted` are looked at.
 pub(super) fn survey(
+    files: &[String],
+    dialect: &Dialect,
+    schema: &Schema,
+    is_wanted: impl Fn(&Field) -> bool,
+) -> Result<Vec<Finding>, String> {
+    survey_up_to(usize::MAX, files, dialect, schema, is_wanted)
+}
+
+fn survey_up_to(
+    max_records: usize,
     files: &[String],
     dialect: &Dialect,
     schema: &Schema,
@@ -63,14 +103,13 @@ pub(super) fn survey(
                 }
                 let Value::Text(text) = column.value(row) else { continue };
                 let is_time = finding.guess.observe(text);
-                finding.day_counts +=
-                    usize::from(text.replace(',', ".").parse().is_ok_and(|days| DAY_COUNTS.contains(&days)));
+                finding.looks.extend((row < first_rows).then(|| Look::of(text)).flatten());
                 *(if is_time { &mut finding.times } else { &mut finding.others }) +=
                     usize::from(row < first_rows);
             }
         }
         let is_open = |finding: &Finding| finding.is_mostly_times() && finding.guess.pattern().is_none();
-        match records < FIRST_RECORDS || findings.iter().any(is_open) {
+        match records < FIRST_RECORDS || records < max_records && findings.iter().any(is_open) {
             true => ControlFlow::Continue(()),
             false => ControlFlow::Break(()),
         }
@@ -87,10 +126,9 @@ pub(super) fn pattern_of(
     schema: &Schema,
 ) -> Result<Option<String>, String> {
     // A file that cannot be read is reported when it is its turn.
-    let findings =
-        survey(files, dialect, schema, |field| field.kind == FieldType::Timestamp).unwrap_or_default();
+    let findings = survey(files, dialect, schema, is_timestamp).unwrap_or_default();
     if let Some(pattern) = findings.iter().find_map(|finding| finding.guess.pattern()) {
-        return Ok(Some(pattern.to_owned()));
+        return check_order(files, dialect, schema, pattern).map(|()| Some(pattern.to_owned()));
     }
     let mut named = findings.iter().zip(schema.fields());
     let ambiguity = named
@@ -98,13 +136,46 @@ pub(super) fn pattern_of(
     ambiguity.map_or(Ok(None), Err)
 }
 
-/// The first timestamp field of a CSV input whose numbers look like a spreadsheet's count of days. As milliseconds
-/// they would all lie in the first minute of 1970.
-pub(super) fn day_counts(files: &[String], dialect: &Dialect, schema: &Schema) -> Option<String> {
-    let findings = survey(files, dialect, schema, |field| field.kind == FieldType::Timestamp).ok()?;
-    let counts_days =
-        |finding: &Finding| dialect.options.format == Format::Csv && 2 * finding.day_counts > finding.others;
-    findings.iter().position(counts_days).map(|at| schema.fields()[at].name.clone())
+/// A source has one pattern, which would swap the day and the month in a file that has them the other way.
+fn check_order(files: &[String], dialect: &Dialect, schema: &Schema, pattern: &str) -> Result<(), String> {
+    let swapped = match (pattern.get(..2), pattern.get(2..3), pattern.get(3..5)) {
+        (Some(first @ ("%d" | "%m")), Some(sign @ ("/" | "-")), Some(second @ ("%d" | "%m")))
+            if files.len() > 1 =>
+        {
+            [second, sign, first].concat()
+        }
+        _ => return Ok(()),
+    };
+    let max_records = (MAX_COMPARED_RECORDS / files.len()).max(FIRST_RECORDS);
+    for file in files.chunks(1) {
+        let findings = survey_up_to(max_records, file, dialect, schema, is_timestamp).unwrap_or_default();
+        if let Some(other) =
+            findings.iter().find_map(|it| it.guess.pattern().filter(|it| it.starts_with(&swapped)))
+        {
+            return Err(format!(
+                "the dates of {} are like {other:?}, and others like {pattern:?}; read such files in two sources, \
+                 each with its `time.format`",
+                file[0]
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn is_timestamp(field: &Field) -> bool {
+    field.kind == FieldType::Timestamp
+}
+
+/// The timestamp fields whose numbers look like something else than milliseconds.
+pub(super) fn numbers(files: &[String], dialect: &Dialect, schema: &Schema) -> Vec<(String, Look)> {
+    let findings = survey(files, dialect, schema, is_timestamp).unwrap_or_default();
+    let look_of = |(finding, field): (&Finding, &Field)| {
+        let is_usual =
+            |look: &Look| 2 * finding.looks.iter().filter(|it| *it == look).count() > finding.others;
+        let look = [Look::DayCounts, Look::Dates, Look::Seconds].into_iter().find(is_usual)?;
+        (look != Look::DayCounts || dialect.options.format == Format::Csv).then(|| (field.name.clone(), look))
+    };
+    findings.iter().zip(schema.fields()).filter_map(look_of).collect()
 }
 
 /// Makes timestamps of the inferred text fields that are written in the pattern which the source will read.

@@ -190,3 +190,123 @@ fn wrong_reading_keys_are_refused() {
         assert_refused(folder.source("file", &format!("path = 'a.csv'\n{keys}")), words);
     }
 }
+
+/// The reason for the first rejection.
+fn rejection(name: &str, content: &str, keys: &str) -> Result<(), String> {
+    let folder = Folder::new();
+    folder.write(name, content);
+    let (mut source, _) = folder.open_source("file", &format!("path = '{name}'\n{keys}"));
+    records_of(read_now(&mut *source, &request(100)))
+        .rejects
+        .first()
+        .map_or(Ok(()), |it| Err(it.reason.to_string()))
+}
+
+fn refusal(content: &str, keys: &str, words: &[&str]) {
+    let folder = Folder::new();
+    folder.write("a.csv", content);
+    assert_refused(folder.source("file", &format!("path = 'a.csv'\n{keys}")), words);
+}
+
+#[test]
+fn a_file_settles_its_own_decimal_mark() {
+    let expected = [r#"{"a":4.216,"b":18.4}"#, r#"{"a":5.36,"b":0.418}"#].repeat(20);
+    for (header, rows) in
+        [("a;b\n", "4,216;18,400\n5,360;0,418\n"), ("a,b\n", "\"4,216\",\"18,4\"\n\"5,36\",\"0,418\"\n")]
+    {
+        for keys in ["", "schema = { a = 'float', b = 'float' }"] {
+            assert_eq!(read("a.csv", header.to_owned() + &rows.repeat(20), keys), expected);
+        }
+    }
+    assert_eq!(read("a.csv", "a,b\n\"1,2\",0.5\n", ""), [r#"{"a":"1,2","b":0.5}"#]);
+    assert_refused(rejection("a.csv", "a;b\n4,216;0.5\n1;2,5\n", ""), &["\"4,216\" is ambiguous"]);
+
+    for keys in ["", "schema = { n = 'int', k = 'text' }"] {
+        refusal("n;k\n950;a\n1.200;b\n12.000;c\n", keys, &["\"1.200\" is ambiguous", "`decimal"]);
+    }
+    assert_refused(rejection("a.csv", "n;k\n12.000;c\n", "schema = { n = 'int' }"), &["`decimal"]);
+    assert_eq!(read("a.csv", "n;k\n12.000;c\n", "decimal = '.'\nschema = { n = 'int' }"), [r#"{"n":12}"#]);
+    let late = format!("n;k\n{}2,5;a\n{}", "1.200;a\n".repeat(30_000), "1.200;a\n".repeat(12_000));
+    refusal(&late, "schema = { n = 'float' }", &["line 30002", "`decimal`"]);
+}
+
+#[test]
+fn json_keys_may_change_their_spelling_unless_both_have_a_meaning() {
+    for before in [1, 3000] {
+        let content = "{\"temp\":1}\n".repeat(before) + &"{\"Temp\":2}\n".repeat(20);
+        let expected = [[r#"{"temp":1}"#].repeat(before), [r#"{"temp":2}"#].repeat(20)].concat();
+        for keys in ["", "schema = { temp = 'int' }"] {
+            assert_eq!(read("a.jsonl", &content, keys), expected);
+        }
+    }
+    let both = "{\"t\":1,\"T\":2}\n{\"T\":3}\n";
+    assert_eq!(read("a.jsonl", both, "schema = { t = 'int' }"), [r#"{"t":1}"#, r#"{"t":null}"#]);
+}
+
+#[test]
+fn rows_may_all_end_in_a_delimiter_but_data_is_no_header() {
+    assert_eq!(read("a.csv", format!("k,n\n{}", "a,1,\n".repeat(30)), ""), [r#"{"k":"a","n":1}"#; 30]);
+    for content in ["k,n\na,1,\nb,2,\nc,3,4\n", "k,n\na,1\nb,2\nc,d,\n"] {
+        assert_refused(rejection("a.csv", content, ""), &["more cells than the 2"]);
+    }
+    for content in ["1,2.5\n3,4\n", "2024-03-01 10:00:00,a,1\n2024-03-01 11:00:00,a,2\n"] {
+        refusal(content, "", &["looks like data", "`header = false`"]);
+    }
+    assert_eq!(read("a.csv", "2023,2024\n3,4\n", "header = true"), [r#"{"2023":3,"2024":4}"#]);
+}
+
+#[test]
+fn markers_of_missing_values_are_null_and_other_words_are_rejected() {
+    for marker in ["-", "--", "None", "nil", "\\N", ".", "<NA>", "#NV", "#DIV/0!", "NA"] {
+        let expected = [r#"{"k":"a","v":1.5}"#.to_owned(), format!(r#"{{"k":{marker:?},"v":null}}"#)];
+        assert_eq!(read("a.csv", format!("k,v\na,1.5\n{marker},{marker}\n"), ""), expected);
+        assert_eq!(
+            read("a.jsonl", format!("{}\n{{\"k\":{marker:?},\"v\":{marker:?}}}\n", expected[0]), ""),
+            expected
+        );
+    }
+    let json = "{\"v\":1}\n{\"v\":\"\"}\n{\"v\":-999}\n{\"v\":\"ERR\"}\n";
+    let values = read("a.jsonl", json.repeat(9), "missing = [-999, 'ERR']");
+    assert_eq!(values, [r#"{"v":1}"#, r#"{"v":null}"#, r#"{"v":null}"#, r#"{"v":null}"#].repeat(9));
+    for (name, content) in [("a.jsonl", json), ("a.csv", "v\nERR\n")] {
+        assert_refused(
+            rejection(name, content, "schema = { v = 'float' }"),
+            &["\"ERR\" is not a number", "`missing`"],
+        );
+    }
+}
+
+#[test]
+fn the_time_of_day_may_take_another_form_from_row_to_row() {
+    let expected =
+        ["12T00:00:00", "12T10:00:00", "13T10:00:30"].map(|it| format!(r#"{{"ts":"2024-03-{it}Z"}}"#));
+    for keys in ["", "time = { field = 'ts', format = '%d/%m/%Y %H:%M:%S' }"] {
+        assert_eq!(read("a.csv", "ts\n12/03/2024\n12/03/2024 10:00\n13/03/2024 10:00:30\n", keys), expected);
+    }
+    let mixed = "ts\n2024-03-01\n2024-03-02\n12/03/2024 23:59\n";
+    assert_refused(rejection("a.csv", mixed, ""), &["to \"%d/%m/%Y %H:%M\" or \"%m/%d/%Y %H:%M\""]);
+}
+
+#[test]
+fn files_that_differ_in_the_order_of_day_and_month_are_refused() {
+    let folder = Folder::new();
+    folder.write("1.csv", "ts\n13/03/2024\n");
+    folder.write("2.csv", "ts\n03/12/2024\n03/14/2024\n");
+    assert_refused(
+        folder.source("file", "path = '*.csv'\ntime.field = 'ts'"),
+        &["2.csv", "%m/%d/%Y", "`time.format`"],
+    );
+}
+
+#[test]
+fn a_date_and_a_time_apart_get_a_word_on_combine() {
+    let content = "Date,Time\n2024-03-01,10:00:00\n";
+    refusal(content, "time.field = 'ts'", &[r#"combine = { ts = ["Date", "Time"] }"#]);
+    assert_refused(rejection("a.csv", content, "time.field = 'time'"), &["has no date", "`combine"]);
+}
+
+#[test]
+fn zeros_may_pad_a_gzip_file() {
+    let padded = [gzip("n\n1\n"), vec![0; 100], gzip("2\n"), vec![0; 40_000]].concat();
+    assert_eq!(read("a.csv.gz", padded, ""), [r#"{"n":1}"#, r#"{"n":2}"#]);
+}

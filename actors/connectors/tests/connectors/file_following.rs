@@ -233,3 +233,64 @@ fn what_cannot_be_followed_is_refused() {
     (0..=1000).for_each(|file| folder.write(format!("{file}.log"), ""));
     assert_refused((definition.open)(&folder.opening()), &["limit of 1000 files"]);
 }
+
+#[tokio::test]
+async fn a_copy_under_any_usual_name_is_not_read_but_a_file_that_only_begins_alike_is() {
+    for restarts in [false, true] {
+        let mut follower = Follower::new("path = '*'\nformat = 'text'", restarts);
+        follower.append("app.log", "a\n");
+        follower.append("old.log", "b\n");
+        follower.append("old.log.gz", gzip("b\n"));
+        follower.expect("a b").await;
+        follower.append("app.1.log", "a\n");
+        follower.append("other", "c\n");
+        follower.expect("c").await;
+        follower.folder.write("app.log", "");
+        follower.remove("old.log");
+        follower.append("app.log", "d\n");
+        follower.expect("d").await;
+        follower.append("app.log_2", "d\ne\n");
+        follower.expect("d e").await;
+        follower.append("other", "end\n");
+        follower.expect("end").await;
+    }
+}
+
+#[tokio::test]
+async fn a_last_line_with_no_break_is_taken_if_it_is_whole_or_old_and_else_reported() {
+    for restarts in [false, true] {
+        let mut json = Follower::new("path = '*.jsonl'\nschema = { n = 'int' }", restarts);
+        json.append("a.jsonl", "{\"n\":1}");
+        json.expect("1").await;
+        json.append("a.jsonl", "\n{\"n\":2}\n{\"n\":3,\"x\":{}");
+        json.append("b.jsonl", "{\"n\":4}\n");
+        json.expect("2 4").await;
+        assert!(json.source.status().unwrap().contains("the last line of a.jsonl waits for its line break"));
+        json.append("a.jsonl", "}");
+        json.expect("3").await;
+
+        let mut csv =
+            Follower::new("path = '*.csv'\nschema = { n = 'int' }\nlast_line_after = '1h'", restarts);
+        csv.append("a.csv", "n\n1\n2");
+        csv.expect("1 2").await;
+        csv.folder.write("b.csv", "n\n3\n4");
+        csv.expect("3").await;
+        csv.append("b.csv", "0");
+        csv.expect("40").await;
+    }
+}
+
+#[tokio::test]
+async fn a_later_row_settles_day_and_month() {
+    let mut follower = Follower::new("path = '*.csv'\nschema = { ts = 'timestamp' }", false);
+    follower.append("a.csv", "ts\n12/03/2024 23:59\n");
+    let first = loop {
+        let event = in_time(poll_fn(|task| follower.source.poll_read(task, &request(2)))).await.unwrap();
+        if let SourceEvent::Records(records) = event {
+            break records;
+        }
+    };
+    assert!(first.rejects[0].reason.contains("is ambiguous"));
+    follower.append("a.csv", "13/03/2024 00:01\n01/04/2024 00:02\n");
+    follower.expect("2024-03-13T00:01:00Z 2024-04-01T00:02:00Z").await;
+}

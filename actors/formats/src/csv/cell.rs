@@ -8,15 +8,15 @@ use garua_record::time::TimeFormat;
 use crate::buffer::ColumnBuffer;
 use crate::json::string::write_string;
 use crate::json::syntax::skip_number;
-use crate::{CsvOptions, ReadOptions};
-
-const NULL_MARKERS: [&str; 6] = ["NA", "N/A", "#N/A", "null", "NaN", "?"];
-/// Above this, different whole numbers share a float.
-const MAX_EXACT_FLOAT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+use crate::missing::{Markers, is_null_marker};
+use crate::time_guess::is_clock;
+use crate::{CsvOptions, DecimalMark, Format, ReadOptions};
 
 const UNEXPECTED_POINT: &str = "has a point, but `decimal` is \",\"; thousands marks are not read";
 pub(crate) const AMBIGUOUS_POINT: &str = "is ambiguous: the input has decimal commas, so its point may mark thousands; \
      set `decimal` to \",\" or \".\", and numbers with the other mark are rejected";
+pub(crate) const THOUSANDS_POINT: &str = "is ambiguous: its point may mark thousands, and those are not read; \
+     set `decimal = \".\"` if it marks decimals";
 
 /// How the decimal mark of a cell stands to the input's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,48 +35,39 @@ pub(crate) struct CellRules {
     decimal_comma: Option<bool>,
     /// No mark is set, but the input has had a decimal comma.
     pub shows_commas: bool,
-    missing: Vec<String>,
-    /// The markers that are numbers, so that `-200` also stands for `-200,0`.
-    missing_numbers: Vec<f64>,
+    /// The input's head has shown that its commas mark decimals.
+    is_comma_settled: bool,
+    /// Nothing says that `12.000` is twelve.
+    doubts_whole_points: bool,
+    pub missing: Markers,
     scratch: String,
 }
 
 impl CellRules {
     pub(crate) fn new(options: &ReadOptions, delimiter: u8) -> Self {
-        let CsvOptions { decimal_comma, missing, .. } = &options.csv;
-        let numbers = missing.iter().filter_map(|marker| parse_float(marker.trim()).ok()?);
+        let CsvOptions { decimal_comma, habits, .. } = &options.csv;
+        let is_comma_settled = decimal_comma.is_none() && habits.decimal_mark == DecimalMark::Comma;
+        let decimal_comma = decimal_comma.or((delimiter == b',' && !is_comma_settled).then_some(false));
         Self {
             time: options.time.clone(),
-            decimal_comma: decimal_comma.or((delimiter == b',').then_some(false)),
-            shows_commas: false,
-            missing: missing.iter().map(|marker| marker.trim().to_owned()).collect(),
-            missing_numbers: numbers.filter(|number| number.abs() < MAX_EXACT_FLOAT).collect(),
+            decimal_comma,
+            shows_commas: is_comma_settled,
+            is_comma_settled,
+            doubts_whole_points: decimal_comma.is_none() && options.format == Format::Csv,
+            missing: Markers::new(options),
             scratch: String::new(),
         }
     }
 
     #[inline]
     pub(crate) fn is_missing(&self, cell: &str) -> bool {
-        cell.is_empty() || self.missing.iter().any(|marker| marker == cell)
+        cell.is_empty() || self.missing.has(cell)
     }
 
     pub(crate) fn mark(&self, cell: &str) -> Mark {
-        let unsigned = cell.strip_prefix(['-', '+']).unwrap_or(cell);
-        let Some(at) = unsigned.bytes().position(|byte| !byte.is_ascii_digit()) else {
-            return Mark::Standard;
-        };
-        let (whole, rest) = unsigned.as_bytes().split_at(at);
-        let is_numeric = || rest.iter().all(|byte| byte.is_ascii_digit() || b".,eE+-".contains(byte));
-        let is_group = || rest.len() == 4 && rest[1..].iter().all(u8::is_ascii_digit);
-        match (rest[0], self.decimal_comma) {
-            (b'.', Some(true)) if is_numeric() => Mark::UnexpectedPoint,
-            (b',', _) if !is_numeric() || rest[1..].iter().any(|byte| b".,".contains(byte)) => Mark::Standard,
-            (b',', Some(false)) => Mark::UnexpectedComma,
-            (b',', None) if matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3 && is_group() => {
-                Mark::Ambiguous
-            }
-            (b',', _) => Mark::Comma,
-            _ => Mark::Standard,
+        match mark_of(cell, self.decimal_comma) {
+            Mark::Ambiguous if self.is_comma_settled => Mark::Comma,
+            mark => mark,
         }
     }
 
@@ -86,8 +77,7 @@ impl CellRules {
         self.decimal_comma.is_none()
             && !self.shows_commas
             && holds_numbers(kind)
-            && self.mark(cell.trim_ascii()) == Mark::Comma
-            && cell.trim_ascii().ends_with(|last: char| last.is_ascii_digit())
+            && proves_decimal_comma(cell.trim_ascii())
             && !self.is_missing(cell)
     }
 
@@ -108,6 +98,13 @@ impl CellRules {
                 let problem = if self.shows_commas { AMBIGUOUS_POINT } else { UNEXPECTED_POINT };
                 return Err(format!("{} {problem}", quote(trimmed)));
             }
+            FieldType::Int
+                if self.doubts_whole_points
+                    && may_group_thousands(trimmed)
+                    && !self.is_missing_number(trimmed) =>
+            {
+                return Err(format!("{} {THOUSANDS_POINT}", quote(trimmed)));
+            }
             FieldType::Json => {
                 write_as_json(cell, &mut column.text);
                 column.end_text();
@@ -122,6 +119,11 @@ impl CellRules {
             }
         }
         Ok(())
+    }
+
+    fn is_missing_number(&self, number: &str) -> bool {
+        let numbers = &self.missing.numbers;
+        !numbers.is_empty() && parse_float(number).is_ok_and(|it| it.is_some_and(|it| numbers.contains(&it)))
     }
 
     fn push_number(&mut self, cell: &str, column: &mut ColumnBuffer) -> Result<(), String> {
@@ -143,17 +145,43 @@ impl CellRules {
             }
             Mark::UnexpectedPoint => return refuse(UNEXPECTED_POINT),
         };
-        if !self.missing_numbers.is_empty()
-            && parse_float(number)
-                .is_ok_and(|value| value.is_some_and(|value| self.missing_numbers.contains(&value)))
-        {
+        if self.is_missing_number(number) {
             column.push_null();
             return Ok(());
         }
-        column
-            .push_parsed(number, &self.time)
-            .map_err(|cause| cause.replacen(&quote(number), &quote(cell), 1))
+        column.push_parsed(number, &self.time).map_err(|cause| match column.kind {
+            FieldType::Timestamp if is_clock(cell) => format!(
+                "{} has no date; join the columns of date and time with `combine = {{ ts = [\"Date\", \"Time\"] }}`",
+                quote(cell)
+            ),
+            kind => self.missing.advise(cause.replacen(&quote(number), &quote(cell), 1), cell, kind),
+        })
     }
+}
+
+pub(crate) fn mark_of(cell: &str, decimal_comma: Option<bool>) -> Mark {
+    let unsigned = cell.strip_prefix(['-', '+']).unwrap_or(cell);
+    let Some(at) = unsigned.bytes().position(|byte| !byte.is_ascii_digit()) else {
+        return Mark::Standard;
+    };
+    let (whole, rest) = unsigned.as_bytes().split_at(at);
+    let is_numeric = || rest.iter().all(|byte| byte.is_ascii_digit() || b".,eE+-".contains(byte));
+    let is_group = || rest.len() == 4 && rest[1..].iter().all(u8::is_ascii_digit);
+    match (rest[0], decimal_comma) {
+        (b'.', Some(true)) if is_numeric() => Mark::UnexpectedPoint,
+        (b',', _) if !is_numeric() || rest[1..].iter().any(|byte| b".,".contains(byte)) => Mark::Standard,
+        (b',', Some(false)) => Mark::UnexpectedComma,
+        (b',', None) if matches!(whole, [b'1'..=b'9', ..]) && whole.len() <= 3 && is_group() => {
+            Mark::Ambiguous
+        }
+        (b',', _) => Mark::Comma,
+        _ => Mark::Standard,
+    }
+}
+
+/// Whether `cell` is a number like `2,5`, whose comma cannot mark thousands.
+pub fn proves_decimal_comma(cell: &str) -> bool {
+    mark_of(cell, None) == Mark::Comma && cell.ends_with(|last: char| last.is_ascii_digit())
 }
 
 /// Some locales write numbers with the minus sign of typography.
@@ -174,11 +202,6 @@ pub(crate) fn may_group_thousands(cell: &str) -> bool {
         }
         _ => false,
     }
-}
-
-/// Whether a cell is null in any field but a text one.
-pub(crate) fn is_null_marker(cell: &str) -> bool {
-    cell.is_empty() || cell.len() <= 4 && NULL_MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(cell))
 }
 
 /// Appends `cell` as a number or a bool if JSON would write one so, and else as a string.

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use garua_record::Schema;
 use garua_record::suggest::{fix_for, printable, quote};
+use garua_record::time::TimeFormat;
 
 use super::header::Header;
 use super::split::{Cell, Split, split};
 use crate::framer::{FIX_ENCODING, Piece, line};
-use crate::{CsvOptions, DecoderPosition, FormatError, windows_1252};
+use crate::missing::is_null_marker;
+use crate::{CsvOptions, DecoderPosition, FormatError, TimeGuess, windows_1252};
 
 /// The width of a spreadsheet.
 pub(crate) const MAX_COLUMNS: usize = 16_384;
@@ -99,7 +101,13 @@ impl CsvFramer {
     /// A row that is at fault loses only its first line, because its quotes cannot be trusted.
     fn row(&mut self, bytes: &[u8], at_end: bool, first_line: &[u8], header: &Header) -> Piece {
         let width = header.titles.len();
-        match split(bytes, at_end, header.delimiter, width, &mut self.cells) {
+        let max_cells = width + usize::from(self.options.habits.has_trailing_delimiter);
+        let is_too_wide = |cells: &[Cell]| cells.get(width).is_some_and(|extra| !extra.span.is_empty());
+        let outcome = match split(bytes, at_end, header.delimiter, max_cells, &mut self.cells) {
+            Split::Row(_) if is_too_wide(&self.cells) => Split::TooManyCells,
+            outcome => outcome,
+        };
+        match outcome {
             Split::Incomplete => Piece::Incomplete,
             Split::Row(length) if self.is_blank() || repeats(header, &bytes[..length]) => {
                 Piece::Filler(length)
@@ -175,6 +183,12 @@ impl CsvFramer {
             let fix = printable(&fix_for(part, header.titles.iter().map(String::as_str)));
             return Err(format!("has no column {} for `combine`; {fix}", quote(part)));
         }
+        if self.fields.is_empty() && self.options.header.is_none() && is_data(&header.titles) {
+            return Err(format!(
+                "is {}, which looks like data; set `header = false`, or `header = true` if those are names",
+                quote(row)
+            ));
+        }
         if self.fields.is_empty() || header.match_fields(&self.fields).iter().any(Option::is_some) {
             return Ok(());
         }
@@ -190,6 +204,22 @@ impl CsvFramer {
 pub(crate) fn wanted_names(options: &CsvOptions, schema: &Schema) -> Vec<String> {
     let parts = options.combine.iter().flat_map(|combination| combination.parts.iter().cloned());
     schema.names().map(str::to_owned).chain(parts).collect()
+}
+
+/// Whether a row is all numbers, or starts with a date and time.
+fn is_data(cells: &[String]) -> bool {
+    let is_number =
+        |cell: &String| fast_float2::parse::<f64, _>(cell.replace(',', ".")).is_ok_and(f64::is_finite);
+    let is_time = |cell: &String| {
+        TimeFormat::default().parse_standard(cell).is_some() || TimeGuess::default().observe(cell)
+    };
+    // A table of years has nothing in its corner.
+    cells.first().is_some_and(|first| {
+        is_time(first) && first.contains(':')
+            || !first.is_empty()
+                && cells.iter().all(|cell| is_null_marker(cell) || is_number(cell) || is_time(cell))
+                && cells.iter().any(is_number)
+    })
 }
 
 fn repeats(header: &Header, row: &[u8]) -> bool {

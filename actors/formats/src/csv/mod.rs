@@ -2,6 +2,7 @@
 
 pub(crate) mod cell;
 pub(crate) mod framer;
+pub(crate) mod habits;
 pub(crate) mod header;
 pub(crate) mod reader;
 mod split;

@@ -9,10 +9,10 @@ use super::cell::{CellRules, write_as_json};
 use super::framer::DELIMITERS;
 use super::header::Header;
 use super::split::Cell;
-use crate::ReadOptions;
 use crate::buffer::{ColumnBuffer, fill_with_nulls};
 use crate::json::string::write_string;
 use crate::words::{Window, below, byte, equal, find, find_near};
+use crate::{DecimalMark, ReadOptions};
 
 /// No byte of UTF-8 text, so no number is taken to have it as a decimal mark.
 const NO_POINT: u8 = 0xFF;
@@ -29,6 +29,7 @@ pub(crate) struct CsvReader {
     /// Whether some field, or the other fields of an open schema, is filled by no cell.
     has_absent_fields: bool,
     is_open: bool,
+    has_trailing_delimiter: bool,
     rules: CellRules,
     /// Whether values can be read before their cell's end is known: none holds the delimiter or means null.
     reads_in_place: bool,
@@ -44,7 +45,7 @@ impl CsvReader {
         shows_commas: bool,
     ) -> Self {
         let mut rules = CellRules::new(options, header.delimiter);
-        rules.shows_commas = shows_commas;
+        rules.shows_commas |= shows_commas;
         let targets = header.targets(&options.csv, schema);
         let (mut combined, mut is_part) = (Vec::new(), vec![false; targets.len()]);
         for combination in &options.csv.combine {
@@ -61,14 +62,20 @@ impl CsvReader {
             has_absent_fields: targets.iter().flatten().count() < schema.fields().len(),
             targets,
             is_open: schema.is_open(),
-            rules,
-            reads_in_place: options.csv.missing.is_empty() && DELIMITERS.contains(&header.delimiter),
+            has_trailing_delimiter: options.csv.habits.has_trailing_delimiter,
+            reads_in_place: rules.missing.is_empty() && DELIMITERS.contains(&header.delimiter),
             point: match (options.csv.decimal_comma, header.delimiter) {
                 (Some(true), b',') => NO_POINT,
                 (Some(true), _) => b',',
-                _ if shows_commas => NO_POINT,
+                (None, delimiter)
+                    if delimiter != b',' && options.csv.habits.decimal_mark == DecimalMark::Comma =>
+                {
+                    b','
+                }
+                _ if rules.shows_commas => NO_POINT,
                 _ => b'.',
             },
+            rules,
             scratch: String::new(),
         }
     }
@@ -114,6 +121,9 @@ impl CsvReader {
             } else if self.is_open && !cell.is_empty() {
                 return None;
             }
+        }
+        if self.has_trailing_delimiter {
+            rest = rest.strip_prefix(&[delimiter]).unwrap_or(rest);
         }
         let at = text.len() - rest.len();
         if self.has_absent_fields {

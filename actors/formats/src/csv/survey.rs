@@ -3,9 +3,9 @@
 use garua_record::suggest::quote;
 use garua_record::{FieldType, Schema};
 
-use super::cell::{AMBIGUOUS_POINT, CellRules, holds_numbers, may_group_thousands};
+use super::cell::{AMBIGUOUS_POINT, CellRules, THOUSANDS_POINT, holds_numbers, may_group_thousands};
 use crate::framer::Framer;
-use crate::{DecoderPosition, FormatError, ReadOptions};
+use crate::{DecimalMark, DecoderPosition, FormatError, ReadOptions};
 
 /// What a CSV input's header offers.
 #[derive(Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub fn survey_csv(
     let Some(header) = framer.position.header.clone() else { return Ok(None) };
     let targets = header.targets(&options.csv, schema);
     let rules = CellRules::new(options, header.delimiter);
-    let (mut shows_commas, mut point) = (false, None);
+    let (mut shows_commas, mut point) = (rules.shows_commas, None);
     while let Some(mut frame) =
         next.filter(|_| options.csv.decimal_comma.is_none() && header.delimiter != b',')
     {
@@ -53,6 +53,11 @@ pub fn survey_csv(
             return Err(FormatError::DecimalMark(format!("{point} {AMBIGUOUS_POINT}")));
         }
         next = framer.next(bytes, &mut at, is_whole)?;
+    }
+    if let DecimalMark::Thousands(number) = &options.csv.habits.decimal_mark
+        && point.is_some()
+    {
+        return Err(FormatError::DecimalMark(format!("{number} {THOUSANDS_POINT}")));
     }
     let unused = header.names().into_iter().zip(&targets).filter(|(_, target)| target.is_none());
     let combined = options.csv.combine.iter().filter_map(|combination| schema.index_of(&combination.field));

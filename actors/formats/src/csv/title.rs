@@ -38,11 +38,16 @@ pub fn title_lines(options: &CsvOptions, schema: &Schema, head: &[u8]) -> usize 
     // A quoted cell that goes on in the next line cannot be judged by lines.
     let is_open = |line: &str| line.matches('"').count() % 2 == 1;
     let is_header = |rows: &[Vec<String>], at: usize| {
-        let is_wanted = match fields.is_empty() {
-            true => names_columns(&rows[at], &rows[at + 1..]),
-            false => fit(&rows[at], &fields) > first_fit,
+        let (above, row) = (&rows[first..at], &rows[at]);
+        let is_data = |other: &Vec<String>| {
+            filled(other) > 1 && other.len() == row.len() && !other.iter().any(|it| is_name(it))
         };
-        is_wanted && is_title(&rows[first..at], &rows[at])
+        match fit(row, &fields) {
+            _ if fields.is_empty() => names_columns(row, &rows[at + 1..]) && is_title(above, row),
+            // The schema shows where the header is, whatever the title looks like.
+            fit if fit >= fields.len().min(2) => !above.iter().skip(1).any(is_data),
+            fit => fit > first_fit && is_title(above, row),
+        }
     };
     (first + 1..lines.len().min(MAX_TITLE_LINES + 1))
         .take_while(|at| !is_open(lines[at - 1]))
@@ -76,7 +81,13 @@ pub(crate) fn is_name(cell: &str) -> bool {
 fn names_columns(row: &[String], below: &[Vec<String>]) -> bool {
     let is_all_names = |row: &[String]| row.iter().all(|cell| cell.is_empty() || is_name(cell));
     let below: Vec<_> = below.iter().filter(|row| filled(row) > 0).take(CHECKED_ROWS).collect();
-    let as_wide = below.iter().filter(|other| (filled(row)..=row.len()).contains(&other.len())).count();
+    let as_wide = below
+        .iter()
+        .filter(|other| {
+            (filled(row)..=row.len() + usize::from(other.last().is_some_and(String::is_empty)))
+                .contains(&other.len())
+        })
+        .count();
     filled(row) > 1
         && is_all_names(row)
         && 2 * as_wide > below.len()
@@ -90,7 +101,15 @@ fn is_title(lines: &[Vec<String>], header: &[String]) -> bool {
         text.chars().any(char::is_alphabetic) || !text.chars().any(char::is_numeric)
     };
     let is_narrow = |row: &[String]| filled(row) <= 1 || filled(row) < filled(header);
-    let could_be_header = |row: &[String]| filled(row) > 1 && row.len() == header.len();
-    lines.iter().all(|row| is_words(row) && is_narrow(row))
-        && !lines.first().is_some_and(|row| could_be_header(row))
+    let is_comment = |row: &[String]| row.first().is_some_and(|cell| cell.starts_with('#'));
+    let could_be_header = |row: &[String]| {
+        filled(row) > 1
+            && row.len() == header.len()
+            && row.iter().all(|it| it.is_empty() || is_name(it) || is_comment(row))
+    };
+    let fits = |row: &[String]| is_comment(row) || is_words(row) && is_narrow(row);
+    // A first line of one cell may be a date.
+    lines.split_first().is_none_or(|(first, rest)| {
+        (filled(first) == 1 || fits(first)) && !could_be_header(first) && rest.iter().all(|row| fits(row))
+    })
 }

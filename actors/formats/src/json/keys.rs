@@ -7,6 +7,7 @@ use garua_record::Schema;
 use garua_record::limits::MAX_FIELDS;
 
 use super::syntax::{key_at, skip_space};
+use crate::loosely;
 use crate::words::{equal, word};
 
 /// An input whose keys are data, such as device ids, would otherwise fill the table without end.
@@ -69,16 +70,19 @@ pub(crate) struct Keys {
     /// The key last found for each hash of a first word, which is cheaper than the full hash.
     hints: Box<[u16; HINTS]>,
     names: HashMap<String, usize>,
+    /// The fields that take other spellings, by their loose names.
+    loose: HashMap<String, usize>,
     field_count: usize,
 }
 
 impl Keys {
-    pub(crate) fn new(schema: &Schema) -> Self {
+    pub(crate) fn new(schema: &Schema, loose_fields: &[String]) -> Self {
         let names: HashMap<_, _> = schema.names().map(str::to_owned).zip(0..).collect();
         Self {
             keys: vec![Key::none()],
             slots: vec![0; 16 * SLOTS_PER_KEY],
             hints: Box::new([0; HINTS]),
+            loose: loose_fields.iter().filter_map(|name| Some((loosely(name), *names.get(name)?))).collect(),
             field_count: names.len(),
             names,
         }
@@ -87,6 +91,15 @@ impl Keys {
     /// The index in the schema of the field called `name`.
     pub(crate) fn field(&self, name: &str) -> Option<usize> {
         self.names.get(name).copied().filter(|index| *index < self.field_count)
+    }
+
+    pub(crate) fn has_loose_fields(&self) -> bool {
+        !self.loose.is_empty()
+    }
+
+    /// The index of the field that takes `name` as another spelling.
+    pub(crate) fn loose_field(&self, name: &str) -> Option<usize> {
+        self.has_loose_fields().then(|| self.loose.get(&loosely(name)).copied())?
     }
 
     /// Forgets every key if there is no room for more. Indices of keys and other names are then stale.
@@ -133,13 +146,14 @@ impl Keys {
         if !is_whole || spelling.len() > MAX_KEY_BYTES || self.keys.len() >= MAX_KEYS {
             return None;
         }
-        let name_count = self.names.len();
+        let (name, name_count) = (key.content(&mut String::new()).to_owned(), self.names.len());
+        let field = self.field(&name).or_else(|| self.loose_field(&name));
         self.slots[slot] = self.keys.len() as u16;
         self.keys.push(Key {
             head: Head::of(spelling),
             spelling: spelling.into(),
             quoted: quote - at..quote - at + key.text.len(),
-            name: *self.names.entry(key.content(&mut String::new()).to_owned()).or_insert(name_count),
+            name: field.unwrap_or_else(|| *self.names.entry(name).or_insert(name_count)),
         });
         if self.keys.len() * SLOTS_PER_KEY > self.slots.len() {
             self.grow();

@@ -13,7 +13,9 @@ use super::keys::Keys;
 use super::shape::Shape;
 use super::syntax::{Kind, Token, for_each_member};
 use super::value::{push_token, read_any, read_plain, token_in_line};
+use crate::ReadOptions;
 use crate::buffer::{ColumnBuffer, fill_with_nulls};
+use crate::missing::Markers;
 use crate::words::byte;
 
 /// The shape is no longer tried once this many lines in a row have not fitted it,
@@ -26,6 +28,7 @@ pub(crate) struct JsonReader {
     field_count: usize,
     is_open: bool,
     time: TimeFormat,
+    missing: Markers,
     keys: Keys,
     shape: Shape,
     misfits: u32,
@@ -38,13 +41,14 @@ pub(crate) struct JsonReader {
 }
 
 impl JsonReader {
-    pub(crate) fn new(schema: &Schema, time: &TimeFormat) -> Self {
+    pub(crate) fn new(schema: &Schema, options: &ReadOptions) -> Self {
         Self {
             schema: schema.clone(),
             field_count: schema.names().count(),
             is_open: schema.is_open(),
-            time: time.clone(),
-            keys: Keys::new(schema),
+            time: options.time.clone(),
+            missing: Markers::new(options),
+            keys: Keys::new(schema, &options.loose_fields),
             shape: Shape::default(),
             misfits: MISFITS_TO_RESHAPE,
             key_order: Vec::new(),
@@ -147,19 +151,41 @@ impl JsonReader {
         Some(end)
     }
 
+    /// It is done for whole columns, which keeps it off the paths that read lines.
+    pub(crate) fn drop_missing_numbers(&self, columns: &mut [ColumnBuffer]) {
+        if !self.missing.numbers.is_empty() {
+            columns.iter_mut().for_each(|column| column.drop_numbers(&self.missing.numbers));
+        }
+    }
+
     /// Reads any record as one more row, or says why it cannot be read.
     pub(crate) fn read_record(&mut self, record: &str, columns: &mut [ColumnBuffer]) -> Result<(), String> {
         self.keys.make_room();
         let (mut values, mut unknown) = (vec![None; self.field_count], Vec::new());
         for_each_member(record, |key, value| match self.keys.field(key.content(&mut self.scratch)) {
             Some(index) => values[index] = Some(value),
-            None if self.is_open => unknown.push((key, value)),
+            None if self.is_open || self.keys.has_loose_fields() => unknown.push((key, value)),
             None => {}
         })?;
+        // A field's very name beats any other spelling.
+        unknown.retain(|(key, value)| {
+            let field = self.keys.loose_field(key.content(&mut self.scratch));
+            field.filter(|field| values[*field].is_none()).map(|field| values[field] = Some(*value)).is_none()
+        });
         for ((value, column), field) in values.into_iter().zip(&mut *columns).zip(self.schema.fields()) {
             let value = value.unwrap_or(Token { text: "null", kind: Kind::Null });
-            push_token(value, column, &self.time, &mut self.scratch)
-                .map_err(|cause| format!("field {}: {cause}", quote(&field.name)))?;
+            let Err(cause) = push_token(value, column, &self.time, &mut self.scratch) else { continue };
+            let cause = match value.kind {
+                Kind::String { .. } => match value.content(&mut self.scratch).trim_ascii() {
+                    text if self.missing.has(text) => {
+                        column.push_null();
+                        continue;
+                    }
+                    text => self.missing.advise(cause, text, field.kind),
+                },
+                _ => cause,
+            };
+            return Err(format!("field {}: {cause}", quote(&field.name)));
         }
         if let Some(others) = columns.get_mut(self.field_count) {
             // Of keys with one name the last wins, so they are met from the end.

@@ -7,6 +7,7 @@ use garua_record::time::TimeFormat;
 use super::string::specials;
 use super::syntax::{Kind, Token, skip_number};
 use crate::buffer::ColumnBuffer;
+use crate::missing::is_null_marker;
 use crate::plain::short_decimal;
 use crate::words::{Window, find_near, word};
 
@@ -88,7 +89,10 @@ pub(crate) fn push_token(
                 quote(value.text)
             ));
         }
-        _ => column.push_parsed(value.content(scratch), time)?,
+        (_, kind) => match value.content(scratch) {
+            text if kind != FieldType::Text && is_null_marker(text.trim_ascii()) => column.push_null(),
+            text => column.push_parsed(text, time)?,
+        },
     }
     Ok(())
 }

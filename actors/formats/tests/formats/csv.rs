@@ -52,8 +52,11 @@ fn settings_settle_what_cannot_be_guessed() {
         expect(&read_csv(csv, input), &[A, B]);
     }
     expect(&read_csv(CsvOptions { header: Some(false), ..default() }, "cut\na;1,5\n"), &["!only 1 of 2", A]);
-    let missing = CsvOptions { missing: vec!["-200".into(), "none".into()], ..default() };
-    expect(&read_csv(missing, "name;temp\nnone;-200\n-200;-200,0\n"), &[r#"{"name":null,"temp":null}"#; 2]);
+    let missing = ReadOptions { missing: Some(vec!["-200".into(), "none".into()]), ..with(default()) };
+    expect(
+        &read_with(&missing, &schema(FIELDS), b"name;temp\nnone;-200\n-200;-200,0\n").unwrap(),
+        &[r#"{"name":null,"temp":null}"#; 2],
+    );
 }
 
 #[test]
@@ -182,6 +185,15 @@ fn a_title_is_found_only_where_it_can_be_nothing_else() {
         ("Report, March\r-----\rts;v\r1;2\r", "", 2),
         ("Report\nname,city\nada,rome\n", "name city", 1),
         ("Report\nv\n1\n", "v", 1),
+        ("Export, plant 3, March 2024\nts,k,v\n1,a,2\n", "ts k v", 1),
+        ("2024-03-14\nts,v\n1,2\n", "ts v", 1),
+        ("2024-03-14\nts,v\n1,2\n", "", 1),
+        ("# exported\n# by x, y, z\nts,v\n1,2\n", "ts v", 2),
+        ("# exported\n# by x, y, z\nts,v\n1,2\n", "", 2),
+        ("Station,Milan\nts,v\n1,2\n", "ts v", 1),
+        ("Export;;2024-03-14\nts;k;v\n1;a;2\n", "ts k v", 1),
+        ("Export;;2024-03-14\nts;k;v\n1;a;2\n", "", 1),
+        ("a,b\n1,2\nts,v\n3,4\n", "ts v", 0),
         ("a,b\n1,2\nc,d\n3,4\n", "", 0),
         ("a,b,,\nx,y,z,w\n1,2,3,4\n", "", 0),
         ("a,\n1,\nx,y\n3,4\n", "", 0),

@@ -99,6 +99,9 @@ pub(crate) fn number(text: &str) {
         let cell = format!("v\n0\n{text}");
         let [float, int] =
             ["v:float", "v:int"].map(|field| values(Format::Csv, field, cell.as_bytes()).remove(1));
+        if ["-", "--", "."].contains(&text) {
+            return assert_eq!([float, int], [(); 2].map(|()| Some(json!({ "v": null }))), "{text}");
+        }
         assert_eq!(float, reference.filter(|it| it.is_finite()).map(|it| json!({ "v": it })), "{text}");
         assert_eq!(int, parse_int(text).ok().map(|it| json!({ "v": it })), "{text}");
     }
@@ -131,7 +134,9 @@ pub(crate) fn time(text: &str) {
         for zone in ["Z", "", "+05:30"] {
             let lines = format!("{{}}\n{{\"v\":\"{day}12:00:00{zone}\"}}\n{{\"v\":\"{text}\"}}");
             let expected = format.parse(text).ok().map(|micros| json!({ "v": format_rfc3339(micros) }));
-            assert_eq!(values(Format::Json, "v:timestamp", lines.as_bytes())[2], expected, "{text}");
+            let found = values(Format::Json, "v:timestamp", lines.as_bytes()).remove(2);
+            let is_marker = expected.is_none() && text.trim_ascii().len() <= "#DIV/0!".len();
+            assert_eq!(found.filter(|it| !is_marker || !it["v"].is_null()), expected, "{text}");
         }
     }
 }

@@ -8,6 +8,7 @@ mod regions;
 mod routes;
 mod schemas;
 mod seating;
+mod spelling;
 
 use garua_plan::{Plan, PlanError, Role};
 

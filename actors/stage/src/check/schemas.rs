@@ -6,6 +6,7 @@ use garua_record::limits::MAX_FIELDS;
 use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
 
 use super::routes;
+use super::spelling::Spellings;
 use crate::{
     Behaviour, Define, Edge, Facts, JoinInput, Owners, Registry, Route, SourceSetup, Stage, Timing, fields,
 };
@@ -13,11 +14,28 @@ use crate::{
 /// Each demand checks the plan once more, so their number is limited.
 const MAX_DEMANDED_FIELDS: usize = 128;
 
-/// A source with neither a schema nor a sample gets the fields that later stages turn out to name.
+/// Each round respells a field that none has before, so the rounds are limited by the fields.
 pub(super) fn define_all(
     plan: &Plan,
     registry: &Registry,
     facts: &[Facts],
+) -> Result<(Vec<Stage>, Vec<Edge>), PlanError> {
+    let (mut spellings, mut reached) = (Spellings::new(facts), 0);
+    loop {
+        match define_as_spelled(plan, registry, &spellings.facts, &mut reached) {
+            Err(error) => spellings.mend(plan, reached, error)?,
+            defined => return defined,
+        }
+    }
+}
+
+/// A source with neither a schema nor a sample gets the fields that later stages turn out to name.
+/// `reached` is left at the stage that an error is about.
+fn define_as_spelled(
+    plan: &Plan,
+    registry: &Registry,
+    facts: &[Facts],
+    reached: &mut usize,
 ) -> Result<(Vec<Stage>, Vec<Edge>), PlanError> {
     let nothing = Facts::default();
     let facts_of = |position: usize| facts.get(position).unwrap_or(&nothing);
@@ -26,6 +44,7 @@ pub(super) fn define_all(
     let mut checks = 0;
     while let Some(planned) = plan.stages.get(stages.len()) {
         let position = stages.len();
+        *reached = position;
         let (input, pair) = match registry.type_of(planned)?.define {
             Define::Join(_) => {
                 let pair = pair_inputs(plan, position, &stages, &mut edges, facts)?;

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use garua_formats::{Decoded, Decoder};
+use garua_formats::{Decoded, Decoder, Format};
 use garua_record::Schema;
 use garua_record::limits::{BATCH_BYTES, MAX_RECORD_BYTES};
 use garua_record::time::{SECOND, now};
@@ -17,6 +17,7 @@ use crate::dialect::{Dialect, HEAD_BYTES};
 use crate::file_source::bookmark::Bookmark;
 use crate::file_source::buffer::Buffer;
 use crate::file_source::content::Content;
+use crate::file_source::times;
 use crate::records;
 
 /// A writer may go on in a rotated file for a moment. After this long without a write, it is taken to have let go.
@@ -61,6 +62,10 @@ pub(super) struct Followed {
     pub(super) problem: Option<String>,
     /// In how many rounds in a row it was not found.
     pub(super) misses: u32,
+    /// Its last record waits for a line break.
+    pub(super) is_unfinished: bool,
+    /// The pattern of times that it has just settled, for the source to take.
+    pub(super) found_pattern: Option<String>,
     open: Option<OpenFile>,
     is_due: bool,
     is_announced: bool,
@@ -113,7 +118,17 @@ pub(super) fn file_name(path: &str) -> &str {
 impl Followed {
     pub(super) fn new(trail: Trail) -> Self {
         let name = file_name(&trail.path).into();
-        Self { name, trail, problem: None, misses: 0, open: None, is_due: true, is_announced: false }
+        Self {
+            name,
+            trail,
+            problem: None,
+            misses: 0,
+            is_unfinished: false,
+            found_pattern: None,
+            open: None,
+            is_due: true,
+            is_announced: false,
+        }
     }
 
     pub(super) fn has_given_records(&self) -> bool {
@@ -134,6 +149,11 @@ impl Followed {
 
     pub(super) fn close(&mut self) {
         self.open = None;
+    }
+
+    /// The dialect has changed.
+    pub(super) fn drop_decoder(&mut self) {
+        self.open.iter_mut().for_each(|open| open.decoder = None);
     }
 
     /// The beginning of its partition, if that is yet to be told.
@@ -199,7 +219,7 @@ impl Followed {
         if self.is_due {
             match self.decode(dialect, schema, buffer, max_records) {
                 Ok(Some(decoded)) => {
-                    self.problem = None;
+                    (self.problem, self.is_unfinished) = (None, false);
                     return Ok(Outcome::Decoded(decoded));
                 }
                 Ok(None) => {}
@@ -253,7 +273,7 @@ impl Followed {
         };
         let is_closed = open.content.is_gzip() || *is_rotated && stamp.is_quiet();
         let mut wanted = max_records.saturating_mul(GUESSED_RECORD_BYTES).min(BATCH_BYTES);
-        let (decoded, position) = loop {
+        let (mut decoded, mut position) = loop {
             let decoder = match &mut open.decoder {
                 Some(decoder) => decoder,
                 none => none.insert(dialect.decoder(
@@ -276,13 +296,46 @@ impl Followed {
             }
             wanted = MAX_RECORD_BYTES + 1;
         };
+        if records::count(&decoded) == 0 && decoded.consumed < buffer.bytes().len() && buffer.at_end() {
+            // Asked after the read, so that a line which is just being written never passes for an old one.
+            let quiet = now().saturating_sub(Stamp::of(&open.content.file.metadata()?).modified);
+            let is_due = dialect.last_line_after.is_some_and(|after| quiet >= after);
+            let may_be_whole =
+                dialect.options.format == Format::Json && buffer.bytes().trim_ascii_end().ends_with(b"}");
+            if is_due || may_be_whole {
+                let mut decoder =
+                    dialect.decoder(schema, &open.content.read(0, HEAD_BYTES)?, &bookmark.decoder);
+                let is_taken = |last: &Decoded| {
+                    last.lines.len() + usize::from(is_due) * last.failures.len() > 0
+                        && (is_due || last.failures.is_empty())
+                };
+                if let Some(last) = decoder.decode(buffer.bytes(), true, max_records).ok().filter(is_taken) {
+                    (decoded, position, open.decoder) = (last, decoder.position(), Some(decoder));
+                }
+            }
+        }
+        // The first time that is not ambiguous settles the pattern, and is then read again with it.
+        if dialect.options.time.pattern.is_none()
+            && decoded
+                .failures
+                .iter()
+                .any(|failure| failure.reason.ends_with("`time.format` for other forms"))
+            && let Ok(Some(pattern)) = times::pattern_of(std::slice::from_ref(path), dialect, schema)
+        {
+            (self.found_pattern, open.decoder, *is_drained) = (Some(pattern), None, false);
+            return Ok(None);
+        }
         let has_records = records::count(&decoded) > 0;
         // Until it has a record it is read from its start each time, since its head may yet tell more.
         let is_blank = !has_records && !bookmark.has_fingerprints() && buffer.at_end();
         if decoded.consumed == 0 || is_blank {
             *is_drained = decoded.consumed == buffer.bytes().len() || is_closed;
+            self.is_unfinished = !*is_drained;
             self.open.take_if(|open| is_blank || open.content.is_gzip());
             return Ok(None);
+        }
+        if has_records && !bookmark.has_fingerprints() && dialect.options.format == Format::Csv {
+            dialect.warn_of_absent_fields(path, schema, &open.content.read(0, HEAD_BYTES)?);
         }
         bookmark.advance(&buffer.bytes()[..decoded.consumed], has_records, position);
         // What it has gained since it was found waits for the next round, so that the others get their turn.

@@ -93,7 +93,8 @@ impl Follower {
         Ok(())
     }
 
-    /// It is looked for until a first record has been read. Times that leave it open are rejected.
+    /// It is looked for until a first record has been read. Times that leave it open are rejected, until a file
+    /// meets one that settles it.
     fn settle_time_pattern(&mut self) {
         if self.dialect.options.time.pattern.is_none() && !self.files.iter().any(Followed::has_given_records)
         {
@@ -116,7 +117,13 @@ impl Follower {
                 Outcome::Ended => return Ok(Some(SourceEvent::PartitionEnded(file.trail.id))),
                 Outcome::Idle => {}
             }
-            if file.is_open() && self.files.iter().filter(|file| file.is_open()).count() > MAX_OPEN_FILES {
+            let is_open = file.is_open();
+            if let Some(pattern) = file.found_pattern.take() {
+                (self.dialect.options.time.pattern, self.found_pattern) =
+                    (Some(pattern.clone()), Some(pattern));
+                self.files.iter_mut().for_each(Followed::drop_decoder);
+            }
+            if is_open && self.files.iter().filter(|file| file.is_open()).count() > MAX_OPEN_FILES {
                 self.files[self.turn].close();
             }
             self.turn += 1;
@@ -175,7 +182,10 @@ impl Source for Follower {
             1 => "following 1 file".to_owned(),
             count => format!("following {count} files"),
         };
-        let problem = self.files.iter().find_map(|file| file.problem.as_ref());
+        let unfinished = self.files.iter().find(|file| file.is_unfinished).map(|file| {
+            format!("the last line of {} waits for its line break, or for `last_line_after`", file.name)
+        });
+        let problem = self.files.iter().find_map(|file| file.problem.clone()).or(unfinished);
         Some(problem.map_or(following.clone(), |problem| format!("{following}; {problem}")))
     }
 }

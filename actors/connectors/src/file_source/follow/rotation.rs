@@ -18,6 +18,7 @@ const MAX_REMEMBERED_FILES: usize = 64;
 const MAX_NEIGHBOURS: usize = 100_000;
 /// A search may overlook a file that is renamed meanwhile.
 const MAX_MISSES: u32 = 3;
+const COMPARED_BYTES: usize = 4 << 10;
 
 struct Search<'a> {
     host: &'a Host,
@@ -77,9 +78,23 @@ pub(super) fn find_again(
         }
     }
     news.extend(search.named.iter().map(|found| (found.path.clone(), found.clone())));
+    // Until its original has been read, nothing tells that a packed file is a copy.
+    let is_new = |found: &&Sighting| !search.claimed.contains(&found.stamp.inode) && found.stamp.size > 0;
+    let packed: HashSet<String> =
+        search.named.iter().filter(is_new).map(|it| format!("{}.gz", it.path)).collect();
+    news.retain(|(_, found)| !packed.contains(&found.path));
     news.retain(|(_, found)| search.claimed.insert(found.stamp.inode) && !search.is_a_copy(found, files));
     news.sort_by_key(|(_, found)| found.stamp.modified);
     for (origin, found) in news {
+        let is_rewritten = |file: &Followed| {
+            file.misses > 0 && file.has_given_records() && file.trail.path == found.path && !file.is_open()
+        };
+        if files.iter().any(is_rewritten) {
+            tracing::warn!(
+                "{} was written anew, so it is read from its start and records may repeat",
+                found.path
+            );
+        }
         files.push(Followed::new(Trail::new(*next_id, origin, found)));
         *next_id += 1;
     }
@@ -138,7 +153,7 @@ impl Search<'_> {
         }
         let is_shorter_copy = |found: &&Sighting| {
             !self.claimed.contains(&found.stamp.inode)
-                && is_numbered_after(&found.path, &file.trail.origin)
+                && is_named_after(&found.path, &file.trail.origin)
                 && self.shares_start(found, file) == Some(true)
         };
         let Some(copy) = found.iter().find(is_shorter_copy) else { return Ok(false) };
@@ -185,8 +200,24 @@ impl Search<'_> {
 
     /// Whether `found` is a copy that is made while the original still has its records.
     fn is_a_copy(&self, found: &Sighting, files: &[Followed]) -> bool {
-        let mut originals = files.iter().filter(|file| is_numbered_after(&found.path, &file.trail.origin));
-        originals.any(|file| self.shares_start(found, file).unwrap_or(!found.stamp.is_quiet()))
+        let mut originals = files.iter().filter(|file| is_named_after(&found.path, &file.trail.origin));
+        originals.any(|file| {
+            self.shares_start(found, file).unwrap_or(!found.stamp.is_quiet())
+                && self.parts_from(found, file) != Some(true)
+        })
+    }
+
+    /// Whether `found` ends in bytes that `file` does not have there, as no copy does. Packed files are not compared.
+    fn parts_from(&self, found: &Sighting, file: &Followed) -> Option<bool> {
+        let open = |path: &str| {
+            Content::open(Path::new(path), self.dialect.encoding, true).ok().filter(|it| !it.is_packed())
+        };
+        let (mut copy, mut original) = (open(&found.path)?, open(&file.trail.path)?);
+        let start = found.stamp.size.saturating_sub(COMPARED_BYTES as u64);
+        let end = copy.read(start, COMPARED_BYTES).ok()?;
+        let differs = original.read(start, end.len()).ok()? != end;
+        // Checked last, since the original may be truncated at any moment.
+        Some(differs && file.trail.bookmark.difference(&mut original).ok()?.is_none())
     }
 
     fn shares_start(&self, found: &Sighting, file: &Followed) -> Option<bool> {
@@ -216,6 +247,17 @@ impl Search<'_> {
 /// Whether `path` is like `app.log.1` or `app.log-20240301.gz`, where `origin` is `app.log`.
 fn is_numbered_after(path: &str, origin: &str) -> bool {
     matches!(path.strip_prefix(origin).map(str::as_bytes), Some([b'.' | b'-' | b'_', b'0'..=b'9', ..]))
+}
+
+/// Whether a copy of `origin` may have the name `path`: as above, or like `app.log.gz` or `app.1.log`.
+fn is_named_after(path: &str, origin: &str) -> bool {
+    let unpacked = path.strip_suffix(".gz").unwrap_or(path);
+    let has_inner_number = origin.rsplit_once('.').is_some_and(|(stem, extension)| {
+        unpacked
+            .strip_suffix(extension)
+            .is_some_and(|start| start.ends_with('.') && is_numbered_after(start, stem))
+    });
+    is_numbered_after(path, origin) || path != origin && (unpacked == origin || has_inner_number)
 }
 
 fn without_numbers(path: &str) -> String {
