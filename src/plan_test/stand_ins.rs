@@ -79,7 +79,7 @@ fn source(
     let mut table = table_of(&stage.settings, 0);
     let kind = stage.type_name.as_str();
     let Some(input) = input else {
-        table.retain(|key, _| !["rate", "follow"].contains(&key.as_str()));
+        table.retain(|key, _| !["rate", "follow", "last_line_after"].contains(&key.as_str()));
         let ends = kind == "file"
             || kind == "generator" && table.contains_key("count")
             || kind == "video" && table.contains_key("path");

@@ -24,6 +24,8 @@ pub(crate) struct Dialect {
     pub(crate) last_line_after: Option<i64>,
     /// A head that is short is all of its file, for good.
     pub(crate) has_whole_heads: bool,
+    /// Its pattern of times comes from other files, and not from `time.format`.
+    pub(crate) is_pattern_found: bool,
     /// No `skip_lines` is given.
     finds_titles: bool,
 }
@@ -38,6 +40,7 @@ impl Dialect {
             options,
             encoding,
             last_line_after,
+            is_pattern_found: false,
             has_whole_heads: true,
         })
     }
@@ -47,6 +50,7 @@ impl Dialect {
         Self {
             options: ReadOptions { missing, ..ReadOptions::new(format) },
             last_line_after: None,
+            is_pattern_found: false,
             has_whole_heads: true,
             encoding: None,
             finds_titles: true,

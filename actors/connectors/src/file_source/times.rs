@@ -128,7 +128,10 @@ pub(super) fn pattern_of(
     // A file that cannot be read is reported when it is its turn.
     let findings = survey(files, dialect, schema, is_timestamp).unwrap_or_default();
     if let Some(pattern) = findings.iter().find_map(|finding| finding.guess.pattern()) {
-        return check_order(files, dialect, schema, pattern).map(|()| Some(pattern.to_owned()));
+        if files.len() > 1 {
+            check_order(files, dialect, schema, pattern)?;
+        }
+        return Ok(Some(pattern.to_owned()));
     }
     let mut named = findings.iter().zip(schema.fields());
     let ambiguity = named
@@ -139,14 +142,12 @@ pub(super) fn pattern_of(
 /// A source has one pattern, which would swap the day and the month in a file that has them the other way.
 fn check_order(files: &[String], dialect: &Dialect, schema: &Schema, pattern: &str) -> Result<(), String> {
     let swapped = match (pattern.get(..2), pattern.get(2..3), pattern.get(3..5)) {
-        (Some(first @ ("%d" | "%m")), Some(sign @ ("/" | "-")), Some(second @ ("%d" | "%m")))
-            if files.len() > 1 =>
-        {
+        (Some(first @ ("%d" | "%m")), Some(sign @ ("/" | "-")), Some(second @ ("%d" | "%m"))) => {
             [second, sign, first].concat()
         }
         _ => return Ok(()),
     };
-    let max_records = (MAX_COMPARED_RECORDS / files.len()).max(FIRST_RECORDS);
+    let max_records = (MAX_COMPARED_RECORDS / files.len().max(1)).max(FIRST_RECORDS);
     for file in files.chunks(1) {
         let findings = survey_up_to(max_records, file, dialect, schema, is_timestamp).unwrap_or_default();
         if let Some(other) =
@@ -160,6 +161,13 @@ fn check_order(files: &[String], dialect: &Dialect, schema: &Schema, pattern: &s
         }
     }
     Ok(())
+}
+
+/// The same for a file that comes after the pattern was found.
+pub(super) fn check_newcomer(path: &String, dialect: &Dialect, schema: &Schema) -> Result<(), String> {
+    let mut unsettled = dialect.clone();
+    let pattern = unsettled.options.time.pattern.take().filter(|_| dialect.is_pattern_found);
+    pattern.map_or(Ok(()), |pattern| check_order(std::slice::from_ref(path), &unsettled, schema, &pattern))
 }
 
 fn is_timestamp(field: &Field) -> bool {

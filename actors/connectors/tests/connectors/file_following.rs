@@ -294,3 +294,14 @@ async fn a_later_row_settles_day_and_month() {
     follower.append("a.csv", "13/03/2024 00:01\n01/04/2024 00:02\n");
     follower.expect("2024-03-13T00:01:00Z 2024-04-01T00:02:00Z").await;
 }
+
+#[tokio::test]
+async fn a_later_file_with_day_and_month_the_other_way_is_reported() {
+    let mut follower = Follower::new("path = '*.csv'\nschema = { ts = 'timestamp' }", false);
+    follower.append("a.csv", "ts\n13/03/2024\n");
+    follower.expect("2024-03-13T00:00:00Z").await;
+    follower.append("b.csv", "ts\n03/12/2024\n03/14/2024\n");
+    follower.append("c.csv", "ts\n01/04/2024\n");
+    follower.expect("2024-04-01T00:00:00Z").await;
+    assert!(follower.source.status().unwrap().contains("b.csv are like \"%m/%d/%Y\""));
+}

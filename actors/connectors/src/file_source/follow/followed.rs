@@ -334,7 +334,9 @@ impl Followed {
             self.open.take_if(|open| is_blank || open.content.is_gzip());
             return Ok(None);
         }
-        if has_records && !bookmark.has_fingerprints() && dialect.options.format == Format::Csv {
+        if has_records && !bookmark.has_fingerprints() {
+            times::check_newcomer(path, dialect, schema)
+                .map_err(|cause| io::Error::new(ErrorKind::InvalidData, cause))?;
             dialect.warn_of_absent_fields(path, schema, &open.content.read(0, HEAD_BYTES)?);
         }
         bookmark.advance(&buffer.bytes()[..decoded.consumed], has_records, position);

@@ -59,6 +59,7 @@ impl Follower {
     ) -> Result<Self, StageError> {
         let (next_id, found_pattern, trails): (PartitionId, Option<String>, Vec<Trail>) =
             opening.position.map(decode).transpose()?.unwrap_or_default();
+        dialect.is_pattern_found = dialect.options.time.pattern.is_none();
         dialect.options.time.pattern = dialect.options.time.pattern.or(found_pattern.clone());
         let mut follower = Self {
             host: opening.host.clone(),
