@@ -44,11 +44,11 @@ pub(super) fn schema(
     let mut samples = collect(files, (HEADS_BYTES / files.len().max(1)).max(MIN_HEAD_BYTES), dialect)?;
     let is_all =
         |samples: &[Sample<'_>]| samples.len() == files.len() && samples.iter().all(|it| it.is_whole);
-    let mut schema = infer_from(&samples, dialect)?;
+    let mut schema = infer_from(&samples, dialect, time_field)?;
     // The records may be longer than the heads were.
     if schema.is_none() && samples.iter().any(|sample| !sample.is_whole) {
         samples = collect(files, 2 * MAX_RECORD_BYTES, dialect)?;
-        schema = infer_from(&samples, dialect)?;
+        schema = infer_from(&samples, dialect, time_field)?;
     }
     let Some(mut schema) = schema else { return Ok(None) };
     if let Some(time_field) = time_field.filter(|field| schema.index_of(field).is_none()) {
@@ -97,9 +97,18 @@ fn survey(samples: &[Sample<'_>], dialect: &Dialect, schema: &Schema) -> Result<
     columns.collect()
 }
 
-fn infer_from(samples: &[Sample<'_>], dialect: &Dialect) -> Result<Option<Schema>, String> {
-    let options: Vec<ReadOptions> =
-        samples.iter().map(|sample| dialect.options_for(&Schema::default(), &sample.bytes)).collect();
+fn infer_from(
+    samples: &[Sample<'_>],
+    dialect: &Dialect,
+    time_field: Option<&str>,
+) -> Result<Option<Schema>, String> {
+    // The time field shows where the header is, even under a title that could be one.
+    let known = Schema::new(time_field.map(|name| Field::new(name, FieldType::Timestamp)));
+    let options_of = |sample: &Sample<'_>| match dialect.options_for(&Schema::default(), &sample.bytes) {
+        options if options.csv.skip_lines > 0 || options.csv.header == Some(false) => options,
+        _ => dialect.options_for(&known, &sample.bytes),
+    };
+    let options: Vec<ReadOptions> = samples.iter().map(options_of).collect();
     let inputs: Vec<_> = samples
         .iter()
         .zip(&options)

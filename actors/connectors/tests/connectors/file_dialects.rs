@@ -310,3 +310,9 @@ fn zeros_may_pad_a_gzip_file() {
     let padded = [gzip("n\n1\n"), vec![0; 100], gzip("2\n"), vec![0; 40_000]].concat();
     assert_eq!(read("a.csv.gz", padded, ""), [r#"{"n":1}"#, r#"{"n":2}"#]);
 }
+
+#[test]
+fn the_time_field_shows_the_header_under_a_title_as_wide() {
+    let records = read("a.csv", "Station,Milan\nts,v\n2024-03-01,1\n", "time.field = 'ts'");
+    assert_eq!(records, [r#"{"ts":"2024-03-01T00:00:00Z","v":1}"#]);
+}

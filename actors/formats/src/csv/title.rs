@@ -42,10 +42,12 @@ pub fn title_lines(options: &CsvOptions, schema: &Schema, head: &[u8]) -> usize 
         let is_data = |other: &Vec<String>| {
             filled(other) > 1 && other.len() == row.len() && !other.iter().any(|it| is_name(it))
         };
+        // A value may well equal a field's name.
+        let is_no_data = |fit| fit > 1 && is_all_names(row) || names_columns(row, &rows[at + 1..]);
         match fit(row, &fields) {
             _ if fields.is_empty() => names_columns(row, &rows[at + 1..]) && is_title(above, row),
             // The schema shows where the header is, whatever the title looks like.
-            fit if fit >= fields.len().min(2) => !above.iter().skip(1).any(is_data),
+            fit if fit >= fields.len().min(2) && is_no_data(fit) => !above.iter().skip(1).any(is_data),
             fit => fit > first_fit && is_title(above, row),
         }
     };
@@ -77,9 +79,12 @@ pub(crate) fn is_name(cell: &str) -> bool {
     cell.chars().find(|sign| sign.is_alphanumeric()).is_some_and(char::is_alphabetic)
 }
 
+fn is_all_names(row: &[String]) -> bool {
+    row.iter().all(|cell| cell.is_empty() || is_name(cell))
+}
+
 /// Whether `row` is all names, above rows of its width that are not.
 fn names_columns(row: &[String], below: &[Vec<String>]) -> bool {
-    let is_all_names = |row: &[String]| row.iter().all(|cell| cell.is_empty() || is_name(cell));
     let below: Vec<_> = below.iter().filter(|row| filled(row) > 0).take(CHECKED_ROWS).collect();
     let as_wide = below
         .iter()

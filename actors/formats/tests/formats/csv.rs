@@ -194,6 +194,7 @@ fn a_title_is_found_only_where_it_can_be_nothing_else() {
         ("Export;;2024-03-14\nts;k;v\n1;a;2\n", "ts k v", 1),
         ("Export;;2024-03-14\nts;k;v\n1;a;2\n", "", 1),
         ("a,b\n1,2\nts,v\n3,4\n", "ts v", 0),
+        ("kind,value\ntemp,21\nwind,3\n", "temp", 0),
         ("a,b\n1,2\nc,d\n3,4\n", "", 0),
         ("a,b,,\nx,y,z,w\n1,2,3,4\n", "", 0),
         ("a,\n1,\nx,y\n3,4\n", "", 0),
