@@ -4,6 +4,7 @@ mod outbox;
 mod payload;
 mod reading;
 mod seen;
+mod tempo;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -25,16 +26,20 @@ use outbox::{Queued, Room};
 use reading::Reader;
 pub use reading::{Detail, Outcome, Reading};
 use seen::Seen;
+use tempo::Tempo;
 
 /// The longest payload.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+/// With so many it asks for a checkpoint, though its peer still sends.
+const MAX_UNSAVED_MESSAGES: usize = 2048;
 
 /// Where a source's messages come from.
 pub trait Feed: Send + 'static {
     /// What it needs to acknowledge a message, or to go on after it.
     type Mark: Send + 'static;
 
-    /// How many unacknowledged messages may hold its peer up. `None` if it acknowledges nothing.
+    /// How many unacknowledged messages may hold its peer up; with 1, each does. `None` if it acknowledges nothing.
     const PATIENCE: Option<usize>;
 
     /// What fills the outbox. It starts with the first read, when no other copy of the source reads any more.
@@ -81,6 +86,7 @@ struct Intake<F: Feed> {
     link: Link,
     reader: Reader,
     seen: Seen,
+    tempo: Tempo,
     running: Option<Running<F::Mark>>,
     /// It did not fit the batch before.
     next: Option<Event<F::Mark>>,
@@ -114,6 +120,7 @@ pub fn define<F: Feed>(
             link,
             reader: Reader::new(reading.clone()),
             seen,
+            tempo: Tempo::default(),
             running: None,
             next: None,
             messages,
@@ -160,6 +167,7 @@ impl<F: Feed> Intake<F> {
                 }
             }
         }
+        self.tempo.note_batch(marks.len());
         let (records, outcomes) = self.reader.finish(partition, &mut self.seen);
         let mut outcomes = outcomes.into_iter();
         for (mut mark, is_passed) in marks {
@@ -179,7 +187,12 @@ impl<F: Feed> Source for Intake<F> {
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
         self.link.watch(task);
-        self.poll_event(task).map(|event| match event {
+        std::task::ready!(self.tempo.poll_gathered(task));
+        let event = self.poll_event(task);
+        if event.is_pending() && !self.unsaved.is_empty() {
+            self.tempo.watch_for_lull(task);
+        }
+        event.map(|event| match event {
             Event::Began(id, name) => Ok(SourceEvent::PartitionBegan(id, name)),
             Event::Message(first) => Ok(SourceEvent::Records(self.gather(task, first, request.max_records))),
             Event::Ended => Ok(SourceEvent::Ended),
@@ -214,7 +227,10 @@ impl<F: Feed> Source for Intake<F> {
     }
 
     fn is_hurried(&self) -> bool {
-        F::PATIENCE.is_some_and(|patience| self.unsaved.len() >= patience)
+        F::PATIENCE.is_some_and(|patience| {
+            let waiting = self.unsaved.len();
+            waiting >= patience && (self.tempo.is_lull || patience == 1) || waiting >= MAX_UNSAVED_MESSAGES
+        })
     }
 
     fn status(&self) -> Option<String> {
