@@ -107,6 +107,8 @@ pub(super) fn sink(peer: &dyn Peer, keys: &str, is_exact: bool, received: &dyn F
         wait_for_connection(cluster, "it");
     });
     let total = written(&cluster);
+    // The count includes a batch that is still on its way.
+    wait_until("the batch after", || written(&cluster) > total);
     let mut numbers = Vec::new();
     wait_until("the records so far", || {
         numbers = received();
