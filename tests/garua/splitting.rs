@@ -86,7 +86,11 @@ fn a_window_is_split_joined_scaled_and_restarted_in_mid_stream_and_gives_the_sam
     cluster.garua("scale p stats@b 3").expect(0, &[]);
     cluster.wait_for_progress("p", "stats@b", 0);
     cluster.restart_node("b", "--listen 127.0.0.1:0 --allow-path .");
+    // Until the restart is known, the node is still listed as up, and its last output may still arrive.
+    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
     cluster.wait_for_nodes();
+    cluster.wait_for_state("p", "running");
+    cluster.wait_for_progress("p", "b", 0);
     cluster.wait_for_output("out.jsonl");
     cluster.garua("savepoint take p half").expect(0, &[]);
     assert!(cluster.garua("explain p stats").stdout.contains("it is a part of `stats`"));
