@@ -188,8 +188,5 @@ fn row_of(columns: &Schema, object: &[u8], is_csv: bool) -> Option<Row> {
 /// A CSV file may or may not have the `'` that keeps a spreadsheet from running text, so neither side keeps it.
 fn unescaped(value: Value) -> Value {
     let formula = value.as_str().and_then(|text| text.strip_prefix('\''));
-    formula
-        .filter(|text| text.starts_with(['=', '+', '-', '@', '\t', '\r']))
-        .map(Value::from)
-        .unwrap_or(value)
+    formula.filter(|text| garua_formats::starts_like_a_formula(text)).map(Value::from).unwrap_or(value)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use garua_formats::{Decoded, Failure};
 use garua_record::{Column, Origin, Reject, Schema};
-use garua_stage::{PartitionId, Records};
+use garua_stage::{PartitionId, ReadRequest, Records, SourceEvent};
 
 /// Where the good records of the latest read lie in the source's buffer.
 #[derive(Default)]
@@ -43,6 +43,11 @@ pub(crate) fn from_decoded(
     let Decoded { columns, lines, spans, failures, .. } = decoded;
     let rejects = failures.into_iter().map(reject).collect();
     (Records { partition, partition_name: name.clone(), columns, lines, rejects }, Spans { start, spans })
+}
+
+/// The answer to a peek that has nothing to show.
+pub(crate) fn empty_peek(request: &ReadRequest, schema: &Schema) -> SourceEvent {
+    SourceEvent::Records(none(request.partition.unwrap_or(0), "".into(), schema))
 }
 
 pub(crate) fn none(partition: PartitionId, partition_name: Arc<str>, schema: &Schema) -> Records {

@@ -209,11 +209,15 @@ impl FieldWriter {
 }
 
 #[inline]
+/// Whether a spreadsheet may run a cell that begins so.
+pub fn starts_like_a_formula(text: &str) -> bool {
+    matches!(text.as_bytes().first(), Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r'))
+}
+
 fn write_cell(text: &str, escape_formulas: bool, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
-    let is_formula = escape_formulas
-        && matches!(bytes.first(), Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r'))
-        && !matches!(parse_float(text), Ok(Some(_)));
+    let is_formula =
+        escape_formulas && starts_like_a_formula(text) && !matches!(parse_float(text), Ok(Some(_)));
     // A spreadsheet may split at a semicolon or a tab, and readers trim a cell that has no quotes.
     let needs_quotes = bytes.iter().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t'))
         || text.starts_with([' ', '\u{feff}'])

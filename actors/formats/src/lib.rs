@@ -42,7 +42,7 @@ pub use csv::header::loosely;
 pub use csv::survey::{CsvColumns, survey_csv};
 pub use csv::title::title_lines;
 pub use decoder::{Decoded, Decoder, Failure};
-pub use encoder::{Encoder, record_json};
+pub use encoder::{Encoder, record_json, starts_like_a_formula};
 pub use error::FormatError;
 pub use framer::DecoderPosition;
 pub use infer::{infer, infer_each};

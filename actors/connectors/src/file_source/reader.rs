@@ -292,11 +292,7 @@ impl Source for FileReader {
         let (chosen, max_records) = (self.choose(request.partition), request.max_records.max(1));
         Poll::Ready(match (chosen, request.peek) {
             (Some(number), true) => self.peek(number, max_records),
-            (None, true) => Ok(SourceEvent::Records(records::none(
-                request.partition.unwrap_or(0),
-                "".into(),
-                &self.schema,
-            ))),
+            (None, true) => Ok(records::empty_peek(request, &self.schema)),
             (_, false) => match chosen.or_else(|| self.choose(None)) {
                 Some(number) => self.read(number, max_records),
                 None => Ok(SourceEvent::Ended),

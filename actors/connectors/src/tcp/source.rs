@@ -117,8 +117,7 @@ impl Source for TcpSource {
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
         if request.peek {
-            let none = records::none(request.partition.unwrap_or(0), "".into(), &self.schema);
-            return Poll::Ready(Ok(SourceEvent::Records(none)));
+            return Poll::Ready(Ok(records::empty_peek(request, &self.schema)));
         }
         // A sender that waits to be accepted has connected, and counts.
         if !self.ended && (self.listens || !self.all_have_closed()) {

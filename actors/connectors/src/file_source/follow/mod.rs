@@ -140,8 +140,7 @@ impl Source for Follower {
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
         if request.peek {
-            let none = records::none(request.partition.unwrap_or(0), "".into(), &self.schema);
-            return Poll::Ready(Ok(SourceEvent::Records(none)));
+            return Poll::Ready(Ok(records::empty_peek(request, &self.schema)));
         }
         loop {
             if let Some(pause) = &mut self.pause {
