@@ -1,27 +1,34 @@
 //! `garua check`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use garua_plan::Port;
+use garua_plan::{Plan, PlanError, Port};
 use garua_stage::{Graph, Registry, Release, Stage, check, written_name};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan};
+use crate::plan_file::{self, LocalPlan, SiteFlags};
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct CheckArguments {
     /// A .toml or .json file
     plan: PathBuf,
+    #[command(flatten)]
+    site: SiteFlags,
 }
 
-pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(), Failure> {
+pub(crate) fn check(arguments: CheckArguments, registry: &Registry) -> Result<(), Failure> {
     let (text, plan) = plan_file::read(&arguments.plan)?;
-    let on_a_cluster = (text, registry.split(plan));
-    let LocalPlan { mut graph, obstacles, .. } =
-        plan_file::check_here(&arguments.plan, on_a_cluster, registry, 1)?;
+    let is_fleet = plan.stages.iter().any(|stage| stage.each.is_some());
+    let on_a_cluster = (text, if is_fleet { plan } else { registry.split(plan) });
+    let LocalPlan { mut graph, plan, obstacles, .. } =
+        plan_file::check_here(&arguments.plan, on_a_cluster, registry, 1, &arguments.site.or_made_up())?;
     let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
     check::cut(&mut graph, &pins);
+    graph
+        .notes
+        .extend(fleet_notes(&plan, &graph).map_err(|error| plan_file::invalid(&arguments.plan, &error))?);
     for obstacle in obstacles {
         terminal::note(&format!("warning: it cannot run on this machine: {obstacle}"));
     }
@@ -48,6 +55,27 @@ pub(crate) fn check(arguments: &CheckArguments, registry: &Registry) -> Result<(
         terminal::print(&notes.iter().map(|note| format!("\nnote: {note}")).collect::<String>())?;
     }
     Ok(())
+}
+
+/// What one site stands for, and what leaves it.
+fn fleet_notes(plan: &Plan, graph: &Graph) -> Result<Vec<String>, PlanError> {
+    let labels = BTreeSet::from_iter(plan.stages.iter().filter_map(|stage| stage.each.as_deref()));
+    let Some(site) = plan.stages.iter().find_map(|stage| stage.own_site()) else { return Ok(Vec::new()) };
+    let labels = Vec::from_iter(labels).join("` or `");
+    let mut notes = vec![format!("site `{site}` stands for each site with the label `{labels}`")];
+    let is_each = |stage: usize| plan.stages[stage].each.is_some();
+    for edge in graph.edges.iter().filter(|edge| is_each(edge.from) && !is_each(edge.to)) {
+        let [from, to] = [edge.from, edge.to].map(|end| &graph.stages[end].name);
+        if graph.stages[edge.to].takes_images() {
+            let cause = format!("images cannot pass from `{from}`, which has `each`, to a stage without");
+            let mut error = PlanError::new(cause).with_fix("drop them in a `map` stage with `each`");
+            error.stage = Some(to.clone());
+            return Err(error);
+        }
+        let what = if edge.port == Port::Rejected { "rejects" } else { "puts out" };
+        notes.push(format!("all that `{from}` {what} leaves each site, for `{to}`"));
+    }
+    Ok(notes)
 }
 
 fn when(waits_for_commits: bool) -> &'static str {

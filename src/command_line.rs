@@ -82,7 +82,7 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
     );
     match arguments.command {
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
-        Command::Check(arguments) => check::check(&arguments, &registry),
+        Command::Check(arguments) => check::check(arguments, &registry),
         Command::Test(arguments) => block_on(plan_test::test(arguments, &settings, &registry)),
         Command::Infer(arguments) => infer::infer(&arguments),
         Command::Doctor(arguments) => {

@@ -4,10 +4,41 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use garua_plan::{MAX_PLAN_BYTES, Plan, PlanError, PlanText, Syntax};
+use garua_plan::{Fleet, MAX_PLAN_BYTES, Plan, PlanError, PlanText, SITE_NAME, Site, StagePlan, Syntax};
 use garua_stage::{Facts, Graph, Host, Registry, check};
 
 use crate::failure::Failure;
+use crate::serve::Variable;
+
+const DEFAULT_SITE: &str = "local";
+
+/// For a plan with `each`, this process is the only site, and has every label.
+#[derive(clap::Args, Default)]
+pub(crate) struct SiteFlags {
+    /// For a plan with `each`: the name of the one site that this is [default: local]
+    #[arg(long, value_name = "NAME")]
+    site: Option<String>,
+    /// A variable of that site
+    #[arg(long, value_name = "KEY=VALUE")]
+    var: Vec<Variable>,
+    /// Those that are not given get made-up values, which is enough to check a plan.
+    #[arg(skip)]
+    makes_up: bool,
+}
+
+impl SiteFlags {
+    pub(crate) fn or_made_up(self) -> Self {
+        Self { makes_up: true, ..self }
+    }
+
+    fn site(&self) -> Site {
+        Site {
+            name: self.site.clone().unwrap_or_else(|| DEFAULT_SITE.to_owned()),
+            variables: self.var.iter().map(|Variable(key, value)| (key.clone(), value.clone())).collect(),
+            ..Site::default()
+        }
+    }
+}
 
 /// A plan as it would run in this process.
 pub(crate) struct LocalPlan {
@@ -44,8 +75,9 @@ pub(crate) fn check_here(
     plan: (PlanText, Plan),
     registry: &Registry,
     readers: u32,
+    site: &SiteFlags,
 ) -> Result<LocalPlan, Failure> {
-    check_in(host_of(path)?, plan, registry, readers).map_err(|error| invalid(path, &error))
+    check_in(host_of(path)?, plan, registry, readers, site).map_err(|error| invalid(path, &error))
 }
 
 /// This machine, as the plan in the file at `path` sees it.
@@ -59,10 +91,44 @@ pub(crate) fn check_in(
     (text, plan): (PlanText, Plan),
     registry: &Registry,
     readers: u32,
+    flags: &SiteFlags,
+) -> Result<LocalPlan, PlanError> {
+    let Some(fleet) = Fleet::of(&text, &plan)? else {
+        return check_bound(host, (text, plan), registry, readers, &|_| true);
+    };
+    let given = flags.site();
+    // Nothing is looked for, or dialled, where a made-up value points.
+    let is_real = |stage: &StagePlan| {
+        let mut uses = fleet.stage(&stage.name).into_iter().flat_map(StagePlan::variables);
+        uses.all(|(_, name)| given.variables.contains_key(&name) || name == SITE_NAME && !flags.makes_up)
+    };
+    let check_at = |site: &Site| {
+        let text = fleet.whole(site)?;
+        let plan = Plan::parse(&text, None)?;
+        check_bound(host.clone(), (text, plan), registry, readers, &is_real)
+    };
+    let checked = match flags.makes_up {
+        true => check::with_stand_ins(&fleet, &given, check_at),
+        false => check_at(&given).map_err(|error| fleet.locate(error)),
+    };
+    checked.map(|local| LocalPlan {
+        obstacles: local.obstacles.into_iter().map(|it| fleet.locate(it)).collect(),
+        ..local
+    })
+}
+
+fn check_bound(
+    host: Host,
+    (text, plan): (PlanText, Plan),
+    registry: &Registry,
+    readers: u32,
+    is_inspected: &dyn Fn(&StagePlan) -> bool,
 ) -> Result<LocalPlan, PlanError> {
     let mut obstacles = Vec::new();
-    let mut inspect =
-        |stage| registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default();
+    let mut inspect = |stage| match is_inspected(stage) {
+        true => registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default(),
+        false => Facts::default(),
+    };
     let facts: Vec<Facts> = plan.stages.iter().map(&mut inspect).collect();
     let graph = check::check(&plan, registry, &facts, readers).map_err(|error| {
         // What is wrong with a stage whose file is missing is most likely just that.

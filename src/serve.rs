@@ -94,10 +94,10 @@ pub(crate) struct NodeArguments {
     /// A whole command line that `multilang` stages may run, such as "python3 split.py"
     #[arg(long, value_name = "COMMAND")]
     allow_command: Vec<String>,
-    /// A label for `place = { label = ... }`
+    /// A label of this node, for `place`, and of its site, for `each`
     #[arg(long, value_name = "NAME")]
     label: Vec<String>,
-    /// A variable of this node, shown with it in the API
+    /// A variable of this node's site, which stages with `each` use as ${site.KEY}
     #[arg(long, value_name = "KEY=VALUE")]
     var: Vec<Variable>,
     /// What a core of this node costs, in any unit that all nodes share, for plans that aim at price [default: 0]
@@ -143,7 +143,7 @@ pub(crate) struct GpuUse {
 struct Address(SocketAddr);
 
 #[derive(Clone)]
-struct Variable(String, String);
+pub(crate) struct Variable(pub(crate) String, pub(crate) String);
 
 /// In bytes.
 #[derive(Clone)]

@@ -33,6 +33,7 @@ mod loads;
 mod operations;
 mod placement;
 mod queries;
+mod sites;
 mod streams;
 mod versions;
 
@@ -43,6 +44,7 @@ pub use operations::{
 };
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use queries::RecordQuery;
+pub use sites::{Rollout, Share, ShareState, Site, SiteChange, SiteError};
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
 
@@ -116,6 +118,14 @@ pub const EVENT_KINDS: &[&str] = &[
     "plan-paused",
     "plan-resumed",
     "plan-adopted",
+    "fleet-applied",
+    "share-updated",
+    "share-refused",
+    "share-removed",
+    "site-changed",
+    "rollout-advanced",
+    "rollout-halted",
+    "rollout-done",
     "rate-set",
     "bottleneck-found",
     "bottleneck-cleared",
@@ -233,6 +243,11 @@ pub struct Plan {
     pub ended_at: Option<String>,
     pub instances: Vec<Instance>,
     pub regions: Vec<Region>,
+    /// For a plan with `each`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 /// Stages that checkpoint and roll back together.
@@ -257,6 +272,9 @@ pub struct Region {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Instance {
     pub stage: String,
+    /// For a stage with `each`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     pub index: u32,
     pub node: String,
     pub state: InstanceState,
@@ -334,6 +352,9 @@ pub struct Latency {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Rejected {
     pub stage: String,
+    /// For a stage with `each`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     pub index: u32,
     pub origin: String,
     pub reason: String,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garua_plan::PlanText;
+use garua_stage::Graph;
 
 use crate::api::{self, Difference, Operation, OperationKind, OperationState, PlanState};
 use crate::changes::{self, Wish};
 use crate::cluster::Cluster;
+use crate::fleets::Pace;
 use crate::launch::{FIRST_POLL, back_off};
 use crate::queue::Request;
 use crate::refusal::Refusal;
@@ -16,13 +18,15 @@ use crate::state::State;
 
 /// The answer waits this long to show a new run as running, and this long for a change to be made.
 const START_WAIT: Duration = Duration::from_secs(2);
-const CHANGE_WAIT: Duration = Duration::from_secs(30);
+pub(crate) const CHANGE_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Application {
     pub(crate) savepoint: Option<String>,
     pub(crate) may_discard: bool,
     pub(crate) is_forced: bool,
+    /// Only for a plan with `each`.
+    pub(crate) pace: Option<Pace>,
 }
 
 pub(crate) enum Applied {
@@ -31,7 +35,7 @@ pub(crate) enum Applied {
     UnderWay,
 }
 
-enum Course {
+pub(crate) enum Course {
     Start,
     /// A failed run commits nothing, and so cannot take part in a change.
     StartOver(String),
@@ -46,6 +50,11 @@ impl Cluster {
         text: PlanText,
         application: Application,
     ) -> Result<(Applied, api::Plan), Refusal> {
+        if let Some(fleet) = self.parse_fleet(&name, &text).await? {
+            return self.apply_fleet(name, (text, fleet), application).await;
+        } else if application.pace.is_some() {
+            return Err(Refusal::invalid("only a plan with `each` can be rolled out"));
+        }
         // Not the plan's own turn, or it could not be deleted while a change is waited for.
         let _applying = self.turn(&format!("{name}/apply")).await;
         let is_new = self.state().plan(&name).is_err();
@@ -66,13 +75,29 @@ impl Cluster {
 
     /// What [`Self::apply`] would do.
     pub(crate) async fn difference(&self, name: &str, text: PlanText) -> Result<Difference, Refusal> {
+        match self.parse_fleet(name, &text).await? {
+            Some(fleet) => self.fleet_difference(name, text, fleet).await,
+            None => Ok(self.preview(name, text).await?.1),
+        }
+    }
+
+    /// What the text of one run would come to.
+    pub(crate) async fn preview(
+        &self,
+        name: &str,
+        text: PlanText,
+    ) -> Result<(Arc<Graph>, Difference), Refusal> {
         self.await_known_nodes().await;
         match self.course(name, &text) {
             Course::Nothing => {
-                Ok(Difference { version: self.state().plan(name)?.version(), ..Difference::default() })
+                let definition = self.state().plan(name)?.definition.clone();
+                let difference =
+                    Difference { version: definition.blueprint.version, ..Difference::default() };
+                Ok((Arc::new(self.rebuild(definition).await?.1), difference))
             }
             Course::Change => {
-                Ok(self.draft(name, Wish::Text { may_discard: true }, Some(text)).await?.difference)
+                let draft = self.draft(name, Wish::Text { may_discard: true }, Some(text)).await?;
+                Ok((draft.next.graph, draft.difference))
             }
             Course::Start | Course::StartOver(_) => {
                 let version = self.state().version_of_new_run(name, &text);
@@ -80,12 +105,12 @@ impl Cluster {
                 let arranged = self.prepare(name, (text, plan), version, None).await?;
                 self.state().refuse_used_files(&arranged)?;
                 self.state().check_streams(&arranged)?;
-                Ok(changes::of_new_run(&arranged))
+                Ok((arranged.graph.clone(), changes::of_new_run(&arranged)))
             }
         }
     }
 
-    fn course(&self, name: &str, text: &PlanText) -> Course {
+    pub(crate) fn course(&self, name: &str, text: &PlanText) -> Course {
         match self.state().runs.get(name).filter(|run| !run.has_ended()) {
             None => Course::Start,
             Some(run) if run.definition.blueprint.text.means_the_same(text) => Course::Nothing,
@@ -97,13 +122,22 @@ impl Cluster {
     }
 
     /// Gives the operation of a change.
-    async fn begin_applying(
+    pub(crate) async fn begin_applying(
         self: &Arc<Self>,
         name: &str,
         text: PlanText,
-        Application { savepoint, may_discard, is_forced }: Application,
+        application: Application,
     ) -> Result<Option<u64>, Refusal> {
         let _turn = self.turn(name).await;
+        self.apply_in_turn(name, text, application).await
+    }
+
+    pub(crate) async fn apply_in_turn(
+        self: &Arc<Self>,
+        name: &str,
+        text: PlanText,
+        Application { savepoint, may_discard, is_forced, .. }: Application,
+    ) -> Result<Option<u64>, Refusal> {
         if let Some(savepoint) = savepoint {
             let origin = Origin::open(&self.savepoints, savepoint).await?;
             return self.start_run(name, text, Some(&origin)).await.map(|()| None);
@@ -146,9 +180,10 @@ impl Cluster {
         may_discard: bool,
         is_forced: bool,
     ) -> Result<u64, Refusal> {
-        self.probe_nodes().await;
+        self.probe_nodes(name).await;
         let wish = Wish::Text { may_discard };
-        self.draft(name, wish.clone(), Some(text.clone())).await?.refuse_to_discard(may_discard)?;
+        let draft = self.draft(name, wish.clone(), Some(text.clone())).await?;
+        changes::refuse_to_discard(&draft.difference, may_discard)?;
         let operation = {
             let mut state = self.state();
             let mut it = state.plan_mut(name)?;
@@ -163,7 +198,7 @@ impl Cluster {
     }
 
     /// And for the moves that follow from it.
-    async fn await_change(&self, plan: &str, id: u64) -> Result<Applied, Refusal> {
+    pub(crate) async fn await_change(&self, plan: &str, id: u64) -> Result<Applied, Refusal> {
         let (deadline, mut pause) = (Instant::now() + CHANGE_WAIT, FIRST_POLL);
         while Instant::now() < deadline {
             if self.state().is_in_force(plan, id)? {

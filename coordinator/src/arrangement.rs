@@ -113,6 +113,7 @@ impl Groundwork {
         let reasons = reasons.into_iter().filter_map(|(id, reason)| Some((renumber(id)?, reason))).collect();
         let blueprint = Blueprint { version, text, facts, seating };
         let (plan, graph) = blueprint.build(&plan.name, &registry)?;
+        check_confinement(&plan, &graph)?;
         let definition = Definition::new(blueprint, inspected, &plan, &graph);
         Ok(Arrangement { definition, placement, reasons, plan, graph: Arc::new(graph) })
     }
@@ -184,6 +185,26 @@ impl Past {
         }
         Ok(seating)
     }
+}
+
+/// A stage keeps its region through a change, and that region may have stages and holders at other sites.
+fn check_confinement(plan: &Plan, graph: &Graph) -> Result<(), PlanError> {
+    for planned in plan.stages.iter().filter(|stage| stage.is_confined) {
+        let Some(position) = graph.position(&planned.name) else { continue };
+        let region = &graph.regions[graph.stages[position].region];
+        let is_at_home = match (&region.home, &planned.place) {
+            (Some(home), Some(site @ Place::Site(_))) => home == site,
+            (home, _) => home.is_some(),
+        };
+        if !is_at_home || region.stages.iter().any(|other| graph.stages[*other].place.is_none()) {
+            let cause = "its state or its checkpoints could leave their site, which `stay_on_site` forbids";
+            let error = planned.settings.error(cause);
+            return Err(error.with_fix(
+                "give the stages beside it the same `place`, or delete the plan and apply it anew",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A source's instances share one list of files. Keeps the nodes that have those of the least loaded.

@@ -5,6 +5,7 @@ mod nodes;
 mod placement;
 mod queries;
 mod savepoints;
+mod sites;
 mod streams;
 
 use std::fmt::{self, Write};

@@ -131,12 +131,14 @@ impl Cluster {
     }
 
     /// A node that died a moment ago still counts as up, and no plan must be placed on it.
-    pub(crate) async fn probe_nodes(&self) {
+    /// For a share, only its own site matters.
+    pub(crate) async fn probe_nodes(&self, plan: &str) {
+        let (_, site) = garua_plan::split_share_name(plan);
         let up: Vec<PeerName> = self
             .state()
             .nodes
             .iter()
-            .filter(|(_, node)| node.is_up())
+            .filter(|(_, node)| node.is_up() && site.is_none_or(|site| site == node.info.site))
             .map(|(name, _)| name.clone())
             .collect();
         let probes = up.iter().map(|name| async move {

@@ -145,7 +145,10 @@ pub(crate) fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
 }
 
 pub(crate) fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
-    run.outline().homes[region].as_ref().is_none_or(|site| *site == node.info.site)
+    match &run.outline().homes[region] {
+        Some(home) => *home == node.info.site,
+        None => !run.spared_sites.contains(&node.info.site),
+    }
 }
 
 fn dials_only(nodes: &Nodes, name: &PeerName) -> bool {

@@ -79,7 +79,8 @@ impl Events {
 
     pub(crate) fn list(&self, query: &EventQuery) -> Vec<Event> {
         let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
-        let matching = self.kept.iter().filter(|event| query.plan.is_none() || event.plan == query.plan);
+        let matching =
+            self.kept.iter().filter(|event| is_of_plan(event.plan.as_deref(), query.plan.as_deref()));
         match query.after {
             Some(after) => matching.filter(|event| event.id > after).take(limit).cloned().collect(),
             None => {
@@ -88,6 +89,11 @@ impl Events {
             }
         }
     }
+}
+
+/// Whether what is about `subject` belongs in a list for `plan`, as that about its shares does.
+pub(crate) fn is_of_plan(subject: Option<&str>, plan: Option<&str>) -> bool {
+    plan.is_none() || subject == plan || subject.map(|name| garua_plan::split_share_name(name).0) == plan
 }
 
 #[cfg(test)]

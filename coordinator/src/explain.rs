@@ -22,6 +22,7 @@ impl Cluster {
     pub(crate) async fn explain(&self, name: &str, stage: Option<&str>) -> Result<Explanation, Refusal> {
         let (id, leaders) = {
             let state = self.state();
+            stage.map_or(Ok(()), |stage| state.refuse_without_site(name, stage))?;
             let run = state.plan(name)?;
             (run.id, BTreeSet::from_iter(run.leaders().into_iter().map(|(_, leader)| leader)))
         };

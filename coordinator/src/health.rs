@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use garua_instance::{InstanceId, Phase};
+use garua_instance::{InstanceId, OVER_MEMORY, Phase};
 use garua_record::time::{SECOND, now};
 use garua_region::Condition;
 use garua_transport::PeerName;
@@ -72,7 +72,11 @@ pub(crate) fn assess(run: &Run, nodes: &Nodes) -> (PlanState, Option<String>) {
         .filter(|_| spools)
         .map(|name| format!("the disk budget of node `{name}` is spent"));
     let troubled = Some(troubles.join(", ")).filter(|it| !it.is_empty());
-    let reasons: Vec<String> = [troubled, waiting.or(cut), full].into_iter().flatten().collect();
+    let over_memory = run.instances.iter().find_map(|it| {
+        let remark = it.status.connection.as_ref().filter(|remark| remark.starts_with(OVER_MEMORY))?;
+        Some(format!("on node `{}`, {remark}, and it waits", it.location.node))
+    });
+    let reasons: Vec<String> = [troubled, waiting.or(cut), full, over_memory].into_iter().flatten().collect();
 
     let is_starting =
         run.started_at.is_none() && run.instances.iter().any(|it| it.status.phase == Phase::Starting);

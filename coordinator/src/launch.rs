@@ -58,8 +58,9 @@ impl Cluster {
         // The run's number must never be given out again.
         self.store.flush().await?;
         self.admit_to_streams(id, &arranged).await?;
-        let Arrangement { definition, placement, reasons, graph, .. } = arranged;
-        let mut run = Run::new(id, definition, placement, &self.state().nodes, now());
+        let Arrangement { definition, placement, reasons, graph, plan } = arranged;
+        let spared_sites = self.state().spared_by(&plan);
+        let mut run = Run::new(id, definition, placement, spared_sites, &self.state().nodes, now());
         run.give_reasons(reasons);
         if let Some(origin) = origin {
             origin.seed(self, &mut run, &graph).await?;

@@ -10,12 +10,14 @@ use garua_placement::{Coordinate, Counters};
 use garua_plan::{Needs, Place};
 use garua_record::suggest::{fix_for, quote};
 use garua_region::Tempo;
+use garua_streams::ExchangeStatus;
 use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::NodeStatus;
 use crate::availability::Availability;
 use crate::drains::Drain;
+use crate::filling::Filling;
 use crate::rooms::{Reserved, mebibytes};
 
 pub(crate) const MAX_NODES: usize = 1024;
@@ -74,6 +76,8 @@ pub(crate) struct Heard {
     pub(crate) sequence: u64,
     pub(crate) runs: BTreeSet<RunId>,
     pub(crate) disk: DiskUse,
+    pub(crate) filling: Filling,
+    pub(crate) exchange: ExchangeStatus,
     pub(crate) round_trip: Duration,
     pub(crate) load: NodeLoad,
     pub(crate) coordinate: Coordinate,

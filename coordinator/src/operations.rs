@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use garua_region::Copying;
 
 use crate::api::{Operation, OperationQuery, OperationState};
+use crate::events::is_of_plan;
 use crate::refusal::Refusal;
 use crate::store::{Shelf, Store, StoreError};
 
@@ -36,7 +37,8 @@ impl Operations {
 
     /// The latest, oldest first.
     pub(crate) fn list(&self, query: &OperationQuery) -> Vec<Operation> {
-        let matching = self.kept.values().rev().filter(|it| query.plan.is_none() || it.plan == query.plan);
+        let matching =
+            self.kept.values().rev().filter(|it| is_of_plan(it.plan.as_deref(), query.plan.as_deref()));
         let mut latest: Vec<Operation> =
             matching.take(query.limit.unwrap_or(DEFAULT_LIMIT)).cloned().collect();
         latest.reverse();

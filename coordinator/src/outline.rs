@@ -40,6 +40,8 @@ pub(crate) struct StageOutline {
     pub(crate) place: Option<Place>,
     #[serde(default)]
     pub(crate) needs: Needs,
+    #[serde(default)]
+    pub(crate) is_confined: bool,
     /// Why it cannot move, if so.
     pub(crate) tied: Option<String>,
     pub(crate) region: usize,
@@ -71,6 +73,7 @@ impl Outline {
                 .filter(|range| range.min < range.max),
             place: stage.place.clone(),
             needs: stage.needs,
+            is_confined: stage.is_confined,
             tied: stage.tied().map(String::from),
             region: stage.region,
             guarantee: stage.output().is_none().then(|| graph.describe_guarantee(stage)),

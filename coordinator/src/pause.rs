@@ -18,6 +18,10 @@ impl Cluster {
         name: String,
         is_paused: bool,
     ) -> Result<api::Plan, Refusal> {
+        if self.state().fleets.get(&name).is_some() {
+            self.pause_fleet(&name, is_paused).await?;
+            return self.status(&name, false).await;
+        }
         let _turn = self.turn(&name).await;
         self.await_known_nodes().await;
         let (deployment, mut leaders) = {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use garua_instance::InstanceId;
 use garua_node::protocol::{Command, Reply, RunId};
+use garua_plan::share_name;
 use garua_record::Reject;
 use garua_record::time::now;
 use garua_stage::Timing;
@@ -17,10 +18,10 @@ use crate::events::About;
 use crate::moves::not_running;
 use crate::refusal::Refusal;
 use crate::store::StoreError;
-use crate::view;
+use crate::{fleets, view};
 
 /// The most rejected records of a plan that are shown, or kept after its end.
-const MAX_REJECTED: usize = 1000;
+pub(crate) const MAX_REJECTED: usize = 1000;
 
 impl Cluster {
     /// Stops the plan's run if it has not ended, and gives whether it had not. The caller has the plan's turn.
@@ -41,24 +42,37 @@ impl Cluster {
     }
 
     pub(crate) async fn delete(self: Arc<Self>, name: String) -> Result<(), Refusal> {
-        let _turn = self.turn(&name).await;
-        self.state().plan(&name)?;
-        self.await_known_nodes().await;
-        self.stop_plan(&name, "it is being deleted").await?;
-        {
-            let mut state = self.state();
-            state.remove_plan(&name);
-            state.events.record(
-                "plan-deleted",
-                About::plan(&name),
-                &format!("plan `{name}` was deleted"),
-                json!({}),
-            );
+        fleets::refuse_share(&name)?;
+        let is_fleet = self.state().fleets.get(&name).is_some();
+        if is_fleet {
+            self.clone().delete_fleet(&name).await?;
+        } else if !self.delete_run(&name).await? {
+            return self.state().plan(&name).map(drop);
         }
+        let message = format!("plan `{name}` was deleted");
+        self.state().events.record("plan-deleted", About::plan(&name), &message, json!({}));
         Ok(self.store.flush().await?)
     }
 
+    /// Gives whether there was one.
+    pub(crate) async fn delete_run(&self, name: &str) -> Result<bool, Refusal> {
+        let _turn = self.turn(name).await;
+        if self.state().plan(name).is_err() {
+            return Ok(false);
+        }
+        self.await_known_nodes().await;
+        self.stop_plan(name, "it is being deleted").await?;
+        self.state().remove_plan(name);
+        Ok(true)
+    }
+
+    /// The shares of a plan with `each` are shown as last reported, since their links may be metered.
     pub(crate) async fn status(&self, name: &str, histograms: bool) -> Result<api::Plan, Refusal> {
+        let own = self.status_of_run(name, histograms).await;
+        self.state().view_fleet(name, histograms, now()).map_or(own, Ok)
+    }
+
+    async fn status_of_run(&self, name: &str, histograms: bool) -> Result<api::Plan, Refusal> {
         let askable: Vec<PeerName> = {
             let state = self.state();
             let run = state.plan(name)?;
@@ -82,6 +96,10 @@ impl Cluster {
     ) -> Result<Operation, Refusal> {
         let operation = {
             let mut state = self.state();
+            // A stage with `each` never leaves its site, so the target tells which is meant.
+            let site = state.nodes.get(&*request.to).filter(|_| state.is_at_each_site(name, stage));
+            let name = &site.map_or(name.to_owned(), |node| share_name(name, &node.info.site));
+            state.refuse_without_site(name, stage)?;
             let run = state.plan(name)?;
             run.files_of(run.outline().find(stage)?)
                 .try_for_each(|file| state.refuse_used_file(name, &request.to, file))?;
@@ -104,6 +122,9 @@ impl Cluster {
         stage: String,
         rate: Option<f64>,
     ) -> Result<(), Refusal> {
+        if self.state().is_at_each_site(&name, &stage) {
+            return self.set_rate_at_sites(&name, &stage, rate).await;
+        }
         let _turn = self.turn(&name).await;
         self.await_known_nodes().await;
         let (deployment, hosts) = {
@@ -140,6 +161,11 @@ impl Cluster {
     }
 
     pub(crate) async fn rejected(&self, name: &str) -> Result<Vec<Rejected>, Refusal> {
+        let is_fleet = self.state().fleets.get(name).is_some();
+        if is_fleet { Ok(self.rejected_at_sites(name).await) } else { self.rejected_of_run(name).await }
+    }
+
+    pub(crate) async fn rejected_of_run(&self, name: &str) -> Result<Vec<Rejected>, Refusal> {
         let id = self.state().plan(name)?.id;
         let fetched = self.fetch_rejected(name, id).await;
         let state = self.state();

@@ -34,7 +34,7 @@ impl Cluster {
         origin: Option<&Origin>,
     ) -> Result<Arrangement, Refusal> {
         self.await_known_nodes().await;
-        self.probe_nodes().await;
+        self.probe_nodes(name).await;
         let (prospects, nodes) = {
             let mut state = self.state();
             (state.prospects(name), state.nodes.clone())
@@ -44,6 +44,7 @@ impl Cluster {
             origin.impose_facts(&plan, &mut findings);
         }
         self.state().pin_to_streams(&plan, &mut findings)?;
+        self.state().place_core(&plan, &mut findings);
 
         let past = origin.map(|origin| origin.past(&plan, &self.registry));
         let groundwork =
@@ -52,6 +53,12 @@ impl Cluster {
     }
 
     pub(crate) async fn parse(&self, name: &str, text: &PlanText) -> Result<Plan, Refusal> {
+        let (plan, registry) = (self.parse_whole(name, text).await?, self.registry.clone());
+        off_thread(move || Ok(registry.split(plan))).await
+    }
+
+    /// With no aggregate split.
+    pub(crate) async fn parse_whole(&self, name: &str, text: &PlanText) -> Result<Plan, Refusal> {
         let (registry, name, text) = (self.registry.clone(), name.to_owned(), text.clone());
         off_thread(move || parse(&name, &text, &registry)).await
     }
@@ -92,7 +99,7 @@ fn parse(name: &str, text: &PlanText, registry: &Registry) -> Result<Plan, PlanE
         return Err(error);
     }
     plan.stages.iter().try_for_each(|stage| registry.type_of(stage).map(drop))?;
-    Ok(registry.split(plan))
+    Ok(plan)
 }
 
 async fn inspect(

@@ -24,6 +24,7 @@ impl Cluster {
         }
         let (command, nodes) = {
             let state = self.state();
+            state.refuse_without_site(name, stage)?;
             let run = state.plan(name)?;
             let stage = run.outline().find(stage)?;
             if run.has_ended() {

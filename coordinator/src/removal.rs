@@ -40,6 +40,7 @@ impl State {
             self.records.get(&**name).ok_or_else(|| Refusal::not_found(unknown(name, &self.nodes)))?;
         let mut needs: Vec<String> = self.live_runs().flat_map(|run| needs(run, name, &self.nodes)).collect();
         needs.extend(self.streams.kept_on(name).map(|stream| format!("the only copy of stream `{stream}`")));
+        needs.extend(self.fleets.kept_on(name).map(|plan| format!("an outbox of plan `{plan}`")));
         let mut named = needs[..needs.len().min(MAX_NAMED)].join(", ");
         if needs.len() > MAX_NAMED {
             named += &format!(" and {} more", needs.len() - MAX_NAMED);

@@ -63,6 +63,9 @@ pub(crate) struct Run {
     /// What nodes have said of its stages' files since it was applied.
     #[serde(default)]
     pub(crate) findings: Findings,
+    /// Its shared regions keep off these.
+    #[serde(default)]
+    pub(crate) spared_sites: BTreeSet<String>,
     /// The nodes that are to have the run.
     pub(crate) peers: BTreeMap<PeerName, Peer>,
     pub(crate) moving: Option<Move>,
@@ -196,6 +199,7 @@ impl Run {
         id: RunId,
         definition: Definition,
         placement: Placement,
+        spared_sites: BTreeSet<String>,
         nodes: &Nodes,
         now: i64,
     ) -> Self {
@@ -222,6 +226,7 @@ impl Run {
             steering: Steering::default(),
             hush: None,
             findings: Findings::new(),
+            spared_sites,
             peers: BTreeMap::new(),
             moving: None,
             queue: VecDeque::new(),

@@ -54,7 +54,7 @@ pub(crate) fn unreported_run(letters: &str) -> Run {
     let absent = std::sync::Arc::into_inner(Definition::absent()).unwrap();
     let definition = Definition { name: "p".into(), outline: chain(&vec![1; letters.len()], true), ..absent };
     let placement = (0..).zip(letters.chars()).map(|(stage, node)| (id(stage), node.to_string().into()));
-    Run::new(RUN, definition, placement.collect(), &nodes(), 0)
+    Run::new(RUN, definition, placement.collect(), Default::default(), &nodes(), 0)
 }
 
 pub(crate) fn run(letters: &str) -> Run {

@@ -54,6 +54,7 @@ impl Seat {
         cluster.spawn(cluster.clone().watch_nodes());
         cluster.resume_drains();
         cluster.spawn(cluster.clone().watch_streams());
+        cluster.spawn(cluster.clone().keep_fleets());
         *lock(&self.cluster) = Some(cluster);
     }
 

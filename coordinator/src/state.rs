@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use garua_node::protocol::{Directions, NodeReport, Repute, RunId};
 use garua_placement::Coordinate;
+use garua_plan::split_share_name;
 use garua_record::suggest::{fix_for, quote};
 use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
@@ -14,6 +15,7 @@ use crate::api::NodeStatus;
 use crate::arrangement::Arrangement;
 use crate::definition::{self, Definition};
 use crate::events::{About, Events};
+use crate::fleets::Fleets;
 use crate::names::Names;
 use crate::nodes::{Heard, Node, NodeRecord, Nodes, address_of};
 use crate::operations::Operations;
@@ -22,6 +24,7 @@ use crate::refusal::Refusal;
 use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::revocations::Revocations;
 use crate::run::Run;
+use crate::sites::SiteRecord;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
@@ -56,6 +59,8 @@ pub(crate) struct State {
     pub(crate) events: Events,
     pub(crate) revocations: Revocations,
     pub(crate) streams: Catalog,
+    pub(crate) fleets: Fleets,
+    pub(crate) site_records: BTreeMap<String, SiteRecord>,
 }
 
 impl State {
@@ -85,6 +90,8 @@ impl State {
             events: Events::load(store, first_id)?,
             revocations: Revocations::load(store)?,
             streams: Catalog::load(store)?,
+            fleets: Fleets::load(store)?,
+            site_records: store.load(Shelf::Sites)?.into_iter().collect(),
         };
         restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
@@ -103,9 +110,22 @@ impl State {
 
     pub(crate) fn plan(&self, name: &str) -> Result<&Run, Refusal> {
         self.runs.get(name).ok_or_else(|| {
-            let fix = fix_for(name, self.runs.keys().map(String::as_str));
-            Refusal::not_found(format!("there is no plan {}; {fix}", quote(name)))
+            Refusal::not_found(match split_share_name(name) {
+                (plan, _) if self.fleets.get(plan).is_none() => {
+                    format!("there is no plan {}; {}", quote(plan), fix_for(plan, self.plan_names()))
+                }
+                (plan, Some(site)) => format!("site {} runs no share of plan `{plan}`", quote(site)),
+                (plan, None) => {
+                    format!("all of plan `{plan}` runs at each site; name one, as in `{plan}@SITE`")
+                }
+            })
         })
+    }
+
+    /// Those that users have given.
+    pub(crate) fn plan_names(&self) -> BTreeSet<&str> {
+        let runs = self.runs.keys().filter(|name| split_share_name(name).1.is_none());
+        runs.chain(self.fleets.names()).map(String::as_str).collect()
     }
 
     pub(crate) fn plan_mut(&mut self, name: &str) -> Result<RunMut<'_>, Refusal> {
@@ -140,16 +160,32 @@ impl State {
 
     /// Numbers a run that is about to be opened. [`Self::opened`] must follow, however that goes.
     pub(crate) fn reserve_run(&mut self, name: &str) -> Result<RunId, Refusal> {
-        let new_plans = self.opening.values().filter(|name| !self.runs.contains_key(*name)).count();
-        if !self.runs.contains_key(name) && self.runs.len() + new_plans >= MAX_PLANS {
+        self.check_room_for_plan(split_share_name(name).0)?;
+        let id = self.next_run_number();
+        self.opening.insert(id, name.to_owned());
+        Ok(id)
+    }
+
+    pub(crate) fn check_room_for_plan(&self, name: &str) -> Result<(), Refusal> {
+        let mut names = self.plan_names();
+        names.extend(self.opening.values().map(|name| split_share_name(name).0));
+        if !names.contains(name) && names.len() >= MAX_PLANS {
             return Err(Refusal::conflict(format!(
                 "the cluster has its limit of {MAX_PLANS} plans; delete one"
             )));
         }
+        Ok(())
+    }
+
+    /// It is never given out again, once the store is flushed.
+    pub(crate) fn next_run_number(&mut self) -> u64 {
         self.last_run += 1;
         self.store.put(Shelf::Counters, LAST_RUN, &self.last_run);
-        self.opening.insert(self.last_run, name.to_owned());
-        Ok(self.last_run)
+        self.last_run
+    }
+
+    pub(crate) fn last_run_number(&self) -> u64 {
+        self.last_run
     }
 
     pub(crate) fn is_opening_or_drafting(&self, id: RunId) -> bool {
@@ -288,6 +324,12 @@ impl State {
             sequence: report.sequence,
             runs,
             disk: report.disk,
+            filling: (earlier.map(|heard| heard.filling).unwrap_or_default()).after(
+                report.disk.room_bytes,
+                report.exchange.written_bytes,
+                now,
+            ),
+            exchange: report.exchange,
             load: report.load,
             round_trip: link.map_or(Duration::MAX, |link| link.rtt),
         });

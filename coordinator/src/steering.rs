@@ -56,13 +56,16 @@ pub(crate) fn review(run: &mut Run, nodes: &Nodes) -> bool {
     {
         let admits = |(name, node): &(&PeerName, &Node)| {
             node.satisfies(name, stage.place.as_ref())
+                && (stage.place.is_some() || !run.spared_sites.contains(&node.info.site))
                 && !node.lacks_gpu_for(stage.needs)
                 && inspection::fit(run, number, name).is_ok()
         };
         let admitted =
             BTreeSet::from_iter(nodes.iter().filter(admits).take(MAX_ADMITTED).map(|it| it.0.clone()));
-        let is_limited =
-            stage.place.is_some() || stage.needs.gpu || run.definition.inspected.contains_key(&stage.name);
+        let is_limited = stage.place.is_some()
+            || stage.needs.gpu
+            || !run.spared_sites.is_empty()
+            || run.definition.inspected.contains_key(&stage.name);
         if admitted.len() > 1 {
             steering.stages.insert(number, is_limited.then_some(admitted));
         }

@@ -42,6 +42,11 @@ pub(crate) enum Shelf {
     Streams,
     /// The texts of plans.
     Versions,
+    /// Plans with `each`, and their shares.
+    Fleets,
+    Shares,
+    /// What the API has set of them.
+    Sites,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -77,6 +82,9 @@ impl Shelf {
             Self::Revocations => "revocations",
             Self::Streams => "streams",
             Self::Versions => "versions",
+            Self::Fleets => "fleets",
+            Self::Shares => "shares",
+            Self::Sites => "sites",
         };
         format!("{shelf}/{name}")
     }

@@ -5,6 +5,7 @@ use garua_record::time::{format_rfc3339, now};
 
 use crate::api::Version;
 use crate::cluster::Cluster;
+use crate::fleets;
 use crate::refusal::Refusal;
 use crate::run::Run;
 use crate::savepoints::on_disk;
@@ -16,6 +17,25 @@ const MAX_VERSIONS: usize = 20;
 
 fn key(plan: &str, version: u32) -> String {
     format!("{plan}/{version}/text")
+}
+
+/// `plan` is the name that the text is stored under.
+pub(crate) fn add(
+    versions: &mut Vec<Version>,
+    plan: &str,
+    (version, run): (u32, u64),
+    text: &PlanText,
+    store: &Store,
+) {
+    store.put(Shelf::Versions, key(plan, version), text);
+    versions.push(Version { version, run, applied_at: format_rfc3339(now()), text: None });
+    if versions.len() > MAX_VERSIONS {
+        store.remove(Shelf::Versions, key(plan, versions.remove(0).version));
+    }
+}
+
+pub(crate) fn remove(versions: &[Version], plan: &str, store: &Store) {
+    versions.iter().for_each(|it| store.remove(Shelf::Versions, key(plan, it.version)));
 }
 
 impl Run {
@@ -31,37 +51,39 @@ impl Run {
     /// Its current edition's, unless that is the latest already.
     pub(crate) fn add_version(&mut self, store: &Store) {
         let version = self.version();
-        if self.versions.last().is_some_and(|latest| latest.version == version) {
-            return;
-        }
-        store.put(Shelf::Versions, key(self.name(), version), &self.definition.blueprint.text);
-        self.versions.push(Version { version, run: self.id, applied_at: format_rfc3339(now()), text: None });
-        if self.versions.len() > MAX_VERSIONS {
-            let oldest = self.versions.remove(0);
-            store.remove(Shelf::Versions, key(self.name(), oldest.version));
+        if self.versions.last().is_none_or(|latest| latest.version != version) {
+            let definition = &self.definition;
+            add(&mut self.versions, &definition.name, (version, self.id), &definition.blueprint.text, store);
         }
     }
 
     pub(crate) fn remove_versions(&self, store: &Store) {
-        let numbers = self.versions.iter().map(|it| it.version).chain([self.version() + 1]);
-        numbers.for_each(|version| store.remove(Shelf::Versions, key(self.name(), version)));
-    }
-
-    /// Without a number, the one before the current.
-    pub(crate) fn find_version(&self, number: Option<u32>) -> Result<Version, Refusal> {
-        let found = match number {
-            Some(number) => self.versions.iter().find(|it| it.version == number),
-            None => self.versions.iter().rev().nth(1),
-        };
-        found.cloned().ok_or_else(|| {
-            let kept = Vec::from_iter(self.versions.iter().map(|it| it.version.to_string())).join(", ");
-            let which = number.map_or("earlier version".to_owned(), |number| format!("version {number}"));
-            Refusal::not_found(format!("the plan `{}` has no {which}; it has kept {kept}", self.name()))
-        })
+        remove(&self.versions, self.name(), store);
+        store.remove(Shelf::Versions, key(self.name(), self.version() + 1));
     }
 }
 
 impl State {
+    /// As users know them, which for a plan with `each` are not those of its core.
+    pub(crate) fn versions_of(&self, plan: &str) -> Result<&[Version], Refusal> {
+        fleets::refuse_share(plan)?;
+        self.fleets.get(plan).map_or_else(|| Ok(&self.plan(plan)?.versions[..]), |fleet| Ok(&fleet.versions))
+    }
+
+    /// Without a number, the one before the current.
+    pub(crate) fn find_version(&self, plan: &str, number: Option<u32>) -> Result<Version, Refusal> {
+        let versions = self.versions_of(plan)?;
+        let found = match number {
+            Some(number) => versions.iter().find(|it| it.version == number),
+            None => versions.iter().rev().nth(1),
+        };
+        found.cloned().ok_or_else(|| {
+            let kept = Vec::from_iter(versions.iter().map(|it| it.version.to_string())).join(", ");
+            let which = number.map_or("earlier version".to_owned(), |number| format!("version {number}"));
+            Refusal::not_found(format!("the plan `{plan}` has no {which}; it has kept {kept}"))
+        })
+    }
+
     pub(crate) fn version_of_new_run(&self, plan: &str, text: &PlanText) -> u32 {
         let earlier = self.runs.get(plan).map(|run| &run.definition.blueprint);
         earlier.map_or(1, |earlier| earlier.version + u32::from(!earlier.text.means_the_same(text)))
@@ -69,6 +91,12 @@ impl State {
 }
 
 impl Cluster {
+    /// Of one of [`State::versions_of`].
+    pub(crate) async fn written_text(&self, plan: &str, version: u32) -> Result<PlanText, Refusal> {
+        let is_fleet = self.state().fleets.get(plan).is_some();
+        self.text_of(&if is_fleet { fleets::texts_name(plan) } else { plan.to_owned() }, version).await
+    }
+
     pub(crate) async fn text_of(&self, plan: &str, version: u32) -> Result<PlanText, Refusal> {
         let (store, key) = (self.store.clone(), key(plan, version));
         on_disk(move || store.get(Shelf::Versions, key).map_err(|error| Refusal::internal(error.to_string())))

@@ -7,6 +7,7 @@ mod operations;
 mod plans;
 mod query;
 mod savepoints;
+mod sites;
 mod stages;
 mod streams;
 mod tables;
@@ -36,7 +37,7 @@ pub(crate) enum ClientCommand {
     Plan(plans::PlanCommand),
     /// Show a cluster's plans, or one plan's instances
     Status {
-        /// The plan's name
+        /// The plan's name, or PLAN@SITE for one site's share of it
         plan: Option<String>,
         #[command(flatten)]
         options: Options,
@@ -54,6 +55,8 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         options: Options,
     },
+    #[command(flatten)]
+    Site(sites::SiteCommand),
     #[command(flatten)]
     Stage(stages::StageCommand),
     #[command(flatten)]
@@ -135,6 +138,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
         ClientCommand::Nodes { options } => open(options)?.nodes(),
         ClientCommand::Explain { plan, stage, options } => open(options)?.explain(&plan, stage.as_deref()),
+        ClientCommand::Site(command) => sites::run(command, open),
         ClientCommand::Stage(command) => stages::run(command, open),
         ClientCommand::Node(command) => nodes::run(command, open),
         ClientCommand::Operation(command) => operations::run(command, open),

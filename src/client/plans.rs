@@ -68,6 +68,12 @@ pub(crate) struct Apply {
     /// Start a new run with this savepoint's state
     #[arg(long, value_name = "NAME")]
     from_savepoint: Option<String>,
+    /// For a plan with `each`: change these sites first, in waves of labels or shares, such as canary,25%
+    #[arg(long, value_name = "WAVES", conflicts_with = "from_savepoint")]
+    rollout: Option<String>,
+    /// How long each wave has to do well before the next [default: 60s]
+    #[arg(long, value_name = "DURATION", requires = "rollout")]
+    watch: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -107,7 +113,8 @@ pub(super) fn run(
 }
 
 fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure>) -> Result<(), Failure> {
-    let Apply { plan: path, wait, dry_run, discard_state, force, from_savepoint, options } = arguments;
+    let Apply { plan: path, wait, dry_run, discard_state, force, from_savepoint, rollout, watch, options } =
+        arguments;
     let (session, (text, parsed)) = (open(options)?, plan_file::read(&path)?);
     let refused = |error: ClientError| match error.status() {
         Some(422) => Failure::usage(format!("{}: {error}", path.display())),
@@ -117,9 +124,12 @@ fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure
         let found = session.client.diff(&parsed.name, &text).map_err(refused)?;
         return session.show(&found, |found| difference(&parsed.name, found));
     }
-    let applied = match from_savepoint {
-        Some(savepoint) => session.client.apply_from_savepoint(&parsed.name, &text, &savepoint),
-        None => session.client.apply_with(&parsed.name, &text, discard_state, force),
+    let applied = match (from_savepoint, rollout) {
+        (_, Some(waves)) => {
+            session.client.roll_out(&parsed.name, &text, (discard_state, force), (&waves, watch.as_deref()))
+        }
+        (Some(savepoint), _) => session.client.apply_from_savepoint(&parsed.name, &text, &savepoint),
+        (None, None) => session.client.apply_with(&parsed.name, &text, discard_state, force),
     };
     session.conclude(applied.map_err(refused)?, wait)
 }
@@ -163,7 +173,10 @@ fn versions(versions: &[Version]) -> String {
     table(&["version", "run", "applied", ""], &Vec::from_iter(versions.iter().enumerate().map(row)))
 }
 
-fn difference(plan: &str, Difference { version, starts_anew, settings, stages }: &Difference) -> String {
+fn difference(
+    plan: &str,
+    Difference { version, starts_anew, settings, stages, warnings }: &Difference,
+) -> String {
     let mut lines = vec![match starts_anew {
         true => format!("plan `{plan}` would start from scratch, as version {version}"),
         false if settings.is_empty() && stages.is_empty() => format!("nothing would change in plan `{plan}`"),
@@ -175,6 +188,7 @@ fn difference(plan: &str, Difference { version, starts_anew, settings, stages }:
         lines.extend(details.iter().map(|detail| format!("      {}", detail.replace('\n', " "))));
         lines.extend(discards.iter().map(|loss| format!("      it loses {loss}")));
     }
+    lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     let discards = stages.iter().any(|stage| stage.discards.is_some());
     lines.extend(discards.then(|| "this needs --discard-state".to_owned()));
     lines.join("\n")

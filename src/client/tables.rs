@@ -9,7 +9,7 @@ use garua_testbed::quantities::bytes;
 use crate::terminal::{grouped, table};
 
 const MAX_RAW_CHARS: usize = 80;
-const NOTHING: &str = "-";
+pub(super) const NOTHING: &str = "-";
 
 pub(super) fn nodes(nodes: &[Node]) -> String {
     let header = ["name", "site", "status", "address", "cores", "free", "instances", "disk", "labels"];
@@ -83,7 +83,7 @@ pub(super) fn plan(plan: &Plan) -> String {
     ];
     let instances = listing("", &header, &plan.instances, |instance| {
         vec![
-            instance.stage.clone(),
+            at_site(&instance.stage, instance.site.as_deref()),
             instance.index.to_string(),
             instance.node.clone(),
             instance.state.to_string(),
@@ -114,9 +114,14 @@ pub(super) fn plan(plan: &Plan) -> String {
         });
     [headline(plan), instances, String::new(), regions]
         .into_iter()
+        .chain(super::sites::of_plan(plan))
         .chain(notes)
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+fn at_site(stage: &str, site: Option<&str>) -> String {
+    site.map_or(stage.to_owned(), |site| format!("{stage} at {site}"))
 }
 
 /// What explains an instance that is not getting on.
@@ -166,7 +171,7 @@ pub(super) fn rejected(rejected: &[Rejected]) -> String {
             raw += "...";
         }
         vec![
-            reject.stage.clone(),
+            at_site(&reject.stage, reject.site.as_deref()),
             reject.index.to_string(),
             reject.origin.clone(),
             reject.reason.clone(),
@@ -192,7 +197,12 @@ pub(super) fn savepoints(savepoints: &[Savepoint]) -> String {
     )
 }
 
-fn listing<T>(if_empty: &str, header: &[&str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> String {
+pub(super) fn listing<T>(
+    if_empty: &str,
+    header: &[&str],
+    items: &[T],
+    row: impl Fn(&T) -> Vec<String>,
+) -> String {
     match items {
         [] => if_empty.to_owned(),
         _ => table(header, &items.iter().map(row).collect::<Vec<_>>()),

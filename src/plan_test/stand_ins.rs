@@ -40,18 +40,24 @@ pub(super) fn check_with_files(
         let bound = |bindings: &[Binding]| {
             bindings.iter().find(|it| it.stage == stage.name).map(|it| it.path.clone())
         };
-        let table = match stage.role {
+        let mut table = match stage.role {
             Role::Source => source(stage, bound(&arguments.input), graph.as_ref())?,
             Role::Operator => table_of(&stage.settings, 0),
             Role::Sink => sink(stage, bound(&arguments.expect).map(|_| output_of(outputs, &stage.name))),
         };
+        // A source then gives its `site` field, and a sink may read what stays on a site.
+        let kept = ["each", "place"]
+            .into_iter()
+            .filter_map(|key| Some((key.to_owned(), stage.settings.setting(key)?.json())));
+        table.extend(kept);
         tree[format!("{}s", stage.role)][&stage.name] = Value::Object(table);
     }
     let text = PlanText { syntax: Syntax::Json, text: tree.to_string() };
     let as_written = |error| invalid(at_written_line(error, &written));
     let plan = Plan::parse(&text, None).map_err(as_written)?;
     let local =
-        plan_file::check_in(plan_file::host_of(path)?, (text, plan), registry, 1).map_err(as_written)?;
+        plan_file::check_in(plan_file::host_of(path)?, (text, plan), registry, 1, &arguments.flags.site)
+            .map_err(as_written)?;
     local.obstacles.first().cloned().map_or(Ok(local), |obstacle| Err(as_written(obstacle)))
 }
 

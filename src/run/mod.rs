@@ -13,7 +13,7 @@ use garua_node::{EmbeddedNode, Mishap};
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan};
+use crate::plan_file::{self, LocalPlan, SiteFlags};
 use crate::serve::{GpuUse, Workers};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
@@ -49,6 +49,8 @@ pub(crate) struct RunFlags {
     workers: Workers,
     #[command(flatten)]
     gpu: GpuUse,
+    #[command(flatten)]
+    pub(crate) site: SiteFlags,
 }
 
 pub(crate) async fn run(
@@ -59,8 +61,13 @@ pub(crate) async fn run(
     let started = Instant::now();
     let workers = arguments.flags.workers.count(settings)?;
     arguments.flags.gpu.allow(settings)?;
-    let mut local =
-        plan_file::check_here(&arguments.plan, plan_file::read(&arguments.plan)?, registry, workers as u32)?;
+    let mut local = plan_file::check_here(
+        &arguments.plan,
+        plan_file::read(&arguments.plan)?,
+        registry,
+        workers as u32,
+        &arguments.flags.site,
+    )?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.
     let folder = match &arguments.data {
         Some(folder) => Some(resume::open_folder(folder, &arguments.plan, &mut local, registry)?),

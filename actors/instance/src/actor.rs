@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, ActorFuture, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
 use bytes::Bytes;
+use garua_plan::Limits;
 use garua_record::encoding::decode;
 use garua_record::{Reject, time};
 use garua_stage::{DeviceStatus, Query, StageError};
@@ -23,6 +24,9 @@ const TURN: Duration = Duration::from_micros(300);
 /// How stale a published status may be, in microseconds.
 const STATUS_AGE: i64 = 50 * time::MILLISECOND;
 
+/// How often an instance that is held by a limit looks whether others have made room.
+const HELD_POLL: i64 = 250 * time::MILLISECOND;
+
 pub struct InstanceActor {
     /// Gone once it has failed: after a panic its state cannot be trusted.
     instance: Option<Instance>,
@@ -31,6 +35,8 @@ pub struct InstanceActor {
     meter: Arc<Mutex<Meter>>,
     published_at: i64,
     has_finished: bool,
+    /// By its plan's limit on memory.
+    is_held: bool,
     last_rejects: Vec<Reject>,
 }
 
@@ -63,6 +69,7 @@ impl InstanceHandle {
             meter: meter.clone(),
             published_at: 0,
             has_finished: false,
+            is_held: false,
             last_rejects: Vec::new(),
         };
         Self { address: InstanceActor::start_in_arbiter(arbiter, |_| actor), status, meter }
@@ -167,6 +174,7 @@ impl Handler<Mail> for InstanceActor {
             }
             Mail::Stop(reply) => {
                 self.publish(0);
+                self.give_up_ration();
                 self.instance = None;
                 context.stop();
                 self.links.notify(Notice::Stopped);
@@ -177,6 +185,39 @@ impl Handler<Mail> for InstanceActor {
 }
 
 impl InstanceActor {
+    /// As far as its plan's `limits` allow.
+    fn rationed_turn(&mut self, task: &mut task::Context<'_>) -> Step {
+        let limits = self.instance.as_ref().map(Instance::limits).unwrap_or_default();
+        if limits == Limits::default() && !self.is_held {
+            return self.turn(task);
+        }
+        let (links, now) = (self.links.clone(), steady_at(Instant::now()));
+        let Some(ration) = links.ration() else { return self.turn(task) };
+        if let Some(until) = limits.cpu_cores.and(ration.rests_until(now)) {
+            // Not `Ready`, which would say that the node lacks processors.
+            lock(&self.meter).turn_to(Activity::Blocked);
+            return Step::Wait(Some(until));
+        }
+        self.is_held = self.guarded(|instance, _| instance.mind_memory(ration)) == Some(true);
+        let cpu_before = lock(&self.meter).readings.times.cpu;
+        let step = self.turn(task);
+        if let Some(cores) = limits.cpu_cores {
+            let cpu = lock(&self.meter).readings.times.cpu.saturating_sub(cpu_before);
+            ration.charge(cpu, cores, steady_at(Instant::now()));
+        }
+        match step {
+            Step::Wait(until) if self.is_held => Step::Wait(until.into_iter().chain([now + HELD_POLL]).min()),
+            step => step,
+        }
+    }
+
+    /// Its state no longer counts against its plan's limit.
+    fn give_up_ration(&self) {
+        if let Some((ration, instance)) = self.links.ration().zip(self.instance.as_ref()) {
+            ration.note_state(instance.id(), 0);
+        }
+    }
+
     /// Works for one turn.
     fn turn(&mut self, task: &mut task::Context<'_>) -> Step {
         let watch = lock(&self.meter).begin_work();
@@ -256,6 +297,7 @@ impl InstanceActor {
             }
         };
         self.last_rejects = instance.kept_rejects();
+        self.give_up_ration();
         let _ = catch_unwind(AssertUnwindSafe(|| {
             self.publish(0);
             self.instance = None;
@@ -282,7 +324,7 @@ impl ActorFuture<InstanceActor> for Pump {
         _: &mut Context<InstanceActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
-        let is_due = match actor.turn(task) {
+        let is_due = match actor.rationed_turn(task) {
             Step::Again => true,
             Step::Wait(None) => false,
             Step::Wait(Some(steady)) => {

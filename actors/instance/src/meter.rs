@@ -129,7 +129,7 @@ impl Meter {
         self.turn_to(next);
     }
 
-    fn turn_to(&mut self, next: Activity) -> Instant {
+    pub(crate) fn turn_to(&mut self, next: Activity) -> Instant {
         let now = Instant::now();
         let (activity, since) = std::mem::replace(&mut self.activity, (next, now));
         self.readings.times.add(activity, now - since);

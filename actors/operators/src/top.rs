@@ -68,7 +68,7 @@ struct Criterion {
 
 impl Criterion {
     fn compile(setting: &Setting, input: &Schema) -> Result<Self, PlanError> {
-        let text: String = setting.read()?;
+        let text = setting.sql()?;
         let (sql, descends) = match text.trim_end().rsplit_once(char::is_whitespace) {
             Some((sql, word)) if word.eq_ignore_ascii_case("desc") => (sql, true),
             Some((sql, word)) if word.eq_ignore_ascii_case("asc") => (sql, false),

@@ -14,6 +14,56 @@ const MAX_DEPTH: usize = 16;
 pub(crate) struct Item {
     pub(crate) line: usize,
     pub(crate) value: Value,
+    /// For a text that has had variables put in: the same with each as an SQL literal.
+    pub(crate) sql: Option<String>,
+}
+
+impl Item {
+    pub(crate) fn new(line: usize, value: Value) -> Self {
+        Self { line, value, sql: None }
+    }
+
+    pub(crate) fn entries_mut(&mut self) -> Option<&mut Vec<(String, Item)>> {
+        if let Value::Table(entries) = &mut self.value { Some(entries) } else { None }
+    }
+
+    /// With its keys in order. A number that JSON lacks becomes text, which is as wrong as the number was.
+    pub(crate) fn to_json(&self) -> String {
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        match &self.value {
+            Value::Bool(value) => value.to_string(),
+            Value::Int(number) => number.to_string(),
+            Value::Float(number) if number.is_finite() => format!("{number:?}"),
+            Value::Float(number) => quoted(&number.to_string()),
+            Value::Text(text) => quoted(text),
+            Value::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(Self::to_json)).join(",")),
+            Value::Table(entries) => {
+                let members = entries.iter().map(|(key, item)| format!("{}:{}", quoted(key), item.to_json()));
+                format!("{{{}}}", Vec::from_iter(members).join(","))
+            }
+        }
+    }
+}
+
+/// A null member counts as absent.
+impl From<serde_json::Value> for Item {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        let value = match json {
+            Json::Bool(value) => Value::Bool(value),
+            Json::Number(number) => {
+                number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(0.0)), Value::Int)
+            }
+            Json::String(text) => Value::Text(text),
+            Json::Array(items) => Value::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(members) => {
+                let present = members.into_iter().filter(|(_, member)| !member.is_null());
+                Value::Table(present.map(|(key, member)| (key, member.into())).collect())
+            }
+            Json::Null => Value::Table(Vec::new()),
+        };
+        Self::new(1, value)
+    }
 }
 
 /// Where it stands makes no difference.
@@ -102,7 +152,7 @@ impl<'a> Reader<'a> {
                 Value::Table(entries.collect::<Result<_, PlanError>>()?)
             }
         };
-        Ok(Item { line, value })
+        Ok(Item::new(line, value))
     }
 
     /// Raw values are slices of the text, which gives their lines.
@@ -126,7 +176,7 @@ impl<'a> Reader<'a> {
             _ if text.contains(['.', 'e', 'E']) => Value::Float(text.parse().or(Err(too_large(line)))?),
             _ => Value::Int(text.parse().or(Err(too_large(line)))?),
         };
-        Ok(Item { line, value })
+        Ok(Item::new(line, value))
     }
 
     /// A null member counts as absent.

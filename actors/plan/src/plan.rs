@@ -6,7 +6,8 @@ use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
 use crate::{
-    Adapt, Micros, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order,
+    Adapt, Limits, Micros, Part, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan,
+    confinement, document, order, part, share_name,
 };
 
 /// The most stages in a plan.
@@ -26,6 +27,9 @@ pub struct Plan {
     pub sheds: bool,
     /// How long event time waits for a region that cannot be reached, in microseconds; `None` is for ever.
     pub wait_for_sites: Option<i64>,
+    pub limits: Limits,
+    /// For a text that was derived from a plan with `each`.
+    pub part: Option<Part>,
     /// Every stage comes after its inputs. The order depends only on the text.
     pub stages: Vec<StagePlan>,
 }
@@ -44,16 +48,18 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
-const TOP_KEYS: [&str; 7] =
-    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites"];
+const TOP_KEYS: [&str; 8] =
+    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites", "limits"];
 
-const SECTIONS: [(&str, Role); 3] =
+pub(crate) const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
 
 impl Plan {
     /// `default_name` names a plan whose text does not.
     pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
-        let top: Settings = Setting::root(document::parse(text)?).read()?;
+        let mut document = document::parse(text)?;
+        let part = Part::take_from(&mut document)?;
+        let top: Settings = Setting::root(document).read()?;
         top.allow_only(&[&TOP_KEYS[..], &SECTIONS.map(|(section, _)| section)].concat())?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
@@ -61,7 +67,12 @@ impl Plan {
         };
         validate_name(&name).map_err(|cause| top.error_at("name", cause))?;
 
-        let stages = order::inputs_first(parse_stages(&top)?)?;
+        let mut stages = order::inputs_first(parse_stages(&top)?)?;
+        confinement::confine(&mut stages)?;
+        match &part {
+            Some(part) => part.bind(&mut stages),
+            None => part::check_written(&stages)?,
+        }
         for (section, role) in [SECTIONS[0], SECTIONS[2]] {
             if !stages.iter().any(|stage| stage.role == role) {
                 return Err(top
@@ -78,7 +89,9 @@ impl Plan {
             return Err(top.error_at("wait_for_sites", "it is not from \"1s\" to \"365d\""));
         }
         Ok(Self {
-            name,
+            name: if let Some(Part::Share(site)) = &part { share_name(&name, site) } else { name },
+            part,
+            limits: top.get("limits")?.unwrap_or_default(),
             checkpoint_every,
             wait_for_sites,
             sheds: top.choose("when_full", &[("block", false), ("drop", true)])?.unwrap_or(false),

@@ -49,6 +49,16 @@ impl Setting {
         matches!(self.item.value, Value::Table(_))
     }
 
+    /// The text of an SQL expression. Unlike plain text, it has a site's variables as literals.
+    pub fn sql(&self) -> Result<String, PlanError> {
+        self.item.sql.clone().map_or_else(|| self.read(), Ok)
+    }
+
+    /// Variables are text, and so stand in quotes even where a number is due.
+    fn filled_in<T: std::str::FromStr>(&self) -> Option<T> {
+        self.item.sql.as_ref().and(self.read::<String>().ok()?.parse().ok())
+    }
+
     /// A number or truth value as it would be written.
     pub fn literal(&self) -> Option<String> {
         match self.item.value {
@@ -186,6 +196,10 @@ impl Settings {
         self.setting(key).as_ref().unwrap_or(&self.place).error(cause)
     }
 
+    pub(crate) fn to_item(&self) -> Item {
+        Item::new(self.place.item.line, Value::Table(self.entries.clone()))
+    }
+
     fn child(&self, name: &str, item: &Item) -> Setting {
         let key = self.place.key.as_ref().map_or_else(|| name.to_owned(), |table| format!("{table}.{name}"));
         Setting { stage: self.place.stage.clone(), key: Some(key), item: item.clone() }
@@ -201,7 +215,7 @@ impl FromSetting for Setting {
 impl FromSetting for Settings {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
         let Value::Table(entries) = &setting.item.value else { return Err(setting.wrong_type("a table")) };
-        let item = Item { line: setting.item.line, value: Value::Table(Vec::new()) };
+        let item = Item::new(setting.item.line, Value::Table(Vec::new()));
         let place = Setting { stage: setting.stage.clone(), key: setting.key.clone(), item };
         Ok(Self { place, entries: entries.clone() })
     }
@@ -220,7 +234,7 @@ impl FromSetting for bool {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
         match setting.item.value {
             Value::Bool(value) => Ok(value),
-            _ => Err(setting.wrong_type("true or false")),
+            _ => setting.filled_in().ok_or_else(|| setting.wrong_type("true or false")),
         }
     }
 }
@@ -230,7 +244,8 @@ impl FromSetting for u64 {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
         match setting.item.value {
             Value::Int(number) if number >= 0 => Ok(number.unsigned_abs()),
-            _ => Err(setting.wrong_type("a whole number that is not negative")),
+            _ => (setting.filled_in().and_then(|number: i64| Self::try_from(number).ok()))
+                .ok_or_else(|| setting.wrong_type("a whole number that is not negative")),
         }
     }
 }
@@ -241,7 +256,8 @@ impl FromSetting for f64 {
         match setting.item.value {
             Value::Int(number) => Ok(number as f64),
             Value::Float(number) if number.is_finite() => Ok(number),
-            _ => Err(setting.wrong_type("a finite number")),
+            _ => (setting.filled_in().filter(|number: &Self| number.is_finite()))
+                .ok_or_else(|| setting.wrong_type("a finite number")),
         }
     }
 }

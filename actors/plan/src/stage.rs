@@ -13,7 +13,8 @@ pub const MAX_PARALLELISM: u32 = 128;
 const MAX_INPUTS: usize = 256;
 
 /// The keys that any stage takes, beside those of its type. Sources take neither of the last two.
-pub const STAGE_KEYS: [&str; 7] = ["type", "parallelism", "place", "start_on", "needs", "inputs", "grouping"];
+pub const STAGE_KEYS: [&str; 9] =
+    ["type", "parallelism", "place", "each", "stay_on_site", "start_on", "needs", "inputs", "grouping"];
 
 #[derive(Clone, Debug)]
 pub struct StagePlan {
@@ -23,6 +24,11 @@ pub struct StagePlan {
     pub inputs: Vec<Input>,
     pub parallelism: Option<Parallelism>,
     pub place: Option<Place>,
+    /// It runs at every site that has this label.
+    pub each: Option<String>,
+    pub stays_on_site: bool,
+    /// It stays on its site, or reads records that do. Nothing that it holds may leave.
+    pub is_confined: bool,
     /// The node on which the instances begin.
     pub start_on: Option<String>,
     pub needs: Needs,
@@ -120,6 +126,9 @@ impl StagePlan {
             inputs: parse_inputs(&settings, role)?,
             parallelism: settings.get("parallelism")?,
             place: settings.get("place")?,
+            each: parse_each(&settings)?,
+            stays_on_site: settings.get("stay_on_site")?.unwrap_or(false),
+            is_confined: false,
             start_on: settings.get("start_on")?,
             needs: settings.get("needs")?.unwrap_or_default(),
             when_full: if role == Role::Sink { settings.choose("when_full", &WHEN_FULL)? } else { None },
@@ -141,6 +150,20 @@ impl StagePlan {
     }
 }
 
+fn parse_each(settings: &Settings) -> Result<Option<String>, PlanError> {
+    let each = settings.get::<Settings>("each");
+    let Some(each) = each.map_err(|error| error.with_fix("write it as { label = \"shop\" }"))? else {
+        return Ok(None);
+    };
+    if let Some(key) = ["place", "start_on"].into_iter().find(|key| settings.has(key)) {
+        return Err(settings
+            .error_at(key, format!("`each` and `{key}` exclude each other"))
+            .with_fix("remove one"));
+    }
+    each.allow_only(&["label"])?;
+    each.require("label", "\"shop\"").map(Some)
+}
+
 fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
     match settings.get("recover_within")? {
         Some(Micros(time)) if !(SECOND / 2..=DAY).contains(&time) => {
@@ -152,7 +175,7 @@ fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
 
 fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError> {
     if role == Role::Source {
-        return match STAGE_KEYS[5..].iter().find(|key| settings.has(key)) {
+        return match STAGE_KEYS[7..].iter().find(|key| settings.has(key)) {
             Some(key) => Err(settings.error_at(key, "a source has no inputs").with_fix("remove the key")),
             None => Ok(Vec::new()),
         };
@@ -204,8 +227,8 @@ impl FromSetting for Grouping {
         table.allow_only(&TABLES)?;
         Ok(match table.one_of(&TABLES)? {
             ("fields", names) => Self::Fields(names.read()?),
-            ("direct", sql) => Self::Direct(sql.read()?),
-            (_, sql) => Self::Custom(sql.read()?),
+            ("direct", sql) => Self::Direct(sql.sql()?),
+            (_, sql) => Self::Custom(sql.sql()?),
         })
     }
 }

@@ -50,7 +50,7 @@ pub fn list(settings: &Settings, key: &str, schema: &Schema) -> Result<Vec<usize
 
 /// The SQL expression in `setting`. A bare number or truth value is an expression too.
 pub fn expression(setting: &Setting, schema: &Schema) -> Result<Expr, PlanError> {
-    let sql = setting.read::<String>().or_else(|error| setting.literal().ok_or(error))?;
+    let sql = setting.sql().or_else(|error| setting.literal().ok_or(error))?;
     Expr::compile(&sql, schema).map_err(|error| expression_error(setting, error))
 }
 

@@ -1,7 +1,7 @@
 //! A checked plan: its stages with their types resolved, and the edges between them.
 
 use garua_expr::Expr;
-use garua_plan::{Adapt, Guarantee, Needs, Place, Placement, Port, WhenFull};
+use garua_plan::{Adapt, Guarantee, Limits, Needs, Place, Placement, Port, WhenFull};
 use garua_record::limits::BATCH_RECORDS;
 use garua_record::{FieldType, Schema};
 
@@ -20,6 +20,7 @@ pub struct Graph {
     pub placement: Placement,
     pub sheds: bool,
     pub wait_for_sites: Option<i64>,
+    pub limits: Limits,
     /// In the order of the plan's stages, each after its inputs, until a [`crate::check::Seating`] numbers them.
     /// A stage that a later edition has removed keeps its place, with no instance.
     pub stages: Vec<Stage>,
@@ -43,6 +44,8 @@ pub struct Stage {
     /// In microseconds. Its instances have standbys.
     pub recover_within: Option<i64>,
     pub place: Option<Place>,
+    /// As in [`garua_plan::StagePlan`].
+    pub is_confined: bool,
     pub start_on: Option<String>,
     pub needs: Needs,
     pub when_full: Option<WhenFull>,
@@ -124,6 +127,7 @@ impl Stage {
             owners: Owners::even(1),
             recover_within: None,
             place: None,
+            is_confined: false,
             start_on: None,
             needs: Needs::default(),
             when_full: None,

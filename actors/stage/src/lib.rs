@@ -23,6 +23,7 @@ mod region;
 mod registry;
 mod secret;
 mod sink;
+mod site_field;
 mod source;
 mod split;
 mod state;

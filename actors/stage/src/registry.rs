@@ -47,6 +47,11 @@ pub struct Registry {
 }
 
 impl StageType {
+    /// Users may write it. The others join the parts of a plan with `each`.
+    pub fn is_public(&self) -> bool {
+        !self.name.starts_with('@')
+    }
+
     fn role(&self) -> Role {
         match self.define {
             Define::Source(_) => Role::Source,
@@ -68,16 +73,11 @@ impl Registry {
         let Some(found) = of_role().find(|known| known.name == stage.type_name) else {
             let fix = match self.types.iter().find(|known| known.name == stage.type_name) {
                 Some(other) => format!("that type belongs under [{}s]", other.role()),
-                None => fix_for(&stage.type_name, of_role().map(|known| known.name)),
+                None => fix_for(&stage.type_name, of_role().filter(|it| it.is_public()).map(|it| it.name)),
             };
             let cause = format!("unknown {} type `{}`", stage.role, stage.type_name);
             return Err(stage.settings.error_at("type", cause).with_fix(fix));
         };
-        if let Some(each) = stage.settings.setting("each") {
-            return Err(each
-                .error("this version cannot run a stage at every site")
-                .with_fix("write a stage for each site, with `place`"));
-        }
         let role_keys: &[&str] = match stage.role {
             Role::Source => &["time", "rate"],
             Role::Operator => &["recover_within"],

@@ -120,6 +120,16 @@ pub struct Stamps {
     pub read_marks: Option<ScalarBuffer<i64>>,
 }
 
+impl Stamps {
+    /// For records of a publisher that has begun behind the source's `watermark`.
+    pub fn raised_to(self, watermark: i64) -> Self {
+        let marks = self.read_marks.as_ref().unwrap_or(&self.times);
+        let is_behind = marks.iter().any(|mark| *mark < watermark);
+        let raised = is_behind.then(|| marks.iter().map(|mark| watermark.max(*mark)).collect());
+        Self { read_marks: raised.or(self.read_marks), ..self }
+    }
+}
+
 type Open = dyn Fn(&Opening<'_>) -> Result<Box<dyn Source>, StageError> + Send + Sync;
 type Adapt = dyn Fn(&mut dyn Source) -> Result<(), StageError> + Send + Sync;
 
@@ -186,7 +196,7 @@ pub struct SourceSetup<'a> {
     pub timing: &'a Timing,
     pub facts: &'a Facts,
     /// The fields that later stages name, for a source that has neither a schema nor a sample.
-    pub(crate) demanded: &'a [String],
+    pub demanded: &'a [String],
 }
 
 impl<'a> SourceSetup<'a> {

@@ -18,6 +18,8 @@ pub struct StreamUse {
 impl Stage {
     /// It hands its records, and its watermark, on to other plans.
     pub fn publishes(&self) -> bool {
-        self.type_name == STREAM_TYPE && matches!(self.behaviour, Behaviour::Sink(_))
+        let is_timed = || self.settings.iter().any(|(key, value)| key == "timed" && value == "true");
+        (self.type_name == STREAM_TYPE || self.type_name == garua_plan::OUTBOX_TYPE && is_timed())
+            && matches!(self.behaviour, Behaviour::Sink(_))
     }
 }

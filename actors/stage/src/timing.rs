@@ -77,7 +77,9 @@ impl Timing {
     /// Without a `time` key, a subscriber's records keep the event times that they were published with.
     pub(crate) fn or_as_published(mut self, type_name: &str) -> Self {
         let published = EventTime { field: String::new(), lateness: 0, idle_after: None, max_skew: 0 };
-        self.event_time = self.event_time.or((type_name == crate::STREAM_TYPE).then_some(published));
+        self.event_time = self
+            .event_time
+            .or([crate::STREAM_TYPE, garua_plan::INBOX_TYPE].contains(&type_name).then_some(published));
         self
     }
 

@@ -8,14 +8,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, fs, io};
 
 use garua_plan::validate_name;
 use garua_stage::Host;
 
 use crate::log::{Log, replace_file, sync_folder};
-use crate::{Reading, StreamStatus, lock};
+use crate::{Exchange, Reading, StreamStatus, lock};
 
 pub const MAX_STREAMS: usize = 256;
 
@@ -35,6 +35,8 @@ pub struct Streams {
     allowance: Arc<dyn Allowance>,
     /// One that cannot be opened must not keep the node from its other work, and can only be deleted.
     logs: Mutex<BTreeMap<String, Result<Arc<Log>, String>>>,
+    /// Stages reach the node's exchange as they reach its streams.
+    pub exchange: OnceLock<Arc<Exchange>>,
 }
 
 impl Streams {
@@ -69,12 +71,25 @@ impl Streams {
                 logs.insert(name.to_owned(), log.inspect_err(|cause| tracing::warn!("{cause}")));
             }
         }
-        Ok(Arc::new(Self { path: path.to_owned(), allowance, logs: Mutex::new(logs) }))
+        Ok(Arc::new(Self {
+            path: path.to_owned(),
+            allowance,
+            logs: Mutex::new(logs),
+            exchange: OnceLock::new(),
+        }))
     }
 
     pub(crate) fn of(host: &Host) -> Result<&Self, &'static str> {
         let streams = host.streams.as_ref().and_then(|streams| streams.downcast_ref());
         streams.ok_or("a named stream lives on a node of a cluster")
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        lock(&self.logs).keys().cloned().collect()
+    }
+
+    pub(crate) fn existing(&self, name: &str) -> Option<Result<Arc<Log>, String>> {
+        lock(&self.logs).get(name).cloned()
     }
 
     /// Makes it if it is not there.

@@ -5,6 +5,7 @@
 //! fence and each subscription's cursor are just such numbers.
 
 mod conform;
+mod exchange;
 mod folder;
 mod keys;
 mod log;
@@ -15,11 +16,13 @@ mod status;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use conform::{check_readable, merge_fields};
+pub use exchange::{Duties, Exchange, ExchangeStatus, Member, Note, OutboxDuty, Roster, Wire};
 pub use folder::{Allowance, MAX_STREAMS, Streams};
 pub use keys::{Budget, stream_use};
 pub use status::{Reading, StreamStatus, SubscriptionStatus};
 
-pub const STAGE_TYPES: &[garua_stage::StageType] = &[source::TYPE, sink::TYPE];
+pub const STAGE_TYPES: &[garua_stage::StageType] =
+    &[source::TYPE, sink::TYPE, exchange::INBOX, exchange::OUTBOX];
 
 /// What they guard stays whole at every step, so a panic in one instance must not spread through them.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,15 +1,17 @@
 //! The `stream` sink.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Schema};
 use garua_stage::{
-    Define, Fence, MAY_REPEAT, Resumption, STREAM_TYPE, Sink, SinkDefinition, StageError, StageType, running,
+    Define, Fence, Host, MAY_REPEAT, Resumption, STREAM_TYPE, Sink, SinkDefinition, StageError, StageType,
+    running,
 };
 
-use crate::log::Publisher;
+use crate::log::{Log, Publisher};
 use crate::{Budget, Streams, keys, random};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -30,29 +32,43 @@ pub(crate) struct StreamSink {
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
-    if let Some(field) = input.fields().iter().find(|field| field.kind == garua_record::FieldType::Image) {
-        let error = settings.error(format!("`{}` is an image, which a stream does not hold", field.name));
+    if let Some(cause) = image_in(input) {
+        let error = settings.error(format!("{cause}, which a stream does not hold"));
         return Err(error.with_fix("drop the field in a `map` stage"));
     }
-    let (name, budget, schema) =
-        (keys::stream_name(settings)?, Budget::from_settings(settings)?, input.clone());
-    let adapted = schema.clone();
-    Ok(SinkDefinition {
+    let (name, budget) = (keys::stream_name(settings)?, Budget::from_settings(settings)?);
+    Ok(publishing(format!("stream {name}"), input, budget, move |host| Streams::of(host)?.log(&name)))
+}
+
+pub(crate) fn image_in(schema: &Schema) -> Option<String> {
+    let field = schema.fields().iter().find(|field| field.kind == garua_record::FieldType::Image)?;
+    Some(format!("`{}` is an image", field.name))
+}
+
+/// A sink that appends to the log that `find` gives.
+pub(crate) fn publishing(
+    endpoint: String,
+    input: &Schema,
+    budget: Budget,
+    find: impl Fn(&Host) -> Result<Arc<Log>, String> + Send + Sync + 'static,
+) -> SinkDefinition {
+    let (schema, adapted) = (input.clone(), input.clone());
+    SinkDefinition {
         commits: true,
         is_remote: false,
         single: Some("a stream has one publisher"),
         tied: Some(keys::TIED),
-        endpoint: Some(format!("stream {name}")),
+        endpoint: Some(endpoint),
         header: Vec::new(),
         adapt: Some(Box::new(move |sink| {
             let StreamSink { publisher, .. } = running(sink)?;
             publisher.change(adapted.clone(), budget).map_err(StageError)
         })),
         open: Box::new(move |opening| {
-            let open = || Publisher::new(Streams::of(opening.host)?.log(&name)?, schema.clone(), budget);
+            let open = || Publisher::new(find(opening.host)?, schema.clone(), budget);
             Ok(Box::new(StreamSink::new(open().map_err(StageError)?)))
         }),
-    })
+    }
 }
 
 impl StreamSink {

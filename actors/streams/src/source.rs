@@ -117,13 +117,7 @@ impl StreamSource {
         }
 
         let Batch { columns, times, read_marks, origin } = conformed;
-        self.stamps = self.watermark.map(|watermark| {
-            // A later publisher may begin behind the watermark of an earlier one.
-            let marks = read_marks.as_ref().unwrap_or(&times);
-            let is_behind = marks.iter().any(|mark| *mark < watermark);
-            let raised = is_behind.then(|| marks.iter().map(|mark| watermark.max(*mark)).collect());
-            Stamps { times, read_marks: raised.or(read_marks) }
-        });
+        self.stamps = self.watermark.map(|watermark| Stamps { times, read_marks }.raised_to(watermark));
         let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
         Ok(Records { partition: 0, partition_name: stream, columns, lines, rejects })
     }

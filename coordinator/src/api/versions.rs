@@ -38,6 +38,9 @@ pub struct Difference {
     pub settings: Vec<String>,
     /// Those that stay as they are are left out.
     pub stages: Vec<StageDifference>,
+    /// For a plan with `each`: the sites that would fail, and records at sites that would be lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -18,7 +18,7 @@ const TIME_GOES_ON: &str =
 pub(crate) fn of_new_run(arranged: &Arrangement) -> Difference {
     let stages = arranged.plan.stages.iter().map(|stage| entry(stage, StageChange::Added)).collect();
     let version = arranged.definition.blueprint.version;
-    Difference { version, starts_anew: true, settings: Vec::new(), stages }
+    Difference { version, starts_anew: true, stages, ..Difference::default() }
 }
 
 pub(super) fn between(base: &Base, next: &Arrangement, fates: &Fates) -> Difference {
@@ -53,6 +53,7 @@ pub(super) fn between(base: &Base, next: &Arrangement, fates: &Fates) -> Differe
         starts_anew: false,
         settings: of_settings(&top_keys_of(&base.plan), &top_keys_of(&next.plan)),
         stages: next.plan.stages.iter().filter_map(of_stage).chain(removed).collect(),
+        warnings: Vec::new(),
     }
 }
 
@@ -96,14 +97,25 @@ fn keys_of(stage: &StagePlan) -> Vec<(&str, String)> {
 }
 
 fn top_keys_of(plan: &Plan) -> Vec<(&str, String)> {
-    let Plan { name: _, stages: _, guarantee, adapt, placement, checkpoint_every, sheds, wait_for_sites } =
-        plan;
+    let Plan {
+        name: _,
+        stages: _,
+        part: _,
+        guarantee,
+        adapt,
+        placement,
+        checkpoint_every,
+        sheds,
+        wait_for_sites,
+        limits,
+    } = plan;
     let mut keys = vec![
         ("guarantee", guarantee.to_string()),
         ("adapt", adapt.to_string()),
         ("placement.policy", placement.policy.to_string()),
         ("placement.aim", placement.aim.to_string()),
         ("checkpoint_every", format_duration(*checkpoint_every)),
+        ("limits", limits.to_string()),
         ("when_full", if *sheds { "drop" } else { "block" }.to_owned()),
     ];
     keys.extend(wait_for_sites.map(|wait| ("wait_for_sites", format_duration(wait))));

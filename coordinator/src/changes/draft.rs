@@ -28,7 +28,7 @@ const INVITATION_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Draft {
     base: Base,
-    next: Arrangement,
+    pub(crate) next: Arrangement,
     pub(crate) difference: Difference,
 }
 
@@ -63,6 +63,7 @@ impl Cluster {
         let mut findings = self.inspect_all(&plan, &text, &nodes, known).await;
         carry_facts(&base, &plan, &fates, &wish, &mut findings);
         self.state().pin_to_streams(&plan, &mut findings)?;
+        self.state().place_core(&plan, &mut findings);
 
         let groundwork =
             Groundwork::new(plan, text, version, self.registry.clone(), findings, nodes, prospects);
@@ -124,7 +125,7 @@ impl Cluster {
             _ => (None, false),
         };
         let draft = self.draft(plan, wish, text).await?;
-        draft.refuse_to_discard(may_discard)?;
+        refuse_to_discard(&draft.difference, may_discard)?;
         self.invite(plan, id, draft.next.placement.values().cloned().collect()).await?;
         self.admit_to_streams(id, &draft.next).await?;
         Ok(draft)
@@ -230,17 +231,16 @@ impl State {
     }
 }
 
-impl Draft {
-    pub(crate) fn refuse_to_discard(&self, may_discard: bool) -> Result<(), Refusal> {
-        let losses = self.difference.stages.iter().filter(|_| !may_discard);
-        let losses =
-            losses.filter_map(|it| Some(format!("`{}` would lose {}", it.stage, it.discards.as_ref()?)));
-        match Vec::from_iter(losses).join("; ") {
-            losses if losses.is_empty() => Ok(()),
-            losses => Err(Refusal::needs_discard(&losses)),
-        }
+pub(crate) fn refuse_to_discard(difference: &Difference, may_discard: bool) -> Result<(), Refusal> {
+    let losses = difference.stages.iter().filter(|_| !may_discard);
+    let losses = losses.filter_map(|it| Some(format!("`{}` would lose {}", it.stage, it.discards.as_ref()?)));
+    match Vec::from_iter(losses).join("; ") {
+        losses if losses.is_empty() => Ok(()),
+        losses => Err(Refusal::needs_discard(&losses)),
     }
+}
 
+impl Draft {
     fn changes_nothing(&self) -> bool {
         let [old, new] = [&*self.base.definition, &self.next.definition].map(|it| &it.blueprint);
         old.version == new.version && new.seating.seats.starts_with(&old.seating.seats)

@@ -28,6 +28,7 @@ use crate::store::Shelf;
 use crate::strays::Herding;
 use crate::{crew, moves};
 pub(crate) use difference::of_new_run;
+pub(crate) use draft::refuse_to_discard;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Wish {

@@ -20,6 +20,7 @@ impl Cluster {
         stage: String,
         request: Scale,
     ) -> Result<Operation, Refusal> {
+        self.state().refuse_without_site(plan, &stage)?;
         let Scale { parallelism, force } = request;
         let wish = Wish::Scale { stage: stage.clone(), instances: parallelism };
         let describe =
@@ -33,6 +34,7 @@ impl Cluster {
         stage: String,
         request: Regroup,
     ) -> Result<Operation, Refusal> {
+        self.state().refuse_without_site(plan, &stage)?;
         let Regroup { key_groups, instance, force } = request;
         if key_groups.is_empty() || key_groups.iter().any(|group| *group >= KEY_GROUPS) {
             let last = KEY_GROUPS - 1;

@@ -17,6 +17,7 @@ use super::routes::Shared;
 use crate::api::{Difference, Operation, Plan, Regroup, Rollback, Scale, Version};
 use crate::apply::{Application, Applied};
 use crate::cluster::Cluster;
+use crate::fleets::Pace;
 use crate::refusal::Refusal;
 
 /// A misspelt `savepoint` must not start the plan from scratch.
@@ -30,6 +31,10 @@ pub(super) struct ApplyQuery {
     discard_state: Option<bool>,
     /// As for a move.
     force: Option<bool>,
+    /// For a plan with `each`: the waves of sites that get the change first, such as `canary,25%`.
+    rollout: Option<String>,
+    /// How long each wave has to do well; `60s` by default.
+    watch: Option<String>,
 }
 
 /// Creates a plan and runs it, or changes it while it runs.
@@ -45,12 +50,14 @@ pub(super) struct ApplyQuery {
 pub(super) async fn apply_plan(
     Extension(cluster): Shared,
     Path(plan): Path<String>,
-    Query(ApplyQuery { savepoint, discard_state, force }): Query<ApplyQuery>,
+    Query(ApplyQuery { savepoint, discard_state, force, rollout, watch }): Query<ApplyQuery>,
     request: Request,
 ) -> Result<(StatusCode, Json<Plan>), Refusal> {
     garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
     let (may_discard, is_forced) = (discard_state.unwrap_or(false), force.unwrap_or(false));
-    apply(cluster, plan, body::plan(request).await?, Application { savepoint, may_discard, is_forced }).await
+    let pace = Pace::parse(rollout.as_deref(), watch.as_deref())?;
+    apply(cluster, plan, body::plan(request).await?, Application { savepoint, may_discard, is_forced, pace })
+        .await
 }
 
 async fn apply(
@@ -92,7 +99,7 @@ pub(super) async fn list_versions(
     Extension(cluster): Shared,
     Path(plan): Path<String>,
 ) -> Result<Json<Vec<Version>>, Refusal> {
-    Ok(Json(cluster.state().plan(&plan)?.versions.clone()))
+    Ok(Json(cluster.state().versions_of(&plan)?.to_vec()))
 }
 
 /// A version, with its text.
@@ -104,8 +111,8 @@ pub(super) async fn get_version(
     Extension(cluster): Shared,
     Path((plan, number)): Path<(String, u32)>,
 ) -> Result<Json<Version>, Refusal> {
-    let version = cluster.state().plan(&plan)?.find_version(Some(number))?;
-    Ok(Json(Version { text: Some(cluster.text_of(&plan, number).await?.text), ..version }))
+    let version = cluster.state().find_version(&plan, Some(number))?;
+    Ok(Json(Version { text: Some(cluster.written_text(&plan, number).await?.text), ..version }))
 }
 
 /// Applies the text of an earlier version, as a new one.
@@ -122,11 +129,12 @@ pub(super) async fn roll_back(
     body: Body,
 ) -> Result<(StatusCode, Json<Plan>), Refusal> {
     let Rollback { to, discard_state } = body::json_or_default(body, r#"{"to": 3}"#).await?;
-    let version = cluster.state().plan(&plan)?.find_version(to)?.version;
-    if cluster.state().plan(&plan)?.has_ended() && !discard_state {
+    let version = cluster.state().find_version(&plan, to)?.version;
+    let is_fleet = cluster.state().fleets.get(&plan).is_some();
+    if !is_fleet && cluster.state().plan(&plan)?.has_ended() && !discard_state {
         return Err(Refusal::needs_discard("the plan has ended, so that version would start from scratch"));
     }
-    let text = cluster.text_of(&plan, version).await?;
+    let text = cluster.written_text(&plan, version).await?;
     apply(cluster, plan, text, Application { may_discard: discard_state, ..Application::default() }).await
 }
 

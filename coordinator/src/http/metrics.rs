@@ -90,6 +90,12 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
         }
     }
 
+    let shares = || plans.iter().flat_map(|plan| &plan.sites);
+    page.family("share_version", "gauge", "The version of the plan that the site runs, or 0.");
+    shares().for_each(|it| page.sample(&[("plan", &it.plan), ("site", &it.site)], it.version.unwrap_or(0)));
+    page.family("share_backlog", "gauge", "Records that the site keeps for the plan's core.");
+    shares().for_each(|it| page.sample(&[("plan", &it.plan), ("site", &it.site)], it.backlog_records));
+
     // The node is a label of one series only, so that a move does not cut the others in two.
     let instances =
         || plans.iter().flat_map(|plan| plan.instances.iter().map(move |instance| (plan, instance)));
@@ -133,8 +139,10 @@ impl Page {
     /// `instance` is a label that Prometheus keeps for itself.
     fn of_instance(&mut self, plan: &Plan, instance: &Instance, more: &[(&str, &str)], value: impl Display) {
         let index = instance.index.to_string();
+        let site = instance.site.as_deref().map(|site| ("site", site));
         self.sample(
-            &[&[("plan", &*plan.name), ("stage", &instance.stage), ("index", &index)], more].concat(),
+            &[&[("plan", &*plan.name), ("stage", &instance.stage), ("index", &index)], site.as_slice(), more]
+                .concat(),
             value,
         );
     }

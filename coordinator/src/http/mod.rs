@@ -10,6 +10,7 @@ mod queries;
 mod routes;
 mod savepoints;
 mod server;
+mod sites;
 mod streams;
 
 use std::sync::Arc;
@@ -46,6 +47,9 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/nodes", get(routes::list_nodes))
         .route("/v1/nodes/{name}", delete(nodes::remove_node))
         .route("/v1/nodes/{name}/drain", post(nodes::drain_node).delete(nodes::undo_drain))
+        .route("/v1/sites", get(sites::list_sites))
+        .route("/v1/sites/{site}", get(sites::get_site).patch(sites::change_site))
+        .route("/v1/plans/{plan}/continue", post(sites::continue_rollout))
         .route("/v1/capacity", get(placement::get_capacity))
         .route("/v1/plans", get(routes::list_plans))
         .route("/v1/plans/{plan}", get(routes::get_plan).put(changes::apply_plan).delete(routes::delete_plan))

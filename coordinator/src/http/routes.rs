@@ -14,7 +14,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, changes, nodes, operations, placement, queries, savepoints, streams};
+use super::{body, changes, nodes, operations, placement, queries, savepoints, sites, streams};
 use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 use crate::cluster::Cluster;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
@@ -35,6 +35,10 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         nodes::drain_node,
         nodes::undo_drain,
         nodes::remove_node,
+        sites::list_sites,
+        sites::get_site,
+        sites::change_site,
+        sites::continue_rollout,
         placement::get_capacity,
         list_plans,
         get_plan,
@@ -97,8 +101,9 @@ pub(super) async fn openapi() -> Json<openapi::OpenApi> {
         .build();
     let token = SecurityRequirement::new(SECURITY_SCHEME, [""; 0]);
     for (path, item) in &mut description.paths.paths {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
+        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), problem.clone().into());
             operation.security = match path.as_str() {

@@ -64,7 +64,18 @@ impl Cluster {
 impl<'a> Taking<'a> {
     fn new(cluster: &'a Cluster, plan: &str) -> Result<Self, Refusal> {
         let state = cluster.state();
+        if state.fleets.get(garua_plan::split_share_name(plan).0).is_some() {
+            return Err(Refusal::invalid(
+                "a plan with `each` has no savepoints, since its sites share no moment",
+            ));
+        }
         let run = state.plan(plan)?;
+        if let Some((_, stage)) = run.outline().numbered().find(|(_, stage)| stage.is_confined) {
+            let stage = &stage.name;
+            return Err(Refusal::invalid(format!(
+                "a savepoint would take the state of `{stage}` away from its site, which `stay_on_site` forbids"
+            )));
+        }
         if run.has_ended() || run.state == PlanState::Failed {
             let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             let detail = format!("a savepoint needs a running plan, and `{plan}` is {}{reason}", run.state);

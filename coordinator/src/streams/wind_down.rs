@@ -31,7 +31,8 @@ struct Winding {
 impl Cluster {
     /// Does nothing for a plan that uses no stream. The caller has the plan's turn, and stops it next.
     pub(crate) async fn wind_down(&self, plan: &str) {
-        let Some(winding) = self.winding(plan) else { return };
+        let uses_streams = self.state().runs.get(plan).is_some_and(|run| !run.stream_uses().is_empty());
+        let Some(winding) = self.winding(plan).filter(|_| uses_streams) else { return };
         let late = || format!("records were still in flight after {} s", PATIENCE.as_secs());
         let outcome = tokio::time::timeout(PATIENCE, self.empty_out(&winding)).await;
         if let Err(cause) = outcome.unwrap_or_else(|_| Err(late())) {
@@ -43,9 +44,15 @@ impl Cluster {
         }
     }
 
+    /// Whether no record is under way in the plan just now.
+    pub(crate) async fn has_written_all(&self, plan: &str) -> bool {
+        let Some(winding) = self.winding(plan) else { return true };
+        tokio::time::timeout(PATIENCE, self.is_drained(&winding)).await == Ok(Ok(true))
+    }
+
     fn winding(&self, plan: &str) -> Option<Winding> {
         let state = self.state();
-        let run = state.runs.get(plan).filter(|run| !run.has_ended() && !run.stream_uses().is_empty())?;
+        let run = state.runs.get(plan).filter(|run| !run.has_ended())?;
         let subscription = |StreamUse { name, subscription }: &StreamUse| {
             Some((state.streams.streams.get(name)?.home.clone(), name.clone(), subscription.clone()?))
         };

@@ -49,7 +49,9 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
 }
 
 pub(crate) fn plans(state: &State, now: i64) -> Vec<api::Plan> {
-    state.runs.values().map(|run| plan(run, &state.nodes, false, now)).collect()
+    let ordinary = |name| Some(plan(state.runs.get(name)?, &state.nodes, false, now));
+    let names = state.plan_names().into_iter();
+    names.filter_map(|name| state.view_fleet(name, false, now).or_else(|| ordinary(name))).collect()
 }
 
 pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api::Plan {
@@ -89,6 +91,8 @@ pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api:
         ended_at: run.ended_at.map(format_rfc3339),
         instances: instances.into_iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),
         regions: run.used_regions().map(|(number, _)| region(run, number)).collect(),
+        sites: Vec::new(),
+        rollout: None,
     }
 }
 
@@ -151,6 +155,7 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
     let runs = matches!(state, InstanceState::Running | InstanceState::Moving);
     api::Instance {
         stage: stage.name.clone(),
+        site: site_of(run),
         index: instance.id.index,
         node: instance.location.node.to_string(),
         state,
@@ -192,6 +197,11 @@ fn instance(run: &Run, instance: &Instance, nodes: &Nodes, histograms: bool, now
     }
 }
 
+/// If it is a share.
+fn site_of(run: &Run) -> Option<String> {
+    garua_plan::split_share_name(run.name()).1.map(String::from)
+}
+
 fn latency(latencies: &Latencies) -> Option<api::Latency> {
     let millis = |quantile| latencies.quantile(quantile).map(|micros| micros as f64 / 1e3);
     Some(api::Latency { p50: millis(0.5)?, p99: millis(0.99)?, max: millis(1.0)? })
@@ -200,6 +210,7 @@ fn latency(latencies: &Latencies) -> Option<api::Latency> {
 pub(crate) fn rejected(run: &Run, id: InstanceId, reject: &Reject) -> api::Rejected {
     api::Rejected {
         stage: run.outline().stage(id.stage).name.clone(),
+        site: site_of(run),
         index: id.index,
         origin: reject.origin.clone(),
         reason: reject.reason.clone(),

@@ -75,7 +75,7 @@ fn every_described_route_under_v1_needs_the_token_and_exists() {
             }
         }
     }
-    assert_eq!(routes.len(), 3 + 35);
+    assert_eq!(routes.len(), 3 + 39);
     for route in routes {
         for headers in [&[][..], &[("authorization", "Bearer wrong")], &[("authorization", "Bearer")]] {
             let response = send(&cluster, &route, headers, b"");

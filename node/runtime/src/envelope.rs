@@ -24,6 +24,8 @@ pub(crate) enum Content {
     Flows,
     /// A `garua_placement::Message`, which is of no run.
     Scouting,
+    /// A `garua_streams::Note`, which is of no run either.
+    Note,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,7 +62,7 @@ impl Envelope {
         let lane = match self.content {
             Content::Frame(address) => address.channel_lane.map(of_run).map(Lane::Data),
             Content::Region { bulk_lane } => bulk_lane.map(u64::from).map(of_run).map(Lane::Bulk),
-            Content::Flows | Content::Scouting => None,
+            Content::Flows | Content::Scouting | Content::Note => None,
         };
         lane.unwrap_or(Lane::Control)
     }

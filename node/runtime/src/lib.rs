@@ -8,6 +8,7 @@ mod blueprint;
 mod driver;
 mod embedded;
 mod envelope;
+mod exchange;
 mod leaving;
 mod member;
 mod memory;

@@ -11,7 +11,7 @@ use garua_plan::{Plan, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
 use garua_stage::{Editions, Host, Registry};
-use garua_streams::Streams;
+use garua_streams::{Exchange, Streams};
 use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
 use tokio::sync::{Notify, watch};
 
@@ -38,6 +38,9 @@ pub(crate) struct Member {
     pub(crate) host: Arc<Host>,
     pub(crate) store: Arc<Store>,
     pub(crate) streams: Arc<Streams>,
+    pub(crate) exchange: Arc<Exchange>,
+    /// It dials every node that an inbox for its outboxes may be on.
+    pub(crate) is_searching: watch::Sender<bool>,
     pub(crate) workers: Arc<Workers>,
     /// Set as soon as it has started, which takes this member's inbox.
     pub(crate) transport: OnceLock<Transport>,
@@ -119,6 +122,13 @@ impl Member {
                 return Ok(Reply::Reasonings(reasonings));
             }
             Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
+            Command::Duties(duties) => {
+                self.blocking(move |member| member.exchange.take_on(duties)).await??;
+                self.peers_changed.notify_one();
+            }
+            Command::EndSources(run) => {
+                self.run(run)?.driver.run.order_all(|| garua_instance::Order::EndSource)
+            }
             Command::Stream(step) => return self.serve_streams(step).await,
         }
         Ok(Reply::Done)
@@ -290,6 +300,7 @@ impl Member {
             self.peers_changed.notified().await;
             let mut needed = self.scouting.contacts();
             let scouted_before = std::mem::replace(&mut scouted, needed.clone());
+            needed.extend(self.exchange_contacts());
             for deployed in self.all_runs() {
                 let (deployment, outlook) = (lock(&deployed.deployment), deployed.driver.outlook.borrow());
                 needed.extend(
@@ -344,6 +355,9 @@ impl Inbox for MemberInbox {
         };
         match (envelope.content, member.run(envelope.run)) {
             (Content::Scouting, _) if *member.may_act.borrow() => member.hear_scout(from, &content),
+            (Content::Note, _) => {
+                decode(&content).into_iter().for_each(|note| member.exchange.receive(from, note))
+            }
             (Content::Scouting, _) | (_, Err(_)) => {}
             (Content::Frame(address), Ok(deployed)) => deployed.driver.run.receive(from, address, content),
             (Content::Flows, Ok(deployed)) => lock(&deployed.flows).hear(&content, &deployed.driver.run),
@@ -387,6 +401,9 @@ impl Inbox for MemberInbox {
             }
             (true, false) => tracing::warn!("lost the coordinator; plans go on"),
             (false, _) => {
+                if up {
+                    member.exchange.doubt_link(peer);
+                }
                 for deployed in member.all_runs() {
                     if up {
                         deployed.driver.run.doubt_link(peer);

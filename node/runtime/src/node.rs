@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use garua_stage::{Grants, Host, Registry};
-use garua_streams::Streams;
+use garua_streams::{Exchange, Streams};
 use garua_transport::{
     COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
     validate_name,
 };
 use tokio::task::JoinSet;
 
+use crate::exchange::{MemberWire, keep_searching};
 use crate::member::{Member, MemberInbox};
 use crate::protocol::NodeInfo;
 use crate::revocations::Revocations;
@@ -89,9 +90,14 @@ impl Node {
         let folder = options.data.clone();
         let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };
         Streams::check_format(&folder.join("streams")).map_err(unusable)?;
+        Streams::check_format(&folder.join("outboxes")).map_err(unusable)?;
         let store = Store::open(&folder.join("store"), options.disk_budget)
             .map_err(|error| unusable(error.to_string()))?;
         let streams = Streams::open(&folder.join("streams"), store.clone()).map_err(unusable)?;
+        let wire = MemberWire::default();
+        let exchange = Exchange::open(&folder.join("outboxes"), store.clone(), Box::new(wire.clone()))
+            .map_err(unusable)?;
+        streams.exchange.get_or_init(|| exchange.clone());
         host.streams = Some(streams.clone());
         let identity = identity(&options).await?.started_in(&options.data)?;
         let workers = Arc::new(Workers::start(options.workers).map_err(NodeError::Workers)?);
@@ -108,6 +114,8 @@ impl Node {
             host: Arc::new(host),
             store,
             streams,
+            exchange,
+            is_searching: Default::default(),
             workers,
             transport: Default::default(),
             runs: Default::default(),
@@ -127,6 +135,8 @@ impl Node {
         let transport =
             Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
         let transport = member.transport.get_or_init(|| transport);
+        wire.0.get_or_init(|| Arc::downgrade(&member));
+        member.peers_changed.notify_one();
         // A report that lacked a run would say that its files are lost.
         member.resume_runs().await.map_err(unusable)?;
         transport.want_any(COORDINATOR, &options.coordinators);
@@ -134,6 +144,7 @@ impl Node {
         tasks.spawn(reporter::keep_reporting(member.clone()));
         tasks.spawn(member.clone().keep_connections());
         tasks.spawn(keep_house(member.clone()));
+        tasks.spawn(keep_searching(member.clone()));
         tasks.spawn(monitor::keep_measuring(member.clone()));
         tasks.spawn(scouting::keep_scouting(member.clone()));
         tasks.spawn(steering::keep_steering(member.clone()));
@@ -173,6 +184,7 @@ async fn keep_house(member: Arc<Member>) {
     loop {
         let _ = member.blocking(|member| member.store.budget.look_at_file_system()).await;
         let _ = member.blocking(|member| member.streams.tend()).await;
+        let _ = member.blocking(|member| member.exchange.tend()).await;
         tokio::time::sleep(FREE_SPACE_INTERVAL).await;
     }
 }

@@ -13,7 +13,7 @@ use garua_plan::{PlanError, PlanText};
 use garua_record::Reject;
 use garua_region::{Charter, Location, Manifest, Standing};
 use garua_stage::{Facts, Query};
-use garua_streams::StreamStatus;
+use garua_streams::{Duties, ExchangeStatus, StreamStatus};
 use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,9 @@ pub enum Command {
     Explain(RunId),
     Savepoint(RunId, SavepointStep),
     Stream(StreamStep),
+    Duties(Duties),
+    /// Makes the run's sources end where they are, so that it finishes.
+    EndSources(RunId),
     /// For the stage of this number. Answered with [`Reply::Records`].
     Query(RunId, u32, Query),
 }
@@ -127,6 +130,7 @@ pub struct NodeReport {
     /// The runs of which it has files, but no deployment that it can use.
     pub dormant: Vec<RunId>,
     pub disk: DiskUse,
+    pub exchange: ExchangeStatus,
     pub load: NodeLoad,
     pub coordinate: Coordinate,
     pub scouting: Counters,
@@ -142,6 +146,8 @@ pub struct NodeReport {
 pub struct DiskUse {
     pub used_bytes: u64,
     pub budget_bytes: Option<u64>,
+    /// How much more they may take, by the budget and by the file system. `None` if neither is known.
+    pub room_bytes: Option<u64>,
     /// Journals may not grow.
     pub is_full: bool,
     /// Since the node started.

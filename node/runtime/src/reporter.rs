@@ -93,6 +93,7 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         runs: member.all_runs().iter().map(of_run).collect(),
         dormant: dormant.into_iter().filter(|run| member.run(*run).is_err()).collect(),
         disk: member.store.budget.usage(),
+        exchange: member.exchange.status(),
         load: lock(&member.measurements).node.clone(),
         coordinate,
         scouting,

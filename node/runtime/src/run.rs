@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use actix::ArbiterHandle;
 use bytes::Bytes;
 use futures_util::future::join_all;
-use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order};
+use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order, Ration};
 use garua_record::Reject;
 use garua_region::{Location, Locations};
 use garua_stage::{Editions, Graph, Query};
@@ -29,6 +29,7 @@ pub(crate) struct Run {
     pub(crate) transport: Option<Transport>,
     workers: Arc<Workers>,
     routes: Mutex<Routes>,
+    ration: Ration,
 }
 
 struct Routes {
@@ -56,7 +57,7 @@ impl Run {
     ) -> Arc<Self> {
         let routes =
             Mutex::new(Routes { editions, locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
-        Arc::new(Self { id, node, transport, workers, routes })
+        Arc::new(Self { id, node, transport, workers, routes, ration: Ration::default() })
     }
 
     pub(crate) fn editions(&self) -> Editions {
@@ -233,5 +234,9 @@ impl Links for InstanceLinks {
 
     fn notify(&self, notice: Notice) {
         (self.on_notice)(self.id, &self.location, notice);
+    }
+
+    fn ration(&self) -> Option<&Ration> {
+        Some(&self.run.ration)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) use position::Position;
 
 use crate::frontier::Frontier;
 use crate::latency::Due;
-use crate::{Epoch, InstanceId, Notice};
+use crate::{Epoch, InstanceId, Notice, Ration};
 
 /// The credit of a channel within a node: enough to keep two threads busy.
 const LOCAL_WINDOW_BYTES: usize = 1 << 20;
@@ -50,6 +50,11 @@ pub trait Links: Send + Sync {
     fn is_remote(&self, instance: InstanceId) -> bool;
 
     fn notify(&self, notice: Notice);
+
+    /// What it shares with its run's other instances on the node. Without one, no limit holds.
+    fn ration(&self) -> Option<&Ration> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

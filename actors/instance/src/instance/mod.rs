@@ -1,5 +1,6 @@
 //! The state machine of one instance.
 
+mod limiting;
 mod metering;
 mod opening;
 mod saving;
@@ -85,6 +86,8 @@ pub struct Instance {
     batch_began_at: Option<i64>,
     /// The latest edition by which its operator has worked ahead of the turn.
     gone_ahead_to: u32,
+    /// Its plan's state on the node is past the limit.
+    is_over_memory: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +113,9 @@ struct Core {
 }
 
 impl Instance {
+    /// Why a stage shows no records.
+    pub const CONFINED: &str = "`stay_on_site` keeps this stage's records at their site";
+
     pub fn id(&self) -> InstanceId {
         self.id
     }
@@ -292,11 +298,13 @@ impl Instance {
     }
 
     pub fn kept_rejects(&self) -> Vec<Reject> {
-        self.core.rejects.kept.iter().cloned().collect()
+        let is_kept_back = self.stage().is_confined && !self.host.is_attended();
+        self.core.rejects.kept.iter().filter(|_| !is_kept_back).cloned().collect()
     }
 
     pub fn query(&self, query: &Query) -> Result<Vec<String>, String> {
         match &self.work {
+            _ if self.stage().is_confined => Err(Self::CONFINED.to_owned()),
             Work::Operator(operator) => operator.query(query),
             _ => Err(Query::REFUSAL.to_owned()),
         }
@@ -334,6 +342,7 @@ impl Instance {
             Work::Operator(operator) => {
                 (status.keys, status.state_bytes) = self.keys_and_bytes();
                 (status.device, status.connection) = (operator.device(), operator.status());
+                status.connection = self.memory_remark().or(status.connection);
             }
             Work::Sink(work) => {
                 (status.connection, status.latencies) = (work.sink.status(), work.latencies.latencies())

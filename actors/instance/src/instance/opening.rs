@@ -74,6 +74,7 @@ impl Instance {
             estate: Estate::default(),
             batch_began_at: None,
             gone_ahead_to: 0,
+            is_over_memory: false,
             graph,
         })
     }

@@ -183,6 +183,8 @@ impl Instance {
         let is_resting = self.rest != Rest::Not && matches!(self.work, Work::Source(_));
         match &self.core.turn {
             _ if self.is_retired() => 0,
+            // A change has to pass through, since it may be what raises the limit.
+            None if self.is_over_memory => 0,
             Some(turn) if turn.is_made && !turn.donors.is_empty() => 0,
             Some(turn) if !turn.is_made && turn.edition == self.graph.edition => 0,
             Some(Turn { is_made: false, intent: Some(Intent { records: Some(records), .. }), .. }) => {

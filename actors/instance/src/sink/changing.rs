@@ -8,6 +8,7 @@ use garua_stage::{Behaviour, Fence, Opening, Stage, StageError};
 
 use super::{Release, SinkWork};
 use crate::Clock;
+use crate::held_watermark::HeldWatermark;
 use crate::lease::Lease;
 
 /// A sink that takes nothing holds a change of its own stage up for this long.
@@ -97,6 +98,7 @@ impl SinkWork {
             }
         }
 
+        self.watermark = new.publishes().then(|| self.watermark.take().unwrap_or_else(HeldWatermark::new));
         (self.drops, self.has_steady_inputs) = (new.when_full == Some(WhenFull::Drop), new.has_steady_inputs);
         let (release, present) = self.choose_release(guarantee)?;
         let is_new = std::mem::replace(&mut self.release, release) != release || is_changed;

@@ -109,7 +109,7 @@ impl Aggregates {
     }
 
     fn add_field(&mut self, name: &str, setting: &Setting, input: &Schema) -> Result<(), PlanError> {
-        let sql: String = setting.read()?;
+        let sql = setting.sql()?;
         let known: Vec<&str> =
             FUNCTIONS.iter().map(|function| function.name).chain(Sketching::names()).collect();
         let parsed =

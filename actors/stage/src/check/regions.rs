@@ -50,8 +50,11 @@ fn homes<'a>(graph: &Graph, pins: &'a [Option<Place>]) -> Vec<Option<&'a Place>>
     };
     let before = spread(graph.edges.iter().map(|edge| (edge.from, edge.to)).collect());
     let after = spread(graph.edges.iter().rev().map(|edge| (edge.to, edge.from)).collect());
+    // Such a stage may be lent to another site, and could then come to lead the region and hold its checkpoints.
+    let confines = |home| graph.stages.iter().enumerate().any(|(at, it)| it.is_confined && pin(at) == home);
     let home = |(position, stage): (usize, &Stage)| match stage.place {
         Some(_) => pin(position),
+        None if confines(before[position].flatten()) => None,
         None => {
             before[position].flatten().filter(|_| stage.takes_images() || before[position] == after[position])
         }

@@ -7,6 +7,7 @@ use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
 
 use super::routes;
 use super::spelling::Spellings;
+use crate::site_field::SITE_FIELD;
 use crate::{
     Behaviour, Define, Edge, Facts, JoinInput, Owners, Registry, Route, SourceSetup, Stage, Timing, fields,
 };
@@ -223,8 +224,15 @@ fn define(
     let behaviour = match registry.type_of(planned)?.define {
         Define::Source(define) => {
             let timing = Timing::from_settings(settings)?;
-            let source =
+            // A field of that name must not stay among the unnamed ones.
+            let site_field = planned.each.iter().map(|_| SITE_FIELD.to_owned());
+            let others = demanded.iter().filter(|name| planned.each.is_none() || *name != SITE_FIELD);
+            let demanded = &Vec::from_iter(others.cloned().chain(site_field));
+            let mut source =
                 define(&SourceSetup { name: &planned.name, settings, timing: &timing, facts, demanded })?;
+            if let Some(site) = planned.own_site() {
+                source = source.at_site(site);
+            }
             check_time_field(settings, &timing, &source.schema)?;
             check_width(&source.schema, settings)?;
             Behaviour::Source(source, timing.or_as_published(&planned.type_name))
@@ -259,6 +267,7 @@ fn define(
         owners: Owners::even(1),
         recover_within: planned.recover_within,
         place: planned.place.clone(),
+        is_confined: planned.is_confined,
         start_on: planned.start_on.clone(),
         needs: planned.needs,
         when_full: planned.when_full,

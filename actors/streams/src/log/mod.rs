@@ -116,6 +116,26 @@ impl Log {
         })
     }
 
+    /// How many records are kept for the subscription, and whether it has a publisher.
+    pub(crate) fn backlog(&self, subscription: &str) -> Result<(u64, bool), String> {
+        let head = self.head()?;
+        let next = head.state.cursors.get(subscription).map_or(0, |cursor| cursor.next);
+        Ok((head.state.end.saturating_sub(next.max(head.state.first)), head.publishing.is_some()))
+    }
+
+    /// As [`Subscriber::acknowledge`], for a reader on another node.
+    pub(crate) fn keep(self: &Arc<Self>, subscription: &str, position: Position) {
+        let Ok(mut head) = self.head() else { return };
+        let is_its_own = position.stream == head.state.id && position.cursor.next <= head.synced_end;
+        if let Some(stored) = head.state.cursors.get_mut(subscription)
+            && is_its_own
+            && stored.next < position.cursor.next
+        {
+            *stored = position.cursor;
+            self.tend_soon();
+        }
+    }
+
     pub(crate) fn unsubscribe(&self, subscription: &str) -> Result<bool, String> {
         let mut head = self.head()?;
         if head.readings.contains_key(subscription) {

@@ -25,8 +25,15 @@ pub(crate) enum Start {
 /// What a checkpoint holds of a subscriber.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Position {
-    stream: u64,
+    pub(super) stream: u64,
     pub(crate) cursor: Cursor,
+}
+
+impl Position {
+    /// In the same log, before the record of this number.
+    pub(crate) fn at(self, next: u64) -> Self {
+        Self { cursor: Cursor { next, ..self.cursor }, ..self }
+    }
 }
 
 pub(crate) enum Read {

@@ -1,7 +1,7 @@
 //! Whether the store may grow.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::protocol::DiskUse;
 
@@ -13,7 +13,8 @@ pub(crate) struct Budget {
     path: PathBuf,
     limit_bytes: Option<u64>,
     used_bytes: AtomicU64,
-    is_file_system_full: AtomicBool,
+    /// Up to the headroom. `u64::MAX` until it is known.
+    file_system_room: AtomicU64,
     files_set_aside: AtomicU64,
 }
 
@@ -23,7 +24,7 @@ impl Budget {
             path: path.to_owned(),
             limit_bytes,
             used_bytes: AtomicU64::new(0),
-            is_file_system_full: AtomicBool::new(false),
+            file_system_room: AtomicU64::new(u64::MAX),
             files_set_aside: AtomicU64::new(0),
         }
     }
@@ -45,18 +46,21 @@ impl Budget {
         if let Ok(found) = rustix::fs::statvfs(&self.path) {
             let [all, free] =
                 [found.f_blocks, found.f_bavail].map(|blocks| blocks.saturating_mul(found.f_frsize));
-            self.is_file_system_full.store(free < headroom(all), Relaxed);
+            self.file_system_room.store(free.saturating_sub(headroom(all)), Relaxed);
         }
     }
 
     pub(crate) fn usage(&self) -> DiskUse {
         let used_bytes = self.used_bytes.load(Relaxed);
-        let is_spent = self.limit_bytes.is_some_and(|limit| used_bytes >= limit - headroom(limit));
+        let in_budget = self.limit_bytes.map(|limit| (limit - headroom(limit)).saturating_sub(used_bytes));
+        let on_disk = Some(self.file_system_room.load(Relaxed)).filter(|room| *room != u64::MAX);
+        let room_bytes = in_budget.into_iter().chain(on_disk).min();
         DiskUse {
             used_bytes,
             budget_bytes: self.limit_bytes,
             files_set_aside: self.files_set_aside.load(Relaxed),
-            is_full: is_spent || self.is_file_system_full.load(Relaxed),
+            room_bytes,
+            is_full: room_bytes == Some(0),
         }
     }
 }

@@ -1,0 +1,41 @@
+//! The calls about sites and rollouts.
+
+use garua_plan::PlanText;
+use ureq::http::Method;
+
+use super::{Client, ClientError, escape, media_type, plan_path};
+use crate::api::{Plan, Site, SiteChange};
+
+impl Client {
+    pub fn sites(&self) -> Result<Vec<Site>, ClientError> {
+        self.get("/v1/sites")
+    }
+
+    pub fn site(&self, site: &str) -> Result<Site, ClientError> {
+        self.get(&format!("/v1/sites/{}", escape(site)))
+    }
+
+    pub fn change_site(&self, site: &str, change: &SiteChange) -> Result<(), ClientError> {
+        let body = serde_json::to_vec(change).map_err(|error| ClientError::Setup(error.to_string()))?;
+        let path = format!("/v1/sites/{}", escape(site));
+        self.send(Method::PATCH, &path, Some(("application/json", &body))).map(drop)
+    }
+
+    /// [`Self::apply_with`], for the sites in `waves` first.
+    pub fn roll_out(
+        &self,
+        plan: &str,
+        text: &PlanText,
+        (discard_state, force): (bool, bool),
+        (waves, watch): (&str, Option<&str>),
+    ) -> Result<Plan, ClientError> {
+        let watch = watch.map(|watch| format!("&watch={}", escape(watch))).unwrap_or_default();
+        let query = format!("discard_state={discard_state}&force={force}&rollout={}{watch}", escape(waves));
+        let path = format!("{}?{query}", plan_path(plan));
+        self.parse(&self.send(Method::PUT, &path, Some((media_type(text), text.text.as_bytes())))?)
+    }
+
+    pub fn continue_rollout(&self, plan: &str) -> Result<Plan, ClientError> {
+        self.post(&format!("{}/continue", plan_path(plan)), &serde_json::json!({}))
+    }
+}
