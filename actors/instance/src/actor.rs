@@ -27,6 +27,9 @@ const STATUS_AGE: i64 = 50 * time::MILLISECOND;
 /// How often an instance that is held by a limit looks whether others have made room.
 const HELD_POLL: i64 = 250 * time::MILLISECOND;
 
+/// Weighing its state takes at most one part in so many of an instance's time.
+const WEIGHING_SPACING: i64 = 50;
+
 pub struct InstanceActor {
     /// Gone once it has failed: after a panic its state cannot be trusted.
     instance: Option<Instance>,
@@ -37,6 +40,8 @@ pub struct InstanceActor {
     has_finished: bool,
     /// By its plan's limit on memory.
     is_held: bool,
+    /// When its state is next weighed against that.
+    weigh_at: i64,
     last_rejects: Vec<Reject>,
 }
 
@@ -70,6 +75,7 @@ impl InstanceHandle {
             published_at: 0,
             has_finished: false,
             is_held: false,
+            weigh_at: 0,
             last_rejects: Vec::new(),
         };
         Self { address: InstanceActor::start_in_arbiter(arbiter, |_| actor), status, meter }
@@ -198,7 +204,10 @@ impl InstanceActor {
             lock(&self.meter).turn_to(Activity::Blocked);
             return Step::Wait(Some(until));
         }
-        self.is_held = self.guarded(|instance, _| instance.mind_memory(ration)) == Some(true);
+        if now >= self.weigh_at {
+            self.is_held = self.guarded(|instance, _| instance.mind_memory(ration)) == Some(true);
+            self.weigh_at = now + WEIGHING_SPACING * (steady_at(Instant::now()) - now);
+        }
         let cpu_before = lock(&self.meter).readings.times.cpu;
         let step = self.turn(task);
         if let Some(cores) = limits.cpu_cores {
@@ -206,7 +215,9 @@ impl InstanceActor {
             ration.charge(cpu, cores, steady_at(Instant::now()));
         }
         match step {
-            Step::Wait(until) if self.is_held => Step::Wait(until.into_iter().chain([now + HELD_POLL]).min()),
+            Step::Wait(until) if self.is_held => {
+                Step::Wait(until.into_iter().chain([self.weigh_at.max(now + HELD_POLL)]).min())
+            }
             step => step,
         }
     }

@@ -36,6 +36,9 @@ pub trait HostedOperator: Send {
     /// How many keys have state in the groups that it works on, and roughly how many bytes each takes when saved.
     fn keys(&self) -> (usize, usize);
 
+    /// An estimate for all its state, from a sample of the keys.
+    fn memory_bytes(&self) -> u64;
+
     /// How many of a key group's keys have changed since the last cut, and how many it has.
     fn changes(&self, key_group: usize) -> (usize, usize);
 
@@ -155,6 +158,10 @@ impl<O: Operator> HostedOperator for Hosted<O> {
 
     fn keys(&self) -> (usize, usize) {
         (self.state.len(!self.state.frozen), self.state.entry_bytes())
+    }
+
+    fn memory_bytes(&self) -> u64 {
+        self.state.memory_bytes()
     }
 
     fn changes(&self, key_group: usize) -> (usize, usize) {

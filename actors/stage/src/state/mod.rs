@@ -8,6 +8,7 @@ mod chunks;
 mod export;
 mod group;
 mod import;
+mod memory;
 mod mirror;
 #[cfg(test)]
 mod tests;
