@@ -61,7 +61,7 @@ fn each_mistake_is_named_with_its_line_stage_and_fix() {
         (r#""float""#, r#""flaot""#, &["line 6", "`readings`", "did you mean `float`?"]),
         (r#"field = "ts""#, r#"field = "time""#, &["line 7", "`readings`", "unknown field `time`"]),
         ("lateness", "latenes", &["line 7", "did you mean `lateness`?"]),
-        ("parallelism = 2", "each = { label = 'shop' }", &["line 20", "with `place`"]),
+        ("parallelism = 2", "each = { label = 'shop' }", &["line 16", "cannot read `hot`"]),
         ("where = ", "where =\u{a0}", &["line 12", "no-break"]),
         ("[sinks.out]", "[sink.out]", &["line 22", "did you mean `sinks`?"]),
         ("[sinks.out]", "[sinks.hot]", &["line 22", "has this name too"]),

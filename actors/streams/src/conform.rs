@@ -1,8 +1,9 @@
 //! Fitting records to the fields of a subscriber, whichever publisher they are from.
 
 use garua_expr::{Expr, Failures};
+use garua_formats::record_json;
 use garua_record::limits::MAX_FIELDS;
-use garua_record::{Batch, Column, Field, FieldType, Schema};
+use garua_record::{Batch, Column, Field, FieldType, OTHER_FIELDS, Schema, Value};
 
 /// How each of a subscriber's fields is made from records of one schema.
 pub(crate) struct Conformer(Vec<Fill>);
@@ -79,10 +80,24 @@ impl Conformer {
     }
 }
 
+/// Where `wanted` is open, puts the fields of `batch` that it does not name among the unnamed ones of `conformed`.
+pub(crate) fn keep_unknown_fields(batch: &Batch, stored: &Schema, wanted: &Schema, conformed: &mut [Column]) {
+    let is_named = |name: &str| name != OTHER_FIELDS && wanted.index_of(name).is_some();
+    let Some(unnamed) = conformed.last_mut().filter(|_| wanted.is_open() && !stored.names().all(is_named))
+    else {
+        return;
+    };
+    let unknown = stored.fields().iter().cloned().zip(batch.columns.iter().cloned());
+    let (fields, columns): (Vec<_>, Vec<_>) = unknown.filter(|(field, _)| !is_named(&field.name)).unzip();
+    let schema = Schema::new(fields);
+    let objects = Vec::from_iter((0..batch.len()).map(|row| record_json(&schema, &columns, row)));
+    let values = objects.iter().map(|object| std::str::from_utf8(object).map_or(Value::Null, Value::Json));
+    *unnamed = Column::from_values(FieldType::Json, values);
+}
+
 #[cfg(test)]
 mod tests {
     use garua_record::FieldType::{Float, Int, Json, Text};
-    use garua_record::Value;
 
     use super::*;
 

@@ -271,7 +271,9 @@ impl State {
         for site in Vec::from_iter(fleet.shares.keys().cloned()) {
             if !self.fleets.busy.contains(&share_name(plan, &site)) {
                 self.fleets.change_share(plan, &site, |share| {
-                    share.target = share.version().unwrap_or(from);
+                    if share.target == version && share.version() != Some(version) {
+                        share.target = from;
+                    }
                     share.setback.take_if(|setback| setback.wish.version != share.target);
                 });
             }

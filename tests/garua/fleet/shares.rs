@@ -53,12 +53,14 @@ fn a_site_that_lacks_a_variable_a_path_or_a_secret_is_named_and_starts_once_mend
         "{table}"
     );
 
+    cluster.scratch.write("bare/in.jsonl", "{\"n\":1,\"own\":[7]}\nbroken\n{\"n\":2}\n");
     cluster.garua("site bare --var file=in.jsonl").expect(0, &[]);
     cluster.garua("site astray --var file=in.jsonl").expect(0, &[]);
     cluster.scratch.write("keyless/key", "k");
     let status = cluster.wait_for_state("p", "finished");
     let rows = cluster.scratch.rows("out.jsonl");
     assert_eq!(rows.len(), 8);
+    assert!(rows.contains(&json!({ "n": 1, "site": "bare", "own": [7] })), "{rows:?}");
     for site in ["good", "bare", "astray", "keyless"] {
         assert_eq!(numbers_of(&rows, site), [1, 2]);
     }

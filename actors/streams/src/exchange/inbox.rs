@@ -20,7 +20,7 @@ use tokio::time::Sleep;
 use super::notes::{Body, Note, Ticket};
 use super::supplier::{Patience, Progress, Supplier};
 use super::{Duties, Exchange, Mailbox};
-use crate::conform::Conformer;
+use crate::conform::{Conformer, keep_unknown_fields};
 use crate::{lock, random};
 
 /// Its durations are microseconds.
@@ -217,7 +217,11 @@ impl Inbox {
         self.conformer.take_if(|(known, _)| known != stored);
         let wanted = &self.terms.schema;
         match &self.conformer.get_or_insert_with(|| (stored.clone(), Conformer::new(stored, wanted))).1 {
-            Ok(conformer) => conformer.apply(batch, failures),
+            Ok(conformer) => {
+                let mut columns = conformer.apply(batch, failures);
+                keep_unknown_fields(batch, stored, wanted, &mut columns);
+                columns
+            }
             Err(cause) => {
                 (0..batch.len()).for_each(|row| failures.add(row, cause.clone()));
                 wanted.fields().iter().map(|field| Column::nulls(field.kind, batch.len())).collect()
