@@ -4,6 +4,7 @@ mod operator;
 mod sink;
 mod source;
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Field, FieldType, Schema};
 use garua_stage::StageType;
@@ -12,6 +13,8 @@ use serde::de::DeserializeOwned;
 pub use operator::Operator;
 pub use sink::Sink;
 pub use source::{Read, Source};
+
+const CONFIG: Key = optional("config", Kind::Any, "{ limit = 3 }", "Its own settings.");
 
 /// Any error. Its text is shown to whoever runs the plan.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

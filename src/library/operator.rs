@@ -42,7 +42,13 @@ struct Hosted<O> {
 }
 
 pub(super) fn stage_type<O: Operator>(name: &'static str) -> StageType {
-    StageType { name, keys: &["config", "key"], define: Define::Operator(define::<O>), inspect: None }
+    StageType {
+        name,
+        summary: "A stage of this binary's own.",
+        keys: &[&[super::CONFIG, fields::KEY]],
+        define: Define::Operator(define::<O>),
+        inspect: None,
+    }
 }
 
 fn define<O: Operator>(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {

@@ -30,7 +30,13 @@ struct Hosted<S> {
 }
 
 pub(super) fn stage_type<S: Sink>(name: &'static str) -> StageType {
-    StageType { name, keys: &["config"], define: Define::Sink(define::<S>), inspect: None }
+    StageType {
+        name,
+        summary: "A stage of this binary's own.",
+        keys: &[&[super::CONFIG]],
+        define: Define::Sink(define::<S>),
+        inspect: None,
+    }
 }
 
 fn define<S: Sink>(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {

@@ -56,7 +56,13 @@ struct Hosted<S> {
 }
 
 pub(super) fn stage_type<S: Source>(name: &'static str) -> StageType {
-    StageType { name, keys: &["config"], define: Define::Source(define::<S>), inspect: None }
+    StageType {
+        name,
+        summary: "A stage of this binary's own.",
+        keys: &[&[super::CONFIG]],
+        define: Define::Source(define::<S>),
+        inspect: None,
+    }
 }
 
 fn define<S: Source>(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {

@@ -32,6 +32,7 @@ mod savepoints;
 mod scaling;
 mod splitting;
 mod spooling;
+mod stage_keys;
 mod standbys;
 mod steering;
 mod stored_checkpoints;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use garua_formats::{Combination, CsvOptions, Decoder, Format, ReadOptions};
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::quote;
 use garua_record::time::TimeFormat;
@@ -11,13 +12,53 @@ use garua_stage::SourceSetup;
 
 const CSV_KEYS: [&str; 5] = ["delimiter", "header", "skip_lines", "decimal", "combine"];
 
-/// The keys of a source that reads a format: those given, and those of the formats.
-macro_rules! with_format_keys {
-    ($($key:literal),*) => {
-        &[$($key,)* "format", "schema", "delimiter", "header", "skip_lines", "decimal", "missing", "combine"]
-    };
-}
-pub(crate) use with_format_keys;
+/// Of a source that reads a format.
+pub(crate) const READING_KEYS: &[Key] = &[
+    optional(
+        "format",
+        Kind::Choice,
+        "\"csv\"",
+        "By default a file's extension decides; with no file it is json.",
+    )
+    .among(&["json", "csv", "text", "senml"]),
+    optional(
+        "schema",
+        Kind::Schema,
+        r#"{ ts = "timestamp", sensor = "text", temp = "float" }"#,
+        "The fields to keep, and their types; by default they are inferred.",
+    ),
+    optional("delimiter", Kind::Text, "\";\"", "The sign between CSV cells; by default the one that fits."),
+    optional("header", Kind::Bool, "true", "Whether CSV begins with the columns' names.").by_default("true"),
+    optional("skip_lines", Kind::Integer, "2", "Lines to pass over before the CSV header."),
+    optional("decimal", Kind::Choice, "\",\"", "The decimal mark of CSV numbers; by default it is found.")
+        .among(&[".", ","]),
+    optional("missing", Kind::Any, "[-999, \"ERR\"]", "More markers of missing values, in CSV and JSON."),
+    optional(
+        "combine",
+        Kind::Any,
+        r#"{ ts = ["Date", "Time"] }"#,
+        "Fields that are made of several CSV columns.",
+    ),
+];
+
+pub(crate) const ENCODING: Key = optional(
+    "encoding",
+    Kind::Text,
+    "\"windows-1250\"",
+    "By default UTF-8, UTF-16 and Windows-1252 are detected.",
+);
+
+pub(crate) const LINE_FORMAT: Key = optional("format", Kind::Choice, "\"csv\"", "How records are written.")
+    .by_default("\"json\"")
+    .among(&["json", "csv", "text"]);
+
+pub(crate) const ESCAPE_FORMULAS: Key = optional(
+    "escape_formulas",
+    Kind::Bool,
+    "false",
+    "Whether CSV text that a spreadsheet would run gets a leading quote.",
+)
+.by_default("true");
 
 pub(crate) fn declared_format(settings: &Settings) -> Result<Option<Format>, PlanError> {
     settings.choose("format", &Format::ALL.map(|format| (format.name(), format)))

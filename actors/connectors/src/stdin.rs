@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::mpsc;
 
 use crate::dialect::{Dialect, HEAD_BYTES};
-use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
+use crate::format_keys::{ENCODING, READING_KEYS, declared_format, read_options, read_schema};
 use crate::inlet::Inlet;
 use crate::unpacking::unpack;
 
@@ -30,7 +30,8 @@ const MAX_HEAD_LINES: usize = 40;
 
 pub(crate) const TYPE: StageType = StageType {
     name: NAME,
-    keys: with_format_keys!["encoding"],
+    summary: "Reads standard input, under `garua run`.",
+    keys: &[READING_KEYS, &[ENCODING]],
     define: Define::Source(define),
     inspect: Some(inspect),
 };

@@ -9,6 +9,7 @@ use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, SinkDefinition, StageError, StageType, running};
 
+use crate::format_keys::{ESCAPE_FORMULAS, LINE_FORMAT};
 use crate::lines::LineFormat;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 
@@ -16,7 +17,8 @@ const NAME: &str = "standard output";
 
 pub(crate) const TYPE: StageType = StageType {
     name: "stdout",
-    keys: &["format", "escape_formulas"],
+    summary: "Writes records to its process's standard output.",
+    keys: &[&[LINE_FORMAT, ESCAPE_FORMULAS]],
     define: Define::Sink(define),
     inspect: None,
 };

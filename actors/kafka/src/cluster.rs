@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_services::{Credentials, Fault, Link, Tls};
 use garua_stage::Host;
@@ -12,6 +13,15 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
+
+pub(crate) const BROKERS: Key =
+    required("brokers", Kind::Texts, "[\"kafka-1:9092\"]", "HOST:PORT of some of the cluster's brokers.");
+
+pub(crate) const SASL: Key =
+    optional("sasl", Kind::Choice, "\"scram-sha-256\"", "How it logs in with user and password.")
+        .by_default("\"plain\"")
+        .among(&["plain", "scram-sha-256", "scram-sha-512"])
+        .only_with("user", &[]);
 
 /// For one request.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);

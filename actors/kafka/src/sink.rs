@@ -6,6 +6,7 @@ use std::mem::take;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_services::courier::{self, Load, Packing};
@@ -23,7 +24,17 @@ use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "kafka",
-    keys: &["brokers", "user", "password", "sasl", "tls", "topic", "key", "format", "field"],
+    summary: "Writes each record to a Kafka topic.",
+    keys: &[
+        &[
+            crate::cluster::BROKERS,
+            required("topic", Kind::Text, "\"results\"", "The topic to write to."),
+            optional("key", Kind::Field, "\"sensor\"", "The field that is each message's key."),
+        ],
+        courier::PACKING_KEYS,
+        garua_services::LOGIN_KEYS,
+        &[crate::cluster::SASL],
+    ],
     define: Define::Sink(define),
     inspect: Some(inspect_credentials),
 };

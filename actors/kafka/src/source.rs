@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{Micros, PlanError, Setting};
 use garua_record::encoding::{decode, encode};
 use garua_record::time::{HOUR, MILLISECOND, RANGE, SECOND};
@@ -22,21 +23,27 @@ use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "kafka",
+    summary: "Reads topics of a Kafka cluster.",
     keys: &[
-        "brokers",
-        "user",
-        "password",
-        "sasl",
-        "tls",
-        "topic",
-        "start",
-        "discover_every",
-        "format",
-        "schema",
-        "header",
-        "details",
-        "id",
-        "remember",
+        &[
+            crate::cluster::BROKERS,
+            required("topic", Kind::Texts, "[\"readings\"]", "The topics to read."),
+            optional("start", Kind::Choice, "\"latest\"", "Where it begins when it first runs.")
+                .by_default("\"earliest\"")
+                .among(&["earliest", "latest"]),
+            optional("discover_every", Kind::Duration, "\"1m\"", "How often it looks for new partitions.")
+                .by_default("\"10s\""),
+        ],
+        intake::MESSAGE_KEYS,
+        &[intake::DETAILS_KEY.among(&[
+            "kafka_topic",
+            "kafka_partition",
+            "kafka_offset",
+            "kafka_key",
+            "kafka_time",
+        ])],
+        garua_services::LOGIN_KEYS,
+        &[crate::cluster::SASL],
     ],
     define: Define::Source(define),
     inspect: Some(inspect_credentials),

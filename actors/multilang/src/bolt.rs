@@ -5,6 +5,7 @@ use std::task::{self, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use garua_formats::record_json;
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, Schema};
 use garua_stage::{
@@ -18,7 +19,23 @@ use crate::runner::{Job, Runner};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "multilang",
-    keys: &["command", "config", "timeout", "schema", "fields", "key", "state", "retries"],
+    summary: "Runs a bolt in any language, by Storm's multilang protocol.",
+    keys: &[
+        program::KEYS,
+        &[
+            optional(
+                "fields",
+                Kind::Fields,
+                "[\"sensor\"]",
+                "The values of the tuples that it gets; by default all named fields.",
+            ),
+            optional("key", Kind::Fields, "[\"sensor\"]", "Records with one key go to one child, in order."),
+            optional("state", Kind::Bool, "true", "Whether each tuple comes with its key's state.")
+                .by_default("false"),
+            optional("retries", Kind::Integer, "5", "How often a tuple is tried again, up to 100.")
+                .by_default("2"),
+        ],
+    ],
     define: Define::Operator(define),
     inspect: Some(program::inspect),
 };

@@ -2,12 +2,30 @@
 
 use std::time::Duration;
 
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::Schema;
 use garua_record::time::{HOUR, MILLISECOND, SECOND};
 use garua_stage::{Facts, Host, SourceSetup};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+
+pub(crate) const KEYS: &[Key] = &[
+    required(
+        "command",
+        Kind::Texts,
+        r#"["python3", "split.py"]"#,
+        "The program and its arguments, which no shell reads.",
+    ),
+    required(
+        "schema",
+        Kind::Schema,
+        "{ word = \"text\" }",
+        "The values of the tuples that it emits, in order.",
+    ),
+    optional("config", Kind::Any, "{ threshold = 3 }", "Its conf."),
+    optional("timeout", Kind::Duration, "\"1m\"", "How long it may take to answer.").by_default("\"30s\""),
+];
 
 #[derive(Clone)]
 pub(crate) struct Program {

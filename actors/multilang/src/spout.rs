@@ -17,7 +17,8 @@ use crate::program::{self, Program};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "multilang",
-    keys: &["command", "config", "timeout", "schema"],
+    summary: "Runs a spout in any language, by Storm's multilang protocol.",
+    keys: &[program::KEYS],
     define: Define::Source(define),
     inspect: Some(program::inspect),
 };

@@ -1,15 +1,21 @@
 //! `deduplicate`: passes on the first record of each key.
 
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
     Context, Define, Entry, Keys, Operator, OperatorDefinition, Output, StageType, StateLayout, fields,
 };
 
-use crate::ttl::{Lapsing, Ttl};
+use crate::ttl::{Lapsing, TTL, Ttl};
 
-pub(crate) const TYPE: StageType =
-    StageType { name: "deduplicate", keys: &["key", "ttl"], define: Define::Operator(define), inspect: None };
+pub(crate) const TYPE: StageType = StageType {
+    name: "deduplicate",
+    summary: "Passes the first record of each key.",
+    keys: &[&[required("key", Kind::Fields, "[\"id\"]", "The fields that duplicates share."), TTL]],
+    define: Define::Operator(define),
+    inspect: None,
+};
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let setting: Setting = settings.require("key", "[\"id\"]")?;

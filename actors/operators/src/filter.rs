@@ -1,14 +1,25 @@
 //! `filter`: passes on the records for which an expression is true.
 
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Column, FieldType, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
 
 use crate::halves::process_halves;
 
-pub(crate) const TYPE: StageType =
-    StageType { name: "filter", keys: &["where"], define: Define::Stateless(define), inspect: None };
+pub(crate) const TYPE: StageType = StageType {
+    name: "filter",
+    summary: "Passes the records that meet a condition.",
+    keys: &[&[required(
+        "where",
+        Kind::Condition,
+        "\"temp > 20\"",
+        "A record for which it is false or null is dropped.",
+    )]],
+    define: Define::Stateless(define),
+    inspect: None,
+};
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let setting = settings.require("where", "\"temp > 20\"")?;

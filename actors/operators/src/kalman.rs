@@ -2,6 +2,7 @@
 
 use arrow_array::builder::Float64Builder;
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Batch, Column, FieldType, Schema, Value};
 use garua_stage::{
@@ -11,11 +12,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::computed::{ComputedField, extended, failure_of};
 use crate::halves::process_halves;
-use crate::ttl::{Lapsing, Ttl};
+use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "kalman",
-    keys: &["field", "key", "q", "r", "a", "h", "x0", "p0", "ttl"],
+    summary: "Smooths a field with a Kalman filter for each key.",
+    keys: &[&[
+        required("field", Kind::Field, "\"temp\"", "The measurement, which its estimate replaces."),
+        required("q", Kind::Number, "0.01", "The variance of the process."),
+        required("r", Kind::Number, "0.5", "The variance of the measurement."),
+        fields::KEY,
+        optional("a", Kind::Number, "0.9", "The factor of the transition.").by_default("1"),
+        optional("h", Kind::Number, "2", "The factor of the measurement.").by_default("1"),
+        optional("x0", Kind::Number, "20", "The first estimate.").by_default("0"),
+        optional("p0", Kind::Number, "10", "The variance of the first estimate.").by_default("1"),
+        TTL,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

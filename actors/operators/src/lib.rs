@@ -25,7 +25,7 @@ mod unnest;
 mod window;
 
 pub use computed::add_field;
-pub use window::{Span, Tumbling};
+pub use window::{SPLIT, Span, Tumbling, ZONE};
 
 pub const STAGE_TYPES: &[garua_stage::StageType] = &[
     filter::TYPE,

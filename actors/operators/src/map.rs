@@ -1,6 +1,7 @@
 //! `map`: sets fields, then keeps or drops some.
 
 use garua_expr::Failures;
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::limits::MAX_FIELDS;
 use garua_record::{Batch, Schema};
@@ -11,7 +12,17 @@ use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "map",
-    keys: &["set", "keep", "drop"],
+    summary: "Sets, keeps and drops fields.",
+    keys: &[&[
+        optional(
+            "set",
+            Kind::Computed,
+            "{ fahrenheit = \"temp * 1.8 + 32\" }",
+            "Fields to compute; one of the same name is replaced.",
+        ),
+        optional("keep", Kind::Fields, r#"["sensor", "temp"]"#, "The fields that remain, in this order."),
+        optional("drop", Kind::Fields, "[\"temp\"]", "The fields to remove."),
+    ]],
     define: Define::Stateless(define),
     inspect: None,
 };

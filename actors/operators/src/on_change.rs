@@ -1,6 +1,7 @@
 //! `on_change`: passes on a record if it differs from the last one of its key that passed.
 
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Batch, Column, Field, FieldType, Row, Schema, Value};
 use garua_stage::{
@@ -10,12 +11,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::computed::ComputedField;
 use crate::held;
-use crate::ttl::{Lapsing, Ttl};
+use crate::ttl::{Lapsing, TTL, Ttl};
 use crate::window::positive_duration;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "on_change",
-    keys: &["key", "field", "deadband", "heartbeat", "ttl"],
+    summary: "Passes the records that differ from the last one that passed.",
+    keys: &[&[
+        required("field", Kind::Fields, "[\"temp\"]", "The fields to watch."),
+        fields::KEY,
+        optional("deadband", Kind::Number, "0.5", "A number must differ by more than this.").by_default("0"),
+        optional("heartbeat", Kind::Duration, "\"1m\"", "A record also passes if none has for this long."),
+        TTL,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

@@ -1,6 +1,7 @@
 //! `previous`: adds to every record some values of the record of its key that came before.
 
 use garua_expr::Failures;
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::limits::{MAX_FIELDS, MAX_RECORD_BYTES};
 use garua_record::{Batch, Row, Rows, Schema};
@@ -11,11 +12,21 @@ use garua_stage::{
 
 use crate::computed::{Arrangement, ComputedField, extended};
 use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
-use crate::ttl::{Lapsing, Ttl};
+use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "previous",
-    keys: &["key", "set", "ttl"],
+    summary: "Adds to each record values of its key's record before.",
+    keys: &[&[
+        required(
+            "set",
+            Kind::Computed,
+            "{ last_temp = \"temp\" }",
+            "The fields to add, computed from the record before.",
+        ),
+        fields::KEY,
+        TTL,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

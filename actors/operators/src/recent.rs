@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use garua_expr::{Expr, ExprError, Failures};
 use garua_formats::record_json;
+use garua_plan::form::{Kind, optional};
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::limits::BATCH_BYTES;
 use garua_record::{Batch, Column, Field, FieldType, Row, Rows, Schema, Value};
@@ -15,8 +16,16 @@ use garua_stage::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) const TYPE: StageType =
-    StageType { name: "recent", keys: &["last", "records"], define: Define::Operator(define), inspect: None };
+pub(crate) const TYPE: StageType = StageType {
+    name: "recent",
+    summary: "Passes its records on, and keeps the latest for queries.",
+    keys: &[&[
+        optional("last", Kind::Duration, "\"10m\"", "How far back it keeps them; set this, records or both."),
+        optional("records", Kind::Integer, "1000", "How many it keeps."),
+    ]],
+    define: Define::Operator(define),
+    inspect: None,
+};
 
 const MAX_KEPT_BYTES: usize = 64 << 20;
 const MAX_ANSWER_BYTES: usize = 16 << 20;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use garua_expr::Failures;
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
@@ -14,11 +15,16 @@ use garua_stage::{
 use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Packing, Results};
 use crate::computed::{Arrangement, extended};
 use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
-use crate::ttl::{Lapsing, Ttl};
+use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "running",
-    keys: &["key", "aggregate", "ttl"],
+    summary: "Adds to each record its key's aggregates so far.",
+    keys: &[&[
+        required("aggregate", Kind::Aggregates, "{ n = \"count(*)\" }", "The fields to add."),
+        fields::KEY,
+        TTL,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

@@ -1,5 +1,6 @@
 //! `throttle`: passes on a few of a key's records in each period, and drops the rest.
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
@@ -11,7 +12,12 @@ use crate::window::positive_duration;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "throttle",
-    keys: &["key", "every", "limit"],
+    summary: "Passes each key's first records in each period.",
+    keys: &[&[
+        required("every", Kind::Duration, "\"10s\"", "The length of a period."),
+        optional("limit", Kind::Integer, "5", "How many records of a period pass.").by_default("1"),
+        fields::KEY,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::time::format_duration;
 use garua_record::{Batch, Field, FieldType, Row, Schema, Value};
@@ -15,8 +16,13 @@ use crate::add_field;
 use crate::held::{self, Load, Outgoing};
 use crate::window::positive_duration;
 
-pub(crate) const TYPE: StageType =
-    StageType { name: "timeout", keys: &["key", "after"], define: Define::Operator(define), inspect: None };
+pub(crate) const TYPE: StageType = StageType {
+    name: "timeout",
+    summary: "Emits the last record of a key that has gone silent.",
+    keys: &[&[required("after", Kind::Duration, "\"1m\"", "How long a silence is."), fields::KEY]],
+    define: Define::Operator(define),
+    inspect: None,
+};
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let key = fields::key(settings, input)?;

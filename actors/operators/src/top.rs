@@ -4,11 +4,13 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::{Batch, Column, Field, FieldType, Row, Schema, Value};
 use garua_stage::{Context, Define, Entry, Keys, Operator, OperatorDefinition, Output, StageType, fields};
 use serde::{Deserialize, Serialize};
 
+use crate::ZONE;
 use crate::halves::process_halves;
 use crate::held::{self, Load, Outgoing};
 use crate::window::BOUNDS;
@@ -16,7 +18,24 @@ use crate::{Span, Tumbling, add_field};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "top",
-    keys: &["key", "by", "limit", "size", "zone"],
+    summary: "Ranks the records of each key and window, and passes the first.",
+    keys: &[&[
+        required(
+            "by",
+            Kind::Expressions,
+            "[\"temp DESC\"]",
+            "What they are ordered by; each may end in ASC or DESC.",
+        ),
+        required("limit", Kind::Integer, "3", "How many records pass, up to 10,000."),
+        fields::KEY,
+        optional(
+            "size",
+            Kind::Duration,
+            "\"1m\"",
+            "The length of tumbling windows; by default records of one event time compete.",
+        ),
+        ZONE,
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

@@ -3,9 +3,17 @@
 //! Whether it has lapsed is decided by the read marks of the key's own records, so results do not depend on
 //! when watermarks arrive. The timer only frees memory.
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{Micros, PlanError, Settings};
 use garua_stage::Entry;
 use serde::{Deserialize, Serialize};
+
+pub(crate) const TTL: Key = optional(
+    "ttl",
+    Kind::Duration,
+    "\"1h\"",
+    "A key starts afresh after this long without a record; by default never.",
+);
 
 /// How long a key's value outlives its latest record. `None` is for ever.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::limits::{BATCH_BYTES, BATCH_RECORDS};
 use garua_record::{Batch, Column, Field, FieldType, Schema, Value};
@@ -13,7 +14,17 @@ use crate::halves::SWELLING_BATCH_RECORDS;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "unnest",
-    keys: &["field", "as", "index"],
+    summary: "Gives a record for each element of a JSON array.",
+    keys: &[&[
+        required("field", Kind::Field, "\"readings\"", "The array, whose place each element takes."),
+        optional("as", Kind::Text, "\"reading\"", "A new name for that field."),
+        optional(
+            "index",
+            Kind::Text,
+            "\"position\"",
+            "The name of a new field for the element's position, from 0.",
+        ),
+    ]],
     define: Define::Stateless(define),
     inspect: None,
 };

@@ -13,21 +13,26 @@
 mod adapt;
 mod document;
 mod error;
+pub mod form;
+mod fragment;
 mod needs;
 mod order;
 mod placement;
 mod plan;
 mod settings;
 mod stage;
+mod stage_keys;
 mod text;
 
 pub use adapt::Adapt;
 pub use error::{PlanError, PlanErrorDetails};
+pub use fragment::Fragment;
 pub use needs::Needs;
 pub use placement::{Aim, Placement, Policy};
-pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
+pub use plan::{Guarantee, MAX_STAGES, PLAN_KEYS, Plan, validate_name};
 pub use settings::{FromSetting, Micros, Setting, Settings};
 pub use stage::{
-    Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan, WhenFull,
+    Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, StagePlan, WhenFull,
 };
+pub use stage_keys::{TIME_KEYS, is_structural};
 pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};

@@ -3,7 +3,15 @@
 use garua_netem::units::{parse_bandwidth, parse_size};
 use serde::{Deserialize, Serialize};
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{FromSetting, PlanError, Setting, Settings};
+
+pub(crate) const KEYS: &[Key] = &[
+    optional("cpu", Kind::Number, "0.5", "Processor cores."),
+    optional("memory", Kind::Size, "\"256MiB\"", "Memory, which no placement or move may lack."),
+    optional("bandwidth", Kind::Text, "\"10Mbit/s\"", "Network bandwidth."),
+    optional("gpu", Kind::Bool, "true", "Whether it runs only on a node with a GPU.").by_default("false"),
+];
 
 const MAX_CORES: f64 = 1024.0;
 
@@ -30,7 +38,7 @@ impl FromSetting for Needs {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
         let example = "write it as { cpu = 0.5, memory = \"256MiB\" }";
         let table: Settings = setting.read().map_err(|error| error.with_fix(example))?;
-        table.allow_only(&["cpu", "memory", "bandwidth", "gpu"])?;
+        table.allow_only(&names(KEYS))?;
         let quantity = |key, parse: fn(&str) -> Result<u64, String>| {
             let parsed = table
                 .get::<String>(key)

@@ -5,7 +5,17 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{FromSetting, PlanError, Setting, Settings};
+
+pub(crate) const KEYS: &[Key] = &[
+    optional("policy", Kind::Choice, "\"auto\"", "How operators are placed.")
+        .by_default("\"auto\"")
+        .among(&["auto", "rizou", "pietzuch", "r-storm", "round-robin"]),
+    optional("aim", Kind::Choice, "\"latency\"", "What the policy auto makes best.")
+        .by_default("\"network\"")
+        .among(&["network", "latency", "availability", "price"]),
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -72,7 +82,7 @@ impl FromSetting for Placement {
             return Ok(Self { policy: setting.read()?, aim: Aim::default() });
         }
         let table: Settings = setting.read()?;
-        table.allow_only(&["policy", "aim"])?;
+        table.allow_only(&names(KEYS))?;
         let (policy, aim) = (table.get("policy")?.unwrap_or_default(), table.choose("aim", &AIMS)?);
         if policy != Policy::Auto && aim.is_some() {
             let error = table.error_at("aim", format!("the policy `{policy}` has no aim to choose"));

@@ -5,6 +5,7 @@ use std::fmt;
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{
     Adapt, Micros, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order,
 };
@@ -44,17 +45,50 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
-const TOP_KEYS: [&str; 7] =
-    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites"];
+/// The keys of a plan, beside its tables of stages.
+pub const PLAN_KEYS: &[Key] = &[
+    optional("name", Kind::Text, "\"my-plan\"", "By default, the file's name or the one in the URL."),
+    optional("guarantee", Kind::Choice, "\"at-least-once\"", "How often each record counts, across crashes.")
+        .by_default("\"exactly-once\"")
+        .among(&["exactly-once", "at-least-once", "at-most-once"]),
+    optional("checkpoint_every", Kind::Duration, "\"5s\"", "The time between checkpoints, from 1ms to 1d.")
+        .by_default("\"1s\""),
+    optional(
+        "adapt",
+        Kind::Bool,
+        "false",
+        "Whether it is moved and scaled unasked; advise only recommends that.",
+    )
+    .by_default("true")
+    .among(&["advise"]),
+    optional("placement", Kind::Choice, "\"r-storm\"", "The policy by which operators are placed.")
+        .by_default("\"auto\"")
+        .among(&["auto", "rizou", "pietzuch", "r-storm", "round-robin"])
+        .with_keys(crate::placement::KEYS),
+    optional(
+        "when_full",
+        Kind::Choice,
+        "\"drop\"",
+        "Whether sources wait or records are dropped once a node's disk budget is spent.",
+    )
+    .by_default("\"block\"")
+    .among(&["block", "drop"]),
+    optional(
+        "wait_for_sites",
+        Kind::Duration,
+        "\"5m\"",
+        "How long event time waits for a site that is cut off; by default for ever.",
+    ),
+];
 
-const SECTIONS: [(&str, Role); 3] =
+pub(crate) const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
 
 impl Plan {
     /// `default_name` names a plan whose text does not.
     pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
         let top: Settings = Setting::root(document::parse(text)?).read()?;
-        top.allow_only(&[&TOP_KEYS[..], &SECTIONS.map(|(section, _)| section)].concat())?;
+        top.allow_only(&[&names(PLAN_KEYS)[..], &SECTIONS.map(|(section, _)| section)].concat())?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
             None => top.require("name", "\"my-plan\"")?,

@@ -5,15 +5,14 @@ use std::fmt;
 use garua_record::time::{DAY, SECOND};
 use serde::{Deserialize, Serialize};
 
+use crate::form::names;
+use crate::stage_keys::{GROUPING_KEYS, INPUT_KEYS, PARALLELISM_KEYS, PLACE_KEYS, is_structural};
 use crate::{FromSetting, Micros, Needs, PlanError, Setting, Settings, validate_name};
 
 /// The most instances of a stage: one for each key group.
 pub const MAX_PARALLELISM: u32 = 128;
 
 const MAX_INPUTS: usize = 256;
-
-/// The keys that any stage takes, beside those of its type. Sources take neither of the last two.
-pub const STAGE_KEYS: [&str; 7] = ["type", "parallelism", "place", "start_on", "needs", "inputs", "grouping"];
 
 #[derive(Clone, Debug)]
 pub struct StagePlan {
@@ -132,8 +131,7 @@ impl StagePlan {
 
     /// The keys that decide what its instances do, with their values in words, by name.
     pub fn own_settings(&self) -> Vec<(String, String)> {
-        let is_own =
-            |key: &str| !STAGE_KEYS.contains(&key) && !["recover_within", "when_full"].contains(&key);
+        let is_own = |key: &str| !is_structural(key) && !["recover_within", "when_full"].contains(&key);
         let own = self.settings.entries().filter(|(key, _)| is_own(key));
         let mut own: Vec<_> = own.map(|(key, value)| (key.to_owned(), value.words())).collect();
         own.sort();
@@ -152,7 +150,7 @@ fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
 
 fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError> {
     if role == Role::Source {
-        return match STAGE_KEYS[5..].iter().find(|key| settings.has(key)) {
+        return match names(INPUT_KEYS).into_iter().find(|key| settings.has(key)) {
             Some(key) => Err(settings.error_at(key, "a source has no inputs").with_fix("remove the key")),
             None => Ok(Vec::new()),
         };
@@ -189,7 +187,6 @@ fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError
 
 impl FromSetting for Grouping {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
-        const TABLES: [&str; 3] = ["fields", "direct", "custom"];
         if !setting.is_table() {
             return match setting.read::<String>()?.as_str() {
                 "shuffle" => Ok(Self::Shuffle),
@@ -201,8 +198,8 @@ impl FromSetting for Grouping {
             };
         }
         let table: Settings = setting.read()?;
-        table.allow_only(&TABLES)?;
-        Ok(match table.one_of(&TABLES)? {
+        table.allow_only(&names(GROUPING_KEYS))?;
+        Ok(match table.one_of(&names(GROUPING_KEYS))? {
             ("fields", names) => Self::Fields(names.read()?),
             ("direct", sql) => Self::Direct(sql.read()?),
             (_, sql) => Self::Custom(sql.read()?),
@@ -221,7 +218,7 @@ impl FromSetting for Parallelism {
             return count(setting).map(|count| Self { min: count, max: count });
         }
         let table: Settings = setting.read()?;
-        table.allow_only(&["min", "max"])?;
+        table.allow_only(&names(PARALLELISM_KEYS))?;
         let min = table.setting("min").as_ref().map_or(Ok(1), count)?;
         let max = count(&table.require("max", "8")?)?;
         if min > max {
@@ -233,11 +230,10 @@ impl FromSetting for Parallelism {
 
 impl FromSetting for Place {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
-        const KEYS: [&str; 3] = ["node", "site", "label"];
         let table: Settings =
             setting.read().map_err(|error| error.with_fix("write it as { site = \"milan\" }"))?;
-        table.allow_only(&KEYS)?;
-        Ok(match table.one_of(&KEYS)? {
+        table.allow_only(&names(PLACE_KEYS))?;
+        Ok(match table.one_of(&names(PLACE_KEYS))? {
             ("node", name) => Self::Node(name.read()?),
             ("site", name) => Self::Site(name.read()?),
             (_, name) => Self::Label(name.read()?),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::time::TimeFormat;
 use garua_record::{Batch, Column, Field, FieldType, Schema, Value};
@@ -13,7 +14,14 @@ use crate::values::ValueField;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "bloom",
-    keys: &["field", "values", "error", "seed"],
+    summary: "Passes the records whose field is in a list, by a Bloom filter.",
+    keys: &[&[
+        required("field", Kind::Field, "\"sensor\"", "The field to look for in the list."),
+        required("values", Kind::Any, r#"["s-17", "s-204"]"#, "The list."),
+        optional("error", Kind::Number, "0.001", "The share of other records that pass too.")
+            .by_default("0.01"),
+        crate::settings::SEED,
+    ]],
     define: Define::Stateless(define),
     inspect: None,
 };

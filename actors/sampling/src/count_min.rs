@@ -1,5 +1,6 @@
 //! `count_min`: adds to every record how often its value has come, from a table of bounded size.
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{FieldType, Schema, Value};
 use garua_sketches::CountMin;
@@ -11,7 +12,21 @@ use crate::settings::optional_share;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "count_min",
-    keys: &["field", "key", "error", "confidence", "size", "zone", "seed"],
+    summary: "Adds an estimate of how often a field's value has come, by a count-min sketch.",
+    keys: &[
+        counting::KEYS,
+        &[
+            optional(
+                "error",
+                Kind::Number,
+                "0.01",
+                "The most that an estimate is too high, as a share of all records.",
+            )
+            .by_default("0.001"),
+            optional("confidence", Kind::Number, "0.9", "The probability that it is within that.")
+                .by_default("0.99"),
+        ],
+    ],
     define: Define::Operator(define),
     inspect: None,
 };

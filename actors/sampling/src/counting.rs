@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry::{Occupied, Vacant};
 
 use garua_operators::held::Load;
 use garua_operators::{Tumbling, add_field};
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, FieldType, Row, Rows, Schema, Value};
 use garua_stage::{Context, Entry, Keys, Operator, OperatorDefinition, Output, StateLayout, fields};
@@ -14,6 +15,20 @@ use serde::{Deserialize, Serialize};
 use crate::generator::Generator;
 use crate::settings::seed;
 use crate::values::ValueField;
+
+/// Of every stage that counts.
+pub(crate) const KEYS: &[Key] = &[
+    required("field", Kind::Field, "\"sensor\"", "The field whose values are counted."),
+    garua_stage::fields::KEY,
+    optional(
+        "size",
+        Kind::Duration,
+        "\"1m\"",
+        "It starts anew in each tumbling window of this length; by default never.",
+    ),
+    garua_operators::ZONE,
+    crate::settings::SEED,
+];
 
 pub(crate) trait Counter: Clone + Send + Sync + 'static {
     type Table: Serialize + DeserializeOwned + Send;

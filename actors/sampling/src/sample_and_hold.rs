@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use garua_plan::form::{Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{FieldType, Schema, Value};
 use garua_sketches::hash;
@@ -14,7 +15,16 @@ use crate::settings::share;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "sample_and_hold",
-    keys: &["field", "key", "probability", "size", "zone", "seed"],
+    summary: "Counts the values of a field that come often, by sample and hold.",
+    keys: &[
+        &[required(
+            "probability",
+            Kind::Number,
+            "0.01",
+            "The chance of a value without a counter to get one.",
+        )],
+        counting::KEYS,
+    ],
     define: Define::Operator(define),
     inspect: None,
 };

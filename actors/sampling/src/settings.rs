@@ -2,7 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Setting, Settings};
+
+pub(crate) const SEED: Key =
+    optional("seed", Kind::Integer, "7", "The same seed gives the same choices.").by_default("0");
 
 pub(crate) fn seed(settings: &Settings) -> Result<u64, PlanError> {
     Ok(settings.get("seed")?.unwrap_or(0))

@@ -17,7 +17,7 @@ mod tls;
 pub use courier::Destination;
 pub use intake::Feed;
 pub use link::{Fault, Link};
-pub use peer::{Credentials, inspect_credentials};
+pub use peer::{Credentials, LOGIN_KEYS, inspect_credentials};
 pub use tls::Tls;
 
 pub const STAGE_TYPES: &[garua_stage::StageType] = &[

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::hide_passwords;
 use garua_stage::{Facts, Host, Secret};
@@ -14,6 +15,13 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::{Fault, Tls};
+
+/// Of every stage that is a client.
+pub const LOGIN_KEYS: &[Key] = &[
+    optional("user", Kind::Text, "\"garua\"", "The name to log in with."),
+    optional("password", Kind::Secret, "{ env = \"PASSWORD\" }", "The user's password."),
+    crate::tls::TLS,
+];
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_URL_BYTES: usize = 2048;

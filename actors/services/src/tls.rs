@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use garua_plan::form::{Key, Kind, names, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_stage::Host;
 use rustls::crypto::CryptoProvider;
@@ -9,6 +10,21 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+pub(crate) const TLS: Key =
+    optional("tls", Kind::Bool, "true", "Whether the connection is encrypted, or with which certificates.")
+        .with_keys(KEYS);
+
+pub(crate) const KEYS: &[Key] = &[
+    optional(
+        "ca",
+        Kind::Path,
+        "\"ca.pem\"",
+        "The authorities to trust; by default a client trusts the system's.",
+    ),
+    optional("cert", Kind::Path, "\"cert.pem\"", "Its own certificate, which needs key."),
+    required("key", Kind::Path, "\"key.pem\"", "The key of that certificate.").only_with("cert", &[]),
+];
 
 const MAX_PEM_BYTES: u64 = 1 << 20;
 
@@ -32,7 +48,7 @@ impl Tls {
             return Ok(bool::then(is_on, Self::default));
         }
         let table: Settings = setting.read()?;
-        table.allow_only(&["ca", "cert", "key"])?;
+        table.allow_only(&names(KEYS))?;
         let identity = match table.has("cert") || table.has("key") {
             true => Some((table.require("cert", "\"cert.pem\"")?, table.require("key", "\"key.pem\"")?)),
             false => None,

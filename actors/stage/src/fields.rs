@@ -1,9 +1,18 @@
 //! Settings that name fields or hold expressions.
 
 use garua_expr::{Expr, ExprError};
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::fix_for;
 use garua_record::{FieldType, OTHER_FIELDS, Schema};
+
+/// What [`key`] reads.
+pub const KEY: Key = optional(
+    "key",
+    Kind::Fields,
+    "[\"sensor\"]",
+    "The fields that state is kept by; without them all records share one state.",
+);
 
 /// The position of the field `name`, which `setting` gave.
 pub fn find(name: &str, schema: &Schema, setting: &Setting) -> Result<usize, PlanError> {

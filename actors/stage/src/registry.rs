@@ -1,6 +1,7 @@
 //! The types of stage that a binary knows.
 
-use garua_plan::{PlanError, Role, STAGE_KEYS, Settings, StagePlan};
+use garua_plan::form::{Key, names};
+use garua_plan::{PlanError, Role, Settings, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::fix_for;
 
@@ -12,8 +13,10 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct StageType {
     pub name: &'static str,
-    /// Its own keys. Any other, beyond those that all stages of its role take, is refused.
-    pub keys: &'static [&'static str],
+    /// One line on what it does.
+    pub summary: &'static str,
+    /// Its own keys, in groups that types can share. Any other, beyond [`Role::keys`], is refused.
+    pub keys: &'static [&'static [Key]],
     pub define: Define,
     pub inspect: Option<Inspect>,
 }
@@ -47,7 +50,11 @@ pub struct Registry {
 }
 
 impl StageType {
-    fn role(&self) -> Role {
+    pub fn own_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        self.keys.iter().copied().flatten()
+    }
+
+    pub fn role(&self) -> Role {
         match self.define {
             Define::Source(_) => Role::Source,
             Define::Operator(_) | Define::Stateless(_) | Define::Mergeable(..) => Role::Operator,
@@ -60,6 +67,10 @@ impl StageType {
 impl Registry {
     pub fn new(types: impl IntoIterator<Item = StageType>) -> Self {
         Self { types: types.into_iter().collect() }
+    }
+
+    pub fn types(&self) -> &[StageType] {
+        &self.types
     }
 
     /// The stage's type, provided that it takes all the stage's keys.
@@ -78,12 +89,7 @@ impl Registry {
                 .error("this version cannot run a stage at every site")
                 .with_fix("write a stage for each site, with `place`"));
         }
-        let role_keys: &[&str] = match stage.role {
-            Role::Source => &["time", "rate"],
-            Role::Operator => &["recover_within"],
-            Role::Sink => &["when_full"],
-        };
-        stage.settings.allow_only(&[found.keys, role_keys, &STAGE_KEYS].concat())?;
+        stage.settings.allow_only(&names(found.own_keys().chain(stage.role.keys())))?;
         Ok(found)
     }
 

@@ -1,6 +1,7 @@
 //! The `time` and `rate` keys that every source takes.
 
-use garua_plan::{Micros, PlanError, Settings};
+use garua_plan::form::names;
+use garua_plan::{Micros, PlanError, Settings, TIME_KEYS};
 use garua_record::time::{DAY, TimeFormat, TimeUnit, parse_zone};
 
 const DEFAULT_MAX_SKEW: i64 = DAY;
@@ -46,7 +47,7 @@ impl Timing {
             .get::<Settings>("time")
             .map_err(|error| error.with_fix("write it as { field = \"ts\" }"))?;
         let Some(time) = table else { return Ok(Self { rate, ..Self::default() }) };
-        time.allow_only(&["field", "lateness", "unit", "zone", "format", "idle_after", "max_skew"])?;
+        time.allow_only(&names(TIME_KEYS))?;
 
         let zone = time.get::<String>("zone")?.map(|name| parse_zone(&name)).transpose();
         let format = TimeFormat {

@@ -1,11 +1,14 @@
 //! The keys of the two `stream` stages.
 
 use garua_netem::units::parse_size;
+use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Role, Settings, StagePlan, validate_name};
 use garua_stage::{Facts, Host, STREAM_TYPE, StreamUse};
 use serde::{Deserialize, Serialize};
 
 use crate::Streams;
+
+pub(crate) const NAME: Key = required("name", Kind::Text, "\"readings\"", "The stream's name.");
 
 const DEFAULT_BUDGET_BYTES: u64 = 1_000_000_000;
 const LEAST_BUDGET_BYTES: u64 = 64_000;

@@ -2,6 +2,7 @@
 
 use std::task::{Context, Poll};
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Schema};
@@ -14,7 +15,15 @@ use crate::{Budget, Streams, keys, random};
 
 pub(crate) const TYPE: StageType = StageType {
     name: STREAM_TYPE,
-    keys: &["name", "budget", "when_spent"],
+    summary: "Publishes to a named stream, which other plans read.",
+    keys: &[&[
+        keys::NAME,
+        optional("budget", Kind::Size, "\"10GB\"", "The most that the stream keeps on disk.")
+            .by_default("\"1GB\""),
+        optional("when_spent", Kind::Choice, "\"drop-oldest\"", "What happens once that is full.")
+            .by_default("\"wait\"")
+            .among(&["wait", "drop-oldest"]),
+    ]],
     define: Define::Sink(define),
     inspect: Some(keys::inspect),
 };

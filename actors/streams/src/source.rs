@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use garua_expr::Failures;
 use garua_plan::PlanError;
+use garua_plan::form::{Kind, optional};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Origin, Schema};
 use garua_stage::{
@@ -18,7 +19,25 @@ use crate::{Streams, keys};
 
 pub(crate) const TYPE: StageType = StageType {
     name: STREAM_TYPE,
-    keys: &["name", "subscription", "from", "schema"],
+    summary: "Subscribes to a named stream, which another plan writes.",
+    keys: &[&[
+        keys::NAME,
+        optional(
+            "subscription",
+            Kind::Text,
+            "\"archive\"",
+            "The name under which its place is kept; by default PLAN.STAGE.",
+        ),
+        optional("from", Kind::Choice, "\"latest\"", "Where a new subscription begins.")
+            .by_default("\"oldest\"")
+            .among(&["oldest", "latest"]),
+        optional(
+            "schema",
+            Kind::Schema,
+            r#"{ ts = "timestamp", sensor = "text", temp = "float" }"#,
+            "The fields to read; by default the stream's.",
+        ),
+    ]],
     define: Define::Source(define),
     inspect: Some(keys::inspect),
 };

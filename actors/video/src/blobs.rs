@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, FieldType, Raster, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
@@ -11,7 +12,16 @@ use crate::fields::{self, BOX, ImageField, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "blobs",
-    keys: &["field", "min_area", "max_blobs", "keep", "keep_empty"],
+    summary: "Gives a record with a box for each patch of a mask.",
+    keys: &[&[
+        optional("min_area", Kind::Integer, "2000", "Patches of fewer pixels do not count.").by_default("50"),
+        optional("max_blobs", Kind::Integer, "10", "The most records a frame, up to 1,000.")
+            .by_default("100"),
+        optional("keep", Kind::Fields, "[\"frame\"]", "The images to pass on; by default none."),
+        optional("keep_empty", Kind::Bool, "true", "Whether a frame with no blob gives a record too.")
+            .by_default("false"),
+        fields::MASK,
+    ]],
     define: Define::Stateless(define),
     inspect: None,
 };

@@ -5,10 +5,29 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Image, ImageShape, Raster, Resident};
 use garua_shaders::{Buffer, Gpu, Job, Outcome};
 use garua_stage::{Device, DeviceStatus};
+
+pub(crate) const KEYS: &[Key] = &[
+    optional(
+        "device",
+        Kind::Choice,
+        "\"cpu\"",
+        "Where it works; auto takes the GPU when the CPU is too slow.",
+    )
+    .by_default("\"auto\"")
+    .among(&["auto", "cpu", "gpu"]),
+    optional(
+        "min_fps",
+        Kind::Number,
+        "25",
+        "Below this many frames a second, auto counts the CPU as too slow.",
+    )
+    .by_default("14"),
+];
 
 const DEFAULT_MIN_FPS: f64 = 14.0;
 const MAX_COUNTED_CAMERAS: usize = 1024;

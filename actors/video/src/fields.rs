@@ -2,9 +2,16 @@
 
 use std::ops::RangeInclusive;
 
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Column, Field, FieldType, Image, Raster, Schema, Value};
 use garua_stage::{Operator, OperatorDefinition, fields};
+
+pub(crate) const FRAME: Key =
+    optional("field", Kind::Field, "\"frame\"", "The image that it takes.").by_default("\"frame\"");
+
+pub(crate) const MASK: Key =
+    optional("field", Kind::Field, "\"mask\"", "The grey image that it takes.").by_default("\"mask\"");
 
 pub(crate) const BOX: [&str; 4] = ["x", "y", "width", "height"];
 /// A box beyond this is no box of an image.

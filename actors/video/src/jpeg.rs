@@ -1,6 +1,7 @@
 //! JPEG, for files and for frames that are compressed on their way.
 
 use bytes::Bytes;
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Image, ImageShape, Raster};
 use jpeg_encoder::{ColorType, Encoder};
@@ -9,6 +10,9 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
+
+pub(crate) const COMPRESS: Key =
+    optional("compress", Kind::Integer, "80", "Makes frames JPEG of this quality, from 1 to 100.");
 
 pub(crate) const START: [u8; 2] = [0xff, 0xd8];
 const MAX_SIDE: usize = 16_384;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fearless_simd::{Level, dispatch};
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Image, ImageShape, Raster, Schema};
 use garua_shaders::{Gpu, Shader};
@@ -14,7 +15,26 @@ use crate::fields::{ImageField, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "morphology",
-    keys: &["field", "median", "open", "close", "device", "min_fps"],
+    summary: "Tidies a mask: removes specks and fills gaps.",
+    keys: &[
+        &[
+            optional(
+                "median",
+                Kind::Integer,
+                "5",
+                "Gives each pixel the value of most within a square of this odd side.",
+            ),
+            optional("open", Kind::Integer, "3", "Removes what is smaller than a square of this odd side."),
+            optional(
+                "close",
+                Kind::Integer,
+                "7",
+                "Fills gaps that are smaller than a square of this odd side.",
+            ),
+            crate::fields::MASK,
+        ],
+        crate::device::KEYS,
+    ],
     define: Define::Stateless(define),
     inspect: None,
 };

@@ -2,7 +2,7 @@
 //!
 //! The words are stored, so changing them is a change of the file's version.
 
-use garua_plan::{Grouping, Input, Plan, PlanError, Port, STAGE_KEYS, Setting, StagePlan};
+use garua_plan::{Grouping, Input, Plan, PlanError, Port, Setting, StagePlan, is_structural};
 use garua_record::Schema;
 use garua_record::suggest::printable;
 use garua_stage::check::is_alone;
@@ -35,7 +35,7 @@ impl Shape {
 
     fn of(graph: &Graph, number: usize, position: usize, written: &StagePlan, facts: &Facts) -> Self {
         let stage = &graph.stages[number];
-        let is_own = |key: &str| !STAGE_KEYS.contains(&key) && !FREE_KEYS.contains(&key);
+        let is_own = |key: &str| !is_structural(key) && !FREE_KEYS.contains(&key);
         let own = written.settings.entries().filter(|(key, _)| is_own(key) && stage.output().is_some());
         let is_saved = |key: &str| match &stage.behaviour {
             // A place in a file depends on how the file is decoded.

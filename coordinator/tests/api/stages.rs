@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex};
 use std::task::Poll;
 
+use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
@@ -12,10 +13,24 @@ use garua_stage::{
 
 use crate::cluster::DEADLINE;
 
+const GATE: Key = required("gate", Kind::Text, "\"first\"", "What it waits for.");
+
 pub(crate) fn registry() -> Registry {
     let ours = [
-        StageType { name: "panic", keys: &[], define: Define::Operator(define_panic), inspect: None },
-        StageType { name: "gated", keys: &["gate"], define: Define::Sink(define_gated), inspect: None },
+        StageType {
+            name: "panic",
+            summary: "Panics.",
+            keys: &[],
+            define: Define::Operator(define_panic),
+            inspect: None,
+        },
+        StageType {
+            name: "gated",
+            summary: "Waits.",
+            keys: &[&[GATE]],
+            define: Define::Sink(define_gated),
+            inspect: None,
+        },
     ];
     Registry::new([garua_connectors::STAGE_TYPES, garua_operators::STAGE_TYPES, &ours].concat())
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 use std::time::UNIX_EPOCH;
 
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
@@ -19,6 +20,7 @@ use garua_stage::{
 };
 
 use crate::file_source::{FIX_BACKSLASHES, with_slashes};
+use crate::format_keys::ESCAPE_FORMULAS;
 use crate::lines::LineEncoder;
 use crate::threaded_sink::{ThreadedSink, WriterThread};
 use resume::Overlap;
@@ -27,9 +29,33 @@ use rolling::{Layout, Roll, RollingSink};
 /// How much more of an existing header is read than is expected there, to show how it differs.
 const HEADER_EXCESS_BYTES: usize = 256;
 
+const ROLL_KEYS: &[Key] = &[
+    optional("every", Kind::Duration, "\"1h\"", "This long after its first record."),
+    optional("size", Kind::Size, "\"100MB\"", "At this size before compression."),
+    optional("records", Kind::Integer, "100000", "With this many records."),
+];
+
 pub(crate) const TYPE: StageType = StageType {
     name: "file",
-    keys: &["path", "format", "escape_formulas", "roll"],
+    summary: "Appends records to a file, or writes a series of files.",
+    keys: &[&[
+        required("path", Kind::Path, "\"out.jsonl\"", "The file; .gz compresses it."),
+        optional(
+            "format",
+            Kind::Choice,
+            "\"csv\"",
+            "By default the extension decides, and an unknown one means json.",
+        )
+        .among(&["json", "csv", "text", "parquet"]),
+        ESCAPE_FORMULAS,
+        optional(
+            "roll",
+            Kind::Table,
+            "{ every = \"1h\" }",
+            "Writes numbered files, and ends each at the first limit that it reaches.",
+        )
+        .with_keys(ROLL_KEYS),
+    ]],
     define: Define::Sink(define),
     inspect: Some(inspect),
 };

@@ -16,6 +16,7 @@ mod widening;
 use std::path::Path;
 
 use garua_formats::{CsvColumns, Format, loosely};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::suggest::{fix_for, printable, quote};
 use garua_record::time::TimeFormat;
@@ -26,7 +27,7 @@ use garua_stage::{
 
 use crate::dialect::Dialect;
 use crate::format_keys::{
-    add_combined, declared_format, is_tsv, read_options, read_schema, with_format_keys,
+    ENCODING, READING_KEYS, add_combined, declared_format, is_tsv, read_options, read_schema,
 };
 pub use describe::{Description, FileTable, TimeField, describe_file};
 use follow::Follower;
@@ -37,7 +38,33 @@ use times::Look;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "file",
-    keys: with_format_keys!["path", "encoding", "follow", "last_line_after"],
+    summary: "Reads files to their end, or follows them as they grow.",
+    keys: &[
+        &[
+            required(
+                "path",
+                Kind::Path,
+                "\"readings.csv\"",
+                "A file, a folder, or a pattern such as logs/*.csv.",
+            ),
+            optional(
+                "follow",
+                Kind::Bool,
+                "true",
+                "Whether it waits for more lines and files, and never ends.",
+            )
+            .by_default("false"),
+            optional(
+                "last_line_after",
+                Kind::Duration,
+                "\"10s\"",
+                "How long a followed file is quiet before its last line needs no line break.",
+            )
+            .only_with("follow", &[]),
+        ],
+        READING_KEYS,
+        &[ENCODING],
+    ],
     define: Define::Source(define),
     inspect: Some(inspect),
 };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use garua_plan::PlanError;
+use garua_plan::form::{Kind, optional};
 use garua_record::Column;
 use garua_record::encoding::{decode, encode};
 use garua_record::limits::{BATCH_BYTES, BATCH_RECORDS, MAX_COLUMN_BYTES, MAX_RECORD_BYTES};
@@ -25,7 +26,37 @@ const FIRST_BATCH_RECORDS: usize = MAX_COLUMN_BYTES / MAX_RECORD_BYTES;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "generator",
-    keys: &["count", "start", "interval", "set", "keep", "noise"],
+    summary: "Makes up records, each with a number `n` and a time `ts`.",
+    keys: &[&[
+        optional(
+            "count",
+            Kind::Integer,
+            "1000",
+            "How many records, over all instances; by default there is no end.",
+        ),
+        optional(
+            "set",
+            Kind::Computed,
+            "{ sensor = \"n % 8\" }",
+            "More fields, as SQL over n, ts and those set earlier.",
+        ),
+        optional("keep", Kind::Fields, r#"["n", "ts"]"#, "The fields to emit, in order; by default all."),
+        optional(
+            "interval",
+            Kind::Duration,
+            "\"1s\"",
+            "The step of ts; by default ts is when a record is due.",
+        ),
+        optional("start", Kind::Text, "\"2026-01-01T00:00:00Z\"", "The first ts.")
+            .by_default("\"2025-01-01T00:00:00Z\"")
+            .only_with("interval", &[]),
+        optional(
+            "noise",
+            Kind::Integer,
+            "100",
+            "Adds a text field noise of this many bytes, which cannot be compressed.",
+        ),
+    ]],
     define: Define::Source(define),
     inspect: None,
 };

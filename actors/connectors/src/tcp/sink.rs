@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use garua_plan::form::{Kind, alternative};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{Define, Sink, SinkDefinition, StageError, StageType, running};
@@ -13,6 +14,7 @@ use super::address::Address;
 use super::endpoint::Endpoint;
 use super::outlet::Outlet;
 use crate::adapting::require_flushed;
+use crate::format_keys::{ESCAPE_FORMULAS, LINE_FORMAT};
 use crate::lines::{LineEncoder, LineFormat};
 
 /// How long a sink that has closed its side waits for its peers to close theirs.
@@ -23,7 +25,23 @@ const MAX_ROUNDS_A_TURN: usize = 16;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "tcp",
-    keys: &["listen", "connect", "format", "escape_formulas"],
+    summary: "Writes lines to TCP connections.",
+    keys: &[&[
+        alternative(
+            "connect",
+            Kind::Text,
+            "\"archive.example.org:9001\"",
+            "HOST:PORT of a server to write to.",
+        ),
+        alternative(
+            "listen",
+            Kind::Text,
+            "\"0.0.0.0:9001\"",
+            "HOST:PORT to accept clients on; each gets every record.",
+        ),
+        LINE_FORMAT,
+        ESCAPE_FORMULAS,
+    ]],
     define: Define::Sink(define),
     inspect: None,
 };

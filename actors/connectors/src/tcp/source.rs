@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use garua_formats::{Decoder, Format, ReadOptions};
 use garua_plan::PlanError;
+use garua_plan::form::{Kind, alternative, optional};
 use garua_record::Schema;
 use garua_stage::{
     Define, PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, SourceSetup, StageError,
@@ -14,13 +15,32 @@ use tokio::net::TcpStream;
 
 use super::address::Address;
 use super::endpoint::Endpoint;
-use crate::format_keys::{declared_format, read_options, read_schema, with_format_keys};
+use crate::format_keys::{READING_KEYS, declared_format, read_options, read_schema};
 use crate::inlet::Inlet;
 use crate::records;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "tcp",
-    keys: with_format_keys!["listen", "connect", "until_closed"],
+    summary: "Reads lines from TCP connections.",
+    keys: &[
+        &[
+            alternative("listen", Kind::Text, "\"0.0.0.0:9000\"", "HOST:PORT to accept senders on."),
+            alternative(
+                "connect",
+                Kind::Text,
+                "\"sensors.example.org:9000\"",
+                "HOST:PORT of a server to read from.",
+            ),
+            optional(
+                "until_closed",
+                Kind::Bool,
+                "true",
+                "Whether it ends once there has been a connection and all have closed.",
+            )
+            .by_default("false"),
+        ],
+        READING_KEYS,
+    ],
     define: Define::Source(define),
     inspect: None,
 };

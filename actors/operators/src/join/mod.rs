@@ -8,19 +8,54 @@ mod matching;
 mod pairs;
 
 use garua_expr::Expr;
+use garua_plan::form::{Key, Kind, alternative, names, optional};
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::time::format_duration;
 use garua_record::{Field, FieldType, Schema};
 use garua_stage::{Define, JoinInput, OperatorDefinition, StageType, fields};
 
 use crate::Tumbling;
+use crate::ZONE;
 use crate::halves::SWELLING_BATCH_RECORDS;
 use crate::window::BOUNDS;
 use matching::Join;
 
+const WITHIN_KEYS: &[Key] = &[
+    optional("before", Kind::Duration, "\"1s\"", "The right record is at most so long before the left one.")
+        .by_default("\"0s\""),
+    optional("after", Kind::Duration, "\"5s\"", "The right record is at most so long after the left one.")
+        .by_default("\"0s\""),
+];
+
 pub(crate) const TYPE: StageType = StageType {
     name: "join",
-    keys: &["key", "kind", "size", "zone", "within", "on"],
+    summary: "Pairs the records of two inputs that share a key and are close in time.",
+    keys: &[&[
+        optional(
+            "key",
+            Kind::Fields,
+            "[\"sensor\"]",
+            "Fields that both inputs have, and that must be equal.",
+        ),
+        alternative(
+            "size",
+            Kind::Duration,
+            "\"1m\"",
+            "Both records lie in one tumbling window of this length.",
+        ),
+        alternative("within", Kind::Duration, "\"5s\"", "Their times are at most so far apart.")
+            .with_keys(WITHIN_KEYS),
+        ZONE,
+        optional("kind", Kind::Choice, "\"left\"", "Whose records are emitted if they find no partner.")
+            .by_default("\"inner\"")
+            .among(&["inner", "left", "right", "full"]),
+        optional(
+            "on",
+            Kind::Condition,
+            "\"temp > 20\"",
+            "A condition over the result's fields that a pair must meet.",
+        ),
+    ]],
     define: Define::Join(define),
     inspect: None,
 };
@@ -82,7 +117,7 @@ fn interval(setting: &Setting) -> Result<[i64; 2], PlanError> {
         return setting.read().map(|Micros(reach)| [reach; 2]);
     }
     let table: Settings = setting.read()?;
-    table.allow_only(&["before", "after"])?;
+    table.allow_only(&names(WITHIN_KEYS))?;
     let reach = |key| table.get::<Micros>(key).map(|reach| reach.unwrap_or_default().0);
     Ok([reach("after")?, reach("before")?])
 }

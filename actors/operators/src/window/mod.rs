@@ -13,6 +13,7 @@ mod tumbling;
 
 use std::sync::Arc;
 
+use garua_plan::form::{Key, Kind, alternative, optional};
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::limits::BATCH_RECORDS;
 use garua_record::time::format_duration;
@@ -29,9 +30,47 @@ use sessions::Sessions;
 use timed::TimeWindows;
 pub use tumbling::Tumbling;
 
+/// Of a stage that has a `size`.
+pub const ZONE: Key =
+    optional("zone", Kind::Text, "\"Europe/Rome\"", "Aligns the windows to this zone's clock.")
+        .only_with("size", &[]);
+
+/// Of a stage that has a `size`, and halves.
+pub const SPLIT: Key =
+    optional("split", Kind::Bool, "false", "Whether a cluster may split it over its sources' sites.")
+        .only_with("size", &[]);
+
 pub(crate) const TYPE: StageType = StageType {
     name: "window",
-    keys: &["key", "aggregate", "size", "slide", "zone", "gap", "count", "split", "corrections"],
+    summary: "Aggregates the records of each key over windows of time, sessions or counts.",
+    keys: &[&[
+        alternative("size", Kind::Duration, "\"10s\"", "The length of tumbling or sliding windows."),
+        alternative("gap", Kind::Duration, "\"30s\"", "The silence that ends a session."),
+        alternative("count", Kind::Integer, "100", "The number of records in a window."),
+        fields::KEY,
+        optional(
+            "aggregate",
+            Kind::Aggregates,
+            r#"{ n = "count(*)", avg_temp = "avg(temp)" }"#,
+            "The fields of each result.",
+        ),
+        optional(
+            "slide",
+            Kind::Duration,
+            "\"5s\"",
+            "The time from one window's start to the next; by default their size.",
+        )
+        .only_with("size", &[]),
+        ZONE,
+        optional(
+            "corrections",
+            Kind::Duration,
+            "\"1h\"",
+            "How long a window takes late records, and is emitted again.",
+        )
+        .only_with("size", &[]),
+        SPLIT,
+    ]],
     define: Define::Mergeable(define, |settings| settings.has("size") && !settings.has("corrections")),
     inspect: None,
 };

@@ -9,6 +9,7 @@ mod pool;
 mod pooled;
 mod streaming;
 
+use garua_plan::form::{Kind, alternative, names, optional, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, OperatorDefinition, StageType};
@@ -19,15 +20,54 @@ use streaming::Pick;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "sample",
-    keys: KEYS,
+    summary: "Passes a sample of the records.",
+    keys: &[&[
+        required("method", Kind::Choice, "\"systematic\"", "How records are chosen.").among(&[
+            "systematic",
+            "stratified",
+            "hash",
+            "k-sample",
+            "reservoir",
+            "priority",
+            "cluster",
+            "binary-bernoulli",
+        ]),
+        required("every", Kind::Integer, "10", "One record in so many passes.")
+            .only_with("method", &["systematic", "k-sample"]),
+        required("share", Kind::Number, "0.1", "The share that passes.")
+            .only_with("method", &["stratified", "hash"]),
+        required(
+            "take",
+            Kind::Integer,
+            "100",
+            "How many records, or for cluster values, of each window pass.",
+        )
+        .only_with("method", &["reservoir", "priority", "cluster", "binary-bernoulli"]),
+        required("field", Kind::Field, "\"sensor\"", "The field whose values decide.")
+            .only_with("method", &["hash", "priority", "cluster"]),
+        optional(
+            "key",
+            Kind::Fields,
+            "[\"sensor\"]",
+            "Each key has a sample of its own; stratified needs one.",
+        )
+        .only_with(
+            "method",
+            &["systematic", "stratified", "k-sample", "reservoir", "priority", "cluster", "binary-bernoulli"],
+        ),
+        alternative("size", Kind::Duration, "\"1m\"", "The length of tumbling windows.")
+            .only_with("method", &["reservoir", "priority", "cluster", "binary-bernoulli"]),
+        alternative("count", Kind::Integer, "1000", "The number of records in a window.")
+            .only_with("method", &["reservoir", "priority", "cluster"]),
+        garua_operators::ZONE,
+        garua_operators::SPLIT.only_with("method", &[BINARY_BERNOULLI]),
+        crate::settings::SEED,
+    ]],
     define: Define::Mergeable(define, |settings| {
         settings.get::<String>("method").is_ok_and(|method| method.as_deref() == Some(BINARY_BERNOULLI))
     }),
     inspect: None,
 };
-
-const KEYS: &[&str] =
-    &["method", "seed", "key", "every", "share", "take", "field", "count", "size", "zone", "split"];
 
 const BINARY_BERNOULLI: &str = "binary-bernoulli";
 
@@ -73,7 +113,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let (method, (own, define)) = (setting.read::<String>()?, setting.choose(&METHODS)?);
     let is_foreign =
         |key: &&&str| !["method", "seed"].contains(key) && !own.contains(key) && settings.has(key);
-    if let Some(key) = KEYS.iter().find(is_foreign) {
+    if let Some(key) = names(TYPE.own_keys()).iter().find(is_foreign) {
         let error = settings.error_at(key, format!("the method `{method}` has no use for it"));
         return Err(error.with_fix(format!("it takes `{}` and `seed`", own.join("`, `"))));
     }

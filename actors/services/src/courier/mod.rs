@@ -8,6 +8,7 @@ use std::mem::take;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_record::Batch;
 use garua_record::encoding::{decode, encode};
 use garua_stage::{Fence, MAY_REPEAT, Opening, Resumption, Sink, SinkDefinition, StageError};
@@ -15,6 +16,20 @@ use garua_stage::{Fence, MAY_REPEAT, Opening, Resumption, Sink, SinkDefinition, 
 use crate::{Fault, Link};
 pub use ledger::Ledger;
 pub use packing::{Item, Packing};
+
+/// Of every sink that sends a message a record.
+pub const PACKING_KEYS: &[Key] = &[
+    optional(
+        "format",
+        Kind::Choice,
+        "\"csv\"",
+        "What a message is: the record, or as text or bytes one field.",
+    )
+    .by_default("\"json\"")
+    .among(&["json", "csv", "text", "bytes"]),
+    required("field", Kind::Field, "\"sensor\"", "The field to send.")
+        .only_with("format", &["text", "bytes"]),
+];
 
 /// Where a sink's records go.
 pub trait Destination: Send + 'static {

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_record::suggest::quote;
@@ -26,7 +27,30 @@ use crate::{Destination, Fault, Link, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "http",
-    keys: &["url", "user", "password", "token", "tls", "headers", "body", "batch"],
+    summary: "Posts records to a URL.",
+    keys: &[
+        &[
+            required("url", Kind::Text, "\"https://example.org/ingest\"", "Where to post."),
+            optional("body", Kind::Choice, "\"lines\"", "A JSON array, an object a line, or one record.")
+                .by_default("\"array\"")
+                .among(&["array", "lines", "record"]),
+            optional("batch", Kind::Integer, "100", "The most records in a request, up to 8,192.")
+                .by_default("500"),
+            optional(
+                "headers",
+                Kind::Any,
+                "{ X-Api-Key = { env = \"API_KEY\" } }",
+                "More headers, each a text or a secret.",
+            ),
+            optional(
+                "token",
+                Kind::Secret,
+                "{ env = \"API_TOKEN\" }",
+                "A bearer token, in place of user and password.",
+            ),
+        ],
+        crate::LOGIN_KEYS,
+    ],
     define: Define::Sink(define),
     inspect: Some(inspect),
 };

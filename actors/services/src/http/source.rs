@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use garua_plan::PlanError;
+use garua_plan::form::{Kind, optional, required};
 use garua_record::{FieldType, Value};
 use garua_stage::{Define, Host, Secret, SourceDefinition, SourceSetup, StageError, StageType};
 use http_body_util::{BodyExt, Full};
@@ -34,7 +35,27 @@ use crate::{Fault, Feed, Link, Tls, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "http",
-    keys: &["listen", "token", "tls", "format", "schema", "header", "details", "id", "remember"],
+    summary: "Takes records that are posted to it over HTTP.",
+    keys: &[
+        &[
+            required("listen", Kind::Text, "\"0.0.0.0:8080\"", "HOST:PORT to listen on."),
+            optional(
+                "token",
+                Kind::Secret,
+                "{ env = \"INGEST_TOKEN\" }",
+                "The bearer token that it asks for.",
+            ),
+            optional(
+                "tls",
+                Kind::Table,
+                r#"{ cert = "cert.pem", key = "key.pem" }"#,
+                "Its certificate; with ca it asks for each client's.",
+            )
+            .with_keys(crate::tls::KEYS),
+        ],
+        intake::MESSAGE_KEYS,
+        &[intake::DETAILS_KEY.among(&["http_path", "redelivered"])],
+    ],
     define: Define::Source(define),
     inspect: Some(inspect_credentials),
 };

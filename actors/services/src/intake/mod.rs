@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use garua_plan::form::{Key, Kind, optional};
 use garua_record::encoding::{decode, encode};
 use garua_record::limits::BATCH_BYTES;
 use garua_record::{Row, Schema};
@@ -27,6 +28,38 @@ use reading::Reader;
 pub use reading::{Detail, Outcome, Reading};
 use seen::Seen;
 use tempo::Tempo;
+
+/// Of every source that reads messages, beside its `details`.
+pub const MESSAGE_KEYS: &[Key] = &[
+    optional("format", Kind::Choice, "\"text\"", "What a message is.")
+        .by_default("\"json\"")
+        .among(&["json", "text", "bytes", "csv", "senml"]),
+    optional(
+        "schema",
+        Kind::Schema,
+        r#"{ ts = "timestamp", sensor = "text", temp = "float" }"#,
+        "The fields to keep, and their types.",
+    ),
+    optional("header", Kind::Bool, "true", "Whether a message begins with the columns' names.")
+        .by_default("false")
+        .only_with("format", &["csv"]),
+    optional(
+        "id",
+        Kind::Fields,
+        r#"["sensor", "ts"]"#,
+        "Fields that tell a record from all others; one that came before is dropped.",
+    ),
+    optional("remember", Kind::Integer, "100000", "How many of the latest ids are kept.")
+        .by_default("10000")
+        .only_with("id", &[]),
+];
+
+pub const DETAILS_KEY: Key = optional(
+    "details",
+    Kind::Texts,
+    "[]",
+    "Which facts about a message become fields; by default those that the plan names.",
+);
 
 /// The longest payload.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;

@@ -7,6 +7,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::time::SECOND;
 use garua_record::{Batch, Column, Field, FieldType, Schema, Value};
@@ -22,7 +23,25 @@ use table::{Origin, Table};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "lookup",
-    keys: &["from", "key", "refresh", "unmatched"],
+    summary: "Adds to each record the other fields of its key's row in a table.",
+    keys: &[&[
+        required(
+            "from",
+            Kind::Any,
+            r#"{ type = "file", path = "sensors.csv", schema = { sensor = "text", room = "text" } }"#,
+            "The table: the keys of a file source, or of a postgres one with its schema.",
+        ),
+        required("key", Kind::Fields, "[\"sensor\"]", "Fields that the records and the table both have."),
+        optional(
+            "refresh",
+            Kind::Duration,
+            "\"5m\"",
+            "How often the table is read again; by default only at a start or move.",
+        ),
+        optional("unmatched", Kind::Choice, "\"drop\"", "What becomes of a record that has no row.")
+            .by_default("\"keep\"")
+            .among(&["keep", "drop", "reject"]),
+    ]],
     define: Define::Informed(define),
     inspect: Some(|settings, host| Origin::inspect(&from(settings)?, host)),
 };

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::TryStreamExt;
 use garua_formats::{Decoder, Format, ReadOptions};
+use garua_plan::form::names;
 use garua_plan::{PlanError, Settings};
 use garua_record::limits::BATCH_RECORDS;
 use garua_record::{Column, Row, Schema};
@@ -50,8 +51,11 @@ fn file_type(from: &Settings) -> Result<Option<&'static StageType>, PlanError> {
         .choose(&[("file", true), ("postgres", false)])?;
     let mut types = garua_connectors::STAGE_TYPES.iter().filter(|_| is_file);
     let file = types.find(|it| it.name == "file" && matches!(it.define, Define::Source(_)));
-    let keys = file.map_or(&["url", "user", "password", "tls", "table", "schema"][..], |file| file.keys);
-    from.allow_only(&Vec::from_iter(keys.iter().copied().filter(|key| *key != "follow").chain(["type"])))?;
+    let keys = match file {
+        Some(file) => names(file.own_keys()),
+        None => [names(postgres::TABLE_KEYS), names(crate::LOGIN_KEYS), vec!["schema"]].concat(),
+    };
+    from.allow_only(&Vec::from_iter(keys.into_iter().filter(|key| *key != "follow").chain(["type"])))?;
     Ok(file)
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod source;
 mod topic;
 mod wire;
 
+use garua_plan::form::{Key, Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_stage::Opening;
 
@@ -14,6 +15,20 @@ use wire::Version;
 
 /// The longest text in a packet.
 const MAX_TEXT_BYTES: usize = u16::MAX as usize;
+
+const URL: Key = required(
+    "url",
+    Kind::Text,
+    "\"mqtt://broker:1883\"",
+    "The broker: mqtt://HOST or mqtts://HOST, with an optional port.",
+);
+
+const SESSION_KEYS: &[Key] = &[
+    optional("version", Kind::Choice, "\"3.1.1\"", "By default 5, or else what the broker speaks.")
+        .among(&["5", "3.1.1"]),
+    optional("qos", Kind::Integer, "0", "1 has messages acknowledged, and 0 does not.").by_default("1"),
+    optional("client_id", Kind::Text, "\"plant-7\"", "By default garua-PLAN-STAGE."),
+];
 
 /// The keys that sources and sinks share.
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, Host, SinkDefinition, StageType};
@@ -16,18 +17,22 @@ use crate::{Destination, Fault, Link, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "mqtt",
+    summary: "Publishes each record to an MQTT broker.",
     keys: &[
-        "url",
-        "user",
-        "password",
-        "tls",
-        "version",
-        "client_id",
-        "qos",
-        "topic",
-        "retain",
-        "format",
-        "field",
+        &[
+            super::URL,
+            required(
+                "topic",
+                Kind::Text,
+                "\"alerts/{sensor}\"",
+                "The topic, with {field} for a field's value.",
+            ),
+            optional("retain", Kind::Bool, "true", "Whether the broker keeps each topic's last message.")
+                .by_default("false"),
+        ],
+        courier::PACKING_KEYS,
+        crate::LOGIN_KEYS,
+        super::SESSION_KEYS,
     ],
     define: Define::Sink(define),
     inspect: Some(inspect_credentials),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{Micros, PlanError, Setting};
 use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
@@ -25,22 +26,20 @@ use crate::{Fault, Feed, Link, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "mqtt",
+    summary: "Subscribes to topics of an MQTT broker.",
     keys: &[
-        "url",
-        "user",
-        "password",
-        "tls",
-        "version",
-        "client_id",
-        "qos",
-        "topic",
-        "keep_session",
-        "format",
-        "schema",
-        "header",
-        "details",
-        "id",
-        "remember",
+        &[super::URL, required("topic", Kind::Texts, "[\"sensors/#\"]", "Topic filters, with + and #.")],
+        intake::MESSAGE_KEYS,
+        &[intake::DETAILS_KEY.among(&["topic", "retained", "redelivered"])],
+        crate::LOGIN_KEYS,
+        super::SESSION_KEYS,
+        &[optional(
+            "keep_session",
+            Kind::Duration,
+            "\"1d\"",
+            "How long a version 5 broker keeps messages for it.",
+        )
+        .by_default("\"7d\"")],
     ],
     define: Define::Source(define),
     inspect: Some(inspect_credentials),

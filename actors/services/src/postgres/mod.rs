@@ -7,6 +7,7 @@ pub(crate) mod source;
 use std::error::Error as _;
 use std::time::Duration;
 
+use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::{printable, quote};
 use garua_stage::{Facts, Host};
@@ -17,6 +18,17 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::peer::{CONNECT_TIMEOUT, Peer, unescaped};
 use crate::{Fault, Tls, inspect_credentials};
+
+/// With [`LOGIN_KEYS`](crate::LOGIN_KEYS), they name a table.
+pub(crate) const TABLE_KEYS: &[Key] = &[
+    required(
+        "url",
+        Kind::Text,
+        "\"postgres://garua@db.example.org/plant\"",
+        "The server, user and database.",
+    ),
+    required("table", Kind::Text, "\"readings\"", "NAME or SCHEMA.NAME, exactly as written."),
+];
 
 /// A longer name would be cut, and could then stand for another.
 const MAX_NAME_BYTES: usize = 63;

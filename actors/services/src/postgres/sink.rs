@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::quote;
 use garua_record::{FieldType, Schema, Value};
@@ -15,7 +16,21 @@ use crate::{Destination, Fault, Link};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "postgres",
-    keys: &["url", "user", "password", "tls", "table", "upsert", "create"],
+    summary: "Inserts or updates rows of a PostgreSQL table.",
+    keys: &[
+        super::TABLE_KEYS,
+        &[
+            optional(
+                "upsert",
+                Kind::Fields,
+                "[\"sensor\"]",
+                "The columns of a unique index; a row with the same values there is updated.",
+            ),
+            optional("create", Kind::Bool, "true", "Whether it makes the table if that is missing.")
+                .by_default("false"),
+        ],
+        crate::LOGIN_KEYS,
+    ],
     define: Define::Sink(define),
     inspect: Some(super::inspect),
 };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{Micros, PlanError, Setting};
 use garua_record::Row;
 use garua_record::encoding::{decode, encode};
@@ -20,7 +21,24 @@ use crate::{Fault, Feed, Link};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "postgres",
-    keys: &["url", "user", "password", "tls", "table", "column", "every", "start", "schema"],
+    summary: "Polls a PostgreSQL table for new rows.",
+    keys: &[
+        super::TABLE_KEYS,
+        &[
+            required("column", Kind::Text, "\"id\"", "A column whose values rise with each new row."),
+            optional(
+                "schema",
+                Kind::Schema,
+                r#"{ ts = "timestamp", sensor = "text", temp = "float" }"#,
+                "The columns to read, and their types.",
+            ),
+            optional("every", Kind::Duration, "\"5s\"", "The pause between two polls.").by_default("\"1s\""),
+            optional("start", Kind::Choice, "\"latest\"", "Where it begins when it first runs.")
+                .by_default("\"earliest\"")
+                .among(&["earliest", "latest"]),
+        ],
+        crate::LOGIN_KEYS,
+    ],
     define: Define::Source(define),
     inspect: Some(super::inspect),
 };

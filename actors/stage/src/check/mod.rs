@@ -9,6 +9,7 @@ mod routes;
 mod schemas;
 mod seating;
 mod spelling;
+mod survey;
 
 use garua_plan::{Plan, PlanError, Role};
 
@@ -16,6 +17,7 @@ use crate::{Behaviour, Facts, Graph, Owners, Region, Registry, Stage};
 pub use regions::{cut, is_alone};
 pub(crate) use schemas::common_type;
 pub use seating::{Seat, Seating};
+pub use survey::{Surveyed, survey};
 
 /// Checks `plan`. `facts` has what inspecting each stage found, in the order of the plan's stages; what is
 /// missing counts as nothing found. A source with several files is read by up to `readers` instances unless

@@ -6,6 +6,7 @@ mod kernel;
 mod model;
 mod resident;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Schema};
 use garua_stage::{
@@ -18,7 +19,20 @@ use crate::fields::{self, ImageField, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "background",
-    keys: &["field", "follow_exposure", "device", "min_fps"],
+    summary: "Adds a `mask` of what moves in each frame.",
+    keys: &[
+        &[
+            fields::FRAME,
+            optional(
+                "follow_exposure",
+                Kind::Bool,
+                "false",
+                "Whether each frame is first scaled to the background's brightness.",
+            )
+            .by_default("true"),
+        ],
+        crate::device::KEYS,
+    ],
     define: Define::Operator(define),
     inspect: None,
 };

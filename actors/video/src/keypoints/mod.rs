@@ -3,6 +3,7 @@
 mod corners;
 mod descriptor;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, FieldType, Image, ImageShape, Raster, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
@@ -13,7 +14,12 @@ use crate::resize::Scaling;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "keypoints",
-    keys: &["field", "max_points"],
+    summary: "Gives a record for each corner in a frame or box, by ORB.",
+    keys: &[&[
+        optional("max_points", Kind::Integer, "100", "The most records a box, up to 5,000.")
+            .by_default("500"),
+        fields::FRAME,
+    ]],
     define: Define::Stateless(define),
     inspect: None,
 };

@@ -2,6 +2,7 @@
 
 mod scaling;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Image, ImageShape, Schema};
 use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, StageType};
@@ -13,7 +14,22 @@ use crate::jpeg::Compression;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "resize",
-    keys: &["field", "width", "height", "colour", "compress", "device", "min_fps"],
+    summary: "Scales frames, makes them grey, or compresses them.",
+    keys: &[
+        &[
+            optional("width", Kind::Integer, "640", "In pixels; without height, the proportions are kept."),
+            optional("height", Kind::Integer, "360", "In pixels; without width, the proportions are kept."),
+            optional(
+                "colour",
+                Kind::Bool,
+                "false",
+                "Whether the result is in colour or grey; by default as it came.",
+            ),
+            crate::jpeg::COMPRESS,
+            fields::FRAME,
+        ],
+        crate::device::KEYS,
+    ],
     define: Define::Stateless(define),
     inspect: None,
 };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use garua_expr::{Expr, Failures};
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::time::SECOND;
 use garua_record::{Batch, FieldType, ImageShape, Schema, Value};
@@ -19,7 +20,22 @@ use crate::jpeg;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "clips",
-    keys: &["path", "field", "when", "before", "after"],
+    summary: "Writes a video clip around each event.",
+    keys: &[
+        super::KEYS,
+        &[
+            required("when", Kind::Condition, "\"n > 0\"", "The records that are events."),
+            optional(
+                "before",
+                Kind::Duration,
+                "\"5s\"",
+                "How long before an event its clip begins, up to a minute.",
+            )
+            .by_default("\"2s\""),
+            optional("after", Kind::Duration, "\"10s\"", "How long after it the clip ends, up to a minute.")
+                .by_default("\"3s\""),
+        ],
+    ],
     define: Define::Sink(define),
     inspect: Some(super::inspect),
 };

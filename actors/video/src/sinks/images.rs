@@ -11,7 +11,8 @@ use crate::fields::ImageField;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "images",
-    keys: &["path", "field"],
+    summary: "Writes a PNG for each record.",
+    keys: &[super::KEYS],
     define: Define::Sink(define),
     inspect: Some(super::inspect),
 };

@@ -13,10 +13,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::time::{SECOND, format_rfc3339};
 use garua_record::{Batch, Schema};
 use garua_stage::{Facts, Host, Sink, SinkDefinition, StageError};
+
+const KEYS: &[Key] =
+    &[required("path", Kind::Path, "\"pictures\"", "The folder to fill."), crate::fields::FRAME];
 
 const JPEG_QUALITY: u8 = 85;
 /// In 2001. A recording's times are from 1970 on.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::time::SECOND;
 use garua_record::{Batch, Image, Schema, Value};
@@ -16,7 +17,12 @@ use crate::jpeg;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "snapshots",
-    keys: &["path", "field", "every"],
+    summary: "Writes JPEGs of frames, with their boxes and tracks drawn in.",
+    keys: &[
+        super::KEYS,
+        &[optional("every", Kind::Duration, "\"10s\"", "The least time between a camera's snapshots.")
+            .by_default("\"1s\"")],
+    ],
     define: Define::Sink(define),
     inspect: Some(super::inspect),
 };

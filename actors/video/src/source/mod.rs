@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use garua_plan::form::{Kind, alternative, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::encoding::{decode, encode};
 use garua_record::time::SECOND;
@@ -36,7 +37,41 @@ use crate::jpeg::{self, Compression};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "video",
-    keys: &["path", "url", "fps", "loop", "compress", "password", "timeout"],
+    summary: "Reads the frames of a camera or a recording.",
+    keys: &[&[
+        alternative(
+            "path",
+            Kind::Path,
+            "\"door.mjpeg\"",
+            "A video file, a folder of images, or a device such as /dev/video0.",
+        ),
+        alternative(
+            "url",
+            Kind::Text,
+            "\"rtsp://viewer@192.0.2.10/main\"",
+            "A network camera: rtsp, rtsps, http or https.",
+        ),
+        optional(
+            "fps",
+            Kind::Number,
+            "10",
+            "For a recording, what ts goes by; for a camera, the most frames a second.",
+        ),
+        optional("loop", Kind::Bool, "true", "Whether a recording starts again at its end.")
+            .by_default("false")
+            .only_with("path", &[]),
+        crate::jpeg::COMPRESS,
+        optional(
+            "password",
+            Kind::Secret,
+            "{ file = \"door.password\" }",
+            "The password of the user in the url.",
+        )
+        .only_with("url", &[]),
+        optional("timeout", Kind::Duration, "\"30s\"", "How long a camera may send no frame.")
+            .by_default("\"10s\"")
+            .only_with("url", &[]),
+    ]],
     define: Define::Source(define),
     inspect: Some(inspect),
 };

@@ -3,6 +3,7 @@
 mod marks;
 mod scene;
 
+use garua_plan::form::{Kind, optional};
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::time::SECOND;
 use garua_record::{Batch, Field, FieldType, Schema};
@@ -14,7 +15,23 @@ use crate::fields::{self, BoxFields, Widening};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "tracks",
-    keys: &["lines", "zones", "forget_after"],
+    summary: "Follows boxes from frame to frame, and counts crossings and visits.",
+    keys: &[&[
+        optional(
+            "lines",
+            Kind::Any,
+            "{ entry = [[0, 200], [640, 200]] }",
+            "Lines whose crossings are counted, each by its two ends.",
+        ),
+        optional(
+            "zones",
+            Kind::Any,
+            "{ till = [[400, 0], [640, 0], [640, 150]] }",
+            "Zones whose visits are counted, each by its corners.",
+        ),
+        optional("forget_after", Kind::Duration, "\"2s\"", "A track that is not seen for this long ends.")
+            .by_default("\"1s\""),
+    ]],
     define: Define::Operator(define),
     inspect: None,
 };

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use garua_formats::Format;
+use garua_plan::form::names;
 use garua_plan::{Micros, PlanError, Setting, Settings};
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND};
@@ -107,7 +108,7 @@ impl Roll {
         let Some(table) = settings.get::<Settings>("roll").map_err(|error| error.with_fix(FIX))? else {
             return Ok(Self::default());
         };
-        table.allow_only(&["every", "size", "records"])?;
+        table.allow_only(&names(crate::file_sink::ROLL_KEYS))?;
         let roll = Self {
             every: table.get::<Micros>("every")?.map(|every| every.0),
             bytes: table.setting("size").as_ref().map(read_size).transpose()?,
