@@ -8,6 +8,7 @@ mod changes;
 mod checkpoints;
 mod cluster;
 mod connectors;
+mod console;
 mod draining;
 mod elasticity;
 mod event_time;

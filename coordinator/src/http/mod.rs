@@ -2,6 +2,7 @@
 
 mod body;
 mod changes;
+mod console;
 mod metrics;
 mod nodes;
 mod operations;
@@ -80,7 +81,7 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/backup", get(routes::backup))
         .layer(from_fn_with_state(reception, find_cluster));
     // Around the whole of the routing, so that a caller without the token learns nothing from it.
-    Router::new()
+    console::routes()
         .fallback_service(routes)
         .layer(from_fn(errors_as_problems))
         .layer(from_fn_with_state(Arc::new(Guard { admin_token, is_exposed }), authenticate))
