@@ -2,9 +2,9 @@ import { html } from "../html.js";
 
 /** @type {Record<import("./notice.js").Tone, string[]>} */
 const STATES = {
-  good: ["up", "running", "done", "connected"],
-  warn: ["suspect", "draining", "degraded", "waiting", "paused", "restarting"],
-  bad: ["down", "failed"],
+  good: ["up", "running", "done"],
+  warn: ["suspect", "draining", "degraded", "paused"],
+  bad: ["down", "failed", "unreachable"],
   info: ["starting", "finished", "queued", "moving"],
 };
 

@@ -3,6 +3,7 @@ import { messageOf } from "../api.js";
 import { html } from "../html.js";
 import { Button } from "./button.js";
 import { Notice } from "./notice.js";
+import { Words } from "./words.js";
 
 const FOCUSABLE = "a[href], :is(button, input, select, textarea):enabled, summary, [tabindex='0']";
 
@@ -35,13 +36,22 @@ export function Dialog({ title, onClose, onSubmit, action = "Save", danger, wide
     <form class="stack" onSubmit=${submit}>
       <h2 id=${heading}>${title}</h2>
       ${children}
-      ${error && html`<${Notice} tone="bad">${error}<//>`}
+      ${error && html`<${Notice} tone="bad"><${Words} text=${error} /><//>`}
       <footer class="row">
         <${Button} onClick=${onClose}>${onSubmit ? "Cancel" : "Close"}<//>
         ${onSubmit && html`<${Button} type="submit" kind=${danger ? "danger" : "primary"} busy=${busy}>${action}<//>`}
       </footer>
     </form>
   </dialog>`;
+}
+
+/**
+ * A button that opens a dialog.
+ * @param {{dialog: (close: () => void) => import("../html.js").Children} & Parameters<typeof Button>[0]} props the others go to the button
+ */
+export function DialogButton({ dialog, ...button }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`<${Button} aria-haspopup="dialog" ...${button} onClick=${() => setOpen(true)} />${isOpen && dialog(() => setOpen(false))}`;
 }
 
 /**

@@ -2,6 +2,7 @@ import { useEffect } from "../../vendor/preact.js";
 import { messageOf } from "../api.js";
 import { html } from "../html.js";
 import { Notice } from "./notice.js";
+import { Words } from "./words.js";
 
 /** @typedef {import("../html.js").Children} Children */
 
@@ -19,7 +20,7 @@ export function Page({ title, badge, subtitle, actions, class: extra = "", child
   return html`<div class="page ${extra}">
     <header class="page-header">
       <div>
-        <div class="row"><h1 tabindex="-1">${title}</h1>${badge}</div>
+        <div class="row"><h1>${title}</h1>${badge}</div>
         ${subtitle && html`<p class="muted">${subtitle}</p>`}
       </div>
       <div class="row">${actions}</div>
@@ -41,5 +42,5 @@ export function Card({ title, actions, flush, class: extra = "", children }) {
  * @param {{error: import("../api.js").ApiError | undefined}} props
  */
 export function Refusal({ error }) {
-  return error && error.status !== 0 ? html`<${Notice} tone="bad">${messageOf(error)}<//>` : null;
+  return error && error.status !== 0 ? html`<${Notice} tone="bad"><${Words} text=${messageOf(error)} /><//>` : null;
 }

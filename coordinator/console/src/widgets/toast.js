@@ -30,6 +30,11 @@ export function dismiss(id) {
   toasts.set(toasts.value.filter((other) => other.id !== id));
 }
 
+/** @param {number} id */
+export function isShown(id) {
+  return toasts.value.some((other) => other.id === id);
+}
+
 export function Toasts() {
   return html`<div class="toasts" role="status">
     ${useStore(toasts).map(
