@@ -15,6 +15,8 @@ mod confinement;
 mod document;
 mod error;
 mod fleet;
+pub mod form;
+mod fragment;
 mod limits;
 mod needs;
 mod order;
@@ -23,20 +25,23 @@ mod placement;
 mod plan;
 mod settings;
 mod stage;
+mod stage_keys;
 mod text;
 mod variables;
 
 pub use adapt::Adapt;
 pub use error::{PlanError, PlanErrorDetails};
 pub use fleet::{End, Fleet, Site, inbox_name, outbox_name};
+pub use fragment::Fragment;
 pub use limits::Limits;
 pub use needs::Needs;
 pub use part::{INBOX_TYPE, OUTBOX_TYPE, Part, share_name, split_share_name};
 pub use placement::{Aim, Placement, Policy};
-pub use plan::{Guarantee, MAX_STAGES, Plan, validate_name};
+pub use plan::{Guarantee, MAX_STAGES, PLAN_KEYS, Plan, validate_name};
 pub use settings::{FromSetting, Micros, Setting, Settings};
 pub use stage::{
-    Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, STAGE_KEYS, StagePlan, WhenFull,
+    Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, StagePlan, WhenFull,
 };
+pub use stage_keys::{TIME_KEYS, is_structural};
 pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};
 pub use variables::SITE_NAME;

@@ -4,7 +4,18 @@ use std::fmt;
 
 use garua_netem::units::parse_size;
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{FromSetting, PlanError, Setting, Settings};
+
+pub(crate) const KEYS: &[Key] = &[
+    optional("cpu", Kind::Number, "0.5", "Processor cores, from 0.01."),
+    optional(
+        "memory",
+        Kind::Size,
+        "\"256MiB\"",
+        "Memory for its state. Past that, it takes no more records.",
+    ),
+];
 
 const CORES: std::ops::RangeInclusive<f64> = 0.01..=1024.0;
 
@@ -19,7 +30,7 @@ impl FromSetting for Limits {
     fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
         let example = "write it as { cpu = 0.5, memory = \"256MiB\" }";
         let table: Settings = setting.read().map_err(|error| error.with_fix(example))?;
-        table.allow_only(&["cpu", "memory"])?;
+        table.allow_only(&names(KEYS))?;
         let cpu_cores: Option<f64> = table.get("cpu")?;
         if let Some(cores) = cpu_cores.filter(|cores| !CORES.contains(cores)) {
             let (least, most) = CORES.into_inner();

@@ -5,6 +5,7 @@ use std::fmt;
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{
     Adapt, Limits, Micros, Part, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan,
     confinement, document, order, part, share_name,
@@ -48,8 +49,43 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
-const TOP_KEYS: [&str; 8] =
-    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites", "limits"];
+/// The keys of a plan, beside its tables of stages.
+pub const PLAN_KEYS: &[Key] = &[
+    optional("name", Kind::Text, "\"my-plan\"", "By default, the file's name or the one in the URL."),
+    optional("guarantee", Kind::Choice, "\"at-least-once\"", "How often each record counts, across crashes.")
+        .by_default("\"exactly-once\"")
+        .among(&["exactly-once", "at-least-once", "at-most-once"]),
+    optional("checkpoint_every", Kind::Duration, "\"5s\"", "The time between checkpoints, from 1ms to 1d.")
+        .by_default("\"1s\""),
+    optional(
+        "adapt",
+        Kind::Bool,
+        "false",
+        "Whether it is moved and scaled unasked; advise only recommends that.",
+    )
+    .by_default("true")
+    .among(&["advise"]),
+    optional("placement", Kind::Choice, "\"r-storm\"", "The policy by which operators are placed.")
+        .by_default("\"auto\"")
+        .among(&["auto", "rizou", "pietzuch", "r-storm", "round-robin"])
+        .with_keys(crate::placement::KEYS),
+    optional(
+        "when_full",
+        Kind::Choice,
+        "\"drop\"",
+        "Whether sources wait or records are dropped once a node's disk budget is spent.",
+    )
+    .by_default("\"block\"")
+    .among(&["block", "drop"]),
+    optional(
+        "wait_for_sites",
+        Kind::Duration,
+        "\"5m\"",
+        "How long event time waits for a site that is cut off; by default for ever.",
+    ),
+    optional("limits", Kind::Table, "{ cpu = 0.5 }", "The most that it takes of any one node.")
+        .with_keys(crate::limits::KEYS),
+];
 
 pub(crate) const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
@@ -60,7 +96,7 @@ impl Plan {
         let mut document = document::parse(text)?;
         let part = Part::take_from(&mut document)?;
         let top: Settings = Setting::root(document).read()?;
-        top.allow_only(&[&TOP_KEYS[..], &SECTIONS.map(|(section, _)| section)].concat())?;
+        top.allow_only(&[&names(PLAN_KEYS)[..], &SECTIONS.map(|(section, _)| section)].concat())?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
             None => top.require("name", "\"my-plan\"")?,

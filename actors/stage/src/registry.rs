@@ -1,6 +1,7 @@
 //! The types of stage that a binary knows.
 
-use garua_plan::{PlanError, Role, STAGE_KEYS, Settings, StagePlan};
+use garua_plan::form::{Key, names};
+use garua_plan::{PlanError, Role, Settings, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::fix_for;
 
@@ -12,8 +13,10 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct StageType {
     pub name: &'static str,
-    /// Its own keys. Any other, beyond those that all stages of its role take, is refused.
-    pub keys: &'static [&'static str],
+    /// One line on what it does.
+    pub summary: &'static str,
+    /// Its own keys, in groups that types can share. Any other, beyond [`Role::keys`], is refused.
+    pub keys: &'static [&'static [Key]],
     pub define: Define,
     pub inspect: Option<Inspect>,
 }
@@ -48,11 +51,15 @@ pub struct Registry {
 
 impl StageType {
     /// Users may write it. The others join the parts of a plan with `each`.
-    pub fn is_public(&self) -> bool {
+    fn is_public(&self) -> bool {
         !self.name.starts_with('@')
     }
 
-    fn role(&self) -> Role {
+    pub fn own_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
+        self.keys.iter().copied().flatten()
+    }
+
+    pub fn role(&self) -> Role {
         match self.define {
             Define::Source(_) => Role::Source,
             Define::Operator(_) | Define::Stateless(_) | Define::Mergeable(..) => Role::Operator,
@@ -67,6 +74,11 @@ impl Registry {
         Self { types: types.into_iter().collect() }
     }
 
+    /// Those that users may write.
+    pub fn types(&self) -> Vec<StageType> {
+        self.types.iter().copied().filter(StageType::is_public).collect()
+    }
+
     /// The stage's type, provided that it takes all the stage's keys.
     pub fn type_of(&self, stage: &StagePlan) -> Result<&StageType, PlanError> {
         let of_role = || self.types.iter().filter(|known| known.role() == stage.role);
@@ -78,12 +90,7 @@ impl Registry {
             let cause = format!("unknown {} type `{}`", stage.role, stage.type_name);
             return Err(stage.settings.error_at("type", cause).with_fix(fix));
         };
-        let role_keys: &[&str] = match stage.role {
-            Role::Source => &["time", "rate"],
-            Role::Operator => &["recover_within"],
-            Role::Sink => &["when_full"],
-        };
-        stage.settings.allow_only(&[found.keys, role_keys, &STAGE_KEYS].concat())?;
+        stage.settings.allow_only(&names(found.own_keys().chain(stage.role.keys())))?;
         Ok(found)
     }
 

@@ -10,6 +10,7 @@ mod schemas;
 mod seating;
 mod spelling;
 mod stand_ins;
+mod survey;
 
 use garua_plan::{Plan, PlanError, Role};
 
@@ -18,6 +19,7 @@ pub use regions::{cut, is_alone};
 pub(crate) use schemas::common_type;
 pub use seating::{Seat, Seating};
 pub use stand_ins::with_stand_ins;
+pub use survey::{Surveyed, survey};
 
 /// Checks `plan`. `facts` has what inspecting each stage found, in the order of the plan's stages; what is
 /// missing counts as nothing found. A source with several files is read by up to `readers` instances unless

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use garua_expr::Failures;
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{INBOX_TYPE, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Column, Field, FieldType, Origin, Schema};
@@ -26,7 +27,16 @@ use crate::{lock, random};
 /// Its durations are microseconds.
 pub(crate) const TYPE: StageType = StageType {
     name: INBOX_TYPE,
-    keys: &["crossing", "fields", "open", "sampled", "idle_after", "absent_after", "longest_wait"],
+    summary: "Reads the outboxes of all sites.",
+    keys: &[&[
+        required("crossing", Kind::Integer, "1", "Which of each site's outboxes it reads."),
+        required("fields", Kind::Schema, "{}", "Those that it gives."),
+        optional("open", Kind::Bool, "true", "Whether records may have others."),
+        optional("sampled", Kind::Bool, "true", "Set if the plan may not name those."),
+        optional("idle_after", Kind::Integer, "1000000", "How long a quiet site holds time back."),
+        optional("absent_after", Kind::Integer, "1000000", "How long one that does not answer does."),
+        optional("longest_wait", Kind::Integer, "1000000", "How far time goes on once all have ended."),
+    ]],
     define: Define::Source(define),
     inspect: None,
 };

@@ -1,5 +1,6 @@
 //! The sink in which a share ends.
 
+use garua_plan::form::{Kind, optional, required};
 use garua_plan::{OUTBOX_TYPE, PlanError, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, SinkDefinition, StageType};
@@ -7,8 +8,16 @@ use garua_stage::{Define, SinkDefinition, StageType};
 use super::Exchange;
 use crate::{Budget, sink};
 
-pub(crate) const TYPE: StageType =
-    StageType { name: OUTBOX_TYPE, keys: &["outbox", "timed"], define: Define::Sink(define), inspect: None };
+pub(crate) const TYPE: StageType = StageType {
+    name: OUTBOX_TYPE,
+    summary: "Keeps a site's records until the core has them.",
+    keys: &[&[
+        required("outbox", Kind::Integer, "1", "Its number."),
+        optional("timed", Kind::Bool, "true", "Whether it passes its watermark on."),
+    ]],
+    define: Define::Sink(define),
+    inspect: None,
+};
 
 /// Only the node's disk budget limits it.
 const BUDGET: Budget = Budget { bytes: u64::MAX, drops_oldest: false };
