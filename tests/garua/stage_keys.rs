@@ -187,8 +187,9 @@ fn the_keys_of_plans_and_roles_are_accepted_too() {
         for key in role.keys().filter(|key| !["type", "inputs"].contains(&key.name)) {
             let with_state = "type = 'deduplicate'\nkey = 'id'\ninputs = 'readings'";
             let stage = if key.name == "recover_within" { with_state } else { stage };
+            let place = if key.name == "stay_on_site" { "place.site = 'milan'" } else { "" };
             for value in values(key) {
-                checked(format!("{INPUTS}[{section}.it]\n{stage}\n{} = {value}", key.name)).unwrap();
+                checked(format!("{INPUTS}[{section}.it]\n{stage}\n{place}\n{} = {value}", key.name)).unwrap();
             }
         }
     }

@@ -75,8 +75,8 @@ impl Registry {
     }
 
     /// Those that users may write.
-    pub fn types(&self) -> Vec<StageType> {
-        self.types.iter().copied().filter(StageType::is_public).collect()
+    pub fn types(&self) -> Vec<&StageType> {
+        self.types.iter().filter(|known| known.is_public()).collect()
     }
 
     /// The stage's type, provided that it takes all the stage's keys.

@@ -230,8 +230,8 @@ fn define(
             let demanded = &Vec::from_iter(others.cloned().chain(site_field));
             let mut source =
                 define(&SourceSetup { name: &planned.name, settings, timing: &timing, facts, demanded })?;
-            if let Some(site) = planned.own_site() {
-                source = source.at_site(site);
+            if planned.each.is_some() {
+                source = source.at_site(planned.own_site().unwrap_or_default());
             }
             check_time_field(settings, &timing, &source.schema)?;
             check_width(&source.schema, settings)?;
