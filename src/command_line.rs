@@ -39,7 +39,7 @@ enum Command {
     Test(plan_test::TestArguments),
     /// Print a source stage that reads a file
     Infer(infer::InferArguments),
-    /// Say what this machine offers: processors, ffmpeg, cameras and GPUs
+    /// Say what this machine offers: processors, ffmpeg, cameras and GPUs; and check its node's network and disk
     Doctor(doctor::DoctorArguments),
     /// Serve as a cluster's coordinator
     Coordinator(serve::CoordinatorArguments),
@@ -85,9 +85,7 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
         Command::Check(arguments) => check::check(&arguments, &registry),
         Command::Test(arguments) => block_on(plan_test::test(arguments, &settings, &registry)),
         Command::Infer(arguments) => infer::infer(&arguments),
-        Command::Doctor(arguments) => {
-            arguments.gpu.allow(&settings).and_then(|_| doctor::run(&arguments, &registry))
-        }
+        Command::Doctor(arguments) => doctor::run(arguments, &settings, &registry),
         Command::Coordinator(arguments) => block_on(serve::coordinator(arguments, &settings, registry)),
         Command::Node(arguments) => block_on(serve::node(arguments, &settings, registry)),
         Command::Client(command) => client::run(command, &settings),
@@ -98,7 +96,7 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
 }
 
 /// The main thread serves the network and control; instances get threads of their own.
-pub(crate) fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
     let outcome = runtime.block_on(command);

@@ -21,5 +21,6 @@ mod settings;
 mod signals;
 mod terminal;
 mod testbed;
+mod uplink;
 
 pub use library::{Error, Garua, Operator, Read, Sink, Source, Type};

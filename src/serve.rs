@@ -22,6 +22,7 @@ use crate::failure::Failure;
 use crate::plan_file;
 use crate::settings::Settings;
 use crate::signals::StopSignals;
+use crate::uplink::UplinkArguments;
 
 const DEFAULT_ETCD_PREFIX: &str = "/garua";
 const MIN_DISK_BUDGET: u64 = 1_000_000;
@@ -81,7 +82,7 @@ pub(crate) struct NodeArguments {
     listen: Option<Address>,
     /// The coordinator's --listen address, or those of several
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
-    join: Vec<Address>,
+    join: Vec<garua_transport::Address>,
     /// A copy of the coordinator's join.token; needed at the first start
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -115,6 +116,8 @@ pub(crate) struct NodeArguments {
     gpu: GpuUse,
     #[command(flatten)]
     emulation: Emulation,
+    #[command(flatten)]
+    uplink: UplinkArguments,
 }
 
 #[derive(clap::Args)]
@@ -138,7 +141,7 @@ pub(crate) struct GpuUse {
     gpu: Option<Allowance>,
 }
 
-/// An IP address or a host name, and a port.
+/// One to listen at: an IP address or a host name, and a port.
 #[derive(Clone)]
 struct Address(SocketAddr);
 
@@ -189,12 +192,15 @@ pub(crate) async fn node(
     if !labels.iter().any(|label| label == Needs::GPU_LABEL) && doctor::has_gpu(allowance) {
         labels.push(Needs::GPU_LABEL.to_owned());
     }
+    let (advertise, terms) = arguments.uplink.settle(settings)?;
     let options = NodeOptions {
         data: settings.require(arguments.data, "data")?,
         name: settings.require(arguments.name, "name")?,
         site: settings.require(arguments.site, "site")?,
         listen: settings.pick(arguments.listen, "listen")?.map(|address| address.0),
-        coordinators: settings.require_all(arguments.join, "join")?.iter().map(|address| address.0).collect(),
+        advertise,
+        terms,
+        coordinators: settings.require_all(arguments.join, "join")?,
         token: settings.pick(arguments.token_file, "token_file")?.as_deref().map(read_token).transpose()?,
         allowed_paths: settings.pick_all(arguments.allow_path, "allow_path")?,
         grants: garua_stage::Grants {
@@ -244,7 +250,7 @@ pub(crate) async fn node(
     ending
 }
 
-fn read_token(path: &Path) -> Result<JoinToken, Failure> {
+pub(crate) fn read_token(path: &Path) -> Result<JoinToken, Failure> {
     read_text(path)?.parse().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
 }
 

@@ -12,7 +12,8 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 30] = [
+    "advertise",
     "allow_command",
     "allow_env",
     "allow_path",
@@ -32,11 +33,14 @@ const KEYS: [&str; 26] = [
     "label",
     "listen",
     "log",
+    "metered",
     "name",
     "price",
+    "refuse",
     "site",
     "token",
     "token_file",
+    "upload_limit",
     "var",
     "workers",
 ];

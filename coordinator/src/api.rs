@@ -34,6 +34,7 @@ mod operations;
 mod placement;
 mod queries;
 mod streams;
+mod uplinks;
 mod versions;
 
 pub use loads::{Bottleneck, Cause, Channel, InstanceLoad, Link, NodeLoad};
@@ -44,6 +45,7 @@ pub use operations::{
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use queries::RecordQuery;
 pub use streams::{Kept, Stream, StreamField, Subscription};
+pub use uplinks::Uplink;
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
 
 words! {
@@ -177,8 +179,12 @@ pub struct Node {
     pub status: NodeStatus,
     /// Where other nodes reach it.
     pub address: Option<String>,
-    /// It accepts no connections, and so has no address.
+    /// It has no address, and others like it reach it through a relay.
     pub dial_only: bool,
+    pub uplink: Uplink,
+    /// How far its clock is ahead of the coordinator's. These two are null until it has reported.
+    pub clock_skew_s: Option<f64>,
+    pub certificate_ends_at: Option<String>,
     pub labels: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub cores: u32,

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use garua_instance::InstanceId;
-use garua_node::protocol::Blueprint;
+use garua_node::protocol::{Blueprint, Favour};
 use garua_placement::Demand;
-use garua_plan::{Half, Place, Plan, PlanError, PlanText, Policy, Role, StagePlan};
+use garua_plan::{Place, Plan, PlanError, PlanText, Policy, Role, StagePlan};
 use garua_stage::check::{Seating, check_files, check_scaled, cut};
 use garua_stage::{Facts, Graph, Registry};
 use garua_transport::PeerName;
@@ -126,7 +126,7 @@ impl Groundwork {
     ) -> Result<(Placement, Reasons), PlanError> {
         let Self { plan, nodes, prospects, .. } = self;
         let outline = Outline::of(plan, graph);
-        let candidates: Vec<Vec<PeerName>> = plan
+        let mut candidates: Vec<Vec<PeerName>> = plan
             .stages
             .iter()
             .zip(findings)
@@ -136,18 +136,55 @@ impl Groundwork {
                 starts(stage, found).filter(|name| equipped(name)).cloned().collect()
             })
             .collect();
+        self.heed_refusals(&mut candidates, past)?;
         let preferred: Vec<_> = candidates.iter().map(|names| spare_draining(names.clone(), nodes)).collect();
         let host =
             |id: InstanceId| past?.kept.get(&outline.stage(id.stage).name)?.hosts.get(id.index as usize);
         let placed: Placement = outline.instances().filter_map(|id| Some((id, host(id)?.clone()))).collect();
         placement::place(&outline, &preferred, nodes, prospects, &placed)
             .or_else(|_| placement::place(&outline, &candidates, nodes, prospects, &placed))
-            .map_err(|misfit| match misfit {
-                Misfit::CannotTalk { stage, neighbour } => cannot_talk(plan, [stage, neighbour], &candidates),
-                Misfit::NoRoom { instance, roomiest, free_bytes } => {
-                    no_room(plan, instance, &roomiest, free_bytes)
-                }
+            .map_err(|Misfit { instance, roomiest, free_bytes }| {
+                no_room(plan, instance, &roomiest, free_bytes)
             })
+    }
+
+    /// Leaves a node that refuses other sites' work only the stages that name it, and those of its own site.
+    /// A metered site lends none of its own.
+    fn heed_refusals(&self, candidates: &mut [Vec<PeerName>], past: Option<&Past>) -> Result<(), PlanError> {
+        if self.nodes.values().all(|node| node.grants(Favour::Work) && !node.is_metered()) {
+            return Ok(());
+        }
+        let (mut graph, hosts) =
+            (self.check(past)?, Vec::from_iter(candidates.iter().map(BTreeSet::from_iter)));
+        self.cut(&mut graph, &hosts);
+        for ((stage, checked), names) in self.plan.stages.iter().zip(&graph.stages).zip(candidates) {
+            let is_running =
+                past.is_some_and(|past| past.kept.get(&stage.name).is_some_and(|it| !it.hosts.is_empty()));
+            let Some(first) =
+                names.first().cloned().filter(|_| stage.place.is_none() && stage.start_on.is_none())
+            else {
+                continue;
+            };
+            let home = graph.regions[checked.region].home.as_ref();
+            let is_at_home = |node: &Node| matches!(home, Some(Place::Site(site)) if *site == node.info.site);
+            let stays_home =
+                names.iter().filter_map(|it| self.nodes.get(it)).any(|it| it.is_metered() && is_at_home(it));
+            let is_welcome = |node: &Node| is_at_home(node) || !stays_home && node.grants(Favour::Work);
+            let welcoming = Vec::from_iter(
+                names.iter().filter(|it| self.nodes.get(*it).is_some_and(is_welcome)).cloned(),
+            );
+            if !welcoming.is_empty() {
+                *names = welcoming;
+            } else if !is_running {
+                let cause =
+                    format!("the nodes that could run it, such as `{first}`, refuse other sites' work");
+                return Err(stage
+                    .settings
+                    .error(cause)
+                    .with_fix("give it a `place`, or add a node that takes work"));
+            }
+        }
+        Ok(())
     }
 
     /// A stage that is tied to a machine is as good as pinned to it, and so is one whose label is at one site only.
@@ -205,23 +242,4 @@ fn no_room(plan: &Plan, instance: InstanceId, roomiest: &str, free_bytes: u64) -
         mebibytes(free_bytes),
     );
     stage.settings.error_at("needs", cause).with_fix("add a node, ask for less, or delete another plan")
-}
-
-fn cannot_talk(plan: &Plan, [one, other]: [u32; 2], candidates: &[Vec<PeerName>]) -> PlanError {
-    let stage = |position: u32| &plan.stages[position as usize];
-    let nodes = |position: u32| candidates[position as usize].join("`, `");
-    let cause = format!(
-        "it can run only on `{}`, and `{}` only on `{}`; nodes that only dial out cannot talk to each other",
-        nodes(one),
-        stage(other).name,
-        nodes(other),
-    );
-    let error = stage(one).settings.error(cause);
-    error.with_fix(match [one, other].map(stage).into_iter().find(|it| it.half == Some(Half::Second)) {
-        Some(whole) => format!(
-            "give one of the nodes --listen, or set `split = false` on `{}` and put a stage before it on a node that listens",
-            whole.name
-        ),
-        None => "give one of the nodes --listen, or put a stage between them on a node that listens".to_owned(),
-    })
 }

@@ -153,7 +153,7 @@ impl Cluster {
             {
                 let mut state = self.state();
                 state.age_nodes(Instant::now());
-                self.settled.send_replace(state.nodes.values().all(|node| !node.awaited));
+                self.settled.send_replace(state.nodes.values().all(|node| !node.is_worth_waiting_for()));
             }
             tokio::time::sleep(AGING_PERIOD).await;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use garua_stage::Registry;
-use garua_transport::{Admission, Transport, TransportError, TransportOptions, WrapSocket};
+use garua_transport::{Admission, Transport, TransportError, TransportOptions, Uplink, WrapSocket};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -100,8 +100,14 @@ impl Coordinator {
             admit: Arc::new(move |name, key| admitting.admit(name, key)),
         };
         let identity = authority.coordinator_identity()?;
-        let options =
-            TransportOptions { identity, listen: Some(listen), admission: Some(admission), wrap_socket };
+        let uplink = Uplink { is_relay: true, ..Uplink::default() };
+        let options = TransportOptions {
+            identity,
+            listen: Some(listen),
+            uplink,
+            admission: Some(admission),
+            wrap_socket,
+        };
         let transport = Transport::start(options, reception.clone())?;
         let router = http::router(reception.clone(), admin_token, is_exposed);
         let seat = Arc::new(Seat {

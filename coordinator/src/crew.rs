@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use garua_node::protocol::Favour;
 use garua_plan::{Needs, Place};
 use garua_region::Term;
 use garua_transport::PeerName;
@@ -35,8 +36,9 @@ pub(crate) fn first_term(run: &Run, region: usize, nodes: &Nodes) -> Term {
         });
         let is_at_home = nodes.get(*name).is_some_and(|node| is_at_home(run, region, node));
         (
-            hosts.iter().all(|host| can_talk(nodes, name, host)),
             is_at_home,
+            nodes.get(*name).is_some_and(|node| may_hold(run, region, node)),
+            hosts.iter().all(|host| is_direct(nodes, name, host)),
             fixed.count(),
             !dials_only(nodes, name),
             here().count(),
@@ -68,7 +70,9 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
             && !node.is_stopping()
             && !is_a_stranger
             && is_at_home(run, region, node)
-            && hosts.iter().chain([leader]).all(|host| can_talk(nodes, name, host))
+            && may_hold(run, region, node)
+            // Or a site's commits would come to need its uplink.
+            && (hosts.contains(*name) || hosts.iter().chain([leader]).all(|host| is_direct(nodes, name, host)))
     };
     let mut found: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
     // A standby at another site is of no use if both holders go with the first.
@@ -103,6 +107,7 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
             && !allowed.contains(*name)
             && !node.is_down()
             && node.satisfies(name, outline.place.as_ref())
+            && is_welcome(run, outline, node)
             && has_room(node)
             && is_at_home(run, outline.region, node)
             && inspection::fit(run, stage, name).is_ok()
@@ -148,11 +153,25 @@ pub(crate) fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
     run.outline().homes[region].as_ref().is_none_or(|site| *site == node.info.site)
 }
 
+fn is_of_its_site(run: &Run, region: usize, node: &Node) -> bool {
+    run.outline().homes[region].as_ref() == Some(&node.info.site)
+}
+
+/// A node that refuses other sites' work runs only its own site's stages, and those whose `place` asks for it.
+pub(crate) fn is_welcome(run: &Run, stage: &StageOutline, node: &Node) -> bool {
+    node.grants(Favour::Work) || stage.place.is_some() || is_of_its_site(run, stage.region, node)
+}
+
+pub(crate) fn may_hold(run: &Run, region: usize, node: &Node) -> bool {
+    node.grants(Favour::Checkpoints) || is_of_its_site(run, region, node)
+}
+
 fn dials_only(nodes: &Nodes, name: &PeerName) -> bool {
     nodes.get(name).is_some_and(Node::dial_only)
 }
 
-pub(crate) fn can_talk(nodes: &Nodes, one: &PeerName, other: &PeerName) -> bool {
+/// They need no relay.
+pub(crate) fn is_direct(nodes: &Nodes, one: &PeerName, other: &PeerName) -> bool {
     one == other || !dials_only(nodes, one) || !dials_only(nodes, other)
 }
 
@@ -171,11 +190,22 @@ mod tests {
     }
 
     #[test]
-    fn holders_are_hosts_where_they_can_be_and_can_talk_to_every_host() {
+    fn holders_are_hosts_where_they_can_be_and_need_no_relay() {
         assert_eq!(holders(&samples::run("cbc")), "cb");
         assert_eq!(holders(&samples::run("b")), "ba");
         assert_eq!(holders(&samples::run("xxay")), "ab");
         assert_eq!(holders(&samples::run("x")), "xa");
+    }
+
+    #[test]
+    fn a_node_that_refuses_gets_neither_work_nor_checkpoints_of_other_sites() {
+        let (mut nodes, mut run) = (nodes(), samples::run("b"));
+        nodes.get_mut("a").unwrap().info.terms.refuses = Favour::ALL.into();
+        assert_eq!(first_term(&run, 0, &nodes).deputy, Some("c".into()));
+        assert!(!allowed(&run, 0, &nodes).contains(&"a".into()));
+        std::sync::Arc::get_mut(&mut run.definition).unwrap().outline.homes[0] = Some(String::new());
+        assert_eq!(first_term(&run, 0, &nodes).deputy, Some("a".into()));
+        assert!(allowed(&run, 0, &nodes).contains(&"a".into()));
     }
 
     #[test]

@@ -65,6 +65,7 @@ mod store;
 mod strays;
 mod streams;
 mod switches;
+mod uplinks;
 mod versions;
 mod view;
 

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::api::{Migrate, Operation, OperationKind, OperationState, PlanState};
 use crate::cancel::Withdrawal;
+use crate::crew;
 use crate::events::{About, Events};
 use crate::nodes::{Node, Nodes, unknown};
 use crate::queue::Request;
@@ -47,6 +48,9 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
             "the `place` of `{name}` asks for {place}, which node `{to}` does not satisfy"
         )));
     }
+    if !crew::is_welcome(run, stage, target) {
+        return Err(Refusal::invalid(format!("node `{to}` refuses other sites' work, such as `{name}`")));
+    }
     let term = &run.regions[stage.region].term;
     if let Some(down) =
         [to, &*from, &*term.leader].into_iter().find(|name| nodes.get(*name).is_some_and(Node::is_down))
@@ -61,17 +65,6 @@ pub(crate) fn check(run: &Run, id: InstanceId, to: &str, nodes: &Nodes) -> Resul
     }
     if let Some(lack) = target.lack_of(stage.needs) {
         return Err(Refusal::conflict(format!("node `{to}` does not meet the `needs` of `{name}`: {lack}")));
-    }
-    let partners = [(from.clone(), "the instance is now")].into_iter();
-    let partners = partners
-        .chain(run.neighbour_nodes(id).into_iter().map(|node| (node, "a neighbour of the instance is")));
-    let mut partners = partners.chain(term.keepers().map(|node| (node.clone(), "its checkpoints are")));
-    let cannot_talk =
-        |(other, _): &(PeerName, _)| **other != *to && nodes.get(other).is_some_and(Node::dial_only);
-    if let Some((other, needed)) = partners.find(cannot_talk).filter(|_| target.dial_only()) {
-        return Err(Refusal::conflict(format!(
-            "nodes `{to}` and `{other}`, where {needed}, both only dial out and so cannot talk to each other"
-        )));
     }
     Ok(from)
 }
@@ -258,11 +251,11 @@ mod tests {
     }
 
     #[test]
-    fn a_dial_only_target_must_reach_the_host_and_the_neighbours() {
-        let (nodes, run) = (nodes(), samples::run("xaa"));
-        assert!(refusal(&run, 0, "y", &nodes).contains("where the instance is now"));
-        assert!(refusal(&run, 1, "y", &nodes).contains("where a neighbour"));
-        assert!(check(&run, id(1), "x", &nodes).is_ok() && check(&run, id(2), "y", &nodes).is_ok());
+    fn a_target_may_only_dial_out_but_not_refuse_the_work() {
+        let (mut nodes, run) = (nodes(), samples::run("xaa"));
+        assert!((0..3).all(|stage| check(&run, id(stage), "y", &nodes).is_ok()));
+        nodes.get_mut("y").unwrap().info.terms.refuses.insert(garua_node::protocol::Favour::Work);
+        assert!(refusal(&run, 1, "y", &nodes).starts_with("422 node `y` refuses other sites' work"));
     }
 
     #[test]

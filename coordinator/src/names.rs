@@ -7,7 +7,7 @@ use garua_transport::{Boot, COPY_ADVICE, Claim, Denial};
 use serde_json::json;
 
 use crate::events::{About, Events};
-use crate::nodes::{DOWN_AFTER, MAX_NODES, NodeRecord, Nodes};
+use crate::nodes::{DOWN_AFTER, MAX_NODES, Node, NodeRecord, Nodes};
 use crate::revocations::Revocations;
 use crate::store::{Shelf, Store};
 
@@ -48,7 +48,7 @@ impl Names<'_> {
                     return Err(Denial::ForNow(format!(
                         "the name `{name}` belongs to another node, which is silent but not yet down; this one \
                          replaces it after {} s of silence",
-                        DOWN_AFTER.as_secs()
+                        self.nodes.get(name).map_or(DOWN_AFTER, Node::down_after).as_secs()
                     )));
                 }
                 Admitted::AsReplacement
@@ -83,6 +83,13 @@ impl Names<'_> {
                 if record.has_retired(&claim.public_key) || record.retired_keys.len() >= MAX_RETIRED_KEYS =>
             {
                 return Err(replaced(name).into());
+            }
+            // A key that it knows is welcome however long it was away, and gets a new certificate.
+            _ if claim.has_expired => {
+                return Err(format!(
+                    "the key of node `{name}` is unknown, and its certificate has expired; start it on an empty folder"
+                )
+                .into());
             }
             _ if self.revocations.has_forgotten_any() => {
                 return Err(format!(
@@ -169,9 +176,11 @@ mod tests {
             assert_eq!(names.admit("a", &[key - 1], now + DOWN_AFTER), Err(replaced("a").into()));
         }
         for key in 0..=last {
-            let claim = Claim { public_key: vec![key], boots: Boots::default() };
+            let claim = Claim { public_key: vec![key], boots: Boots::default(), has_expired: false };
             assert_eq!(names.vet("a", &claim, now).is_ok(), key == last, "key {key}");
         }
+        let expired = |key| Claim { public_key: vec![key], boots: Boots::default(), has_expired: true };
+        assert!(names.vet("a", &expired(last), now).is_ok() && names.vet("b", &expired(99), now).is_err());
         assert_eq!(records["a"].retired_keys.len(), MAX_RETIRED_KEYS);
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use garua_monitor::NodeLoad;
-use garua_node::protocol::{DiskUse, NodeInfo, RunId};
+use garua_node::protocol::{DiskUse, Favour, NodeInfo, RunId};
 use garua_placement::{Coordinate, Counters};
 use garua_plan::{Needs, Place};
 use garua_record::suggest::{fix_for, quote};
@@ -17,10 +17,14 @@ use crate::api::NodeStatus;
 use crate::availability::Availability;
 use crate::drains::Drain;
 use crate::rooms::{Reserved, mebibytes};
+use crate::uplinks::HeardUplink;
 
 pub(crate) const MAX_NODES: usize = 1024;
 pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 pub(crate) const DOWN_AFTER: Duration = Duration::from_secs(10);
+/// A metered node reports every 20 s, and may miss once.
+const METERED_SUSPECT_AFTER: Duration = Duration::from_secs(45);
+const METERED_DOWN_AFTER: Duration = Duration::from_secs(70);
 
 /// The nodes that have ever reported.
 pub(crate) type Nodes = BTreeMap<PeerName, Node>;
@@ -74,6 +78,7 @@ pub(crate) struct Heard {
     pub(crate) sequence: u64,
     pub(crate) runs: BTreeSet<RunId>,
     pub(crate) disk: DiskUse,
+    pub(crate) uplink: HeardUplink,
     pub(crate) round_trip: Duration,
     pub(crate) load: NodeLoad,
     pub(crate) coordinate: Coordinate,
@@ -102,6 +107,23 @@ impl Node {
 
     pub(crate) fn dial_only(&self) -> bool {
         self.info.listen.is_none()
+    }
+
+    pub(crate) fn is_metered(&self) -> bool {
+        self.info.terms.is_metered
+    }
+
+    pub(crate) fn grants(&self, favour: Favour) -> bool {
+        self.info.terms.grants(favour)
+    }
+
+    pub(crate) fn down_after(&self) -> Duration {
+        if self.is_metered() { METERED_DOWN_AFTER } else { DOWN_AFTER }
+    }
+
+    /// After the coordinator's start. No plan waits longer for a metered node than for any other.
+    pub(crate) fn is_worth_waiting_for(&self) -> bool {
+        self.awaited && !(self.is_metered() && self.silent_since.elapsed() >= SUSPECT_AFTER)
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -179,14 +201,16 @@ impl Node {
 
     /// Long enough to confirm what a region's other holder says of it.
     pub(crate) fn is_silent(&self, now: Instant, tempo: Tempo) -> bool {
+        let tempo = if self.is_metered() { Tempo::METERED } else { tempo };
         now.saturating_duration_since(self.silent_since).as_micros() >= tempo.confirming_silence as u128
     }
 
     /// Takes its silence into account. Gives the new status, if that is news.
     pub(crate) fn age(&mut self, now: Instant) -> Option<NodeStatus> {
+        let suspect_after = if self.is_metered() { METERED_SUSPECT_AFTER } else { SUSPECT_AFTER };
         let status = match now.saturating_duration_since(self.silent_since) {
-            silence if silence >= DOWN_AFTER => NodeStatus::Down,
-            silence if silence >= SUSPECT_AFTER => NodeStatus::Suspect,
+            silence if silence >= self.down_after() => NodeStatus::Down,
+            silence if silence >= suspect_after => NodeStatus::Suspect,
             _ => return None,
         };
         let is_news = std::mem::take(&mut self.awaited) || status != self.status;
@@ -228,6 +252,15 @@ mod tests {
         let news = [2, 3, 9, 10, 60].map(|seconds| node.age(start + Duration::from_secs(seconds)));
         assert_eq!(news, [None, Some(NodeStatus::Suspect), None, Some(NodeStatus::Down), None]);
         assert!(node.is_troubled());
+    }
+
+    #[test]
+    fn a_metered_node_may_miss_a_report() {
+        let start = Instant::now();
+        let mut node = Node::remembered(NodeInfo::default(), None, start);
+        node.info.terms.is_metered = true;
+        let news = [44, 45, 69, 70].map(|seconds| node.age(start + Duration::from_secs(seconds)));
+        assert_eq!(news, [None, Some(NodeStatus::Suspect), None, Some(NodeStatus::Down)]);
     }
 
     #[test]

@@ -25,11 +25,11 @@ pub(crate) type Placement = BTreeMap<InstanceId, PeerName>;
 pub(crate) type Reasons = BTreeMap<InstanceId, String>;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Misfit {
-    /// Two stages with a channel between them can run only on different dial-only nodes.
-    CannotTalk { stage: u32, neighbour: u32 },
-    /// With the node that it may use that has the most memory left, and how much.
-    NoRoom { instance: InstanceId, roomiest: PeerName, free_bytes: u64 },
+pub(crate) struct Misfit {
+    pub(crate) instance: InstanceId,
+    /// The node that it may use that has the most memory left, and how much.
+    pub(crate) roomiest: PeerName,
+    pub(crate) free_bytes: u64,
 }
 
 /// The nodes that are up and that the stage's `place`, `start_on` and need of a GPU allow: at least one.
@@ -135,7 +135,7 @@ struct Placer<'a> {
 impl<'a> Placer<'a> {
     fn place_all(mut self, walk: &[InstanceId], placed: &Placement) -> Result<(Placement, Reasons), Misfit> {
         placed.iter().try_for_each(|(id, node)| self.assign(*id, node))?;
-        // A node that listens can talk to any other, so only the confined can be left without a choice.
+        // A node that listens needs no relay to any other, so the confined choose first.
         for &id in walk {
             if self.is_confined(id) && !self.placement.contains_key(&id) {
                 self.place_confined(id)?;
@@ -174,7 +174,7 @@ impl<'a> Placer<'a> {
         self.placement.get(&id).map_or(self.candidates(id), std::slice::from_ref)
     }
 
-    /// Confined instances with channels between them have to share a node.
+    /// Confined instances with channels between them share a node if they can, which spares a relay.
     fn place_confined(&mut self, first: InstanceId) -> Result<(), Misfit> {
         let mut shared = self.candidates(first).to_vec();
         let (mut group, mut unvisited) = (BTreeSet::from([first]), vec![first]);
@@ -183,7 +183,7 @@ impl<'a> Placer<'a> {
                 if self.is_confined(other) && group.insert(other) {
                     shared.retain(|name| self.choices(other).contains(name));
                     if shared.is_empty() {
-                        return Err(Misfit::CannotTalk { stage: other.stage, neighbour: id.stage });
+                        return Ok(());
                     }
                     unvisited.push(other);
                 }
@@ -194,7 +194,7 @@ impl<'a> Placer<'a> {
             group.iter().map(|id| self.demands[id.stage as usize].memory_bytes).fold(0, u64::saturating_add);
         let ranked =
             self.rooms.rank(Policy::RoundRobin, Demand { memory_bytes, ..Demand::default() }, &shared, None);
-        let node = ranked.first().map(|(node, _)| *node).ok_or_else(|| self.no_room(first, &shared))?;
+        let Some(&(node, _)) = ranked.first() else { return Ok(()) };
         group.into_iter().try_for_each(|id| self.assign(id, node))
     }
 
@@ -203,8 +203,11 @@ impl<'a> Placer<'a> {
         let neighbours = self.outline.neighbours(id);
         let placed = neighbours.iter().filter_map(|other| self.placement.get(other));
         let dialling: BTreeSet<&PeerName> = placed.filter(|name| self.dial_only(name)).collect();
-        let can_talk = |name: &&PeerName| !self.dial_only(name) || dialling.iter().all(|other| other == name);
-        let possible = || self.candidates(id).iter().filter(can_talk);
+        let is_direct =
+            |name: &&PeerName| !self.dial_only(name) || dialling.iter().all(|other| other == name);
+        let direct = self.candidates(id).iter().filter(is_direct);
+        let needs_relay = !dialling.is_empty() && self.rooms.rank(policy, demand, direct, None).is_empty();
+        let possible = || self.candidates(id).iter().filter(|name| needs_relay || is_direct(name));
 
         let (followed, is_declared) =
             (self.first_input_node(id), self.outline.stage(id.stage).needs.cpu_cores > 0.0);
@@ -232,7 +235,7 @@ impl<'a> Placer<'a> {
         let free =
             among.into_iter().filter_map(|node| Some((self.rooms.0.get(node)?.memory_bytes, node.clone())));
         let (free_bytes, roomiest) = free.max().unwrap_or_default();
-        Misfit::NoRoom { instance, roomiest, free_bytes }
+        Misfit { instance, roomiest, free_bytes }
     }
 
     /// Where its records come from, unless its stage is to be spread.
@@ -301,7 +304,7 @@ mod tests {
         let mut outline = chain(&[1, 1, 1], true);
         outline.stages.iter_mut().for_each(|stage| stage.needs.memory_bytes = 600);
         assert_eq!(placed(&outline, &["abc", "ab", "ab"], &[]).unwrap(), "cab");
-        let short = Misfit::NoRoom { instance: crate::samples::id(2), roomiest: "b".into(), free_bytes: 400 };
+        let short = Misfit { instance: crate::samples::id(2), roomiest: "b".into(), free_bytes: 400 };
         assert_eq!(placed(&outline, &["ab"; 3], &[]), Err(short));
     }
 
@@ -319,16 +322,12 @@ mod tests {
     }
 
     #[test]
-    fn two_dial_only_nodes_never_share_a_channel() {
+    fn two_dial_only_nodes_share_a_channel_only_if_they_must() {
         assert_eq!(placed(&chain(&[1, 1, 1], true), &["x", "axy", "y"], &[]).unwrap(), "xay");
         assert_eq!(placed(&chain(&[1, 1], true), &["ax", "y"], &[("a", 5)]).unwrap(), "ay");
         assert_eq!(placed(&chain(&[1, 2, 1], false), &["xy", "xy", "y"], &[]).unwrap(), "yyyy");
         assert_eq!(placed(&chain(&[1, 3], false), &["x", "axy"], &[]).unwrap(), "xxax");
-    }
-
-    #[test]
-    fn a_plan_that_forces_such_a_pair_is_refused() {
-        let refused = placed(&chain(&[1, 1, 1], true), &["x", "xy", "y"], &[]);
-        assert_eq!(refused, Err(Misfit::CannotTalk { stage: 2, neighbour: 1 }));
+        assert_eq!(placed(&chain(&[1, 1], true), &["x", "y"], &[]).unwrap(), "xy");
+        assert_eq!(placed(&chain(&[1, 1, 1], true), &["x", "xy", "y"], &[]).unwrap(), "xxy");
     }
 }

@@ -62,7 +62,9 @@ impl Cluster {
         let askable: Vec<PeerName> = {
             let state = self.state();
             let run = state.plan(name)?;
-            let is_up = |node: &&PeerName| state.nodes.get(*node).is_some_and(|node| node.is_up());
+            // Or whoever watches a plan would spend a metered node's bytes.
+            let is_up =
+                |node: &&PeerName| state.nodes.get(*node).is_some_and(|it| it.is_up() && !it.is_metered());
             run.active_nodes().iter().filter(|_| !run.has_ended()).filter(is_up).cloned().collect()
         };
         self.refresh_all(&askable, REPORT_TIMEOUT).await;

@@ -109,6 +109,8 @@ impl Inbox for Reception {
         let mut directions = Directions::default();
         if let (Some(cluster), Ok(report)) = (self.cluster(), decode::<NodeReport>(&bytes)) {
             directions = cluster.state().directions(from, &report);
+            directions.uplink =
+                Some(cluster.state().uplink_directions(from, &report, &cluster.credentials.authority));
             let drain_within = report.drain_within;
             cluster.hear(from, report);
             directions.is_drained = drain_within.is_some_and(|within| cluster.drain_to_stop(from, within));

@@ -8,7 +8,7 @@ use garua_plan::Adapt;
 use garua_transport::PeerName;
 use serde_json::json;
 
-use crate::crew::{self, can_talk};
+use crate::crew::{self, is_direct};
 use crate::events::About;
 use crate::nodes::{Node, Nodes};
 use crate::placement::Loads;
@@ -56,7 +56,8 @@ fn choose(run: &Run, instance: &Instance, nodes: &Nodes, loads: &Loads) -> Optio
             && (is_free || is_present(name) && !node.is_down())
             && !node.is_draining()
             && node.satisfies(name, stage.place.as_ref())
-            && partners.iter().all(|partner| can_talk(nodes, name, partner))
+            && crew::is_welcome(run, stage, node)
+            && crew::may_hold(run, stage.region, node)
     };
     let strained =
         instance.standby.as_ref().and_then(|name| nodes.get(name)).filter(|node| is_strained(node));
@@ -67,6 +68,7 @@ fn choose(run: &Run, instance: &Instance, nodes: &Nodes, loads: &Loads) -> Optio
         let is_relief =
             strained.is_some_and(|strained| run.definition.adapt == Adapt::On && relieves(node, strained));
         (
+            !partners.iter().all(|partner| is_direct(nodes, name, partner)),
             is_beside_it,
             !is_relief,
             !is_present(name),

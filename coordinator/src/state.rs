@@ -25,6 +25,7 @@ use crate::run::Run;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
+use crate::uplinks::HeardUplink;
 use crate::{bottlenecks, deeds, switches};
 
 const MAX_PLANS: usize = 256;
@@ -187,7 +188,8 @@ impl State {
     /// What a node that sent this report has to catch up on.
     pub(crate) fn directions(&self, name: &PeerName, report: &NodeReport) -> Directions {
         let revoked = self.revocations.news_after(report.revoked_digest);
-        let others = self.nodes.iter().filter(|(other, node)| *other != name && node.is_up());
+        let others =
+            self.nodes.iter().filter(|(other, node)| *other != name && node.is_up() && !node.is_metered());
         let contacts = Vec::from_iter(others.filter_map(|(other, node)| Some((other, node.address?))));
         let contact =
             contacts.get(report.boot.wrapping_add(report.sequence) as usize % contacts.len().max(1));
@@ -276,6 +278,7 @@ impl State {
         let told_deed = earlier.map_or(0, |heard| heard.told_deed);
         let spell = |holds: bool, since: Option<Instant>| holds.then(|| since.unwrap_or(now));
         let heard = Some(Heard {
+            uplink: HeardUplink::of(&report, link),
             coordinate: Some(report.coordinate).filter(Coordinate::is_valid).unwrap_or_default(),
             scouting: report.scouting,
             told_deed: report.deeds.last().map_or(told_deed, |deed| deed.number),

@@ -9,12 +9,12 @@ use garua_plan::{Adapt, Place};
 use garua_record::time::now;
 use garua_transport::PeerName;
 
-use crate::inspection;
 use crate::nodes::{Node, Nodes};
 use crate::outline::StageOutline;
 use crate::queue::Request;
 use crate::run::{Peer, Run};
 use crate::steps::RunMut;
+use crate::{crew, inspection};
 
 /// What a user has moved or scaled is left alone for this long.
 pub(crate) const USER_HOLDS: Duration = Duration::from_secs(600);
@@ -56,6 +56,7 @@ pub(crate) fn review(run: &mut Run, nodes: &Nodes) -> bool {
     {
         let admits = |(name, node): &(&PeerName, &Node)| {
             node.satisfies(name, stage.place.as_ref())
+                && crew::is_welcome(run, stage, node)
                 && !node.lacks_gpu_for(stage.needs)
                 && inspection::fit(run, number, name).is_ok()
         };

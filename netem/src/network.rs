@@ -62,6 +62,7 @@ pub struct Node {
     pub price: Option<f64>,
     /// Its `--gpu`.
     pub gpu: Option<String>,
+    pub is_metered: bool,
 }
 
 /// What a packet meets from one site to another, access links included.

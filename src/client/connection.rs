@@ -42,6 +42,13 @@ enum Given {
 }
 
 impl Connection {
+    /// Whether anything says where a coordinator is.
+    pub(super) fn is_named(&self, settings: &Settings) -> Result<bool, Failure> {
+        let (dir, apis) =
+            (settings.pick(self.dir.clone(), "dir")?, settings.pick_all(self.api.clone(), "api")?);
+        Ok(dir.is_some() || !apis.is_empty())
+    }
+
     pub(super) fn client(self, settings: &Settings) -> Result<Client, Failure> {
         let dir = pick(settings, self.dir, "dir")?;
         let in_dir = |name: &str| dir.as_ref().map(|(origin, dir)| (*origin, Given::File(dir.join(name))));

@@ -2,6 +2,7 @@
 
 mod connection;
 mod explain;
+mod gateway;
 mod nodes;
 mod operations;
 mod plans;
@@ -38,6 +39,9 @@ pub(crate) enum ClientCommand {
     Status {
         /// The plan's name
         plan: Option<String>,
+        /// Show the node that has this data folder instead, which needs no coordinator
+        #[arg(long, value_name = "DIR", conflicts_with_all = ["dir", "api"])]
+        data: Option<PathBuf>,
         #[command(flatten)]
         options: Options,
     },
@@ -132,7 +136,13 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
     };
     match command {
         ClientCommand::Plan(command) => plans::run(command, open),
-        ClientCommand::Status { plan, options } => open(options)?.status(plan.as_deref()),
+        ClientCommand::Status { plan, data, options } => {
+            let is_local = data.is_some() || !options.connection.is_named(config)?;
+            match config.pick(data, "data")?.filter(|_| is_local) {
+                Some(folder) => gateway::status(&folder, plan.as_deref(), options.json),
+                None => open(options)?.status(plan.as_deref()),
+            }
+        }
         ClientCommand::Nodes { options } => open(options)?.nodes(),
         ClientCommand::Explain { plan, stage, options } => open(options)?.explain(&plan, stage.as_deref()),
         ClientCommand::Stage(command) => stages::run(command, open),
@@ -156,7 +166,8 @@ impl Session {
             None => {
                 let (plans, capacity) =
                     (self.client.plans().map_err(failure)?, self.client.capacity().map_err(failure)?);
-                self.show(&plans[..], |plans| tables::plans(plans) + &tables::capacity(&capacity))
+                let clocks = tables::clocks(&self.client.nodes().map_err(failure)?);
+                self.show(&plans[..], |plans| tables::plans(plans) + &tables::capacity(&capacity) + &clocks)
             }
         }
     }

@@ -7,25 +7,49 @@ use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 
 use crate::terminal::{grouped, table};
+use crate::uplink::describe_skew;
 
 const MAX_RAW_CHARS: usize = 80;
 const NOTHING: &str = "-";
 
 pub(super) fn nodes(nodes: &[Node]) -> String {
-    let header = ["name", "site", "status", "address", "cores", "free", "instances", "disk", "labels"];
+    let header = [
+        "name",
+        "site",
+        "status",
+        "address",
+        "cores",
+        "free",
+        "instances",
+        "disk",
+        "sent",
+        "received",
+        "labels",
+    ];
     listing("no node has joined", &header, nodes, |node| {
         vec![
             node.name.clone(),
             node.site.clone(),
             node.status.to_string(),
-            node.address.clone().unwrap_or_else(|| "dials out".into()),
+            node.address.clone().unwrap_or_else(|| "dials out".into())
+                + if node.uplink.metered { ", metered" } else { "" },
             node.cores.to_string(),
             node.load.as_ref().map_or(NOTHING.into(), |load| format!("{:.1}", load.free_cpu_cores)),
             node.instances.to_string(),
             node.disk.map_or(NOTHING.into(), disk),
+            bytes(node.uplink.sent_bytes as f64),
+            bytes(node.uplink.received_bytes as f64),
             node.labels.join(","),
         ]
-    })
+    }) + &clocks(nodes)
+}
+
+/// To follow other lines.
+pub(super) fn clocks(nodes: &[Node]) -> String {
+    let line = |node: &Node| {
+        Some(format!("\nthe clock of node `{}` is {}", node.name, describe_skew(node.clock_skew_s?)?))
+    };
+    nodes.iter().filter_map(line).collect()
 }
 
 fn disk(Disk { used_bytes, budget_bytes, full }: Disk) -> String {

@@ -1,6 +1,7 @@
-//! `garua doctor`: what this machine offers.
+//! `garua doctor`: what this machine offers, and whether its node can work.
 
 mod benchmark;
+mod checks;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,7 +13,9 @@ use garua_shaders::{Adapter, Allowance, Gpu};
 use garua_stage::Registry;
 use serde::{Deserialize, Serialize};
 
+use crate::command_line::block_on;
 use crate::failure::Failure;
+use crate::settings::Settings;
 use crate::terminal;
 
 const DRIVER_PATIENCE: Duration = Duration::from_secs(60);
@@ -26,7 +29,12 @@ pub(crate) struct DoctorArguments {
     #[arg(long, value_name = "RECORDING", num_args = 0..=1)]
     benchmark: Option<Option<PathBuf>>,
     #[command(flatten)]
-    pub(crate) gpu: crate::serve::GpuUse,
+    gpu: crate::serve::GpuUse,
+    /// Set by a node that looks for its GPU, and whose settings this process inherits
+    #[arg(long, hide = true)]
+    no_checks: bool,
+    #[command(flatten)]
+    node: checks::CheckedNode,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +47,7 @@ struct Findings {
     vulkan: Vec<Adapter>,
     /// What `device = "auto"` may use.
     gpu: Found,
+    checks: Vec<checks::Check>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +57,12 @@ enum Found {
     Missing(String),
 }
 
-pub(crate) fn run(arguments: &DoctorArguments, registry: &Registry) -> Result<(), Failure> {
+pub(crate) fn run(
+    arguments: DoctorArguments,
+    settings: &Settings,
+    registry: &Registry,
+) -> Result<(), Failure> {
+    arguments.gpu.allow(settings)?;
     let json =
         |value: serde_json::Result<String>| terminal::print(&(value.map_err(Failure::running)? + "\n"));
     if let Some(recording) = &arguments.benchmark {
@@ -59,8 +73,15 @@ pub(crate) fn run(arguments: &DoctorArguments, registry: &Registry) -> Result<()
             terminal::print(&figures.table())
         };
     }
-    let findings = Findings::gather();
-    if arguments.json { json(serde_json::to_string(&findings)) } else { terminal::print(&findings.table()) }
+    let mut findings = Findings::gather();
+    if !arguments.no_checks {
+        findings.checks = block_on(checks::run(arguments.node, settings))?;
+    }
+    if arguments.json { json(serde_json::to_string(&findings)) } else { terminal::print(&findings.table()) }?;
+    match Vec::from_iter(findings.checks.iter().filter(|it| !it.ok).map(|it| it.name.as_str())).join(", ") {
+        failed if failed.is_empty() => Ok(()),
+        failed => Err(Failure::running(format!("these checks failed: {failed}"))),
+    }
 }
 
 /// A child looks, since drivers take tens of megabytes that an idle node should not, and may crash.
@@ -74,7 +95,10 @@ pub(crate) fn has_gpu(allowance: Allowance) -> bool {
     };
     let look = || {
         let mut command = Command::new(std::env::current_exe().ok()?);
-        command.args(["doctor", "--json", "--gpu", wanted]).stdin(Stdio::null()).stdout(Stdio::piped());
+        command
+            .args(["doctor", "--json", "--no-checks", "--gpu", wanted])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
         let (mut child, began) = (command.stderr(Stdio::null()).spawn().ok()?, Instant::now());
         while child.try_wait().ok()?.is_none() {
             if began.elapsed() > DRIVER_PATIENCE {
@@ -111,6 +135,7 @@ impl Findings {
             cameras,
             vulkan: garua_shaders::adapters().unwrap_or_default(),
             gpu: found(Gpu::shared(false).map(|gpu| gpu.adapter.name.clone())),
+            checks: Vec::new(),
         }
     }
 
@@ -144,6 +169,13 @@ impl Findings {
                 },
             ),
         ];
-        rows.map(|(what, finding)| format!("{what:<12}{}\n", printable(&finding))).concat()
+        let checks = self
+            .checks
+            .iter()
+            .map(|it| (&*it.name, format!("{}: {}", if it.ok { "ok" } else { "FAILED" }, it.finding)));
+        rows.into_iter()
+            .chain(checks)
+            .map(|(what, finding)| format!("{what:<12}{}\n", printable(&finding)))
+            .collect()
     }
 }

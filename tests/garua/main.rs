@@ -13,6 +13,7 @@ mod elasticity;
 mod event_time;
 mod failover;
 mod files;
+mod gateways;
 mod groupings;
 mod harness;
 mod identities;

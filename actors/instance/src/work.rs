@@ -123,18 +123,18 @@ impl Work {
         }
     }
 
-    /// Does about a batch's worth. A source reads at most its `allowance`.
+    /// Does about a batch's worth. A source reads at most its `allowance`, and while it is quiet its clock moves by `tick`.
     pub(crate) fn step(
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        (stage, allowance): (&Stage, u64),
+        (stage, allowance, tick): (&Stage, u64, i64),
         inputs: &mut Inputs,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         match self {
-            Self::Source(source) => source.step(task, clock, allowance, progress, output),
+            Self::Source(source) => source.step(task, clock, (allowance, tick), progress, output),
             Self::Operator(operator) => {
                 compute(operator.as_mut(), task, stage, clock, inputs, progress, output)
             }

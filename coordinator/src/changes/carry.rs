@@ -110,14 +110,12 @@ impl Base {
         }
         let number = self.graph.position(&new.name)? as u32;
         let outline = run.outline().find_number(number)?;
-        let keepers = || run.regions[outline.region].term.keepers();
         let fits = |(name, node): &(&PeerName, &Node)| {
             outline.tied.is_none()
                 && node.is_up()
                 && node.satisfies(name, new.place.as_ref())
                 && node.lack_of_room(0).is_none()
                 && crew::is_at_home(run, outline.region, node)
-                && keepers().all(|keeper| crew::can_talk(nodes, name, keeper))
                 && inspection::fit(run, number, name).is_ok()
         };
         let names = nodes.iter().filter(fits).map(|(name, _)| name).chain(self.hosts.get(&new.name)?);

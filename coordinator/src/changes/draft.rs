@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use garua_instance::InstanceId;
 use garua_node::protocol::RunId;
 use garua_plan::{Plan, PlanError, PlanText, Role};
 use garua_stage::check::Seat;
-use garua_stage::{Behaviour, Editions, Owners, Stage};
+use garua_stage::{Behaviour, Owners, Stage};
 use garua_transport::PeerName;
 
 use super::carry::{Base, Fates};
@@ -16,7 +15,6 @@ use super::{Terms, Wish, difference, requests};
 use crate::api::{Difference, OperationState};
 use crate::arrangement::{Arrangement, Groundwork, Past};
 use crate::cluster::Cluster;
-use crate::crew;
 use crate::launch::OPEN_TIMEOUT;
 use crate::prepare::{Findings, keep_nodes_with, off_thread};
 use crate::queue::{Queued, Request};
@@ -207,26 +205,11 @@ fn grant(wish: &Wish, past: &mut Past) {
 }
 
 impl State {
-    /// Against other plans, and against where the run's instances are by now.
-    fn check_draft(&self, Draft { base, next, .. }: &Draft) -> Result<(), Refusal> {
-        let run = self.plan(&next.plan.name)?;
+    /// Against other plans.
+    fn check_draft(&self, Draft { next, .. }: &Draft) -> Result<(), Refusal> {
+        self.plan(&next.plan.name)?;
         self.check_streams(next)?;
-        self.refuse_used_files(next)?;
-        let editions = Editions { next: Some(next.graph.clone()), ..Editions::only(base.graph.clone()) };
-        let node_of =
-            |id: InstanceId| run.instance(id).map(|it| &it.location.node).or(next.placement.get(&id));
-        for (id, node) in next.placement.keys().filter_map(|id| Some((*id, node_of(*id)?))) {
-            let stage = next.definition.outline.stage(id.stage);
-            let keepers = run.regions.get(stage.region).into_iter().flat_map(|region| region.term.keepers());
-            let mut partners = id.partners(&editions).filter_map(node_of).chain(keepers);
-            if let Some(other) = partners.find(|other| !crew::can_talk(&self.nodes, node, other)) {
-                return Err(Refusal::conflict(format!(
-                    "{} on node `{node}` would have to talk to node `{other}`, and both only dial out",
-                    next.definition.outline.describe(id)
-                )));
-            }
-        }
-        Ok(())
+        self.refuse_used_files(next)
     }
 }
 

@@ -43,6 +43,23 @@ const NODE_LOADS: [Gauge<NodeLoad>; 3] = [
     }),
 ];
 
+type Figure = fn(&Node) -> Option<f64>;
+
+const NODE_UPLINKS: [(&str, &str, &str, Figure); 4] = [
+    ("node_sent_bytes_total", "counter", "What has left its site, with IP and UDP headers.", |node| {
+        Some(node.uplink.sent_bytes as f64)
+    }),
+    ("node_received_bytes_total", "counter", "What has come from other sites, likewise.", |node| {
+        Some(node.uplink.received_bytes as f64)
+    }),
+    ("node_relayed_bytes_total", "counter", "What it has passed on between other nodes.", |node| {
+        Some(node.uplink.relayed_bytes as f64)
+    }),
+    ("node_clock_skew_seconds", "gauge", "How far its clock is ahead of the coordinator's.", |node| {
+        node.clock_skew_s
+    }),
+];
+
 #[derive(Default)]
 struct Page {
     text: String,
@@ -72,6 +89,12 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
     nodes
         .iter()
         .for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.refused_gossip));
+    for (name, kind, help, value) in NODE_UPLINKS {
+        page.family(name, kind, help);
+        for (node, value) in nodes.iter().filter_map(|node| Some((node, value(node)?))) {
+            page.sample(&[("node", &node.name), ("site", &node.site)], value);
+        }
+    }
     for (name, help, value) in NODE_LOADS {
         page.family(name, "gauge", help);
         for node in nodes {

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use garua_monitor::{Cause, NodeLoad};
+use garua_node::protocol::Favour;
 use garua_transport::PeerName;
 
 use crate::api::Capacity;
+use crate::crew;
 use crate::nodes::{Node, Nodes};
 use crate::run::{Instance, Run};
 use crate::state::State;
@@ -31,6 +33,7 @@ pub(crate) fn capacity(state: &State) -> Capacity {
     let is_spare = |(name, node): &(&PeerName, &Node)| {
         node.is_up()
             && !node.dial_only()
+            && node.grants(Favour::Work)
             && !used.contains(*name)
             && state.streams.kept_on(name).next().is_none()
     };
@@ -57,6 +60,7 @@ fn shortage(run: &Run, instance: &Instance, nodes: &Nodes) -> Option<String> {
             && node.is_up()
             && !node.is_draining()
             && node.satisfies(name, stage.place.as_ref())
+            && crew::is_welcome(run, stage, node)
             && node.lack_of(stage.needs).is_none()
             && node.load().is_some_and(has_room)
     };

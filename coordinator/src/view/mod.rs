@@ -2,6 +2,7 @@
 
 mod capacity;
 mod loads;
+mod uplinks;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -27,6 +28,12 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
         status: if node.is_up() && node.is_draining() { api::NodeStatus::Draining } else { node.status },
         address: node.address.map(|address| address.to_string()),
         dial_only: node.dial_only(),
+        uplink: uplinks::of_node(node),
+        clock_skew_s: node.heard.as_ref().map(|heard| (heard.uplink.clock_skew / 1000) as f64 / 1e3),
+        certificate_ends_at: node
+            .heard
+            .as_ref()
+            .map(|it| format_rfc3339(it.uplink.report.certificate_ends_at)),
         labels: node.info.labels.clone(),
         variables: node.info.variables.clone(),
         cores: node.info.cores,

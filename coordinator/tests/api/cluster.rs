@@ -99,6 +99,8 @@ impl Cluster {
             name: name.into(),
             site: format!("site-{name}"),
             listen: (name < "x").then(any_port),
+            advertise: None,
+            terms: Default::default(),
             coordinators: vec![self.coordinator_file("listen.address").trim().parse().unwrap()],
             token: Some(self.coordinator_file("join.token").parse().unwrap()),
             grants: Default::default(),

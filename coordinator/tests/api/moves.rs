@@ -45,8 +45,6 @@ fn a_move_that_cannot_be_made_is_refused_with_the_reason() {
         ("p", "sum", 0, "nobody", 422, "no node \"nobody\""),
         ("p", "out", 0, "x", 422, "`place`"),
         ("tcp", "in", 0, "x", 422, "cannot move, because"),
-        ("p", "sum", 0, "y", 409, "only dial out"),
-        ("p", "numbers", 0, "y", 409, "only dial out"),
     ];
     for (plan, stage, index, to, status, words) in cases {
         refused(cluster.migrate(plan, stage, index, to), status, words);
@@ -75,9 +73,10 @@ fn queued_moves_are_bounded_checked_again_and_failed_by_a_delete() {
     let first = cluster.migrate("p", "out", 0, "x").unwrap();
     wait_for("the move is under way", || gate.is_reached().then_some(()));
     let overtaken = cluster.migrate("p", "numbers", 0, "y").unwrap();
+    cluster.drain("y", None).unwrap();
     drop(gate);
     assert_eq!(cluster.outcome(&first).state, OperationState::Done);
-    assert!(cluster.outcome(&overtaken).error.unwrap().contains("only dial out"));
+    assert!(cluster.outcome(&overtaken).error.unwrap().contains("draining"));
 
     let gate = ClosedGate::new("queue");
     let mut asked = vec![cluster.migrate("p", "out", 0, "a").unwrap()];

@@ -81,14 +81,11 @@ fn a_plan_that_is_wrong_or_fits_no_node_is_refused_before_anything_runs() {
     assert_eq!([problem.stage, problem.key, problem.fix].map(Option::unwrap)[..2], ["sum", "key"]);
 
     fs::write(cluster.folder("a").join("in.csv"), "n\n1\n").unwrap();
-    let between_dial_only =
-        counting("", "place = { node = 'y' }").replace("start_on = 'a'", "start_on = 'x'");
     let cases = [
         (format!("name = 'q'\n{}", counting("", "")), "the URL names `p`"),
         (counting("", "place = { site = 'site-b' }"), "no node matches site `site-b`"),
         (counting("", "start_on = 'nobody'"), "there is no node \"nobody\""),
         (counting("", "start_on = 'a'\nplace = { node = 'x' }"), "does not satisfy `place`"),
-        (between_dial_only, "only dial out"),
         (copying("path = 'missing.csv'", "path = 'out.csv'"), "no node can run it"),
         (copying("path = 'missing.csv'", "path = 'out.csv'\nformat = 'xml'"), "stage `out`, key `format`"),
         (copying("path = 'in.csv'", "path = '../out.csv'"), "--allow-path"),

@@ -183,8 +183,10 @@ fn read_nat(item: Item) -> Result<Option<Nat>> {
 
 /// Adds the node that an entry of `[nodes]` describes.
 pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
-    let [site, labels, vars, cpu, memory, disk, disk_speed, price, gpu] =
-        item.fields(["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed", "price", "gpu"], &[])?;
+    let [site, labels, vars, cpu, memory, disk, disk_speed, price, gpu, metered] = item.fields(
+        ["site", "labels", "vars", "cpu", "memory", "disk", "disk_speed", "price", "gpu", "metered"],
+        &[],
+    )?;
     let site = match site {
         Some(site) => site.parse(|name| network.site_index(name))?,
         None => network.site_index(item.key).map_err(|_| {
@@ -200,6 +202,8 @@ pub fn read_node(item: Item, network: &mut Network) -> Result<()> {
         disk_bits_per_s: disk_speed.map(|speed| speed.parse(parse_bandwidth)).transpose()?,
         price: price.map(|price| price.parse(parse_price)).transpose()?,
         gpu: gpu.map(|gpu| gpu.parse(parse_gpu)).transpose()?,
+        is_metered: metered
+            .map_or(Ok(false), |it| it.as_bool().ok_or_else(|| it.error("expected true or false")))?,
         ..Node::default()
     };
     for label in labels.map(|labels| labels.elements()).transpose()?.unwrap_or_default() {

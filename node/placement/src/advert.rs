@@ -22,8 +22,10 @@ pub struct Advert {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub address: Option<SocketAddr>,
+    /// Or it is metered. Either way, no stranger should call on it.
     pub dials_only: bool,
-    /// It is draining, or its disk is full.
+    pub is_metered: bool,
+    /// It is draining, its disk is full, or it takes no other site's work.
     pub refuses_work: bool,
     /// What no instance has declared that it needs; and of the memory, what nothing uses either.
     pub free: Resources,

@@ -196,6 +196,7 @@ impl Scout {
             Message::Measured { advert, strains, readings } => {
                 self.hear(*advert);
                 self.survey.record(sender, strains, &readings, now);
+                self.survey.note_terms(sender, *advert);
             }
         }
     }

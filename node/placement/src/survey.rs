@@ -9,6 +9,8 @@ use crate::view::View;
 
 const REPEAT: Duration = Duration::from_millis(500);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// What a metered node has answered counts for this long, since asking costs its owner money.
+const METERED_FRESH_FOR: Duration = Duration::from_secs(600);
 
 /// The lower node first.
 pub(crate) type Pair = (NodeId, NodeId);
@@ -53,6 +55,8 @@ pub(crate) struct Survey {
     pairs: BTreeMap<Pair, Question>,
     /// With when they came.
     strains: BTreeMap<NodeId, (Vec<Strain>, Duration)>,
+    /// The latest adverts of the metered among them, which gossip does not keep fresh.
+    metered: BTreeMap<NodeId, Advert>,
     /// The nodes that are to be asked next, each with its targets.
     open: BTreeMap<NodeId, BTreeSet<NodeId>>,
     ask_at: Duration,
@@ -62,13 +66,18 @@ impl Survey {
     /// What is missing will be asked for.
     pub(crate) fn answer(&mut self, questions: &Questions, view: &View, now: Duration) -> Answers {
         let mut answers = Answers::default();
+        let advert = |node| view.get(node).or(self.metered.get(&node));
+        let since = |node| match self.metered.contains_key(&node) {
+            true => questions.since.saturating_sub(METERED_FRESH_FOR),
+            false => questions.since,
+        };
         for &node in &questions.nodes {
-            match self.strains.get(&node).filter(|(_, at)| *at >= questions.since).zip(view.get(node)) {
+            match self.strains.get(&node).filter(|(_, at)| *at >= since(node)).zip(advert(node)) {
                 Some(((strains, _), advert)) => drop(answers.nodes.insert(node, (*advert, strains.clone()))),
                 None => drop(self.open.entry(node).or_default()),
             }
         }
-        let dials_only = |node| view.get(node).is_some_and(|advert| advert.offer.dials_only);
+        let dials_only = |node| advert(node).is_some_and(|advert| advert.offer.dials_only);
         for &(a, b) in &questions.pairs {
             let unasked = || Question { asked_at: now, spent: Vec::new(), reading: None };
             let question = self.pairs.entry(pair(a, b)).or_insert_with(unasked);
@@ -76,9 +85,12 @@ impl Survey {
             // A node that only dials out has to make the connection.
             let ways = if dials_only(b) { [(b, a), (a, b)] } else { [(a, b), (b, a)] };
             let way = ways.into_iter().find(|(asked, _)| !question.spent.contains(asked));
-            let reading = match (question.reading.filter(|(_, at)| *at >= questions.since), way) {
+            let is_fresh = |(reading, at): &(Reading, Duration)| match reading {
+                Reading::RoundTrip(_) => *at >= since(a).min(since(b)),
+                _ => *at >= questions.since,
+            };
+            let reading = match (question.reading.filter(is_fresh), way) {
                 (Some((reading, _)), _) => reading,
-                _ if dials_only(a) && dials_only(b) => Reading::Unreachable,
                 (None, None) => Reading::OverBudget,
                 (None, Some((asked, target))) => {
                     self.open.entry(asked).or_default().insert(target);
@@ -96,9 +108,18 @@ impl Survey {
             return BTreeMap::new();
         }
         self.ask_at = now + REPEAT;
-        self.pairs.retain(|_, question| now < question.asked_at + FORGET_AFTER);
-        self.strains.retain(|_, (_, at)| now < *at + FORGET_AFTER);
+        let memory = |node| if self.metered.contains_key(&node) { METERED_FRESH_FOR } else { FORGET_AFTER };
+        self.pairs.retain(|(a, b), question| now < question.asked_at + memory(*a).max(memory(*b)));
+        self.strains.retain(|node, (_, at)| now < *at + memory(*node));
+        self.metered.retain(|node, _| self.strains.contains_key(node));
         std::mem::take(&mut self.open)
+    }
+
+    pub(crate) fn note_terms(&mut self, from: NodeId, advert: Advert) {
+        match advert.offer.is_metered && advert.node == from && advert.is_valid() {
+            true => self.metered.insert(from, advert),
+            false => self.metered.remove(&from),
+        };
     }
 
     pub(crate) fn record(

@@ -19,7 +19,7 @@ pub struct Charter {
     pub locations: Locations,
     /// For each stage, the nodes on which its leader may restart it.
     pub allowed: Vec<Vec<NodeName>>,
-    /// No two of these can talk to each other.
+    /// Any two of these talk through a relay.
     pub dial_only: BTreeSet<NodeName>,
     /// Instances run only once every region has committed its first checkpoint. So a plan that cannot open
     /// writes nothing, and a region that has no checkpoint afterwards has lost it.
@@ -86,8 +86,8 @@ impl Charter {
             && named.all(|id| self.locations.contains_key(id))
     }
 
-    pub(crate) fn can_talk(&self, one: &NodeName, other: &NodeName) -> bool {
-        one == other || !self.dial_only.contains(one) || !self.dial_only.contains(other)
+    pub(crate) fn needs_relay(&self, one: &NodeName, other: &NodeName) -> bool {
+        one != other && self.dial_only.contains(one) && self.dial_only.contains(other)
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) struct Pulses {
     watched: BTreeMap<NodeName, Pulse>,
     now: Option<i64>,
     pub(crate) tempo: Tempo,
+    /// The nodes whose latest connection was.
+    pub(crate) metered: BTreeSet<NodeName>,
 }
 
 #[derive(Default)]
@@ -46,6 +48,10 @@ impl Pulses {
         }
     }
 
+    pub(crate) fn tempo_with(&self, node: &NodeName) -> Tempo {
+        if self.metered.contains(node) { Tempo::METERED } else { self.tempo }
+    }
+
     /// From now on just these are expected to speak at every ping.
     pub(crate) fn watch(&mut self, nodes: BTreeSet<NodeName>) {
         let now = self.now.unwrap_or(0);
@@ -60,12 +66,13 @@ impl Pulses {
     }
 
     pub(crate) fn hear_packet(&mut self, node: &NodeName, round_trip: Option<i64>) {
+        let tempo = self.tempo_with(node);
         let (Some(pulse), Some(now)) = (self.watched.get_mut(node), self.now) else { return };
         let gap = now - std::mem::replace(&mut pulse.heard_at, now);
         pulse.longest_gap -= gap / GAP_MEMORY;
         // An outage says nothing of how the link behaves while it works.
-        if pulse.has_answered && gap < pulse.patience(self.tempo) + SECOND {
-            pulse.longest_gap = pulse.longest_gap.max(gap - 2 * self.tempo.ping_interval);
+        if pulse.has_answered && gap < pulse.patience(tempo) + SECOND {
+            pulse.longest_gap = pulse.longest_gap.max(gap - 2 * tempo.ping_interval);
         }
         pulse.longest_gap = pulse.longest_gap.max(0);
         pulse.round_trip = round_trip.unwrap_or(pulse.round_trip);
@@ -92,14 +99,15 @@ impl Pulses {
 
     fn overdue(&self, node: &NodeName) -> i64 {
         let (Some(pulse), Some(now)) = (self.watched.get(node), self.now) else { return 0 };
-        let patience = pulse.patience(self.tempo) + if pulse.has_answered { 0 } else { FIRST_CONTACT };
+        let patience =
+            pulse.patience(self.tempo_with(node)) + if pulse.has_answered { 0 } else { FIRST_CONTACT };
         now - pulse.heard_at.min(pulse.answered_at + UNANSWERED) - patience
     }
 }
 
 impl Pulse {
     fn patience(&self, tempo: Tempo) -> i64 {
-        (tempo.patience + 4 * self.round_trip + 2 * self.longest_gap).min(MOST_PATIENCE)
+        (tempo.patience + 4 * self.round_trip + 2 * self.longest_gap).min(MOST_PATIENCE.max(tempo.patience))
     }
 }
 
@@ -137,6 +145,20 @@ mod tests {
         assert_eq!(patience_after(&[250, 1000], 0), 2200);
         assert_eq!(patience_after(&[&[250, 1000][..], &[250; 400]].concat(), 0), 1200);
         assert_eq!(patience_after(&[250, 300_000], 0), 1200);
+    }
+
+    #[test]
+    fn a_node_across_a_metered_link_may_miss_a_slow_ping() {
+        let (node, mut pulses) = (NodeName::from("a"), Pulses::default());
+        pulses.metered.insert(node.clone());
+        pulses.advance(0);
+        pulses.watch([node.clone()].into());
+        pulses.hear_answer(&node);
+        let silent_at = (0..).map(|step| step * SECOND / 2).find(|now| {
+            pulses.advance(*now);
+            pulses.is_silent(&node)
+        });
+        assert_eq!(silent_at, Some(25 * SECOND + SECOND / 2));
     }
 
     #[test]

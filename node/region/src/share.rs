@@ -193,6 +193,20 @@ impl Share {
         }
     }
 
+    /// Of a connection that has come up.
+    pub fn set_metered(&mut self, peer: &NodeName, is_metered: bool) {
+        let metered = &mut self.surroundings.pulses.metered;
+        if is_metered {
+            metered.insert(peer.clone())
+        } else {
+            metered.remove(peer)
+        };
+    }
+
+    pub fn is_metered(&self, peer: &NodeName) -> bool {
+        self.surroundings.pulses.metered.contains(peer)
+    }
+
     /// The nodes whose packets it should be told of.
     pub fn watched(&self) -> impl Iterator<Item = &NodeName> {
         self.surroundings.pulses.watched()
@@ -280,7 +294,7 @@ impl Share {
         );
         // A handover goes on even if its order is withdrawn.
         peers.extend(self.regions.iter().flat_map(|region| region.host.movers()));
-        peers.into_iter().filter(|peer| *peer != me && charter.can_talk(peer, me)).cloned().collect()
+        peers.into_iter().filter(|peer| *peer != me).cloned().collect()
     }
 
     /// Moves an instance of a region that this node leads, with no order from the coordinator. The outcome will be

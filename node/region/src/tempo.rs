@@ -17,6 +17,14 @@ pub struct Tempo {
 }
 
 impl Tempo {
+    /// Across a metered link, whatever the plan asks for.
+    pub const METERED: Self = Self {
+        ping_interval: 10 * SECOND,
+        patience: 25 * SECOND,
+        report_interval: 20 * SECOND,
+        confirming_silence: 25 * SECOND,
+    };
+
     /// With a stage that is to `recover_within` some time, noticing a loss may take three tenths of that.
     pub fn new(recover_within: Option<i64>) -> Self {
         match recover_within.map(|time| time / 10 * 3).filter(|patience| *patience < USUAL_PATIENCE) {

@@ -202,6 +202,7 @@ impl Task {
 
     fn survey_peers(&mut self) {
         let (began, peers) = (Instant::now(), self.share.peers());
+        self.run.set_metered(peers.iter().any(|peer| self.share.is_metered(peer)));
         if self.outlook.borrow().peers != peers {
             self.outlook.send_modify(|outlook| outlook.peers = peers);
             self.peers_changed.notify_one();

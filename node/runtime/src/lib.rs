@@ -9,6 +9,7 @@ mod driver;
 mod embedded;
 mod envelope;
 mod leaving;
+mod local_status;
 mod member;
 mod memory;
 mod monitor;
@@ -23,11 +24,13 @@ mod steering;
 mod store;
 mod streams;
 mod switching;
+mod uplink;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
+pub use local_status::{LocalInstance, LocalPlan, LocalProcess, LocalStatus};
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;
 

@@ -24,8 +24,9 @@ use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::savepoints::Leases;
 use crate::scouting::Scouting;
-use crate::steering::{Deeds, Flows};
+use crate::steering::{Deeds, Flows, HeldFlows};
 use crate::store::{RunFolder, Store};
+use crate::uplink::Uplink;
 use crate::workers::Workers;
 use crate::{lock, memory, reporter};
 
@@ -33,6 +34,7 @@ pub(crate) struct Member {
     pub(crate) name: PeerName,
     pub(crate) info: NodeInfo,
     pub(crate) boot: u64,
+    pub(crate) uplink: Uplink,
     pub(crate) reports_made: AtomicU64,
     pub(crate) registry: Registry,
     pub(crate) host: Arc<Host>,
@@ -66,6 +68,7 @@ pub(crate) struct Deployed {
     editions: Mutex<Editions>,
     pub(crate) leases: Leases,
     pub(crate) flows: Mutex<Flows>,
+    pub(crate) held_flows: Mutex<HeldFlows>,
     /// By region.
     pub(crate) reasonings: Mutex<BTreeMap<usize, Reasoning>>,
     /// The revision on the disk. It is held while a later one is written.
@@ -171,6 +174,7 @@ impl Member {
             deployment: Mutex::new(deployment.clone()),
             leases: Leases::default(),
             flows: Mutex::default(),
+            held_flows: Mutex::default(),
             reasonings: Mutex::default(),
         };
         self.tell_links(&deployed, &deployment);
@@ -209,9 +213,16 @@ impl Member {
     fn tell_links(&self, deployed: &Deployed, deployment: &Deployment) {
         deployment.peers.iter().for_each(|(peer, address)| self.scouting.meet(peer, *address));
         for peer in deployment.peers.keys().filter(|peer| self.transport().is_connected(peer)) {
-            let peer = peer.clone();
-            deployed.driver.tell(move |share, _| share.link_changed(&peer, true));
+            self.tell_link(deployed, peer, true);
         }
+    }
+
+    fn tell_link(&self, deployed: &Deployed, peer: &PeerName, is_up: bool) {
+        let (peer, is_metered) = (peer.clone(), is_up.then(|| self.is_metered_to(peer)));
+        deployed.driver.tell(move |share, _| {
+            is_metered.inspect(|is_metered| share.set_metered(&peer, *is_metered));
+            share.link_changed(&peer, is_up);
+        });
     }
 
     pub(crate) async fn update(self: &Arc<Self>, mut deployment: Deployment) -> Result<(), String> {
@@ -282,13 +293,15 @@ impl Member {
         tokio::spawn(memory::release_after(async {}));
     }
 
-    /// Keeps connections to just the nodes that its runs and its scout need.
+    /// Keeps connections to just the nodes that its runs and its scout need, and to relays if they need those.
     pub(crate) async fn keep_connections(self: Arc<Self>) {
         let mut wanted: BTreeMap<PeerName, Option<SocketAddr>> = BTreeMap::new();
         let mut scouted = BTreeMap::new();
         loop {
             self.peers_changed.notified().await;
             let mut needed = self.scouting.contacts();
+            // No probe is worth a relay.
+            needed.retain(|_, address| address.is_some());
             let scouted_before = std::mem::replace(&mut scouted, needed.clone());
             for deployed in self.all_runs() {
                 let (deployment, outlook) = (lock(&deployed.deployment), deployed.driver.outlook.borrow());
@@ -298,6 +311,11 @@ impl Member {
                         .iter()
                         .filter_map(|peer| Some((peer.clone(), *deployment.peers.get(peer)?))),
                 );
+            }
+            let relays = self.uplink.relays();
+            self.transport().set_relays(relays.keys().cloned().collect());
+            if self.info.listen.is_none() && needed.values().any(Option::is_none) {
+                needed.extend(relays.into_iter().map(|(relay, address)| (relay, Some(address))));
             }
             for peer in wanted.keys().filter(|peer| !needed.contains_key(*peer)) {
                 self.transport().unwant(peer);
@@ -391,8 +409,7 @@ impl Inbox for MemberInbox {
                     if up {
                         deployed.driver.run.doubt_link(peer);
                     }
-                    let peer = peer.clone();
-                    deployed.driver.tell(move |share, _| share.link_changed(&peer, up));
+                    member.tell_link(&deployed, peer, up);
                 }
             }
         }

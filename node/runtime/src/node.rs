@@ -10,18 +10,19 @@ use std::time::Duration;
 use garua_stage::{Grants, Host, Registry};
 use garua_streams::Streams;
 use garua_transport::{
-    COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join_through,
-    validate_name,
+    Address, COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket,
+    join_through, validate_name,
 };
 use tokio::task::JoinSet;
 
 use crate::member::{Member, MemberInbox};
-use crate::protocol::NodeInfo;
+use crate::protocol::{Favour, NodeInfo, Terms};
 use crate::revocations::Revocations;
 use crate::scouting::Scouting;
 use crate::store::Store;
+use crate::uplink::Uplink;
 use crate::workers::Workers;
-use crate::{leaving, monitor, reporter, scouting, steering};
+use crate::{leaving, local_status, monitor, reporter, scouting, steering, uplink};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
@@ -41,8 +42,11 @@ pub struct NodeOptions {
     pub site: String,
     /// `None` for a node that only dials out.
     pub listen: Option<SocketAddr>,
+    /// Where others reach that, if not at the same address.
+    pub advertise: Option<Address>,
+    pub terms: Terms,
     /// Where coordinators of the cluster listen. It follows whichever is active.
-    pub coordinators: Vec<SocketAddr>,
+    pub coordinators: Vec<Address>,
     /// Needed only at the first start.
     pub token: Option<JoinToken>,
     pub allowed_paths: Vec<PathBuf>,
@@ -94,15 +98,29 @@ impl Node {
         let streams = Streams::open(&folder.join("streams"), store.clone()).map_err(unusable)?;
         host.streams = Some(streams.clone());
         let identity = identity(&options).await?.started_in(&options.data)?;
+        let uplink =
+            Uplink::new(&folder, options.coordinators.clone(), identity.clone(), options.advertise.as_ref());
         let workers = Arc::new(Workers::start(options.workers).map_err(NodeError::Workers)?);
-        let NodeOptions { name, site, listen, labels, variables, price, registry, wrap_socket, .. } = options;
+        let NodeOptions {
+            name, site, listen, terms, labels, variables, price, registry, wrap_socket, ..
+        } = options;
         let version = env!("CARGO_PKG_VERSION").to_owned();
         let boot = RandomState::new().hash_one(std::process::id());
         let member = Arc::new(Member {
             scouting: Scouting::new(&name, boot),
             name: name.into(),
-            info: NodeInfo { site, labels, variables, listen, cores: workers.len() as u32, price, version },
+            info: NodeInfo {
+                site,
+                labels,
+                variables,
+                listen,
+                terms,
+                cores: workers.len() as u32,
+                price,
+                version,
+            },
             boot,
+            uplink,
             reports_made: Default::default(),
             registry,
             host: Arc::new(host),
@@ -124,8 +142,16 @@ impl Node {
         });
         member.scouting.meet(&member.name, None);
         let inbox = Arc::new(MemberInbox(Arc::downgrade(&member)));
-        let transport =
-            Transport::start(TransportOptions { identity, listen, admission: None, wrap_socket }, inbox)?;
+        let uplink = garua_transport::Uplink {
+            site: Some(member.info.site.clone()),
+            is_metered: member.info.terms.is_metered,
+            upload_limit_bytes_per_s: member.info.terms.upload_limit_bytes_per_s,
+            is_relay: listen.is_some() && member.info.terms.grants(Favour::Relaying),
+        };
+        let transport = Transport::start(
+            TransportOptions { identity, listen, uplink, admission: None, wrap_socket },
+            inbox,
+        )?;
         let transport = member.transport.get_or_init(|| transport);
         // A report that lacked a run would say that its files are lost.
         member.resume_runs().await.map_err(unusable)?;
@@ -133,6 +159,10 @@ impl Node {
         let mut tasks = JoinSet::new();
         tasks.spawn(reporter::keep_reporting(member.clone()));
         tasks.spawn(member.clone().keep_connections());
+        tasks.spawn(local_status::keep_answering(member.clone(), folder));
+        if let Some(name @ Address::Host(..)) = options.advertise {
+            tasks.spawn(uplink::keep_advertising(member.clone(), name));
+        }
         tasks.spawn(keep_house(member.clone()));
         tasks.spawn(monitor::keep_measuring(member.clone()));
         tasks.spawn(scouting::keep_scouting(member.clone()));
@@ -185,6 +215,14 @@ fn validate(options: &NodeOptions) -> Result<(), String> {
             options.coordinators.len()
         ));
     }
+    if options.advertise.is_some() && options.listen.is_none() {
+        return Err("--advertise needs --listen, the address that it leads to".to_owned());
+    }
+    if let Some(Address::Ip(address)) = options.advertise.as_ref()
+        && address.ip().is_unspecified()
+    {
+        return Err(format!("--advertise is {address}, which nobody can dial; give this machine's address"));
+    }
     if !(0.0..=MAX_PRICE).contains(&options.price) {
         return Err(format!("--price is {}, which is not from 0 to {MAX_PRICE}", options.price));
     }
@@ -227,14 +265,20 @@ async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
     let token = options.token.as_ref().ok_or_else(no_token)?;
     let mut last_causes = BTreeMap::new();
     loop {
-        for &coordinator in coordinators {
-            match join_through(data, coordinator, token, name, wrap_socket.clone()).await {
-                Err(error) if !error.is_permanent() => {
-                    if last_causes.insert(coordinator, error.to_string()) != Some(error.to_string()) {
-                        tracing::warn!("cannot join yet, and will keep trying: {error}");
+        for coordinator in coordinators {
+            let mut causes = Vec::new();
+            let addresses = coordinator.resolve().await.map_err(|cause| causes.push(cause));
+            for address in addresses.unwrap_or_default() {
+                match join_through(data, address, token, name, wrap_socket.clone()).await {
+                    // A machine without IPv6 may have another address to try.
+                    Err(error) if !error.is_permanent() || matches!(error, TransportError::Socket { .. }) => {
+                        causes.push(error.to_string())
                     }
+                    joined => return Ok(joined?),
                 }
-                joined => return Ok(joined?),
+            }
+            if last_causes.insert(coordinator, causes.clone()).as_ref() != Some(&causes) {
+                tracing::warn!("cannot join yet, and will keep trying: {}", causes.join("; "));
             }
         }
         tokio::time::sleep(JOIN_RETRY).await;

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::blueprint::{Blueprint, Blueprints};
 pub use crate::steering::{Deed, DeedReport, Reasoning, Steering, Step};
 pub use crate::streams::StreamStep;
+pub use crate::uplink::{Favour, MAX_RELAYS, Relays, Terms, UplinkDirections, UplinkReport};
 
 /// One life of a plan, through all its changes. Deleting and applying it is a new run.
 pub type RunId = u64;
@@ -114,8 +115,8 @@ pub enum Reply {
     Records(Option<Result<Vec<String>, String>>),
 }
 
-/// A node's one request to the coordinator: sent every second, and at once when a region has
-/// news. It is answered with [`Directions`].
+/// A node's one request to the coordinator: sent every second (every 20 if it is metered), and at once when a region
+/// has news. It is answered with [`Directions`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
     pub info: NodeInfo,
@@ -127,6 +128,7 @@ pub struct NodeReport {
     /// The runs of which it has files, but no deployment that it can use.
     pub dormant: Vec<RunId>,
     pub disk: DiskUse,
+    pub uplink: UplinkReport,
     pub load: NodeLoad,
     pub coordinate: Coordinate,
     pub scouting: Counters,
@@ -156,6 +158,8 @@ pub struct NodeInfo {
     /// Where it accepts connections; `None` if it only dials out. An unspecified IP address stands for the
     /// one that the coordinator sees it at.
     pub listen: Option<SocketAddr>,
+    #[serde(default)]
+    pub terms: Terms,
     pub cores: u32,
     /// What a core of it costs, in a unit that all nodes share.
     #[serde(default)]
@@ -199,6 +203,7 @@ pub struct Directions {
     pub updates: Vec<Deployment>,
     /// The drain that it asked for has ended.
     pub is_drained: bool,
+    pub uplink: Option<UplinkDirections>,
     /// All of them, unless it has them.
     pub revoked: Option<RevokedKeys>,
     /// Another node, and each time another, so that gossip never falls into islands.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use garua_instance::Phase;
 use garua_record::encoding::{decode, encode};
@@ -16,12 +16,22 @@ use crate::protocol::{Directions, NodeInfo, NodeReport, RunReport};
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn keep_reporting(member: Arc<Member>) {
-    let mut following = tokio::spawn(async {});
+    let (mut following, mut told) = (tokio::spawn(async {}), None);
+    let metered_interval = Duration::from_micros(Tempo::METERED.report_interval.unsigned_abs());
     loop {
         let haste = member.all_runs().iter().filter_map(|it| it.driver.run.graph().recover_within()).min();
         let interval = Duration::from_micros(Tempo::new(haste).report_interval.unsigned_abs());
-        let _ = tokio::time::timeout(interval, member.news.notified()).await;
+        let has_news = tokio::time::timeout(interval, member.news.notified()).await.is_ok();
         let report = report(&member);
+        if member.info.terms.is_metered {
+            let gist = gist(&report);
+            let is_told =
+                |(known, at): &(Vec<u8>, Instant)| *known == gist && at.elapsed() < metered_interval;
+            if !has_news && told.as_ref().is_some_and(is_told) {
+                continue;
+            }
+            told = Some((gist, Instant::now()));
+        }
         let reply = member.transport().call(COORDINATOR, encode(&report).into(), REPORT_TIMEOUT).await;
         let Ok(Ok(directions)) = reply.map(|bytes| decode::<Directions>(&bytes)) else { continue };
         // A coordinator that stands by knows nothing of the node, and has kept nothing of its report.
@@ -29,6 +39,7 @@ pub(crate) async fn keep_reporting(member: Arc<Member>) {
             *lock(&member.repute) = repute;
             lock(&member.deeds).forget_until(report.deeds.last().map_or(0, |deed| deed.number));
         }
+        directions.uplink.iter().for_each(|uplink| member.hear_time(uplink.time, report.uplink.time));
         directions.contact.iter().for_each(|(name, address)| member.scouting.meet(name, Some(*address)));
         member.leaving.hear(directions.is_drained);
         member.may_act.send_if_modified(|may| !std::mem::replace(may, true));
@@ -39,7 +50,20 @@ pub(crate) async fn keep_reporting(member: Arc<Member>) {
     }
 }
 
-async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, .. }: Directions) {
+/// What a metered node reports as soon as it changes. Its figures can wait.
+fn gist(report: &NodeReport) -> Vec<u8> {
+    let of_run = |run: &RunReport| {
+        let phases = Vec::from_iter(run.instances.iter().map(|it| (it.id, &it.status.phase)));
+        encode(&(run.run, run.revision, phases, &run.unreachable))
+    };
+    let runs = Vec::from_iter(report.runs.iter().map(of_run));
+    encode(&(runs, &report.info, &report.dormant, report.disk.is_full, &report.uplink.relayed))
+}
+
+async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, uplink, .. }: Directions) {
+    if let Some(uplink) = uplink {
+        member.follow_uplink(uplink).await;
+    }
     if let Some(keys) = revoked {
         member.revoke(keys).await;
     }
@@ -80,8 +104,7 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         }
     };
     let dormant = Vec::from_iter(lock(&member.folders).keys().copied());
-    // With port 0 only the transport knows the port.
-    let listen = member.info.listen.map(|_| member.transport().local_addr());
+    let listen = member.address();
     let (coordinate, scouting) = {
         let scout = lock(&member.scouting.scout);
         (scout.advert().coordinate, scout.counters())
@@ -93,6 +116,7 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         runs: member.all_runs().iter().map(of_run).collect(),
         dormant: dormant.into_iter().filter(|run| member.run(*run).is_err()).collect(),
         disk: member.store.budget.usage(),
+        uplink: member.uplink_report(),
         load: lock(&member.measurements).node.clone(),
         coordinate,
         scouting,

@@ -1,6 +1,7 @@
 //! The instances of one run that a node has, and the routes to all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use actix::ArbiterHandle;
@@ -29,6 +30,8 @@ pub(crate) struct Run {
     pub(crate) transport: Option<Transport>,
     workers: Arc<Workers>,
     routes: Mutex<Routes>,
+    /// Its link to some node that it needs is.
+    is_metered: AtomicBool,
 }
 
 struct Routes {
@@ -56,7 +59,11 @@ impl Run {
     ) -> Arc<Self> {
         let routes =
             Mutex::new(Routes { editions, locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
-        Arc::new(Self { id, node, transport, workers, routes })
+        Arc::new(Self { id, node, transport, workers, routes, is_metered: false.into() })
+    }
+
+    pub(crate) fn set_metered(&self, is_metered: bool) {
+        self.is_metered.store(is_metered, Relaxed);
     }
 
     pub(crate) fn editions(&self) -> Editions {
@@ -229,6 +236,10 @@ impl Links for InstanceLinks {
 
     fn is_remote(&self, instance: InstanceId) -> bool {
         !lock(&self.run.routes).local.contains_key(&instance)
+    }
+
+    fn is_metered(&self) -> bool {
+        self.run.is_metered.load(Relaxed)
     }
 
     fn notify(&self, notice: Notice) {

@@ -127,7 +127,9 @@ impl Member {
             for (to, message) in messages {
                 if to == own {
                     lock(&scouting.scout).receive(own, message, scouting.now());
-                } else if let Some(peer) = self.keep_in_touch(to) {
+                } else if self.is_worth_sending(to, &message)
+                    && let Some(peer) = self.keep_in_touch(to)
+                {
                     let names = message.introduces().into_iter().filter_map(|node| scouting.name_of(node));
                     let (letter, envelope) =
                         ((names.collect(), message), Envelope { run: 0, content: Content::Scouting });
@@ -135,6 +137,14 @@ impl Member {
                 }
             }
         }
+    }
+
+    /// A metered link carries no gossip and no samples for coordinates, only what planners ask.
+    fn is_worth_sending(&self, to: NodeId, message: &Message) -> bool {
+        let is_chatter =
+            matches!(message, Message::Gossip { .. } | Message::Ping { for_coordinate: true, .. });
+        let is_metered = || self.scouting.name_of(to).is_some_and(|peer| self.is_metered_to(&peer));
+        !is_chatter || !self.info.terms.is_metered && !is_metered()
     }
 
     fn forget_strangers(&self) {

@@ -1,9 +1,9 @@
 //! The cluster's certificate authority.
 
-use std::{fmt, path::Path};
+use std::{fmt, path::Path, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use garua_record::encoding;
+use garua_record::{encoding, time};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm,
@@ -11,7 +11,7 @@ use rcgen::{
 use rustls::pki_types::PrivateKeyDer;
 use serde::{Deserialize, Serialize};
 
-use crate::{COORDINATOR, Identity, JoinToken, TransportError, name::dns_name, secret, tls};
+use crate::{COORDINATOR, Identity, JoinToken, TransportError, expiry, name::dns_name, secret, tls};
 
 const FILE_NAME: &str = "authority.keys";
 /// Gateways without a clock battery boot in this year.
@@ -91,7 +91,7 @@ impl Authority {
     pub fn api_server_config(&self, hosts: &[String]) -> Result<rustls::ServerConfig, TransportError> {
         let key = new_key()?;
         let usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let certificate = self.sign("Garua API", hosts.to_vec(), usages, &key)?;
+        let certificate = self.sign(base_params("Garua API"), hosts.to_vec(), usages, &key)?;
         tls::server_builder()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
@@ -117,20 +117,40 @@ impl Authority {
         })
     }
 
-    /// A peer chooses nothing in its certificate but the key.
+    /// A new certificate for a node whose present one ends at `ends_at`, if it is time for that.
+    pub fn renew(&self, name: &str, public_key: &[u8], ends_at: i64) -> Option<Vec<u8>> {
+        expiry::is_due_for_renewal(ends_at, time::now()).then(|| self.certify(name, public_key).ok())?
+    }
+
     pub(crate) fn certify(&self, name: &str, public_key: &[u8]) -> Result<Vec<u8>, TransportError> {
+        // The coordinator's never ends, so that a node with any clock can reach it. It has the CA's key anyway.
+        let ends_at = (name != COORDINATOR).then(|| time::now() + expiry::CERTIFICATE_LIFE);
+        self.certify_until(name, public_key, ends_at)
+    }
+
+    /// A peer chooses nothing in its certificate but the key.
+    pub(crate) fn certify_until(
+        &self,
+        name: &str,
+        public_key: &[u8],
+        ends_at: Option<i64>,
+    ) -> Result<Vec<u8>, TransportError> {
+        let mut params = base_params("Garua peer");
+        if let Some(ends_at) = ends_at {
+            let latest = (params.not_after - params.not_before).unsigned_abs();
+            params.not_after = params.not_before + Duration::from_micros(ends_at.unsigned_abs()).min(latest);
+        }
         let usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        self.sign("Garua peer", vec![dns_name(name)], usages, &PublicKey(public_key))
+        self.sign(params, vec![dns_name(name)], usages, &PublicKey(public_key))
     }
 
     fn sign(
         &self,
-        subject: &str,
+        mut params: CertificateParams,
         hosts: Vec<String>,
         usages: Vec<ExtendedKeyUsagePurpose>,
         key: &impl PublicKeyData,
     ) -> Result<Vec<u8>, TransportError> {
-        let mut params = base_params(subject);
         params.subject_alt_names =
             CertificateParams::new(hosts).map_err(TransportError::tls)?.subject_alt_names;
         params.is_ca = IsCa::ExplicitNoCa;

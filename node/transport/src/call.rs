@@ -11,10 +11,13 @@ use crate::{
     frame::{self, Kind, MAX_MESSAGE_BYTES},
     lane::Priority,
     link::Link,
+    meter,
 };
 
 const ABANDONED: VarInt = VarInt::from_u32(0);
 const RESPONSE_TOO_LARGE: VarInt = VarInt::from_u32(1);
+/// A larger request or response keeps to the upload limit, as bulk does.
+const MAX_UNLIMITED_BYTES: usize = 64 << 10;
 
 /// A dropped stream would go on sending what it has buffered, though nobody waits for it any more.
 struct ResetOnDrop(SendStream);
@@ -31,8 +34,7 @@ pub(crate) async fn ask(link: &Link, request: Bytes, priority: Priority) -> io::
     let (send, mut receive) = link.connection.open_bi().await?;
     let mut send = ResetOnDrop(send);
     send.0.set_priority(priority as i32)?;
-    let lead = [&[u8::from(bulk)][..], &frame::header(Kind::Plain, request.len())].concat();
-    send.0.write_all_chunks(&mut [lead.into(), request]).await?;
+    write_message(link, &mut send.0, priority, &[u8::from(bulk)], request).await?;
     send.0.finish()?;
     read_message(link, &mut receive).await.map_err(|error| {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -59,9 +61,21 @@ pub(crate) async fn answer(
         return Ok(send.reset(RESPONSE_TOO_LARGE)?);
     }
     send.set_priority(priority as i32)?;
-    let header = frame::header(Kind::Plain, response.len()).to_vec();
-    send.write_all_chunks(&mut [header.into(), response.into()]).await?;
+    write_message(&link, &mut send, priority, &[], response.into()).await?;
     Ok(send.finish()?)
+}
+
+async fn write_message(
+    link: &Link,
+    stream: &mut SendStream,
+    priority: Priority,
+    lead: &[u8],
+    message: Bytes,
+) -> io::Result<()> {
+    let is_bulk = priority == Priority::Data || message.len() > MAX_UNLIMITED_BYTES;
+    let (kind, body) = if link.outbox.is_dear { frame::compress(message) } else { (Kind::Plain, message) };
+    let header = [lead, &frame::header(kind, body.len())].concat();
+    meter::write(link.outbox.meter.as_deref().filter(|_| is_bulk), stream, &mut [header.into(), body]).await
 }
 
 async fn read_message(link: &Link, stream: &mut RecvStream) -> io::Result<Bytes> {

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 use garua_record::suggest::printable;
 use quinn::{ConnectionError, TransportErrorCode, VarInt};
 
-use crate::{MAX_MESSAGE_BYTES, PeerName};
+use crate::{MAX_MESSAGE_BYTES, PeerName, relay::PeerId};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -71,7 +71,11 @@ impl TransportError {
     }
 
     pub(crate) fn unreachable(peer: &PeerName, address: SocketAddr, cause: impl ToString) -> Self {
-        Self::Unreachable { peer: peer.clone(), address, cause: cause.to_string() }
+        let (peer, cause) = (peer.clone(), cause.to_string());
+        match PeerId::at(address) {
+            Some(_) => Self::NotConnected { peer, cause: format!("through a relay: {cause}") },
+            None => Self::Unreachable { peer, address, cause },
+        }
     }
 
     /// Names the cause of a connection that ended before it was up.

@@ -12,7 +12,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{Boots, PeerName, TransportError, error::Close, peers::Peers, quic, rival, tls};
+use crate::{Boots, PeerName, TransportError, error::Close, expiry, peers::Peers, quic, rival, tls};
 
 /// A link uses the highest that both ends speak. It covers all that they say, in the layers above too.
 pub(crate) const WIRE_VERSIONS: RangeInclusive<u16> = 2..=2;
@@ -28,6 +28,9 @@ pub(crate) struct Hello {
     pub(crate) boots: Boots,
     /// As in [`crate::boots::Start`].
     pub(crate) place: u64,
+    /// The fingerprint of its site's name, if it has one.
+    pub(crate) site: Option<u64>,
+    pub(crate) is_metered: bool,
 }
 
 /// On what grounds a peer uses its name.
@@ -35,6 +38,8 @@ pub(crate) struct Hello {
 pub struct Claim {
     pub public_key: Vec<u8>,
     pub boots: Boots,
+    /// Its certificate has ended. Only the coordinator is asked about such a peer.
+    pub has_expired: bool,
 }
 
 /// What the handshake and the hello have shown of a peer.
@@ -44,6 +49,9 @@ pub(crate) struct Greeted {
     pub(crate) lost_link: Option<u64>,
     pub(crate) place: u64,
     pub(crate) claim: Claim,
+    pub(crate) is_at_our_site: bool,
+    /// Either end is.
+    pub(crate) is_metered: bool,
 }
 
 /// Succeeds if the pair has a link afterwards, on this connection or a better one.
@@ -100,11 +108,21 @@ async fn exchange(peers: &Arc<Peers>, peer: &PeerName, connection: &Connection) 
         );
         return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
     }
-    let Hello { incarnation, lost_link, boots, place, .. } =
+    let Hello { incarnation, lost_link, boots, place, site, is_metered, .. } =
         encoding::decode_next(&mut body.as_slice()).map_err(io::Error::other)?;
     let public_key =
         tls::peer_key(connection).ok_or_else(|| io::Error::other("its certificate has no key"))?;
-    let greeted = Greeted { wire_version, incarnation, lost_link, place, claim: Claim { public_key, boots } };
+    let has_expired =
+        tls::peer_certificate(connection).is_none_or(|it| expiry::end_of(&it) < peers.clock.now());
+    let greeted = Greeted {
+        wire_version,
+        incarnation,
+        lost_link,
+        place,
+        claim: Claim { public_key, boots, has_expired },
+        is_at_our_site: site.is_some() && site == ours.site,
+        is_metered: is_metered || ours.is_metered,
+    };
 
     let denied = |reason| io::Error::new(io::ErrorKind::PermissionDenied, reason);
     let replaceable = rival::settle(peers, peer, connection, &greeted).await.map_err(denied)?;

@@ -5,7 +5,7 @@ use std::{fmt, path::Path};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 
-use crate::{Boots, PeerName, TransportError, boots::Start, join, secret};
+use crate::{Boots, PeerName, TransportError, boots::Start, expiry, join, name::name_in, secret, tls};
 
 const FILE_NAME: &str = "identity.keys";
 
@@ -53,7 +53,21 @@ impl Identity {
         self.ca == token.ca
     }
 
-    pub(crate) fn save(&self, dir: &Path) -> Result<(), TransportError> {
+    /// When its certificate ends, in microseconds since 1970.
+    pub fn ends_at(&self) -> i64 {
+        expiry::end_of(&self.certificate)
+    }
+
+    /// Itself with a later certificate, provided that this is for its name and key.
+    pub fn renewed(&self, certificate: Vec<u8>) -> Result<Self, TransportError> {
+        if name_in(&certificate.as_slice().into()).as_ref() != Some(&self.name) {
+            return Err(TransportError::tls("the new certificate is not for this node"));
+        }
+        let renewed = Self { certificate, ..self.clone() };
+        tls::server(&renewed, false).map(|_| renewed)
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<(), TransportError> {
         secret::save(&dir.join(FILE_NAME), self)
     }
 

@@ -12,6 +12,7 @@ use rcgen::KeyPair;
 use crate::{
     Authority, COORDINATOR, Identity, JoinToken, PeerName, TransportError, WrapSocket,
     authority::{new_key, parse_key},
+    checkup,
     error::Close,
     name::name_in,
     peers::Peers,
@@ -126,6 +127,9 @@ impl Admission {
     pub(crate) async fn serve(&self, connection: &Connection, peers: &Peers) -> io::Result<()> {
         let (mut send, mut receive) = connection.accept_bi().await?;
         let request = receive.read_to_end(MAX_REQUEST_BYTES).await.map_err(io::Error::other)?;
+        if request == checkup::TIME_REQUEST {
+            return checkup::tell_time(connection, send).await;
+        }
         let admission = self.clone();
         match tokio::task::spawn_blocking(move || admission.decide(&request)).await? {
             Ok(certificate) => {

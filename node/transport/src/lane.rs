@@ -19,6 +19,7 @@ use crate::{
     error::Close,
     frame::{self, Kind, MAX_MESSAGE_BYTES},
     lock,
+    meter::{self, Meter},
     pace::{Pace, Path},
     transport::Settings,
 };
@@ -51,6 +52,8 @@ const MAX_COPIED_MESSAGE_BYTES: usize = 4 << 10;
 const COALESCED_WRITE_BYTES: usize = 64 << 10;
 /// Data that would wait longer than this for the link is worth compressing.
 const COMPRESS_AFTER_WAIT: Duration = Duration::from_millis(50);
+/// Ending a stream and opening the next costs as much as a small message.
+const METERED_IDLE_FACTOR: u32 = 30;
 
 type Queued = (Bytes, Charge);
 
@@ -65,18 +68,29 @@ pub(crate) struct Outbox {
     lane_idle: Duration,
     /// From the first bulk message on.
     pace: Mutex<Option<Pace>>,
+    /// That of the uplink, if the connection crosses it.
+    pub(crate) meter: Option<Arc<Meter>>,
+    /// Bytes cost money, or are rationed, so all is compressed.
+    pub(crate) is_dear: bool,
 }
 
 impl Outbox {
-    pub(crate) fn new(connection: Connection, settings: &Settings) -> Arc<Self> {
+    pub(crate) fn new(
+        connection: Connection,
+        settings: &Settings,
+        meter: Option<Arc<Meter>>,
+        is_metered: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             connection,
             runtime: Handle::current(),
             lanes: Mutex::new(Some(HashMap::new())),
             control: Budget::new(CONTROL_QUEUE_BYTES),
             data: Budget::new(settings.data_queue_bytes),
-            lane_idle: settings.lane_idle,
+            lane_idle: settings.lane_idle * if is_metered { METERED_IDLE_FACTOR } else { 1 },
             pace: Mutex::new(None),
+            is_dear: is_metered || meter.as_ref().is_some_and(|meter| meter.is_limited()),
+            meter,
         })
     }
 
@@ -140,12 +154,13 @@ impl Outbox {
                 Lane::Bulk(_) => self.next_in_bulk(queue).await,
             };
             let Some(first) = next else { break };
-            let compress = lane != Lane::Control && self.link_is_the_limit();
+            let compress = self.is_dear || lane != Lane::Control && self.link_is_the_limit();
             if let Lane::Bulk(_) = lane {
                 self.write_paced(&mut stream, first, compress).await?;
                 continue;
             }
-            write_waiting(&mut stream, first, queue, compress).await?;
+            let meter = self.meter.as_deref().filter(|_| lane != Lane::Control);
+            meter::write(meter, &mut stream, &mut with_waiting(first, queue, compress)).await?;
             if compress {
                 // Compressing a long queue in one go would keep the connection from sending any of it.
                 tokio::task::yield_now().await;
@@ -184,7 +199,7 @@ impl Outbox {
             if at > Instant::now() {
                 tokio::time::sleep_until(at.into()).await;
             }
-            stream.write_chunk(rest.split_to(bytes)).await?;
+            meter::write(self.meter.as_deref(), stream, &mut [rest.split_to(bytes)]).await?;
         }
         Ok(())
     }
@@ -203,13 +218,8 @@ impl Outbox {
     }
 }
 
-/// Writes `first` and, in the same write, the small messages that already wait behind it.
-async fn write_waiting(
-    stream: &mut SendStream,
-    first: Queued,
-    queue: &mut UnboundedReceiver<Queued>,
-    compress: bool,
-) -> io::Result<()> {
+/// One write: `first`, and the small messages that already wait behind it.
+fn with_waiting(first: Queued, queue: &mut UnboundedReceiver<Queued>, compress: bool) -> Vec<Bytes> {
     let (mut message, mut charge) = first;
     let mut copied = Vec::new();
     loop {
@@ -218,7 +228,7 @@ async fn write_waiting(
         copied.extend_from_slice(&frame::header(kind, body.len()));
         if body.len() > MAX_COPIED_MESSAGE_BYTES {
             copied.shrink_to_fit();
-            return Ok(stream.write_all_chunks(&mut [copied.into(), charge.attach(body)]).await?);
+            return vec![copied.into(), charge.attach(body)];
         }
         copied.extend_from_slice(&body);
         if copied.len() < COALESCED_WRITE_BYTES
@@ -227,7 +237,7 @@ async fn write_waiting(
             message = next;
             charge.absorb(next_charge);
         } else {
-            return Ok(stream.write_chunk(charge.attach(copied.into())).await?);
+            return vec![charge.attach(copied.into())];
         }
     }
 }

@@ -15,13 +15,16 @@ use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
     Inbox, PeerName,
+    address::canonical,
     budget::Budget,
     call,
     error::Close,
     frame::{self, Kind},
     hello::Greeted,
     lane::{MAX_LANES, Outbox, Priority},
+    meter::Meter,
     quic,
+    relay::PeerId,
     transport::Settings,
 };
 
@@ -34,7 +37,10 @@ const MAX_LANE_STREAMS: u32 = 2 * MAX_LANES as u32;
 /// The state of the connection to a peer. The counts start anew with each connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LinkStats {
+    /// It stands for no machine if the link goes through a relay.
     pub remote: SocketAddr,
+    /// It crosses the metered uplink of either end.
+    pub is_metered: bool,
     pub rtt: Duration,
     pub least_rtt: Duration,
     /// The highest that both ends speak.
@@ -55,6 +61,11 @@ pub(crate) struct Link {
     pub(crate) id: u64,
     pub(crate) greeted: Greeted,
     pub(crate) connection: Connection,
+    /// The peer's id, if the link goes through a relay.
+    pub(crate) relayed: Option<PeerId>,
+    /// It does not leave the site.
+    pub(crate) is_local: bool,
+    pub(crate) is_metered: bool,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) arriving: Arc<Budget>,
     pub(crate) bulk_turns: Semaphore,
@@ -69,12 +80,19 @@ impl Link {
         greeted: Greeted,
         connection: Connection,
         settings: &Settings,
+        meter: &Arc<Meter>,
     ) -> Arc<Self> {
+        let relayed = PeerId::at(connection.remote_address());
+        let is_local = greeted.is_at_our_site && relayed.is_none();
+        let is_metered = greeted.is_metered && !is_local;
         Arc::new(Self {
             peer,
             id,
             greeted,
-            outbox: Outbox::new(connection.clone(), settings),
+            relayed,
+            is_local,
+            is_metered,
+            outbox: Outbox::new(connection.clone(), settings, (!is_local).then(|| meter.clone()), is_metered),
             connection,
             arriving: Budget::new(MAX_ARRIVING_BYTES),
             bulk_turns: Semaphore::new(MAX_OPEN_BULK_CALLS),
@@ -111,7 +129,8 @@ impl Link {
     pub(crate) fn stats(&self) -> LinkStats {
         let (stats, remote) = (self.connection.stats(), self.connection.remote_address());
         LinkStats {
-            remote: SocketAddr::new(remote.ip().to_canonical(), remote.port()),
+            remote: canonical(remote),
+            is_metered: self.is_metered,
             rtt: stats.path.rtt,
             least_rtt: stats.path.min_rtt,
             wire_version: self.greeted.wire_version,

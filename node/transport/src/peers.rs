@@ -11,14 +11,18 @@ use quinn::{Connection, Endpoint};
 use tokio::{runtime::Handle, sync::watch, task::AbortHandle};
 
 use crate::{
-    COORDINATOR, Denial, Identity, Inbox, PeerName, RevokedKeys, TransportError,
+    COORDINATOR, Denial, Identity, Inbox, PeerName, RevokedKeys, TransportError, Uplink, address,
     boots::Start,
-    dial,
+    dial::{self, Way},
     error::Close,
+    expiry::ClusterClock,
     hello::{Greeted, Hello},
     link::Link,
     lock,
     log_limit::LogLimit,
+    meter::Meter,
+    quic,
+    relay::{PeerId, Switchboard},
     secret, silence,
     transport::Settings,
 };
@@ -29,7 +33,11 @@ pub(crate) struct Peers {
     pub(crate) start: Start,
     /// Why it has closed, if a peer made it.
     pub(crate) expulsion: OnceLock<TransportError>,
-    settings: Settings,
+    pub(crate) settings: Settings,
+    pub(crate) uplink: Uplink,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) switchboard: Arc<Switchboard>,
+    pub(crate) clock: ClusterClock,
     incarnation: u64,
     runtime: Handle,
     table: Mutex<Table>,
@@ -39,9 +47,17 @@ pub(crate) struct Peers {
     changes: watch::Sender<()>,
 }
 
+pub(crate) struct Endpoints {
+    pub(crate) direct: Endpoint,
+    pub(crate) relayed: Endpoint,
+    pub(crate) listens: bool,
+    /// Where its socket is bound, unless that is wrapped and the kernel's routes say nothing.
+    pub(crate) routed_from: Option<SocketAddr>,
+}
+
 struct Table {
     /// Given up on closing, since an inbox that holds the transport would keep both alive for ever.
-    running: Option<(Endpoint, Arc<dyn Inbox>)>,
+    running: Option<(Endpoints, Arc<dyn Inbox>)>,
     peers: HashMap<PeerName, Peer>,
     last_link_id: u64,
 }
@@ -56,7 +72,7 @@ struct Peer {
 }
 
 struct Dialler {
-    address: SocketAddr,
+    way: Way,
     task: AbortHandle,
 }
 
@@ -69,20 +85,27 @@ impl Drop for Dialler {
 impl Peers {
     pub(crate) fn new(
         Identity { name, start, .. }: Identity,
-        endpoint: Endpoint,
+        endpoints: Endpoints,
         inbox: Arc<dyn Inbox>,
         settings: Settings,
+        uplink: Uplink,
+        meter: Arc<Meter>,
+        switchboard: Arc<Switchboard>,
     ) -> Arc<Self> {
         let incarnation = u64::from_le_bytes(secret::random_bytes());
         // Ids start at a random place, so that no earlier process has used them.
         let table =
-            Table { running: Some((endpoint, inbox)), peers: HashMap::new(), last_link_id: incarnation / 2 };
+            Table { running: Some((endpoints, inbox)), peers: HashMap::new(), last_link_id: incarnation / 2 };
         Arc::new(Self {
             name,
             log_limit: LogLimit::default(),
             start,
             expulsion: OnceLock::new(),
             settings,
+            uplink,
+            meter,
+            switchboard,
+            clock: ClusterClock::default(),
             incarnation,
             runtime: Handle::current(),
             table: Mutex::new(table),
@@ -135,20 +158,45 @@ impl Peers {
         while !condition() && changes.changed().await.is_ok() {}
     }
 
-    /// Keeps dialling `peer` at each of `addresses`, or with none stops.
-    pub(crate) fn dial(self: &Arc<Self>, peer: &str, addresses: &[SocketAddr]) {
+    pub(crate) fn endpoint_for(&self, address: SocketAddr) -> Option<Endpoint> {
+        let table = lock(&self.table);
+        let (Endpoints { direct, relayed, .. }, _) = table.running.as_ref()?;
+        Some(if PeerId::at(address).is_some() { relayed } else { direct }.clone())
+    }
+
+    pub(crate) fn has_route(&self, to: SocketAddr) -> bool {
+        let local = lock(&self.table).running.as_ref().and_then(|(endpoints, _)| endpoints.routed_from);
+        local.is_none_or(|local| address::has_route(local, to))
+    }
+
+    /// Later connections show this identity's certificate. Not for a transport that admits.
+    pub(crate) fn present(&self, identity: &Identity) -> Result<(), TransportError> {
+        let server = quic::server_config(identity, false)?;
+        let client = quic::client_config(&identity.ca, Some(identity))?;
         let mut table = lock(&self.table);
-        let Table { running: Some((endpoint, _)), peers, .. } = &mut *table else { return };
+        let (Endpoints { direct, relayed, listens, .. }, _) =
+            table.running.as_mut().ok_or(TransportError::Closed)?;
+        direct.set_server_config(listens.then(|| server.clone()));
+        relayed.set_server_config(Some(server));
+        direct.set_default_client_config(client.clone());
+        relayed.set_default_client_config(client);
+        Ok(())
+    }
+
+    /// Keeps dialling `peer` in each of `ways`, or with none stops.
+    pub(crate) fn dial(self: &Arc<Self>, peer: &str, ways: Vec<Way>) {
+        let mut table = lock(&self.table);
+        let Table { running: Some(_), peers, .. } = &mut *table else { return };
         let known = peers.get(peer).into_iter().flat_map(|entry| &entry.diallers);
-        if known.map(|dialler| &dialler.address).eq(addresses) || peer == &*self.name {
+        if known.map(|dialler| &dialler.way).eq(&ways) || peer == &*self.name {
             return;
         }
         let peer = PeerName::from(peer);
         let entry = peers.entry(peer.clone()).or_default();
         entry.last_error = None;
-        let diallers = addresses.iter().map(|&address| {
-            let dialling = dial::keep_connected(self.clone(), endpoint.clone(), peer.clone(), address);
-            Dialler { address, task: self.runtime.spawn(dialling).abort_handle() }
+        let diallers = ways.into_iter().map(|way| {
+            let dialling = dial::keep_connected(self.clone(), peer.clone(), way.clone());
+            Dialler { way, task: self.runtime.spawn(dialling).abort_handle() }
         });
         entry.diallers = diallers.collect();
     }
@@ -168,7 +216,7 @@ impl Peers {
         let cause = match table.peers.get(peer) {
             Some(Peer { last_error: Some(error), .. }) => error.clone(),
             Some(Peer { diallers, .. }) if !diallers.is_empty() => {
-                let addresses: Vec<String> = diallers.iter().map(|it| it.address.to_string()).collect();
+                let addresses: Vec<String> = diallers.iter().map(|it| it.way.to_string()).collect();
                 format!("no answer yet from {}", addresses.join(" or "))
             }
             _ => "it has not dialled in, and there is no address to dial it at".into(),
@@ -186,6 +234,8 @@ impl Peers {
             lost_link: unlinked.and_then(|entry| entry.last_link_id),
             boots: self.start.boots.clone(),
             place: self.start.place,
+            site: self.uplink.site.as_ref().map(|site| secret::fingerprint(site.as_bytes())),
+            is_metered: self.uplink.is_metered,
         }
     }
 
@@ -217,6 +267,13 @@ impl Peers {
                 return Err(refuse(Close::Later, format!("another process has just connected as `{peer}`")));
             }
         }
+        if greeted.claim.has_expired && *self.name != *COORDINATOR {
+            let reason = format!(
+                "by the clock of `{}`, the certificate of `{peer}` has expired; a coordinator mends either",
+                self.name
+            );
+            return Err(refuse(Close::Later, reason));
+        }
         inbox.vet(peer, &greeted.claim).map_err(|denial| match denial {
             Denial::Final(reason) => refuse(Close::Expelled, reason),
             Denial::ForNow(reason) => refuse(Close::Later, reason),
@@ -226,12 +283,19 @@ impl Peers {
         let entry = peers.entry(peer.clone()).or_default();
         *last_link_id += 1;
         let id = decided.unwrap_or(*last_link_id);
-        let link = Link::new(peer.clone(), id, greeted, connection.clone(), &self.settings);
+        let link = Link::new(peer.clone(), id, greeted, connection.clone(), &self.settings, &self.meter);
         let replaced = entry.link.replace(link.clone());
         entry.last_link_id = Some(id);
         entry.last_error = None;
         drop(table);
 
+        match link.relayed {
+            None => self.switchboard.plug(peer, connection),
+            Some(_) => drop(self.switchboard.unplug(peer)),
+        }
+        if link.is_local {
+            self.meter.add_neighbour(connection.remote_address(), id);
+        }
         if let Some(replaced) = replaced {
             replaced.retire();
             Close::Superseded.apply(&replaced.connection, "replaced by a newer connection under this name");
@@ -279,11 +343,15 @@ impl Peers {
     async fn run_link(self: Arc<Self>, link: Arc<Link>, inbox: Arc<dyn Inbox>) {
         let cause = tokio::select! {
             cause = link.serve(&inbox) => cause,
-            never = silence::watch(&self, &link) => match never {},
+            cause = silence::watch(&self, &link) => {
+                Close::Broken.apply(&link.connection, &cause);
+                cause
+            }
         };
         self.heed_expulsion(&link.peer, &link.connection);
         let _announcing = lock(&self.announcing);
         link.retire();
+        self.meter.remove_neighbour(link.id);
         let mut table = lock(&self.table);
         let closing = table.running.is_none();
         let Some(entry) = table.peers.get_mut(&link.peer) else { return };
@@ -294,6 +362,7 @@ impl Peers {
         entry.last_rtt = Some(link.connection.rtt());
         drop(table);
 
+        self.switchboard.unplug(&link.peer);
         if !closing && self.log_limit.allows() {
             tracing::info!(peer = %link.peer, ?cause, "link down");
         }
@@ -308,9 +377,10 @@ impl Peers {
             table.peers.values_mut().for_each(|peer| peer.diallers.clear());
             table.running.take()
         };
-        if let Some((endpoint, _)) = running {
+        for endpoint in running.iter().flat_map(|(it, _)| [&it.relayed, &it.direct]) {
             endpoint.close(Close::Done.code(), b"shutting down");
         }
+        self.switchboard.clear();
         self.changes.send_replace(());
     }
 }

@@ -30,8 +30,10 @@ pub(crate) const INITIAL_LANE_STREAMS: u32 = 128;
 pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// QUIC's own retries grow further and further apart, so a fresh dial finds a returning peer sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
-const IDLE_TIMEOUT_MS: u32 = 10_000;
+/// Only a last resort: `silence` gives a link up sooner.
+const IDLE_TIMEOUT_MS: u32 = 90_000;
+/// Datagrams are only pings.
+const DATAGRAM_BUFFER_BYTES: usize = 64;
 pub(crate) const INITIAL_RTT: Duration = Duration::from_millis(100);
 const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 /// Above what a peer's queues hold. A connection-wide window is taken in the order of writing, whatever
@@ -56,8 +58,7 @@ fn transport_config() -> Arc<TransportConfig> {
         .receive_window(GREETING_WINDOW_BYTES.into())
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
         .send_window(CONNECTION_WINDOW_BYTES.into())
-        .datagram_receive_buffer_size(None)
-        .keep_alive_interval(Some(KEEP_ALIVE))
+        .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER_BYTES))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .initial_rtt(INITIAL_RTT)
         .congestion_controller_factory(Arc::new(RateWindowFactory));
@@ -121,6 +122,8 @@ pub(crate) fn endpoint(
     let reset_key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, private_key), b"stateless reset");
     let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_ref())));
     config.cid_generator(|| Box::new(RandomConnectionIds)).min_reset_interval(MIN_RESET_INTERVAL);
+    // The fixed bit tells QUIC from relayed packets.
+    config.grease_quic_bit(false);
     let mut endpoint =
         Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime)).map_err(failed)?;
     endpoint.set_default_client_config(client);

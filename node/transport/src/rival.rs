@@ -30,7 +30,7 @@ pub(crate) async fn settle(
     if holder.incarnation == newcomer.incarnation
         || **peer == *COORDINATOR
         || (is_coordinator && !same_key)
-        || link.connection.remote_address() == connection.remote_address()
+        || (link.relayed.is_none() && link.connection.remote_address() == connection.remote_address())
     {
         return Ok(Some(link.id));
     }
@@ -41,7 +41,9 @@ pub(crate) async fn settle(
     if !link.answers_within(patience).await {
         return Ok(Some(link.id));
     }
-    let running = format!("node `{peer}` is already running at {}", link.stats().remote);
+    let place =
+        link.relayed.map_or_else(|| format!("at {}", link.stats().remote), |_| "behind a relay".into());
+    let running = format!("node `{peer}` is already running {place}");
     // Between two nodes the holder may be the copy, unless the newcomer's folder recorded the holder's start.
     let (close, reason) = match is_coordinator || descends(&newcomer.claim, &holder.claim) {
         true => {

@@ -8,7 +8,7 @@ use rustls::{
     crypto::CryptoProvider, pki_types::CertificateDer, server::WebPkiClientVerifier, version::TLS13,
 };
 
-use crate::{Identity, TransportError, join::PUBLIC_KEY_BYTES};
+use crate::{Identity, TransportError, expiry::StoppedClock, join::PUBLIC_KEY_BYTES};
 
 const ALPN: &[u8] = b"garua";
 
@@ -24,7 +24,7 @@ pub(crate) fn roots(ca: &[u8]) -> Result<Arc<RootCertStore>, TransportError> {
 }
 
 pub(crate) fn server_builder() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, TransportError> {
-    ServerConfig::builder_with_provider(provider())
+    ServerConfig::builder_with_details(provider(), Arc::new(StoppedClock))
         .with_protocol_versions(&[&TLS13])
         .map_err(TransportError::tls)
 }
@@ -44,7 +44,7 @@ pub(crate) fn server(identity: &Identity, admits: bool) -> Result<QuicServerConf
 
 /// A client without an identity can only ask to join.
 pub(crate) fn client(ca: &[u8], identity: Option<&Identity>) -> Result<QuicClientConfig, TransportError> {
-    let builder = ClientConfig::builder_with_provider(provider())
+    let builder = ClientConfig::builder_with_details(provider(), Arc::new(StoppedClock))
         .with_protocol_versions(&[&TLS13])
         .map_err(TransportError::tls)?
         .with_root_certificates(roots(ca)?);

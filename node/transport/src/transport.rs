@@ -1,6 +1,7 @@
 //! The handle through which a node or the coordinator talks to its peers.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     net::SocketAddr,
     ops::RangeInclusive,
@@ -13,9 +14,19 @@ use bytes::Bytes;
 use quinn::AsyncUdpSocket;
 
 use crate::{
-    Admission, Claim, Denial, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, RevokedKeys,
-    TransportError, WrapSocket, accept, call, error::Close, hello::WIRE_VERSIONS, lane::Priority,
-    peers::Peers, quic,
+    Address, Admission, Claim, Denial, Identity, Lane, LinkStats, MAX_MESSAGE_BYTES, PeerName, RevokedKeys,
+    Traffic, TransportError, WrapSocket, accept,
+    address::{self, LookUp},
+    call,
+    dial::Way,
+    error::Close,
+    hello::WIRE_VERSIONS,
+    lane::Priority,
+    meter::Meter,
+    peers::{Endpoints, Peers},
+    quic,
+    relay::Switchboard,
+    socket,
 };
 
 /// Unacknowledged messages on all the data lanes to one peer.
@@ -51,14 +62,28 @@ pub trait Inbox: Send + Sync + 'static {
 #[derive(Clone)]
 pub struct TransportOptions {
     pub identity: Identity,
-    /// `None` only dials out, and accepts no connection.
+    /// `None` only dials out, and accepts connections only through a relay.
     pub listen: Option<SocketAddr>,
+    pub uplink: Uplink,
     pub admission: Option<Admission>,
     pub wrap_socket: Option<WrapSocket>,
 }
 
+/// The way out of a site.
+#[derive(Clone, Debug, Default)]
+pub struct Uplink {
+    /// Direct connections between peers of one site are neither metered, limited nor counted.
+    pub site: Option<String>,
+    /// Its connections say as little as they can.
+    pub is_metered: bool,
+    pub upload_limit_bytes_per_s: Option<u64>,
+    /// It passes packets on between peers that cannot dial each other.
+    pub is_relay: bool,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub(crate) look_up: LookUp,
     pub(crate) versions: RangeInclusive<u16>,
     pub(crate) data_queue_bytes: usize,
     pub(crate) lane_idle: Duration,
@@ -66,7 +91,12 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { versions: WIRE_VERSIONS, data_queue_bytes: DATA_QUEUE_BYTES, lane_idle: LANE_IDLE }
+        Self {
+            look_up: Arc::new(address::look_up),
+            versions: WIRE_VERSIONS,
+            data_queue_bytes: DATA_QUEUE_BYTES,
+            lane_idle: LANE_IDLE,
+        }
     }
 }
 
@@ -77,6 +107,7 @@ pub struct Transport(Arc<Owner>);
 struct Owner {
     peers: Arc<Peers>,
     local_addr: SocketAddr,
+    listens: bool,
     socket: Weak<dyn AsyncUdpSocket>,
 }
 
@@ -97,7 +128,7 @@ impl Transport {
         inbox: Arc<dyn Inbox>,
         settings: Settings,
     ) -> Result<Self, TransportError> {
-        let TransportOptions { identity, listen, admission, wrap_socket } = options;
+        let TransportOptions { identity, listen, uplink, admission, wrap_socket } = options;
         let socket = match (listen, &wrap_socket) {
             (Some(address), wrap) => quic::bind(address, wrap.as_ref()),
             // A wrapper knows peers by their IPv4 addresses, which a dual-stack socket would disguise.
@@ -105,14 +136,22 @@ impl Transport {
             (None, None) => quic::bind(quic::ANY_IPV6, None).or_else(|_| quic::bind(quic::ANY_IPV4, None)),
         }?;
         let weak_socket = Arc::downgrade(&socket);
+        let (meter, switchboard) =
+            (Arc::new(Meter::new(uplink.upload_limit_bytes_per_s)), Arc::<Switchboard>::default());
+        let (direct, relayed) = socket::pair(socket, meter.clone(), switchboard.clone(), uplink.is_relay);
         let server = listen.map(|_| quic::server_config(&identity, admission.is_some())).transpose()?;
         let client = quic::client_config(&identity.ca, Some(&identity))?;
-        let (endpoint, local_addr) = quic::endpoint(socket, &identity.key, server, client)?;
-        let peers = Peers::new(identity, endpoint.clone(), inbox, settings);
-        if listen.is_some() {
-            tokio::spawn(accept::accept_all(peers.clone(), endpoint, admission));
+        let (direct, local_addr) = quic::endpoint(direct, &identity.key, server, client.clone())?;
+        let (relayed, _) =
+            quic::endpoint(relayed, &identity.key, Some(quic::server_config(&identity, false)?), client)?;
+        let (listens, routed_from) = (listen.is_some(), wrap_socket.is_none().then_some(local_addr));
+        let endpoints = Endpoints { direct: direct.clone(), relayed: relayed.clone(), listens, routed_from };
+        let peers = Peers::new(identity, endpoints, inbox, settings, uplink, meter, switchboard);
+        if listens {
+            tokio::spawn(accept::accept_all(peers.clone(), direct, admission));
         }
-        Ok(Self(Arc::new(Owner { peers, local_addr, socket: weak_socket })))
+        tokio::spawn(accept::accept_all(peers.clone(), relayed, None));
+        Ok(Self(Arc::new(Owner { peers, local_addr, listens, socket: weak_socket })))
     }
 
     #[cfg(test)]
@@ -130,19 +169,49 @@ impl Transport {
     }
 
     /// Keeps a connection to `peer`, dialling `address` whenever there is none. With `None` the peer has to
-    /// dial us. A change of address leaves a working connection alone.
+    /// dial us, or if we do not listen either, we meet at a relay. A change of address leaves a working connection alone.
     pub fn want(&self, peer: &str, address: Option<SocketAddr>) {
-        self.want_any(peer, address.as_slice());
+        let way = address.map(|it| Way::At(it.into())).or((!self.0.listens).then_some(Way::Relayed));
+        self.0.peers.dial(peer, Vec::from_iter(way));
     }
 
     /// [`Self::want`] for a peer that may be at any of these addresses. They are all dialled at once.
-    pub fn want_any(&self, peer: &str, addresses: &[SocketAddr]) {
-        self.0.peers.dial(peer, addresses);
+    pub fn want_any(&self, peer: &str, addresses: &[Address]) {
+        self.0.peers.dial(peer, addresses.iter().cloned().map(Way::At).collect());
     }
 
     /// Stops dialling `peer`. A connection stays, since the peer may want it.
     pub fn unwant(&self, peer: &str) {
-        self.0.peers.dial(peer, &[]);
+        self.0.peers.dial(peer, Vec::new());
+    }
+
+    /// Names the peers that relay for it, beside the coordinator, while it has connections to them.
+    pub fn set_relays(&self, relays: BTreeSet<PeerName>) {
+        self.0.peers.switchboard.set_relays(relays);
+        self.0.peers.wake_diallers();
+    }
+
+    /// Each peer that it reaches through a relay, with that relay.
+    pub fn relayed_peers(&self) -> Vec<(PeerName, PeerName)> {
+        let peers = &self.0.peers;
+        let links = peers.links().into_iter();
+        links
+            .filter_map(|link| Some((link.peer.clone(), peers.switchboard.relay_to(link.relayed?)?)))
+            .collect()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.0.peers.meter.traffic()
+    }
+
+    /// Shows a node's renewed certificate from now on. Its connections stay.
+    pub fn present(&self, identity: &Identity) -> Result<(), TransportError> {
+        self.0.peers.present(identity)
+    }
+
+    /// The coordinator's, in microseconds since 1970. Peers' certificates are judged by it.
+    pub fn set_time(&self, now: i64) {
+        self.0.peers.clock.set(now);
     }
 
     /// Ends every connection, and tells the peers why. They may dial again.
@@ -183,6 +252,17 @@ impl Transport {
 
     pub fn is_connected(&self, peer: &str) -> bool {
         self.0.peers.link(peer).is_some()
+    }
+
+    /// Why there is no connection to `peer`, or that it has gone silent.
+    pub fn trouble_with(&self, peer: &str) -> Option<String> {
+        match self.0.peers.link(peer) {
+            Some(link) => link.is_silent().then(|| "it does not answer".to_owned()),
+            None => Some(match self.0.peers.why_not_connected(peer) {
+                TransportError::NotConnected { cause, .. } => cause,
+                other => other.to_string(),
+            }),
+        }
     }
 
     /// Waits for a connection to `peer`. The error tells of the last attempt to make one.
@@ -247,6 +327,13 @@ impl Transport {
     pub async fn close(&self) {
         let Owner { peers, socket, .. } = &*self.0;
         poll_until(FLUSH_TIMEOUT, || peers.links().iter().all(|link| link.outbox.queued_bytes() == 0)).await;
+        // Their last words need the links to their relays.
+        let relayed = Vec::from_iter(peers.links().into_iter().filter(|link| link.relayed.is_some()));
+        if !relayed.is_empty() {
+            relayed.iter().for_each(|link| Close::Done.apply(&link.connection, "shutting down"));
+            tokio::time::sleep(CLOSE_POLL).await;
+        }
+        drop(relayed);
         peers.close();
         poll_until(RELEASE_TIMEOUT, || socket.strong_count() == 0).await;
     }

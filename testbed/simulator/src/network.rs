@@ -108,7 +108,7 @@ impl Agenda<'_> {
             let is_clear = is_open(low, high) && is_open(high, low);
             let boots = pair.map(|node| nodes[node].boot);
             let connection = self.network.connections.get(&pair);
-            let can_dial = is_wanted && is_clear && !pair.iter().all(|node| machines[*node].is_dial_only);
+            let can_dial = is_wanted && is_clear;
             if can_dial && connection.is_none_or(|it| it.boots != boots) && self.dice.chance(0.6) {
                 let (id, heard_at) = (self.next_serial(), [self.now; 2]);
                 let connection =

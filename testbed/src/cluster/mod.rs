@@ -293,6 +293,7 @@ impl Cluster {
             .with("token-file", [self.folder.coordinator().join("join.token")])
             .with("allow-path", &self.allowed_paths)
             .with("label", labels)
+            .with("metered", member.node.is_metered.then_some("true"))
             .with("price", price.map(|price| price.to_string()))
             .with("gpu", [gpu.as_deref().unwrap_or("none")])
             .with("var", vars.iter().map(|(key, value)| format!("{key}={value}")))

@@ -173,7 +173,7 @@ pub(crate) fn server(name: &str) -> Option<PathBuf> {
 }
 
 /// Past the test runner's capture, so that it shows for a test that passes.
-fn say_skipped(reason: &str) {
+pub(crate) fn say_skipped(reason: &str) {
     let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or_default());
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }

@@ -49,6 +49,11 @@ pub trait Links: Send + Sync {
 
     fn is_remote(&self, instance: InstanceId) -> bool;
 
+    /// Some of the plan's frames cross a link on which bytes cost money.
+    fn is_metered(&self) -> bool {
+        false
+    }
+
     fn notify(&self, notice: Notice);
 }
 

@@ -20,6 +20,10 @@ use crate::{Chunk, Content, Epoch, InstanceId, Log, Notice, Segment, SegmentId, 
 
 const FIRST_PATIENCE: i64 = SECOND;
 const MAX_PATIENCE: i64 = 4 * SECOND;
+/// While the receiver has handled everything and kept every record, which may last for days.
+const SETTLED_PATIENCE: i64 = 120 * SECOND;
+/// Between the probes that only show a sender to be alive.
+const METERED_PATIENCE: i64 = 20 * SECOND;
 
 /// A journal may have this many segments even when the disk is past its budget.
 const SEGMENTS_WITHOUT_ROOM: u64 = 4;
@@ -187,7 +191,18 @@ impl Outlet {
         let wait = wait_for_sites.filter(|_| self.rules.is_some() && !self.is_finished());
         let seeks_level = post.is_turning && self.level_at.is_none() && !self.is_level();
         let keeps_alive = wait.is_some() || seeks_level;
-        let least = wait.map_or(FIRST_PATIENCE, |wait| FIRST_PATIENCE.min(wait / 4));
+        let SavedOutlet { last, told, is_closed, .. } = self.saved;
+        let is_settled = post.links.is_metered()
+            && handled >= last
+            && !kept.lacks_records_of(last)
+            && !(is_closed || post.is_turning || told.flow == Flow::Ended);
+        let least = match (wait, is_settled) {
+            (Some(wait), true) => METERED_PATIENCE.min(wait / 4),
+            (Some(wait), false) => FIRST_PATIENCE.min(wait / 4),
+            (None, true) => SETTLED_PATIENCE,
+            (None, false) => FIRST_PATIENCE,
+        };
+        self.probe.take_if(|(_, patience)| *patience > MAX_PATIENCE && !is_settled);
         let is_urgent = keeps_alive || self.rules.is_some() && self.has_backlog();
         let mut should_probe = std::mem::take(&mut self.owes_answer);
         self.probe = match self.probe {
@@ -195,7 +210,7 @@ impl Outlet {
             None => Some((post.now + least, least)),
             Some((at, patience)) if at <= post.now => {
                 should_probe = true;
-                let patience = if is_urgent { least } else { (2 * patience).min(MAX_PATIENCE) };
+                let patience = if is_urgent || is_settled { least } else { (2 * patience).min(MAX_PATIENCE) };
                 Some((post.now + patience, patience))
             }
             waiting => waiting,

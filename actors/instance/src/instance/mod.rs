@@ -30,6 +30,8 @@ use turning::{Estate, Turn};
 
 /// How often a watermark that follows the clock is passed on.
 const CLOCK_TICK: i64 = 50 * MILLISECOND;
+/// The steps in which it moves between records, if each costs money.
+const METERED_CLOCK_STEP: i64 = 10_000 * MILLISECOND;
 
 const RECORDS_PER_EXPORT_STEP: u64 = 512;
 /// Where records are slow, in microseconds of the batch before.
@@ -265,8 +267,10 @@ impl Instance {
             && self.outputs.uncommitted_share() < 1.0
         {
             let stage = &self.graph.stages[self.id.stage as usize];
-            step = self.work.step(task, clock, (stage, allowance), inputs, progress, &mut self.output)?;
-            self.pass_on(clock);
+            let tick = if links.is_metered() { METERED_CLOCK_STEP } else { 1 };
+            step =
+                self.work.step(task, clock, (stage, allowance, tick), inputs, progress, &mut self.output)?;
+            self.pass_on(clock, tick);
             self.transmit(clock, links);
             if self.checkpoints.is_none() && self.work.commit_at_once() {
                 step = Step::Again;
@@ -343,7 +347,7 @@ impl Instance {
     }
 
     /// Queues what the work gave on the outgoing channels.
-    fn pass_on(&mut self, clock: Clock) {
+    fn pass_on(&mut self, clock: Clock, tick: i64) {
         let graph = &*self.graph;
         let stage = &graph.stages[self.id.stage as usize];
         let Progress { due, counts, .. } = &mut self.core.progress;
@@ -358,7 +362,8 @@ impl Instance {
         counts.late += std::mem::take(&mut self.output.late);
         let (is_read, _) = self.outputs.readers(graph, Port::Rejected);
         if self.rest != Rest::Wholly {
-            self.core.rejects_time = self.core.rejects_time.max(clock.wall);
+            let now = if rejects.is_empty() { clock.wall - clock.wall % tick } else { clock.wall };
+            self.core.rejects_time = self.core.rejects_time.max(now);
         }
         if is_read && !rejects.is_empty() {
             let batch = Batch::new(

@@ -152,7 +152,7 @@ impl Instance {
         if let Work::Sink(sink) = &mut self.work {
             let left = sink.poll_leave(task, clock, &mut self.core.progress, &mut self.output)?;
             settle = if left.is_ready() { sink.fence()?.map(|fence| fence.settle) } else { None };
-            self.pass_on(clock);
+            self.pass_on(clock, 1);
             std::task::ready!(left);
         }
         self.mode = Mode::Departed(transfer);

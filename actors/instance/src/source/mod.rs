@@ -152,14 +152,14 @@ impl SourceWork {
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        allowance: u64,
+        (allowance, tick): (u64, i64),
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         self.saved.listened +=
             self.listening_since.replace(clock.steady).map_or(0, |since| clock.steady - since);
         if self.goes_by_the_clock() {
-            progress.frontier.watermark = progress.frontier.watermark.max(clock.wall);
+            progress.frontier.watermark = progress.frontier.watermark.max(clock.wall - clock.wall % tick);
         }
         progress.due = Due::at(clock.wall);
         let request = match self.request(clock) {
@@ -184,6 +184,9 @@ impl SourceWork {
         match event {
             _ if request.peek => self.see_first_time(event, clock),
             SourceEvent::Records(records) => {
+                if self.goes_by_the_clock() {
+                    progress.frontier.watermark = progress.frontier.watermark.max(clock.wall);
+                }
                 let count = records.lines.len() + records.rejects.len();
                 let last = request.due + (count.saturating_sub(1) as f64 * request.spacing) as i64;
                 progress.due = Due { first: request.due, last };

@@ -82,7 +82,7 @@ fn is_open(situation: &Situation, instance: InstanceId, advert: &Advert) -> bool
     let has_room = || advert.offer.free.covers(graph.instances()[instance].needs);
     let is_host = || hosts.contains(&advert.node);
     let may_make_room = || situation.placement.policy != Policy::Pietzuch && is_host();
-    // Another site's gateway could not be reached by all that the instance has to talk to.
+    // Another site's gateway would need a relay, or pay for the bytes.
     advert.node == hosts[instance]
         || !advert.offer.refuses_work
             && allowed.get(&instance).is_none_or(|nodes| nodes.contains(&advert.node))

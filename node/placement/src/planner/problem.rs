@@ -185,7 +185,6 @@ impl Problem {
             // Doubt never counts against a pair in use, or it would cause moves.
             let round_trip_s = match answers.readings.get(&pair(a.node, b.node)) {
                 _ if a.node == b.node => 0.0,
-                _ if a.offer.dials_only && b.offer.dials_only => UNREACHABLE_S,
                 Some(Reading::RoundTrip(round_trip)) => round_trip.as_secs_f64(),
                 Some(Reading::Unreachable) => UNREACHABLE_S,
                 Some(Reading::Pending) if !is_in_use() => UNREACHABLE_S,

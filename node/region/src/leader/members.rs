@@ -32,6 +32,7 @@ struct Member {
     /// An answer to this ping or an earlier one says nothing of the last directive.
     sent_after_ping: u64,
     pinged_at: Option<i64>,
+    last_ping: u64,
     is_watched: bool,
     /// It was told of a life, and has yet to confirm a directive that ends that.
     may_host: bool,
@@ -127,10 +128,13 @@ impl Members {
 
     pub(super) fn ping(&mut self, term: u32, reign: Epoch, context: &mut Context<'_>) {
         for (node, member) in &mut self.all {
-            let interval =
-                context.pulses.tempo.ping_interval * if member.is_watched { 1 } else { IDLE_PINGS };
+            // A node may have been pinged before it had the run, and must not wait long for the next.
+            let has_answered = member.boot.is_some_and(|(_, answered)| answered >= member.last_ping);
+            let tempo = if has_answered { context.pulses.tempo_with(node) } else { context.pulses.tempo };
+            let interval = tempo.ping_interval * if member.is_watched { 1 } else { IDLE_PINGS };
             if member.pinged_at.is_none_or(|at| context.now >= at + interval) {
                 (self.pings, member.pinged_at) = (self.pings + 1, Some(context.now));
+                member.last_ping = self.pings;
                 context.send(node, Body::Ping { term, reign, number: self.pings });
             }
         }

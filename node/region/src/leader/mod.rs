@@ -163,9 +163,7 @@ impl Leader {
             .flatten()
             .filter(|other| *other != context.region);
         let leaders = neighbours.map(|region| &context.charter.terms[region].leader);
-        let informed =
-            leaders.filter(|leader| context.charter.can_talk(leader, context.me())).cloned().collect();
-        self.members.choose(&watched, informed);
+        self.members.choose(&watched, leaders.cloned().collect());
     }
 
     fn life_of(&self, node: &NodeName, term: &Term, context: &Context<'_>) -> Option<message::Life> {

@@ -133,12 +133,6 @@ impl Leader {
 
     /// It begins now, or never.
     pub(crate) fn begin_own_move(&mut self, order: &MoveOrder, term: &Term, context: &Context<'_>) {
-        let nodes = order.instance.partners(context.editions).chain([order.instance]);
-        let mut nodes = nodes.filter_map(|id| Some(&context.locations.get(&id)?.node)).chain(term.keepers());
-        if let Some(node) = nodes.find(|node| !context.charter.can_talk(node, &order.to)) {
-            let cause = format!("nodes `{node}` and `{}` both only dial out", order.to);
-            return self.end_move(order, true, MoveOutcome::Cancelled(cause));
-        }
         // A charter that lacks its term may lack a hush too.
         if self.moving.is_none()
             && !self.is_overruled(context)

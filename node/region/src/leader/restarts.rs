@@ -162,8 +162,8 @@ impl Leader {
             if context.charter.is_started
                 && (matches!(liveness, Liveness::Silent) || chosen.is_some() && has_refused(&home))
             {
-                let others = self
-                    .substitutes(id, term, &placement, context)
+                let others = context.charter.allowed[id.stage as usize]
+                    .iter()
                     .filter(|node| **node != home && !has_refused(node));
                 let others: Vec<&NodeName> = others.collect();
                 sought.extend(others.iter().copied().cloned());
@@ -171,7 +171,8 @@ impl Leader {
                     others.into_iter().filter(|node| matches!(self.liveness(node, context), Liveness::Alive));
                 // A holder has the state at hand.
                 let best = alive.min_by_key(|node| {
-                    (term.holders().all(|holder| holder != *node), loads.get(*node).copied())
+                    let is_relayed = needs_relay(id, node, term, &placement, context);
+                    (is_relayed, term.holders().all(|holder| holder != *node), loads.get(*node).copied())
                 });
                 chosen = best.cloned().or(chosen);
             }
@@ -205,22 +206,6 @@ impl Leader {
         }
         (self.restarts.sought, self.restarts.obstacle) = (sought, obstacle);
         is_whole.then_some(placement)
-    }
-
-    /// The nodes that may run `id`, and can talk to all that it has to.
-    fn substitutes<'a>(
-        &self,
-        id: InstanceId,
-        term: &'a Term,
-        placed: &'a BTreeMap<InstanceId, NodeName>,
-        context: &'a Context<'_>,
-    ) -> impl Iterator<Item = &'a NodeName> + use<'a> {
-        context.charter.allowed[id.stage as usize].iter().filter(move |node| {
-            let node_of =
-                |other| placed.get(&other).or(context.locations.get(&other).map(|location| &location.node));
-            let mut partners = id.partners(context.editions).filter_map(node_of).chain(term.keepers());
-            partners.all(|partner| context.charter.can_talk(node, partner))
-        })
     }
 
     fn begin_life(
@@ -263,4 +248,17 @@ impl Leader {
         self.restarts.cause = None;
         self.life = Some(life);
     }
+}
+
+/// Whether `id`, on `node`, would talk to a neighbour or a holder through a relay.
+fn needs_relay(
+    id: InstanceId,
+    node: &NodeName,
+    term: &Term,
+    placed: &BTreeMap<InstanceId, NodeName>,
+    context: &Context<'_>,
+) -> bool {
+    let node_of = |other| placed.get(&other).or(context.locations.get(&other).map(|location| &location.node));
+    let mut partners = id.partners(context.editions).filter_map(node_of).chain(term.keepers());
+    partners.any(|partner| context.charter.needs_relay(node, partner))
 }

@@ -12,6 +12,7 @@ use garua_transport::PeerName;
 
 use crate::lock;
 use crate::member::Member;
+use crate::protocol::Favour;
 use crate::run::Run;
 use crate::scouting::id_of;
 use crate::switching::has_gpu;
@@ -68,11 +69,13 @@ impl Condition {
             })
         });
         let repute = *lock(&member.repute);
-        let listen = member.info.listen.map(|_| member.transport().local_addr());
+        let listen = member.address();
         Offer {
             address: listen.filter(|address| !address.ip().is_unspecified()).or(repute.address),
-            dials_only: listen.is_none(),
+            dials_only: listen.is_none() || member.info.terms.is_metered,
+            is_metered: member.info.terms.is_metered,
             refuses_work: repute.is_draining
+                || !member.info.terms.grants(Favour::Work)
                 || member.leaving.drain_within().is_some()
                 || member.store.budget.usage().is_full,
             free: Resources {

@@ -20,6 +20,11 @@ const RATE_REPORTS: u32 = 20;
 const CPU_REPORTS: u32 = 3;
 const LEAST_BYTES_PER_S: f64 = 0.01;
 const MAX_FIGURE: f64 = 1e12;
+/// Over a metered link a host sends the means of so many reports as one, after the first few.
+const METERED_REPORTS: u32 = 20;
+
+/// Each flow is the mean of so many reports.
+type Letter = Vec<(InstanceId, (Flow, u32))>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Flow {
@@ -34,19 +39,34 @@ pub(super) struct Flow {
 #[derive(Default)]
 pub(crate) struct Flows(pub(super) BTreeMap<InstanceId, (Flow, u32)>);
 
+/// For each leader across a metered link: the reports so far, and what it has yet to be told.
+#[derive(Default)]
+pub(crate) struct HeldFlows(BTreeMap<PeerName, (u32, Flows)>);
+
+impl HeldFlows {
+    /// Gives what is due now.
+    fn hold(&mut self, leader: &PeerName, flows: Letter, run: &Run) -> Option<Letter> {
+        let (reports, held) = self.0.entry(leader.clone()).or_default();
+        held.take_in(flows, run);
+        *reports = reports.wrapping_add(1);
+        (matches!(*reports, 2 | 6) || *reports % METERED_REPORTS == 0)
+            .then(|| std::mem::take(&mut held.0).into_iter().collect())
+    }
+}
+
 impl Flows {
     pub(crate) fn hear(&mut self, message: &[u8], run: &Run) {
         self.take_in(decode(message).unwrap_or_default(), run);
     }
 
-    fn take_in(&mut self, flows: Vec<(InstanceId, Flow)>, run: &Run) {
+    fn take_in(&mut self, flows: Letter, run: &Run) {
         let graph = run.graph();
         self.0.retain(|id, _| id.is_in(&graph));
-        for (id, mut flow) in flows.into_iter().filter(|(id, _)| id.is_in(&graph)) {
+        for (id, (mut flow, count)) in flows.into_iter().filter(|(id, _)| id.is_in(&graph)) {
             let (mean, reports) = self.0.entry(id).or_default();
-            *reports = reports.saturating_add(1);
+            *reports = reports.saturating_add(count.max(1));
             let follow = |mean: f64, new: f64, most: u32| match (0.0..MAX_FIGURE).contains(&new) {
-                true => mean + (new - mean) / f64::from(most.min(*reports)),
+                true => mean + (new - mean) * f64::from(count.min(most)) / f64::from(most.min(*reports)),
                 false => mean,
             };
             flow.cores = follow(mean.cores, flow.cores, CPU_REPORTS);
@@ -84,13 +104,19 @@ pub(crate) fn tell_leaders<'a>(
                 gpu_helps: load.gpu_helps,
                 bytes_per_s,
             };
-            letters.entry(leader.clone()).or_default().push((id, flow));
+            letters.entry(leader.clone()).or_default().push((id, (flow, 1)));
         }
     }
     for (leader, flows) in letters {
         if leader == member.name {
             lock(&deployed.flows).take_in(flows, run);
-        } else {
+            continue;
+        }
+        let due = match member.is_metered_to(&leader) {
+            true => lock(&deployed.held_flows).hold(&leader, flows, run),
+            false => Some(flows),
+        };
+        if let Some(flows) = due {
             let envelope = Envelope { run: run.id, content: Content::Flows };
             member.keep_in_touch(id_of(&leader));
             member.transport().send(&leader, envelope.lane(), envelope.wrap(&flows));

@@ -19,7 +19,7 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::condition::Condition;
-pub(crate) use self::flows::{Flows, tell_leaders};
+pub(crate) use self::flows::{Flows, HeldFlows, tell_leaders};
 use self::pilot::Pilot;
 use crate::lock;
 use crate::member::Member;

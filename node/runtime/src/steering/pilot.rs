@@ -51,17 +51,21 @@ impl Pilot {
             return;
         }
         let (graph, steering) = (run.graph(), lock(&deployed.deployment).steering.clone());
+        let obstacle = |shape: &Shape| match member.info.terms.is_metered {
+            true => Some("its region's leader is metered, and so surveys no other nodes".to_owned()),
+            false => shape.obstacle(),
+        };
         let shape = self.shape.take().filter(|shape| shape.fits(&graph, &steering)).unwrap_or_else(|| {
             let shape = Shape::new(&graph, self.region, &steering);
             (self.planner, self.shaped_at) = (Planner::default(), now);
-            lock(&deployed.reasonings)
-                .insert(self.region, Reasoning { obstacle: shape.obstacle(), ..Reasoning::default() });
+            let obstacle = obstacle(&shape);
+            lock(&deployed.reasonings).insert(self.region, Reasoning { obstacle, ..Reasoning::default() });
             shape
         });
         let situation = {
             let flows = lock(&deployed.flows);
             let is_ready = shape.is_measured(&flows) || now > self.shaped_at + FLOWS_AWAITED;
-            (is_ready && shape.obstacle().is_none())
+            (is_ready && obstacle(&shape).is_none())
                 .then(|| shape.situation(run, &flows, &steering.ready))
                 .flatten()
         };

@@ -22,6 +22,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use garua_region::unseal;
+use serde::de::DeserializeOwned;
+
 use crate::protocol::RunId;
 pub(crate) use budget::Budget;
 pub(crate) use run_folder::RunFolder;
@@ -90,6 +93,12 @@ impl Store {
             writes: WriteTimer::default(),
             _lock: lock,
         }))
+    }
+
+    /// The plans in the store at `path`, which is neither locked nor changed. Damaged ones are left out.
+    pub(crate) fn saved_plans<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
+        let read = |entry: fs::DirEntry| unseal(&fs::read(entry.path().join(run_folder::PLAN)).ok()?);
+        Ok(fs::read_dir(path.join("runs"))?.flatten().filter_map(read).collect())
     }
 
     /// Those that have a folder.

@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Store, StoreError, names};
 use crate::protocol::RunId;
 
-const PLAN: &str = "plan";
+pub(super) const PLAN: &str = "plan";
 const UNFINISHED: &str = ".new";
 const MAX_DAMAGED_FILES: usize = 16;
 

@@ -84,7 +84,13 @@ impl Deref for Node {
 impl Node {
     pub(super) fn start(identity: Identity, listen: Option<SocketAddr>, settings: Settings) -> Self {
         Self::from_options(
-            TransportOptions { identity, listen, admission: None, wrap_socket: None },
+            TransportOptions {
+                identity,
+                listen,
+                uplink: Uplink::default(),
+                admission: None,
+                wrap_socket: None,
+            },
             settings,
         )
     }
@@ -150,6 +156,12 @@ impl Cluster {
         Node::start(self.identity(name), loopback(), Settings::default())
     }
 
+    pub(super) fn node_on(&self, name: &str, listen: Option<SocketAddr>, uplink: Uplink) -> Node {
+        let identity = self.identity(name);
+        let options = TransportOptions { identity, listen, uplink, admission: None, wrap_socket: None };
+        Node::from_options(options, Settings::default())
+    }
+
     pub(super) async fn pair(&self, settings: Settings) -> (Node, Node) {
         let (a, b) = (Node::start(self.identity("a"), loopback(), settings), self.node("b"));
         a.connect(&b, b.local_addr()).await;
@@ -170,6 +182,7 @@ impl Cluster {
         let options = TransportOptions {
             identity: self.authority.coordinator_identity().unwrap(),
             listen: loopback(),
+            uplink: Uplink { is_relay: true, ..Uplink::default() },
             admission: Some(Admission { authority: self.authority.clone(), admit }),
             wrap_socket: None,
         };

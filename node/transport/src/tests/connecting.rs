@@ -7,7 +7,7 @@ use quinn::Runtime;
 
 use super::{
     cluster::{Cluster, DEADLINE, Node, eventually, loopback, noise},
-    relay::Relay,
+    proxy::Proxy,
 };
 use crate::{transport::Settings, *};
 
@@ -62,10 +62,10 @@ async fn a_restarted_peer_replaces_its_dead_link() {
     let cluster = Cluster::new();
     for (restarting, staying) in [("a", "b"), ("b", "a")] {
         let (identity, staying) = (cluster.identity(restarting), cluster.node(staying));
-        let relay = Relay::to(staying.local_addr(), Duration::ZERO).await;
+        let proxy = Proxy::to(staying.local_addr(), Duration::ZERO).await;
         let old = Node::start(identity.clone(), None, Settings::default());
-        old.connect(&staying, relay.address).await;
-        relay.set_cut(true);
+        old.connect(&staying, proxy.address).await;
+        proxy.set_cut(true);
         drop(old);
 
         let new = Node::start(identity, None, Settings::default());
@@ -82,18 +82,18 @@ async fn a_restarted_listener_resets_the_links_it_has_forgotten() {
     let (a, identity) = (cluster.node("a"), cluster.identity("b"));
     let old = Node::start(identity.clone(), loopback(), Settings::default());
     let address = old.local_addr();
-    let relay = Relay::to(address, Duration::ZERO).await;
-    a.connect(&old, relay.address).await;
+    let proxy = Proxy::to(address, Duration::ZERO).await;
+    a.connect(&old, proxy.address).await;
     a.unwant("b");
-    relay.set_cut(true);
+    proxy.set_cut(true);
     old.close().await;
 
     let new = Node::start(identity, Some(address), Settings::default());
-    relay.set_cut(false);
+    proxy.set_cut(false);
     a.send("b", Lane::Control, "to the old process".into());
     eventually("the link is down", || !a.is_connected("b")).await;
     a.dial_fails_with("b", "has restarted").await;
-    a.connect(&new, relay.address).await;
+    a.connect(&new, proxy.address).await;
     assert_both_ways(&a, &new).await;
 }
 
@@ -129,16 +129,16 @@ async fn a_silent_link_is_dialled_past_before_it_times_out() {
     let cluster = Cluster::new();
     let (a, old) = (cluster.node("a"), cluster.node("b"));
     let address = old.local_addr();
-    let relay = Relay::to(address, Duration::ZERO).await;
-    a.connect(&old, relay.address).await;
-    relay.set_cut(true);
+    let proxy = Proxy::to(address, Duration::ZERO).await;
+    a.connect(&old, proxy.address).await;
+    proxy.set_cut(true);
     // This fills the window, which holds keep-alives back.
     assert!(a.send("b", Lane::Data(1), noise(1, 4 << 20)));
     old.close().await;
 
     // With another key it cannot reset the old connection.
     let new = Node::start(cluster.identity("b"), Some(address), Settings::default());
-    relay.set_cut(false);
+    proxy.set_cut(false);
     eventually("the link changes", || a.link_events().len() > 1).await;
     assert_eq!(a.link_events(), [true, true]);
     new.connected("a", DEADLINE).await.unwrap();
@@ -149,12 +149,12 @@ async fn a_silent_link_is_dialled_past_before_it_times_out() {
 async fn a_link_that_was_only_silent_is_kept_with_its_messages() {
     let cluster = Cluster::new();
     let (a, b) = (cluster.node("a"), cluster.node("b"));
-    let relay = Relay::to(b.local_addr(), Duration::ZERO).await;
-    a.connect(&b, relay.address).await;
-    relay.set_cut(true);
+    let proxy = Proxy::to(b.local_addr(), Duration::ZERO).await;
+    a.connect(&b, proxy.address).await;
+    proxy.set_cut(true);
     assert!(a.send("b", Lane::Data(1), "held up".into()));
     eventually("the silence is noticed", || a.peers().needs_link("b")).await;
-    relay.set_cut(false);
+    proxy.set_cut(false);
     assert_eq!(b.take(1).await, ["held up"]);
     eventually("it is over", || !a.peers().needs_link("b")).await;
     assert_eq!((a.link_events(), b.link_events()), (vec![true], vec![true]));
@@ -192,7 +192,8 @@ async fn the_socket_can_be_wrapped() {
     }));
     let identity =
         join_through(&dir, coordinator.local_addr(), &token, "a", wrap_socket.clone()).await.unwrap();
-    let options = TransportOptions { identity, listen: None, admission: None, wrap_socket };
+    let options =
+        TransportOptions { identity, listen: None, uplink: Uplink::default(), admission: None, wrap_socket };
     let a = Node::from_options(options, Settings::default());
     a.connect(&coordinator, coordinator.local_addr()).await;
     assert_eq!(lock(&wrapped)[1..], [coordinator.link("a").unwrap().remote.port()]);

@@ -25,7 +25,7 @@ fn every_valid_name_is_certified_from_1970_on_and_for_itself_alone() {
         let identity = restarted.identity(name, &authority::new_key().unwrap()).unwrap();
         let certificate = CertificateDer::from(identity.certificate);
         assert_eq!(name_in(&certificate).as_deref(), Some(name));
-        for (other, year) in names.iter().flat_map(|&other| [(other, 1970), (other, 2150)]) {
+        for (other, year) in names.iter().flat_map(|&other| [(other, 1970), (other, 2020)]) {
             let now = UnixTime::since_unix_epoch(std::time::Duration::from_secs((year - 1970) * 31_557_600));
             let host = dns_name(other).try_into().unwrap();
             assert_eq!(

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{
     cluster::{Cluster, Node, eventually, loopback, noise},
-    relay::Relay,
+    proxy::Proxy,
 };
 use crate::{transport::Settings, *};
 
@@ -63,15 +63,15 @@ async fn a_full_data_queue_refuses_data_until_it_is_acknowledged_but_takes_contr
     let cluster = Cluster::new();
     let settings = Settings { data_queue_bytes: 100_000, ..Settings::default() };
     let (a, b) = (Node::start(cluster.identity("a"), loopback(), settings), cluster.node("b"));
-    let relay = Relay::to(b.local_addr(), Duration::ZERO).await;
-    a.connect(&b, relay.address).await;
-    relay.set_cut(true);
+    let proxy = Proxy::to(b.local_addr(), Duration::ZERO).await;
+    a.connect(&b, proxy.address).await;
+    proxy.set_cut(true);
     for number in 0..12 {
         assert_eq!(a.send("b", Lane::Data(number), noise(number, 10_000)), number < 10);
         tokio::task::yield_now().await;
     }
     assert!(a.send("b", Lane::Control, "control".into()));
-    relay.set_cut(false);
+    proxy.set_cut(false);
     assert_eq!(b.take(11).await.len(), 11);
     eventually("the queue is empty", || a.link("b").unwrap().queued_bytes == 0).await;
     assert!(a.send("b", Lane::Data(0), noise(0, 1 << 20)));
@@ -90,8 +90,8 @@ async fn control_overtakes_a_backlog_of_data() {
 async fn data_is_compressed_only_behind_a_backlog() {
     let cluster = Cluster::new();
     let (a, b) = (cluster.node("a"), cluster.node("b"));
-    let relay = Relay::to(b.local_addr(), Duration::from_millis(25)).await;
-    a.connect(&b, relay.address).await;
+    let proxy = Proxy::to(b.local_addr(), Duration::from_millis(25)).await;
+    a.connect(&b, proxy.address).await;
     let text = |number: u64| Bytes::from(format!("reading {number:04};").repeat(1000));
     let sent_bytes = || a.link("b").unwrap().sent_bytes as usize;
 

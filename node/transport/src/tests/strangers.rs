@@ -33,6 +33,8 @@ fn longest_hello() -> Hello {
         lost_link: Some(u64::MAX),
         boots,
         place: u64::MAX,
+        site: Some(u64::MAX),
+        is_metered: true,
     }
 }
 

@@ -1,6 +1,5 @@
 //! The moves and changes that the coordinator orders, one at a time.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use garua_instance::InstanceId;
@@ -82,25 +81,17 @@ impl Coordinator {
             self.variant.choose_next(serial, &used, agenda.scenario, &agenda.outside, &mut agenda.dice);
         let graph = Arc::new(variant.build(agenda.scenario, &agenda.outside));
         let editions = Editions { serial, next: Some(graph.clone()), ..next.editions.clone() };
-        let (mut charter, regions) = (next.charter.clone(), self.eligible.len());
+        let mut charter = next.charter.clone();
         self.admit(&graph, &mut charter, agenda);
-        let node_of = |id: InstanceId| &charter.locations[&id].node;
-        let dials_only = |id: &InstanceId| charter.dial_only.contains(node_of(*id));
-        let can_talk =
-            |id: InstanceId| id.partners(&editions).filter(dials_only).all(|it| node_of(it) == node_of(id));
-        if InstanceId::all(&graph).filter(dials_only).all(can_talk) {
-            agenda.trace(
-                agenda.scenario.machines.len(),
-                format_args!(
-                    "{path:?}: {:?}",
-                    InstanceId::all(&graph).map(|id| id.describe(&graph)).collect::<Vec<_>>()
-                ),
-            );
-            (next.editions, next.charter, agenda.graph) = (editions, charter, graph);
-            self.change = Some(Change { variant, path, began_at: agenda.now });
-        } else {
-            self.eligible.truncate(regions);
-        }
+        agenda.trace(
+            agenda.scenario.machines.len(),
+            format_args!(
+                "{path:?}: {:?}",
+                InstanceId::all(&graph).map(|id| id.describe(&graph)).collect::<Vec<_>>()
+            ),
+        );
+        (next.editions, next.charter, agenda.graph) = (editions, charter, graph);
+        self.change = Some(Change { variant, path, began_at: agenda.now });
     }
 
     /// It is made if it is due, and otherwise withdrawn.
@@ -160,15 +151,8 @@ impl Coordinator {
     pub(super) fn other_nodes(&self, instance: InstanceId, agenda: &Agenda<'_>) -> Vec<NodeName> {
         let Deployment { editions, charter, .. } = &*self.saved;
         let (from, graph) = (&charter.locations[&instance].node, &editions.current);
-        let partners = instance.partners(editions).map(|id| &charter.locations[&id].node);
-        let partners: BTreeSet<_> =
-            partners.chain(&self.eligible[instance.region(graph)]).chain([from]).collect();
-        let can_talk = |node: &&NodeName| {
-            !charter.dial_only.contains(*node)
-                || partners.iter().all(|it| it == node || !charter.dial_only.contains(*it))
-        };
         let targets = agenda.scenario.nodes_at(graph.stages[instance.stage as usize].place.as_ref());
-        targets.filter(can_talk).filter(|node| *node != from).cloned().collect()
+        targets.filter(|node| *node != from).cloned().collect()
     }
 
     fn choose_move(&self, agenda: &mut Agenda<'_>) -> Option<MoveOrder> {

@@ -1,4 +1,4 @@
-//! A UDP relay for one client, which delays packets and can lose all of them.
+//! A UDP proxy for one client, which delays packets and can lose all of them.
 
 use std::{
     net::SocketAddr,
@@ -11,17 +11,17 @@ use std::{
 
 use tokio::{net::UdpSocket, sync::mpsc, time::Instant};
 
-pub(super) struct Relay {
+pub(super) struct Proxy {
     pub(super) address: SocketAddr,
     cut: Arc<AtomicBool>,
 }
 
-impl Relay {
+impl Proxy {
     pub(super) async fn to(server: SocketAddr, delay: Duration) -> Self {
         let socket = Arc::new(UdpSocket::bind("127.0.0.1:0").await.unwrap());
-        let relay = Self { address: socket.local_addr().unwrap(), cut: Arc::default() };
+        let proxy = Self { address: socket.local_addr().unwrap(), cut: Arc::default() };
         let (delayed, mut due) = mpsc::unbounded_channel();
-        let (inlet, cut) = (socket.clone(), relay.cut.clone());
+        let (inlet, cut) = (socket.clone(), proxy.cut.clone());
         tokio::spawn(async move {
             let (mut client, mut buffer) = (server, [0; 2048]);
             while let Ok((length, from)) = inlet.recv_from(&mut buffer).await {
@@ -40,7 +40,7 @@ impl Relay {
                 let _ = socket.send_to(&packet, to).await;
             }
         });
-        relay
+        proxy
     }
 
     pub(super) fn set_cut(&self, cut: bool) {
