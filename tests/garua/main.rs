@@ -15,6 +15,7 @@ mod event_time;
 mod failover;
 mod files;
 mod fleet;
+mod gateways;
 mod groupings;
 mod harness;
 mod identities;

@@ -10,6 +10,7 @@ mod embedded;
 mod envelope;
 mod exchange;
 mod leaving;
+mod local_status;
 mod member;
 mod memory;
 mod monitor;
@@ -24,11 +25,13 @@ mod steering;
 mod store;
 mod streams;
 mod switching;
+mod uplink;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
+pub use local_status::{LocalInstance, LocalPlan, LocalProcess, LocalStatus};
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;
 

@@ -1,6 +1,7 @@
 //! The instances of one run that a node has, and the routes to all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use actix::ArbiterHandle;
@@ -30,6 +31,8 @@ pub(crate) struct Run {
     workers: Arc<Workers>,
     routes: Mutex<Routes>,
     ration: Ration,
+    /// Its link to some node that it needs is.
+    is_metered: AtomicBool,
 }
 
 struct Routes {
@@ -57,7 +60,19 @@ impl Run {
     ) -> Arc<Self> {
         let routes =
             Mutex::new(Routes { editions, locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
-        Arc::new(Self { id, node, transport, workers, routes, ration: Ration::default() })
+        Arc::new(Self {
+            id,
+            node,
+            transport,
+            workers,
+            routes,
+            ration: Ration::default(),
+            is_metered: false.into(),
+        })
+    }
+
+    pub(crate) fn set_metered(&self, is_metered: bool) {
+        self.is_metered.store(is_metered, Relaxed);
     }
 
     pub(crate) fn editions(&self) -> Editions {
@@ -230,6 +245,10 @@ impl Links for InstanceLinks {
 
     fn is_remote(&self, instance: InstanceId) -> bool {
         !lock(&self.run.routes).local.contains_key(&instance)
+    }
+
+    fn is_metered(&self) -> bool {
+        self.run.is_metered.load(Relaxed)
     }
 
     fn notify(&self, notice: Notice) {
