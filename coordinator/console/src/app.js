@@ -12,6 +12,7 @@ import { OperationsPage } from "./pages/operations.js";
 import { PlanPage } from "./pages/plan.js";
 import { PlansPage } from "./pages/plans.js";
 import { InvitationPage, LinkPage, SignInPage, WaitingPage } from "./pages/sign-in.js";
+import { SitesPage } from "./pages/sites.js";
 import { useResource } from "./polling.js";
 import { can } from "./roles.js";
 import { route } from "./router.js";
@@ -68,6 +69,8 @@ function pageFor([section = "", name, tab], query) {
       return html`<${ClusterPage} />`;
     case "nodes":
       return name ? html`<${NodePage} name=${name} />` : html`<${ClusterPage} />`;
+    case "sites":
+      return html`<${SitesPage} />`;
     case "plans":
       return name ? html`<${PlanPage} name=${name} tab=${tab} stage=${query.get("stage")} />` : html`<${PlansPage} />`;
     case "editor":

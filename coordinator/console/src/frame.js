@@ -15,6 +15,7 @@ const MENU = [
     title: "Run",
     items: [
       ["", "Cluster", "earth"],
+      ["sites", "Sites", "server"],
       ["plans", "Plans", "workflow"],
       ["editor", "Editor", "pencil"],
       ["library", "Library", "library"],

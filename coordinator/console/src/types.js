@@ -36,6 +36,7 @@
 /**
  * @typedef {object} Instance
  * @property {string} stage
+ * @property {string} [site]
  * @property {number} index
  * @property {string} node
  * @property {string} state
@@ -77,6 +78,26 @@
  * @property {string | null} ended_at
  * @property {Instance[]} instances
  * @property {Region[]} regions
+ * @property {Share[]} [sites]
+ * @property {{waves: string[], wave: number, halted: string | null}} [rollout]
+ */
+
+/**
+ * @typedef {{plan: string, site: string, state: string, problem: string | null, version: number | null, target_version: number, garua_version: string, backlog_records: number}} Share
+ * @typedef {object} Site
+ * @property {string} name
+ * @property {string | null} status
+ * @property {string[]} nodes
+ * @property {string[]} labels
+ * @property {Record<string, string>} variables
+ * @property {string} garua_version
+ * @property {string | null} last_contact_at
+ * @property {number | null} last_contact_age_s
+ * @property {{time: string, message: string} | null} last_error
+ * @property {number} backlog_records
+ * @property {number | null} disk_room_bytes
+ * @property {number | null} disk_full_in_s
+ * @property {Share[]} shares
  */
 
 /**

@@ -10,6 +10,7 @@ import { Plots } from "../plan/plots.js";
 import { Reasons } from "../plan/reasons.js";
 import { Records } from "../plan/records.js";
 import { Rejected } from "../plan/rejected.js";
+import { isShare, nameOf, Shares } from "../plan/shares.js";
 import { Versions } from "../plan/versions.js";
 import { useResource } from "../polling.js";
 import { go, link } from "../router.js";
@@ -29,6 +30,7 @@ import { Events } from "./events.js";
  */
 
 const TABS = [
+  { id: "sites", title: "Sites", view: Shares },
   { id: "plots", title: "Plots", view: Plots },
   { id: "instances", title: "Instances", view: Instances },
   { id: "actions", title: "Actions", view: Reasons },
@@ -52,7 +54,13 @@ export function PlanPage({ name, tab, stage: chosen }) {
     return html`<${Page} title=${name} subtitle=${!status.error && "Loading…"}><${Refusal} error=${status.error} /><//>`;
 
   const stage = stages?.find((each) => each.name === chosen);
-  const tabs = TABS.filter(({ id }) => id !== "frames" || stages?.some((each) => imageFields(each).length));
+  /** @type {Record<string, unknown>} */
+  const applies = {
+    sites: plan.sites,
+    frames: stages?.some((each) => imageFields(each).length),
+    versions: !isShare(name),
+  };
+  const tabs = TABS.filter(({ id }) => !(id in applies) || applies[id]);
   const current = tabs.find(({ id }) => id === tab) ?? tabs[0];
   const address = (/** @type {string} */ id, /** @type {string | undefined} */ of) =>
     link("plans", name, id) + (of ? path`?stage=${of}` : "");
@@ -129,7 +137,7 @@ function Troubles({ plan }) {
   ${
     limited.length > 0 &&
     html`<${Notice} tone="warn">
-    ${limited.slice(0, 3).map(({ stage, index, bottleneck }) => html`<p><${Words} text="\`${stage}\` ${index} is a bottleneck (${bottleneck?.cause}): ${bottleneck?.evidence}" /></p>`)}
+    ${limited.slice(0, 3).map((each) => html`<p><${Words} text="${nameOf({ ...each, stage: `\`${each.stage}\`` })} is a bottleneck (${each.bottleneck?.cause}): ${each.bottleneck?.evidence}" /></p>`)}
     ${limited.length > 3 && html`<p>${limited.length - 3} more are under Instances.</p>`}
   <//>`
   }`;

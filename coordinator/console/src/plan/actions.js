@@ -13,6 +13,7 @@ import { Button } from "../widgets/button.js";
 import { Dialog, DialogButton } from "../widgets/dialog.js";
 import { Checkbox, Field } from "../widgets/field.js";
 import { toast } from "../widgets/toast.js";
+import { isShare, nameOf, runOf } from "./shares.js";
 
 /**
  * @typedef {import("../types.js").Plan} Plan
@@ -31,6 +32,8 @@ function useSeen({ run, version }) {
 
 /** @param {{plan: Plan, onChange: () => void}} props */
 export function PlanActions({ plan, onChange }) {
+  if (isShare(plan.name))
+    return html`<${Button} icon="workflow" href=${link("plans", plan.name.split("@")[0])}>The whole plan<//>`;
   if (!can("operator")) return null;
   const opening = (/** @type {Function} */ dialog) => (/** @type {() => void} */ close) =>
     html`<${dialog} plan=${plan} onChange=${onChange} onClose=${close} />`;
@@ -127,23 +130,27 @@ function valueOf(event) {
   return /** @type {HTMLSelectElement} */ (event.currentTarget).value;
 }
 
-/** @param {Opened & {stage: string, index?: number}} props */
-export function MoveDialog({ plan, stage, index = 0, onChange, onClose }) {
+/** @param {Opened & {stage: string, index?: number, site?: string}} props */
+export function MoveDialog({ plan, stage, index = 0, site, onChange, onClose }) {
   /** @type {import("../types.js").Node[] | undefined} */
   const nodes = useList("/v1/nodes").data;
-  const [chosen, choose] = useState(`${stage} ${index}`);
-  const instance = plan.instances.find((each) => `${each.stage} ${each.index}` === chosen);
+  const [chosen, choose] = useState(
+    nameOf({ stage, index, site: site ?? plan.instances.find((each) => each.stage === stage)?.site }),
+  );
+  const instance = plan.instances.find((each) => nameOf(each) === chosen);
   const targets = nodes?.filter(({ name, status }) => status === "up" && name !== instance?.node);
   const move = async (/** @type {Record<string, string>} */ { to, force }) => {
     if (!instance) throw new Error("The plan no longer has this instance.");
     const json = { instance: instance.index, to, force: force === "on" };
-    follow(await send("POST", path`/v1/plans/${plan.name}/stages/${instance.stage}/migrate`, json)).then(onChange);
+    follow(await send("POST", path`/v1/plans/${runOf(plan, instance)}/stages/${instance.stage}/migrate`, json)).then(
+      onChange,
+    );
   };
   return html`<${Dialog} title="Move an instance" action="Move" onSubmit=${move} onClose=${onClose}>
     <p>It takes its state along, and keeps running while that is copied.</p>
     <${Field} label="Instance">
       <select value=${chosen} onChange=${(/** @type {Event} */ event) => choose(valueOf(event))}>
-        ${plan.instances.map((each) => html`<option value="${each.stage} ${each.index}">${each.stage} ${each.index}, on ${each.node}</option>`)}
+        ${plan.instances.map((each) => html`<option value=${nameOf(each)}>${nameOf(each)}, on ${each.node}</option>`)}
       </select>
     <//>
     <${Field} label="To node" error=${targets?.length === 0 ? "No other node is up." : undefined}>

@@ -10,6 +10,7 @@ import { Card } from "../widgets/page.js";
 import { Table } from "../widgets/table.js";
 import { Words } from "../widgets/words.js";
 import { MoveDialog } from "./actions.js";
+import { nameOf } from "./shares.js";
 
 /** @typedef {import("../types.js").Instance} Instance */
 
@@ -26,9 +27,8 @@ const REGIONS = [
 
 /** @param {import("../pages/plan.js").View} props */
 export function Instances({ plan, stage, onChange }) {
-  const nameOf = (/** @type {Instance} */ instance) => `${instance.stage} ${instance.index}`;
   const moveDialog = (/** @type {Instance} */ instance) => (/** @type {() => void} */ close) =>
-    html`<${MoveDialog} plan=${plan} stage=${instance.stage} index=${instance.index} onChange=${onChange} onClose=${close} />`;
+    html`<${MoveDialog} plan=${plan} stage=${instance.stage} index=${instance.index} site=${instance.site} onChange=${onChange} onClose=${close} />`;
   /** @type {(import("../widgets/table.js").Column<Instance> | false)[]} */
   const columns = [
     { title: "Instance", cell: nameOf, sort: nameOf },

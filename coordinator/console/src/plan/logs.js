@@ -7,6 +7,7 @@ import { Badge } from "../widgets/badge.js";
 import { Choice } from "../widgets/choices.js";
 import { Card, Refusal } from "../widgets/page.js";
 import { Table } from "../widgets/table.js";
+import { nameOf, runOf } from "./shares.js";
 
 /** @type {import("../widgets/table.js").Column<{time: string, level: string, node: string, message: string}>[]} */
 const COLUMNS = [
@@ -25,10 +26,10 @@ export function Logs({ plan, stage }) {
   const [chosen, choose] = useState("");
   const instances = plan.instances
     .filter((each) => !stage || each.stage === stage.name)
-    .map((each) => ({ ...each, name: `${each.stage} ${each.index}` }));
+    .map((each) => ({ ...each, name: nameOf(each) }));
   const instance = instances.find(({ name }) => name === chosen) ?? instances.at(0);
   const { data, error } = useList(
-    instance ? path`/v1/plans/${plan.name}/stages/${instance.stage}/instances/${instance.index}/log` : null,
+    instance ? path`/v1/plans/${runOf(plan, instance)}/stages/${instance.stage}/instances/${instance.index}/log` : null,
     2000,
   );
   return html`<${Refusal} error=${error} />

@@ -6,6 +6,7 @@ import { Operations } from "../pages/operations.js";
 import { useResource } from "../polling.js";
 import { link } from "../router.js";
 import { Badge } from "../widgets/badge.js";
+import { Notice } from "../widgets/notice.js";
 import { Card, Refusal } from "../widgets/page.js";
 import { Table } from "../widgets/table.js";
 import { Words } from "../widgets/words.js";
@@ -46,6 +47,15 @@ const WHEREABOUTS = [
 
 /** @param {import("../pages/plan.js").View} props */
 export function Reasons({ plan, stage }) {
+  // Each share is placed by itself, and has an explanation of its own.
+  const instances = plan.instances.filter((each) => !stage || each.stage === stage.name);
+  const isAtSites = plan.sites && instances.every(({ site }) => site !== undefined);
+  if (isAtSites) return html`<${Notice}>This runs at each site. Choose one under Sites.<//>`;
+  return html`<${Explanation} plan=${plan} stage=${stage} />`;
+}
+
+/** @param {Pick<import("../pages/plan.js").View, "plan" | "stage">} props */
+function Explanation({ plan, stage }) {
   const { data, error } = useResource(
     path`/v1/plans/${plan.name}/explanation` + (stage ? path`?stage=${stage.name}` : ""),
     3000,

@@ -4,10 +4,11 @@ import { useList } from "../polling.js";
 import { Card, Refusal } from "../widgets/page.js";
 import { Table } from "../widgets/table.js";
 import { Words } from "../widgets/words.js";
+import { nameOf } from "./shares.js";
 
-/** @type {import("../widgets/table.js").Column<{stage: string, index: number, origin: string, reason: string, raw: string}>[]} */
+/** @type {import("../widgets/table.js").Column<{stage: string, index: number, site?: string, origin: string, reason: string, raw: string}>[]} */
 const COLUMNS = [
-  { title: "Instance", cell: ({ stage, index }) => `${stage} ${index}` },
+  { title: "Instance", cell: nameOf },
   {
     title: "Reason",
     kind: "prose",

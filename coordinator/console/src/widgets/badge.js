@@ -3,9 +3,9 @@ import { html } from "../html.js";
 /** @type {Record<import("./notice.js").Tone, string[]>} */
 const STATES = {
   good: ["up", "running", "done"],
-  warn: ["suspect", "draining", "degraded", "paused"],
+  warn: ["suspect", "draining", "degraded", "paused", "cut-off"],
   bad: ["down", "failed", "unreachable"],
-  info: ["starting", "finished", "queued", "moving"],
+  info: ["starting", "finished", "queued", "moving", "leaving"],
 };
 
 /** @param {string} state of a node, a plan, an instance or an operation */
