@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use garua_stage::{Registry, StageType};
 
 use crate::failure::Failure;
@@ -25,6 +25,9 @@ struct Arguments {
     /// What to log: error, warn, info, debug, or a list such as "info,garua_transport=debug"
     #[arg(long, global = true, value_name = "FILTER", display_order = 100)]
     log: Option<String>,
+    /// How to log: text, or json for an object a line
+    #[arg(long, global = true, value_name = "FORMAT", display_order = 100)]
+    log_format: Option<logging::Format>,
 }
 
 #[derive(Subcommand)]
@@ -52,6 +55,8 @@ enum Command {
     /// Rehearse a deployment on an emulated network
     #[command(subcommand)]
     Testbed(testbed::TestbedCommand),
+    /// Print a script that makes a shell complete these commands
+    Completion { shell: clap_complete::Shell },
 }
 
 pub(crate) fn main(own_types: Vec<StageType>) -> ExitCode {
@@ -64,7 +69,8 @@ pub(crate) fn main(own_types: Vec<StageType>) -> ExitCode {
 fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure> {
     let settings = Settings::load(arguments.config)?;
     let serves = matches!(arguments.command, Command::Coordinator(_) | Command::Node(_));
-    logging::start(settings.pick(arguments.log, "log")?.as_deref(), serves)?;
+    let format = settings.pick(arguments.log_format, "log_format")?.unwrap_or_default();
+    logging::start(settings.pick(arguments.log, "log")?.as_deref(), format, serves)?;
     let registry = Registry::new(
         [
             own_types,
@@ -79,7 +85,8 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
             garua_video::STAGE_TYPES,
         ]
         .concat(),
-    );
+    )
+    .with_painter(garua_video::preview);
     match arguments.command {
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
         Command::Check(arguments) => check::check(&arguments, &registry),
@@ -94,6 +101,11 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
         Command::Restore(arguments) => restore::restore(arguments, &settings),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Testbed(command) => testbed::run(command, &settings, &registry),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "garua", &mut script);
+            crate::terminal::print(&String::from_utf8_lossy(&script).replace('\t', "    "))
+        }
     }
 }
 

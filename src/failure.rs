@@ -36,8 +36,12 @@ impl Failure {
     }
 
     pub(crate) fn report(self) -> ExitCode {
-        if let Some(message) = self.message {
-            terminal::note(&format!("error: {message}"));
+        match self.message {
+            Some(message) if crate::logging::is_json() && tracing::enabled!(tracing::Level::ERROR) => {
+                tracing::error!("{message}")
+            }
+            Some(message) => terminal::note(&format!("error: {message}")),
+            None => {}
         }
         ExitCode::from(self.status)
     }

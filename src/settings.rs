@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::plan_file;
 
 /// One file may serve every command, so it may hold the keys of any.
-const KEYS: [&str; 26] = [
+const KEYS: &[&str] = &[
     "allow_command",
     "allow_env",
     "allow_path",
@@ -32,6 +32,7 @@ const KEYS: [&str; 26] = [
     "label",
     "listen",
     "log",
+    "log_format",
     "name",
     "price",
     "site",
@@ -119,7 +120,7 @@ fn read_file(path: &Path) -> Result<Map<String, Value>, Failure> {
     let values = File::from_str(&text.text, FileFormat::Toml).collect().map_err(|error| invalid(&error))?;
     let known = |(name, value): (String, Value)| match name.replace('-', "_") {
         key if KEYS.contains(&key.as_str()) => Ok((key, value)),
-        key => Err(invalid(&format!("unknown key `{name}`; {}", fix_for(&key, KEYS)))),
+        key => Err(invalid(&format!("unknown key `{name}`; {}", fix_for(&key, KEYS.iter().copied())))),
     };
     values.into_iter().map(known).collect()
 }

@@ -4,19 +4,30 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 /// An enum of plain words, which are the same in JSON and on a terminal.
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)+
         }
 
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant,)+];
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(word: &str) -> Result<Self, String> {
+                match word {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("use one of {}", [$($word),+].join(", "))),
+                }
+            }
         }
 
         impl fmt::Display for $name {
@@ -29,22 +40,27 @@ macro_rules! words {
     };
 }
 
+mod access;
 mod loads;
 mod operations;
+mod paging;
 mod placement;
 mod queries;
 mod streams;
 mod versions;
+mod watching;
 
+pub use access::*;
 pub use loads::{Bottleneck, Cause, Channel, InstanceLoad, Link, NodeLoad};
 pub use operations::{
-    Drain, Migrate, Operation, OperationKind, OperationQuery, OperationState, RegionRole, Regroup, Scale,
-    Stayed,
+    Drain, Migrate, Operation, OperationKind, OperationState, RegionRole, Regroup, Scale, Stayed,
 };
+pub use paging::{LogQuery, PageQuery, PlanFilter};
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use queries::RecordQuery;
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
+pub use watching::*;
 
 words! {
     NodeStatus {
@@ -197,6 +213,8 @@ pub struct Node {
     pub price: f32,
     /// How many round trips, coordinates and messages of gossip it has refused as impossible, since it started.
     pub refused_gossip: u64,
+    /// Null until it has reported since the coordinator started.
+    pub coordinate: Option<Coordinate>,
     /// Null unless it is up.
     pub load: Option<NodeLoad>,
 }
@@ -228,7 +246,11 @@ pub struct Plan {
     pub guarantee: String,
     /// Exceptions to the guarantee, and likely mistakes.
     pub notes: Vec<String>,
+    /// When the run was applied.
     pub applied_at: String,
+    /// When the version in force was, and by whom.
+    pub changed_at: String,
+    pub applied_by: Option<String>,
     pub started_at: Option<String>,
     pub ended_at: Option<String>,
     pub instances: Vec<Instance>,
@@ -346,13 +368,14 @@ pub struct Rejected {
 pub struct Rate {
     /// Records a second, over all the source's instances. Null lifts the limit.
     #[serde(deserialize_with = "Option::deserialize")]
-    #[schema(required)]
+    #[schema(required, minimum = 0.000001, maximum = 1e12)]
     pub rate: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TakeSavepoint {
+    #[schema(pattern = "^[A-Za-z0-9_-]{1,63}$")]
     pub name: String,
 }
 
@@ -382,17 +405,6 @@ pub struct Event {
     pub details: serde_json::Value,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct EventQuery {
-    /// The events that follow this id. Without it, the latest.
-    pub after: Option<u64>,
-    /// At most this many; 1000 by default.
-    pub limit: Option<usize>,
-    /// Only those of this plan.
-    pub plan: Option<String>,
-}
-
 /// An RFC 9457 problem document. For an invalid plan, `detail` includes the members that follow it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
@@ -409,4 +421,7 @@ pub struct Problem {
     pub key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// As in the header `Retry-After`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_s: Option<u64>,
 }

@@ -8,6 +8,7 @@ use garua_plan::PlanText;
 use crate::api::{self, Difference, Operation, OperationKind, OperationState, PlanState};
 use crate::changes::{self, Wish};
 use crate::cluster::Cluster;
+use crate::editors::Editor;
 use crate::launch::{FIRST_POLL, back_off};
 use crate::queue::Request;
 use crate::refusal::Refusal;
@@ -23,6 +24,7 @@ pub(crate) struct Application {
     pub(crate) savepoint: Option<String>,
     pub(crate) may_discard: bool,
     pub(crate) is_forced: bool,
+    pub(crate) editor: Editor,
 }
 
 pub(crate) enum Applied {
@@ -101,12 +103,17 @@ impl Cluster {
         self: &Arc<Self>,
         name: &str,
         text: PlanText,
-        Application { savepoint, may_discard, is_forced }: Application,
+        Application { savepoint, may_discard, is_forced, editor }: Application,
     ) -> Result<Option<u64>, Refusal> {
         let _turn = self.turn(name).await;
+        editor.check(self.state().runs.get(name), Some(&text))?;
+        let sign = |()| {
+            self.state().sign_version(name, &editor.name);
+            None
+        };
         if let Some(savepoint) = savepoint {
             let origin = Origin::open(&self.savepoints, savepoint).await?;
-            return self.start_run(name, text, Some(&origin)).await.map(|()| None);
+            return self.start_run(name, text, Some(&origin)).await.map(sign);
         }
         self.await_known_nodes().await;
         let course = self.course(name, &text);
@@ -127,8 +134,10 @@ impl Cluster {
                     "the plan has failed ({reason}), so it cannot change as it runs, and would start from scratch"
                 )))
             }
-            Course::Start | Course::StartOver(_) => self.start_run(name, text, None).await.map(|()| None),
-            Course::Change => self.request_text(name, text, may_discard, is_forced).await.map(Some),
+            Course::Start | Course::StartOver(_) => self.start_run(name, text, None).await.map(sign),
+            Course::Change => {
+                self.request_text(name, text, &editor.name, may_discard, is_forced).await.map(Some)
+            }
         }
     }
 
@@ -143,6 +152,7 @@ impl Cluster {
         &self,
         name: &str,
         text: PlanText,
+        by: &str,
         may_discard: bool,
         is_forced: bool,
     ) -> Result<u64, Refusal> {
@@ -153,7 +163,7 @@ impl Cluster {
             let mut state = self.state();
             let mut it = state.plan_mut(name)?;
             it.run.check_can_change(it.nodes)?;
-            it.run.propose_version(&text, it.store);
+            it.run.propose_version(&text, by, it.store);
             let version = Some(it.run.version() + 1);
             let operation = Operation { version, ..it.new_operation(OperationKind::Change) };
             it.enqueue(operation, Some(Request::Change { wish, is_forced }))?

@@ -1,11 +1,13 @@
 //! A blocking client of the REST API.
 
+mod access;
 mod changes;
 mod nodes;
 mod placement;
 mod queries;
 mod savepoints;
 mod streams;
+mod watching;
 
 use std::fmt::{self, Write};
 use std::net::IpAddr;
@@ -16,11 +18,11 @@ use std::time::{Duration, Instant};
 use garua_plan::{PlanText, Syntax};
 use garua_record::suggest::{printable, quote};
 use serde::{Serialize, de::DeserializeOwned};
-use ureq::http::{HeaderValue, Method, Request, Uri, header};
+use ureq::http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header, request};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 
 use crate::MAX_BACKUP_BYTES;
-use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
+use crate::api::{Event, Health, LogQuery, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Applying a plan waits for its nodes several times over.
@@ -36,6 +38,8 @@ const TAKEOVER_WAIT: Duration = Duration::from_secs(30);
 const TAKEOVER_POLL: Duration = Duration::from_millis(250);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
+
+type Answer = Response<Vec<u8>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -71,7 +75,8 @@ pub struct Client {
     urls: Vec<String>,
     /// The one that was last found active.
     current: Arc<AtomicUsize>,
-    authorization: HeaderValue,
+    /// Those that say who is calling, and what they expect.
+    headers: HeaderMap,
 }
 
 impl Client {
@@ -109,7 +114,22 @@ impl Client {
             config.build().new_agent()
         };
         let (agent, prober) = (agent(CALL_TIMEOUT), agent(PROBE_TIMEOUT));
-        Ok(Self { agent, prober, urls, current: Arc::default(), authorization })
+        Ok(Self {
+            agent,
+            prober,
+            urls,
+            current: Arc::default(),
+            headers: HeaderMap::from_iter([(header::AUTHORIZATION, authorization)]),
+        })
+    }
+
+    /// One whose changes of a plan are refused unless that is still at this run and version; or, with `None`, that
+    /// replaces whatever version there is.
+    pub fn based_on(&self, base: Option<(u64, u32)>) -> Self {
+        let mut client = self.clone();
+        let tag = base.map_or("*".into(), |(run, version)| crate::editors::tag(run, version));
+        client.headers.extend(HeaderValue::try_from(tag).map(|tag| (header::IF_MATCH, tag)));
+        client
     }
 
     /// Of several, the one that was last found active.
@@ -131,12 +151,12 @@ impl Client {
     }
 
     pub fn nodes(&self) -> Result<Vec<Node>, ClientError> {
-        self.get("/v1/nodes")
+        self.get_all("/v1/nodes")
     }
 
     /// As last reported, which may be a second ago.
     pub fn plans(&self) -> Result<Vec<Plan>, ClientError> {
-        self.get("/v1/plans")
+        self.get_all("/v1/plans")
     }
 
     /// As its nodes report it now.
@@ -158,7 +178,7 @@ impl Client {
     }
 
     pub fn rejected(&self, plan: &str) -> Result<Vec<Rejected>, ClientError> {
-        self.get(&format!("{}/rejected", plan_path(plan)))
+        self.get_all(&format!("{}/rejected", plan_path(plan)))
     }
 
     /// Asks for a move, and does not wait for it.
@@ -208,13 +228,8 @@ impl Client {
     }
 
     /// Oldest first.
-    pub fn events(&self, query: &EventQuery) -> Result<Vec<Event>, ClientError> {
-        let pairs = [
-            query.after.map(|after| format!("after={after}")),
-            query.limit.map(|limit| format!("limit={limit}")),
-            query.plan.as_deref().map(|plan| format!("plan={}", escape(plan))),
-        ];
-        self.get(&format!("/v1/events?{}", pairs.into_iter().flatten().collect::<Vec<_>>().join("&")))
+    pub fn events(&self, plan: Option<&str>, page: LogQuery) -> Result<Vec<Event>, ClientError> {
+        self.get(&format!("/v1/events?{}", log_query(("plan", plan), page)))
     }
 
     /// The file that [`Backup::parse`](crate::Backup::parse) reads. It holds the cluster's secrets.
@@ -226,13 +241,43 @@ impl Client {
         self.parse(&self.send(Method::GET, path, None)?)
     }
 
-    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
-        let body = serde_json::to_vec(body).map_err(|error| ClientError::Setup(error.to_string()))?;
-        self.parse(&self.send(Method::POST, path, Some(("application/json", &body)))?)
+    /// Every page of a list.
+    fn get_all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, ClientError> {
+        let (mut all, mut next) = (Vec::new(), Some(path.to_owned()));
+        while let Some(path) = next {
+            let page = self.exchange(Method::GET, &path, None)?;
+            all.extend(self.parse::<Vec<T>>(page.body())?);
+            let link = page.headers().get(header::LINK).and_then(|link| link.to_str().ok());
+            next = link.and_then(|link| Some(format!("/{}", link.strip_prefix("</")?.split_once('>')?.0)));
+        }
+        Ok(all)
     }
 
-    /// The body of a successful response. A change is repeated only if it is known not to have been made.
+    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        self.parse(self.send_json(Method::POST, path, body)?.body())
+    }
+
+    fn send_json(&self, method: Method, path: &str, body: &impl Serialize) -> Result<Answer, ClientError> {
+        let body = serde_json::to_vec(body).map_err(|error| ClientError::Setup(error.to_string()))?;
+        self.exchange(method, path, Some(("application/json", &body)))
+    }
+
     fn send(&self, method: Method, path: &str, body: Option<(&str, &[u8])>) -> Result<Vec<u8>, ClientError> {
+        self.exchange(method, path, body).map(Response::into_body)
+    }
+
+    fn request(&self, method: &Method, url: &str, path: &str) -> request::Builder {
+        let request = Request::builder().method(method).uri(format!("{url}{path}"));
+        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+    }
+
+    /// A successful response. A change is repeated only if it is known not to have been made.
+    fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &[u8])>,
+    ) -> Result<Answer, ClientError> {
         if let [url] = &self.urls[..] {
             return self.send_to(&self.agent, url, &method, path, body);
         }
@@ -262,7 +307,7 @@ impl Client {
         let urls = self.urls.iter().enumerate().cycle().skip(self.current.load(Ordering::Relaxed));
         for (position, url) in urls.take(self.urls.len()) {
             let answer = self.send_to(&self.prober, url, &Method::GET, "/healthz", None);
-            match answer.and_then(|bytes| parse::<Health>(url, &bytes)) {
+            match answer.and_then(|answer| parse::<Health>(url, answer.body())) {
                 Ok(Health { role: Role::Active, .. }) => {
                     self.current.store(position, Ordering::Relaxed);
                     return Ok(Some(url));
@@ -285,11 +330,8 @@ impl Client {
         method: &Method,
         path: &str,
         body: Option<(&str, &[u8])>,
-    ) -> Result<Vec<u8>, ClientError> {
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{url}{path}"))
-            .header(header::AUTHORIZATION, self.authorization.clone());
+    ) -> Result<Answer, ClientError> {
+        let request = self.request(method, url, path);
         let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
         let sent = match body {
             Some((media_type, bytes)) => {
@@ -302,7 +344,7 @@ impl Client {
         let bytes = response.body_mut().with_config().limit(limit).read_to_vec();
         let bytes = bytes.map_err(|error| unreachable(url, error))?;
         if response.status().is_success() {
-            return Ok(bytes);
+            return Ok(response.map(|_| bytes));
         }
         Err(match serde_json::from_slice(&bytes) {
             Ok(problem) => ClientError::Problem(problem),
@@ -385,8 +427,20 @@ fn stage_path(plan: &str, stage: &str, action: &str) -> String {
     format!("{}/stages/{}/{action}", plan_path(plan), escape(stage))
 }
 
+/// The pairs that have a value.
+fn query<const N: usize>(pairs: [(&str, Option<String>); N]) -> String {
+    let given = pairs.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", escape(&value?))));
+    Vec::from_iter(given).join("&")
+}
+
+fn log_query((key, filter): (&str, Option<&str>), LogQuery { limit, after, before }: LogQuery) -> String {
+    let [limit, after, before] =
+        [limit.map(|it| it as u64), after, before].map(|it| it.map(|it| it.to_string()));
+    query([(key, filter.map(String::from)), ("limit", limit), ("after", after), ("before", before)])
+}
+
 /// Text as one segment of a path, or one value of a query.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for byte in text.bytes() {
         if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {

@@ -82,7 +82,7 @@ impl Coordinator {
                 (election::enrol(&etcd, &folder).await?, Source::Etcd(etcd))
             }
         };
-        let Credentials { authority, admin_token } = credentials.clone();
+        let authority = credentials.authority.clone();
         let path = data.clone();
         let savepoints = on_disk(&data, move || Savepoints::open(&path)).await?;
 
@@ -97,13 +97,13 @@ impl Coordinator {
         let admitting = reception.clone();
         let admission = Admission {
             authority: authority.clone(),
-            admit: Arc::new(move |name, key| admitting.admit(name, key)),
+            admit: Arc::new(move |name, key, secret| admitting.admit(name, key, secret)),
         };
         let identity = authority.coordinator_identity()?;
         let options =
             TransportOptions { identity, listen: Some(listen), admission: Some(admission), wrap_socket };
         let transport = Transport::start(options, reception.clone())?;
-        let router = http::router(reception.clone(), admin_token, is_exposed);
+        let router = http::router(reception.clone(), &credentials, is_exposed);
         let seat = Arc::new(Seat {
             transport,
             credentials,

@@ -1,7 +1,7 @@
 //! One edition of a run, as the coordinator keeps it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use garua_node::protocol::{Blueprint, RunId};
 use garua_plan::{Adapt, Plan, PlanText};
@@ -29,6 +29,9 @@ pub(crate) struct Definition {
     pub(crate) notes: Vec<String>,
     #[serde(default)]
     pub(crate) adapt: Adapt,
+    /// Once somebody has asked for it.
+    #[serde(skip)]
+    pub(crate) described: OnceLock<Arc<crate::api::Graph>>,
 }
 
 impl Definition {
@@ -48,14 +51,15 @@ impl Definition {
             guarantee,
             notes,
             adapt: plan.adapt,
+            described: OnceLock::new(),
         }
     }
 
     pub(crate) fn absent() -> Arc<Self> {
-        let (name, facts, inspected, outline, guarantee, notes, adapt) = Default::default();
+        let (name, facts, inspected, outline, guarantee, notes, adapt, described) = Default::default();
         let blueprint =
             Blueprint { version: 0, text: PlanText::toml(""), facts, seating: Seating::default() };
-        Arc::new(Self { name, blueprint, inspected, outline, guarantee, notes, adapt })
+        Arc::new(Self { name, blueprint, inspected, outline, guarantee, notes, adapt, described })
     }
 
     pub(crate) fn edition(&self) -> u32 {

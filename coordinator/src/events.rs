@@ -7,11 +7,10 @@ use garua_record::suggest::printable;
 use garua_record::time::{format_rfc3339, now};
 use serde_json::Value;
 
-use crate::api::{EVENT_KINDS, Event, EventQuery};
+use crate::api::{EVENT_KINDS, Event};
 use crate::store::{Shelf, Store, StoreError};
 
 const MAX_EVENTS: usize = 10_000;
-const DEFAULT_LIMIT: usize = 1000;
 const MAX_AGE: Duration = Duration::from_secs(3650 * 86_400);
 const MAX_MESSAGE_CHARS: usize = 2000;
 
@@ -77,16 +76,9 @@ impl Events {
         }
     }
 
-    pub(crate) fn list(&self, query: &EventQuery) -> Vec<Event> {
-        let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
-        let matching = self.kept.iter().filter(|event| query.plan.is_none() || event.plan == query.plan);
-        match query.after {
-            Some(after) => matching.filter(|event| event.id > after).take(limit).cloned().collect(),
-            None => {
-                let earlier = matching.clone().count().saturating_sub(limit);
-                matching.skip(earlier).cloned().collect()
-            }
-        }
+    /// Oldest first.
+    pub(crate) fn after(&self, id: u64) -> impl DoubleEndedIterator<Item = &Event> {
+        self.kept.range(self.kept.partition_point(|event| event.id <= id)..)
     }
 }
 
@@ -103,14 +95,8 @@ mod tests {
             events.record("node-up", About::default(), "", Value::Null);
         }
         let events = Events::load(&store, 0).unwrap();
-        let ids = |after| -> Vec<u64> {
-            events
-                .list(&EventQuery { after, limit: Some(2), plan: None })
-                .iter()
-                .map(|event| event.id)
-                .collect()
-        };
-        assert_eq!(ids(Some(0)), [3, 4]);
-        assert_eq!(ids(None), [10_001, 10_002]);
+        let ids = |after| Vec::from_iter(events.after(after).take(2).map(|event| event.id));
+        assert_eq!(ids(0), [3, 4]);
+        assert_eq!(ids(10_000), [10_001, 10_002]);
     }
 }

@@ -10,7 +10,7 @@ use garua_stage::written_name;
 use garua_transport::PeerName;
 use serde_json::Value;
 
-use crate::api::{Action, Alternative, Event, EventQuery, Explanation, Whereabouts};
+use crate::api::{Action, Alternative, Event, Explanation, Whereabouts};
 use crate::cluster::{Cluster, REPORT_TIMEOUT};
 use crate::refusal::Refusal;
 use crate::run::{Instance, Run};
@@ -42,11 +42,8 @@ impl Cluster {
         let mut instances = Vec::from_iter(shown.filter_map(|id| run.instance(id)));
         instances.sort_by_key(|instance| outline.stage(instance.id.stage).position);
         let explain = |it: &Instance| whereabouts(run, it, reasonings.get(&outline.region_of(it.id)));
-        let events = state.events.list(&EventQuery {
-            plan: Some(name.to_owned()),
-            after: None,
-            limit: Some(usize::MAX),
-        });
+        let events =
+            Vec::from_iter(state.events.after(0).filter(|it| it.plan.as_deref() == Some(name)).cloned());
         Ok(Explanation {
             plan: name.to_owned(),
             policy: outline.placement.policy.to_string(),

@@ -7,6 +7,7 @@
 //!
 //! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
+mod access;
 pub mod api;
 mod apply;
 mod arrangement;
@@ -24,13 +25,16 @@ mod deeds;
 mod definition;
 mod drains;
 mod driver;
+mod editors;
 mod elasticity;
 mod election;
 mod etcd;
 mod events;
 mod explain;
 mod folder;
+mod graphs;
 mod health;
+mod history;
 mod holders;
 mod http;
 mod inspection;
@@ -67,6 +71,7 @@ mod streams;
 mod switches;
 mod versions;
 mod view;
+mod watching;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};

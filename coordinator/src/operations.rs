@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use garua_region::Copying;
 
-use crate::api::{Operation, OperationQuery, OperationState};
+use crate::api::{Operation, OperationState};
 use crate::refusal::Refusal;
 use crate::store::{Shelf, Store, StoreError};
 
 /// Beyond this many, the oldest that have ended are forgotten.
 const MAX_OPERATIONS: usize = 10_000;
-const DEFAULT_LIMIT: usize = 1000;
 
 pub(crate) struct Operations {
     store: Store,
@@ -34,13 +33,9 @@ impl Operations {
             .ok_or_else(|| Refusal::not_found(format!("there is no operation {id}, or none any more")))
     }
 
-    /// The latest, oldest first.
-    pub(crate) fn list(&self, query: &OperationQuery) -> Vec<Operation> {
-        let matching = self.kept.values().rev().filter(|it| query.plan.is_none() || it.plan == query.plan);
-        let mut latest: Vec<Operation> =
-            matching.take(query.limit.unwrap_or(DEFAULT_LIMIT)).cloned().collect();
-        latest.reverse();
-        latest
+    /// Oldest first.
+    pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = &Operation> {
+        self.kept.values()
     }
 
     pub(crate) fn parts_of(&self, id: u64) -> impl Iterator<Item = &Operation> {

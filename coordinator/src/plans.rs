@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::api::{self, Migrate, Operation, PlanState, Rejected};
 use crate::cluster::{CALL_TIMEOUT, Cluster, REPORT_TIMEOUT};
+use crate::editors::Editor;
 use crate::events::About;
 use crate::moves::not_running;
 use crate::refusal::Refusal;
@@ -40,9 +41,9 @@ impl Cluster {
         saved
     }
 
-    pub(crate) async fn delete(self: Arc<Self>, name: String) -> Result<(), Refusal> {
+    pub(crate) async fn delete(self: Arc<Self>, name: String, editor: Editor) -> Result<(), Refusal> {
         let _turn = self.turn(&name).await;
-        self.state().plan(&name)?;
+        editor.check(Some(self.state().plan(&name)?), None)?;
         self.await_known_nodes().await;
         self.stop_plan(&name, "it is being deleted").await?;
         {

@@ -1,5 +1,8 @@
 //! Why a request is not carried out.
 
+use std::time::Duration;
+
+use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use garua_plan::PlanError;
@@ -12,6 +15,14 @@ pub(crate) const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
 #[derive(Debug)]
 pub(crate) struct Refusal(pub(crate) Box<Problem>);
 
+/// What an answer adds to its request's entry in the audit log.
+#[derive(Clone)]
+pub(crate) struct Remark(pub(crate) String);
+
+pub(crate) fn remark(text: String) -> Extension<Remark> {
+    Extension(Remark(text))
+}
+
 impl Refusal {
     pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         Self(Box::new(Problem {
@@ -21,6 +32,21 @@ impl Refusal {
             detail: detail.into(),
             ..Problem::default()
         }))
+    }
+
+    pub(crate) fn unauthorized(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, detail)
+    }
+
+    pub(crate) fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    pub(crate) fn too_many_attempts(wait: Duration) -> Self {
+        let seconds = wait.as_secs() + 1;
+        let detail = format!("there have been too many wrong passwords; try again in {seconds} s");
+        let Self(problem) = Self::new(StatusCode::TOO_MANY_REQUESTS, detail);
+        Self(Box::new(Problem { retry_after_s: Some(seconds), ..*problem }))
     }
 
     pub(crate) fn not_found(detail: impl Into<String>) -> Self {
@@ -70,6 +96,9 @@ impl From<StoreError> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, [(header::CONTENT_TYPE, PROBLEM_MEDIA_TYPE)], axum::Json(self.0)).into_response()
+        let (retry, words) =
+            (self.0.retry_after_s.map(|wait| [(header::RETRY_AFTER, wait)]), self.0.detail.clone());
+        (status, [(header::CONTENT_TYPE, PROBLEM_MEDIA_TYPE)], retry, remark(words), axum::Json(self.0))
+            .into_response()
     }
 }

@@ -40,6 +40,9 @@ pub(crate) struct Run {
     pub(crate) change: Option<Change>,
     /// Of its plan, over all its runs, oldest first. Their texts are stored apart.
     pub(crate) versions: Vec<Version>,
+    /// Who has asked for the version that is yet to be made.
+    #[serde(default)]
+    pub(crate) proposed_by: Option<String>,
     pub(crate) revision: u64,
     pub(crate) state: PlanState,
     pub(crate) reason: Option<String>,
@@ -225,6 +228,7 @@ impl Run {
             peers: BTreeMap::new(),
             moving: None,
             queue: VecDeque::new(),
+            proposed_by: None,
             unconfirmed: false,
             rejected: Vec::new(),
             live: Live::default(),

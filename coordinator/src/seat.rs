@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use garua_node::protocol::{Directions, NodeReport};
 use garua_record::encoding::{decode, encode};
+use garua_record::time::now;
 use garua_stage::Registry;
 use garua_transport::{Claim, Denial, Inbox, PeerName, Transport};
 use tokio::runtime::Handle;
@@ -52,6 +53,7 @@ impl Seat {
             cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();
         drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
         cluster.spawn(cluster.clone().watch_nodes());
+        cluster.spawn(cluster.clone().keep_history());
         cluster.resume_drains();
         cluster.spawn(cluster.clone().watch_streams());
         *lock(&self.cluster) = Some(cluster);
@@ -81,9 +83,10 @@ impl Reception {
     }
 
     /// Blocks.
-    pub(crate) fn admit(&self, name: &str, public_key: &[u8]) -> Result<(), Denial> {
+    pub(crate) fn admit(&self, name: &str, public_key: &[u8], secret: &[u8]) -> Result<(), Denial> {
         let cluster = self.cluster().ok_or_else(not_active)?;
         let is_taken = cluster.state().names().belongs_to_another(name, public_key);
+        cluster.state().access.check_join(&cluster.credentials.authority, secret, name, is_taken, now())?;
         // A node that died a moment ago still counts as up, so it is asked.
         if is_taken && Handle::current().block_on(cluster.transport.answers_within(name, HOLDER_PATIENCE)) {
             return Err(names::taken(name).into());

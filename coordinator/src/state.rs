@@ -10,12 +10,14 @@ use garua_record::suggest::{fix_for, quote};
 use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
 
+use crate::access::{Access, Audit};
 use crate::api::NodeStatus;
 use crate::arrangement::Arrangement;
 use crate::definition::{self, Definition};
 use crate::events::{About, Events};
+use crate::history::History;
 use crate::names::Names;
-use crate::nodes::{Heard, Node, NodeRecord, Nodes, address_of};
+use crate::nodes::{Heard, Node, NodeRecord, Nodes, address_of, unknown};
 use crate::operations::Operations;
 use crate::placement::Loads;
 use crate::refusal::Refusal;
@@ -56,6 +58,9 @@ pub(crate) struct State {
     pub(crate) events: Events,
     pub(crate) revocations: Revocations,
     pub(crate) streams: Catalog,
+    pub(crate) access: Access,
+    pub(crate) audit: Audit,
+    pub(crate) history: History,
 }
 
 impl State {
@@ -85,6 +90,9 @@ impl State {
             events: Events::load(store, first_id)?,
             revocations: Revocations::load(store)?,
             streams: Catalog::load(store)?,
+            access: Access::load(store, &counters)?,
+            audit: Audit::load(store, first_id)?,
+            history: History::default(),
         };
         restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
@@ -99,6 +107,10 @@ impl State {
         for id in unended.difference(&held) {
             self.operations.fail(*id, "the coordinator restarted; see the plan for what has become of it");
         }
+    }
+
+    pub(crate) fn node(&self, name: &str) -> Result<&Node, Refusal> {
+        self.nodes.get(name).ok_or_else(|| Refusal::not_found(unknown(name, &self.nodes)))
     }
 
     pub(crate) fn plan(&self, name: &str) -> Result<&Run, Refusal> {

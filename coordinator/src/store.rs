@@ -42,6 +42,9 @@ pub(crate) enum Shelf {
     Streams,
     /// The texts of plans.
     Versions,
+    Accounts,
+    Passes,
+    Audit,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -77,6 +80,9 @@ impl Shelf {
             Self::Revocations => "revocations",
             Self::Streams => "streams",
             Self::Versions => "versions",
+            Self::Accounts => "accounts",
+            Self::Passes => "passes",
+            Self::Audit => "audit",
         };
         format!("{shelf}/{name}")
     }

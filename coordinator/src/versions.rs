@@ -24,7 +24,8 @@ impl Run {
     }
 
     /// For a change that is yet to be made. If that fails, the next takes its number.
-    pub(crate) fn propose_version(&self, text: &PlanText, store: &Store) {
+    pub(crate) fn propose_version(&mut self, text: &PlanText, by: &str, store: &Store) {
+        self.proposed_by = Some(by.to_owned());
         store.put(Shelf::Versions, key(self.name(), self.version() + 1), text);
     }
 
@@ -35,7 +36,8 @@ impl Run {
             return;
         }
         store.put(Shelf::Versions, key(self.name(), version), &self.definition.blueprint.text);
-        self.versions.push(Version { version, run: self.id, applied_at: format_rfc3339(now()), text: None });
+        let (applied_at, applied_by) = (format_rfc3339(now()), self.proposed_by.take());
+        self.versions.push(Version { version, run: self.id, applied_at, applied_by, text: None });
         if self.versions.len() > MAX_VERSIONS {
             let oldest = self.versions.remove(0);
             store.remove(Shelf::Versions, key(self.name(), oldest.version));
@@ -62,6 +64,15 @@ impl Run {
 }
 
 impl State {
+    /// For a run that has just started. If its text is the same as before, that keeps its author.
+    pub(crate) fn sign_version(&mut self, plan: &str, by: &str) {
+        let Ok(it) = self.plan_mut(plan) else { return };
+        if let Some(latest) = it.run.versions.last_mut().filter(|latest| latest.run == it.run.id) {
+            latest.applied_by = Some(by.to_owned());
+            it.save();
+        }
+    }
+
     pub(crate) fn version_of_new_run(&self, plan: &str, text: &PlanText) -> u32 {
         let earlier = self.runs.get(plan).map(|run| &run.definition.blueprint);
         earlier.map_or(1, |earlier| earlier.version + u32::from(!earlier.text.means_the_same(text)))

@@ -19,7 +19,7 @@ pub(super) struct Connection {
     /// The address of the REST API, or those of several coordinators
     #[arg(long, value_name = "URL")]
     api: Vec<String>,
-    /// A copy of the coordinator's admin.token; or put the token itself in GARUA_TOKEN
+    /// A file with an API token or the coordinator's admin.token; or put the token itself in GARUA_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// A copy of the coordinator's ca.pem, for an https address
@@ -43,6 +43,15 @@ enum Given {
 
 impl Connection {
     pub(super) fn client(self, settings: &Settings) -> Result<Client, Failure> {
+        self.connect(settings, true)
+    }
+
+    /// For signing in.
+    pub(super) fn client_without_token(self, settings: &Settings) -> Result<Client, Failure> {
+        self.connect(settings, false)
+    }
+
+    fn connect(self, settings: &Settings, needs_token: bool) -> Result<Client, Failure> {
         let dir = pick(settings, self.dir, "dir")?;
         let in_dir = |name: &str| dir.as_ref().map(|(origin, dir)| (*origin, Given::File(dir.join(name))));
         let token = pick(settings, None, "token")?.map(|(at, text)| (at, Given::Text(text)));
@@ -57,10 +66,12 @@ impl Connection {
                 "no coordinator is named; give --dir with its data folder, or --api and --token-file",
             )
         })?;
-        let token = read_first([token, file(self.token_file, "token_file")?, in_dir("admin.token")])?
-            .ok_or_else(|| {
-                Failure::usage("the admin token is missing; give --token-file, or set GARUA_TOKEN")
-            })?;
+        let token = match needs_token {
+            true => read_first([token, file(self.token_file, "token_file")?, in_dir("admin.token")])?.ok_or_else(|| {
+                Failure::usage("the token is missing; give --token-file, or set GARUA_TOKEN. `garua login` makes one")
+            })?,
+            false => String::new(),
+        };
         if token.parse::<JoinToken>().is_ok() {
             return Err(Failure::usage(
                 "that is the join token, which admits nodes; the API takes admin.token",

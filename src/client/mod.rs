@@ -1,5 +1,6 @@
 //! The commands that are clients of a coordinator's REST API.
 
+mod accounts;
 mod connection;
 mod explain;
 mod nodes;
@@ -10,13 +11,15 @@ mod savepoints;
 mod stages;
 mod streams;
 mod tables;
+mod tokens;
+mod watching;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use garua_coordinator::Backup;
-use garua_coordinator::api::EventQuery;
+use garua_coordinator::api::LogQuery;
 use garua_coordinator::client::{Client, ClientError};
 use garua_transport::write_private;
 use serde::Serialize;
@@ -69,6 +72,8 @@ pub(crate) enum ClientCommand {
         #[arg(long)]
         follow: bool,
         #[command(flatten)]
+        page: Page,
+        #[command(flatten)]
         options: Options,
     },
     /// Show the records that a `recent` stage keeps
@@ -100,6 +105,12 @@ pub(crate) enum ClientCommand {
     /// Show the named streams that plans publish and subscribe to, and remove them
     #[command(subcommand)]
     Streams(StreamsCommand),
+    #[command(flatten)]
+    Watch(watching::WatchCommand),
+    #[command(flatten)]
+    Account(accounts::AccountCommand),
+    #[command(flatten)]
+    Token(tokens::TokenCommand),
     /// Save all that the coordinator keeps, its secrets included, for `garua restore`
     Backup {
         file: PathBuf,
@@ -115,6 +126,37 @@ pub(crate) struct Options {
     json: bool,
     #[command(flatten)]
     connection: Connection,
+}
+
+/// A part of a list whose ids rise.
+#[derive(clap::Args)]
+pub(crate) struct Page {
+    /// Show at most so many [default: 1000]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Show the first that follow this id, and not the latest
+    #[arg(long, value_name = "ID")]
+    after: Option<u64>,
+    /// Show only those before this id
+    #[arg(long, value_name = "ID")]
+    before: Option<u64>,
+}
+
+/// Whether a command that begins an operation waits for its end.
+#[derive(clap::Args)]
+pub(crate) struct Waiting {
+    /// Wait for the outcome, as it does by default
+    #[arg(long, display_order = 50, overrides_with = "no_wait")]
+    wait: bool,
+    /// Return as soon as the operation is queued
+    #[arg(long, display_order = 50)]
+    no_wait: bool,
+}
+
+impl From<Page> for LogQuery {
+    fn from(Page { limit, after, before }: Page) -> Self {
+        Self { limit, after, before }
+    }
 }
 
 /// Records a second, if limited.
@@ -138,13 +180,18 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Stage(command) => stages::run(command, open),
         ClientCommand::Node(command) => nodes::run(command, open),
         ClientCommand::Operation(command) => operations::run(command, open),
-        ClientCommand::Events { plan, follow, options } => open(options)?.events(plan, follow),
+        ClientCommand::Events { plan, follow, page, options } => {
+            open(options)?.events(plan.as_deref(), page.into(), follow)
+        }
         ClientCommand::Query(arguments) => query::run(arguments, open),
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
         ClientCommand::Savepoint(command) => savepoints::run(command, open),
         ClientCommand::Streams(command) => streams::run(command, open),
+        ClientCommand::Watch(command) => watching::run(command, open),
+        ClientCommand::Account(command) => accounts::run(command, open, config),
+        ClientCommand::Token(command) => tokens::run(command, open),
         ClientCommand::Backup { file, options } => open(options)?.backup(&file),
     }
 }
@@ -165,21 +212,19 @@ impl Session {
         self.show(&self.client.nodes().map_err(failure)?[..], tables::nodes)
     }
 
-    fn events(&self, plan: Option<String>, follow: bool) -> Result<(), Failure> {
-        let mut query = EventQuery { plan, ..EventQuery::default() };
-        let mut events = self.client.events(&query).map_err(failure)?;
+    fn events(&self, plan: Option<&str>, page: LogQuery, follow: bool) -> Result<(), Failure> {
+        let (mut events, mut after) = (self.client.events(plan, page).map_err(failure)?, page.after);
         if !follow {
             return self.show(&events[..], tables::events);
         }
         loop {
-            for event in &events {
-                let line =
-                    if self.json { inert(serde_json::to_string(event))? } else { tables::event(event) };
-                terminal::print(&line)?;
-            }
-            query.after = Some(events.last().map(|event| event.id).or(query.after).unwrap_or(0));
+            events.iter().try_for_each(|event| self.show_line(event, tables::event))?;
+            after = events.last().map(|event| event.id).or(after);
             std::thread::sleep(POLL);
-            events = self.client.events(&query).map_err(failure)?;
+            events = self
+                .client
+                .events(plan, LogQuery { after: after.or(Some(0)), ..LogQuery::default() })
+                .map_err(failure)?;
         }
     }
 
@@ -201,12 +246,7 @@ impl Session {
 
     fn backup(&self, file: &Path) -> Result<(), Failure> {
         let name = file.display();
-        // It is put in place by renaming, which would replace a device or a link.
-        if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(Failure::usage(format!(
-                "{name} is not a plain file; name one to write the backup to"
-            )));
-        }
+        refuse_unless_plain(file, "the backup")?;
         let bytes = self.client.backup().map_err(failure)?;
         let made_at = Backup::parse(&bytes)
             .map_err(|error| Failure::running(format!("the coordinator's answer was not saved: {error}")))?
@@ -217,8 +257,24 @@ impl Session {
         self.show(&saved, |_| format!("{name} holds the coordinator's state of {made_at}; keep it secret"))
     }
 
+    /// One of many that are shown as they come.
+    fn show_line<T: Serialize>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Failure> {
+        terminal::print(&if self.json { inert(serde_json::to_string(value))? } else { as_text(value) })
+    }
+
     fn show<T: Serialize + ?Sized>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Failure> {
         terminal::print(&if self.json { inert(serde_json::to_string_pretty(value))? } else { as_text(value) })
+    }
+}
+
+/// A file is put in place by renaming, which would replace a device or a link.
+fn refuse_unless_plain(file: &Path, content: &str) -> Result<(), Failure> {
+    match file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        true => Err(Failure::usage(format!(
+            "{} is not a plain file; name one to write {content} to",
+            file.display()
+        ))),
+        false => Ok(()),
     }
 }
 
@@ -237,7 +293,9 @@ fn inert(json: serde_json::Result<String>) -> Result<String, Failure> {
 /// A request that is wrong in itself is wrong usage. One that the cluster cannot serve just now is not.
 fn failure(error: ClientError) -> Failure {
     match (&error, error.status()) {
-        (ClientError::Setup(_), _) | (_, Some(400 | 401 | 404 | 413 | 415 | 422)) => Failure::usage(error),
+        (ClientError::Setup(_), _) | (_, Some(400 | 401 | 403 | 404 | 413 | 415 | 422)) => {
+            Failure::usage(error)
+        }
         _ => Failure::running(error),
     }
 }

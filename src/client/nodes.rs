@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Options, Session, failure};
+use super::{Options, Session, Waiting, failure};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -13,9 +13,8 @@ pub(crate) enum NodeCommand {
         /// How long that may take, such as 90s [default: 5m]
         #[arg(long, value_name = "DURATION")]
         deadline: Option<String>,
-        /// Return as soon as the drain has begun
-        #[arg(long)]
-        no_wait: bool,
+        #[command(flatten)]
+        waiting: Waiting,
         /// Let the node take work again. Nothing moves back
         #[arg(long, conflicts_with_all = ["deadline", "no_wait"])]
         undo: bool,
@@ -43,9 +42,10 @@ pub(super) fn run(
             session.client.undo_drain(&node).map_err(failure)?;
             session.show(&json!({ "undrained": node }), |_| format!("node `{node}` is not draining"))
         }
-        NodeCommand::Drain { node, deadline, no_wait, options, .. } => {
+        NodeCommand::Drain { node, deadline, waiting, options, .. } => {
             let session = open(options)?;
-            session.follow(session.client.drain(&node, deadline.as_deref()).map_err(failure)?, !no_wait)
+            session
+                .follow(session.client.drain(&node, deadline.as_deref()).map_err(failure)?, !waiting.no_wait)
         }
         NodeCommand::Remove { node, force, options } => {
             let session = open(options)?;

@@ -1,10 +1,10 @@
 //! `garua operations` and `garua cancel`, and following an operation to its end.
 
-use garua_coordinator::api::{Operation, OperationKind, OperationQuery, OperationState, Stayed};
+use garua_coordinator::api::{Operation, OperationKind, OperationState, Stayed};
 use garua_record::suggest::printable;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Options, Session, failure};
+use super::{Options, Page, Session, failure};
 use crate::failure::Failure;
 use crate::terminal::{grouped, table};
 
@@ -15,6 +15,8 @@ pub(crate) enum OperationCommand {
         /// Only this plan's
         #[arg(long)]
         plan: Option<String>,
+        #[command(flatten)]
+        page: Page,
         #[command(flatten)]
         options: Options,
     },
@@ -32,9 +34,10 @@ pub(super) fn run(
     open: impl FnOnce(Options) -> Result<Session, Failure>,
 ) -> Result<(), Failure> {
     match command {
-        OperationCommand::Operations { plan, options } => {
-            let (session, query) = (open(options)?, OperationQuery { plan, limit: None });
-            session.show(&session.client.operations(&query).map_err(failure)?[..], listing)
+        OperationCommand::Operations { plan, page, options } => {
+            let session = open(options)?;
+            session
+                .show(&session.client.operations(plan.as_deref(), page.into()).map_err(failure)?[..], listing)
         }
         OperationCommand::Cancel { id, options } => {
             let session = open(options)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use garua_coordinator::api::{
     Difference, OperationKind, Plan, PlanState, Rollback, StageDifference, Version,
 };
-use garua_coordinator::client::ClientError;
+use garua_coordinator::client::{Client, ClientError};
 
 use super::{Options, POLL, Session, failure, tables};
 use crate::failure::Failure;
@@ -32,6 +32,11 @@ pub(crate) enum PlanCommand {
         /// Go ahead even if a stage loses its state
         #[arg(long)]
         discard_state: bool,
+        /// Wait until the plan finishes, fails or is paused
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        base: Base,
         #[command(flatten)]
         options: Options,
     },
@@ -44,6 +49,9 @@ pub(crate) enum PlanCommand {
     /// Let a paused plan go on
     Resume {
         plan: String,
+        /// Wait until the plan finishes, fails or is paused
+        #[arg(long)]
+        wait: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -69,7 +77,33 @@ pub(crate) struct Apply {
     #[arg(long, value_name = "NAME")]
     from_savepoint: Option<String>,
     #[command(flatten)]
+    base: Base,
+    #[command(flatten)]
     options: Options,
+}
+
+/// What a change may replace. With neither flag, only the caller's own version.
+#[derive(clap::Args)]
+pub(crate) struct Base {
+    /// Refuse unless the plan is still at this version
+    #[arg(long, value_name = "VERSION")]
+    base: Option<u32>,
+    /// Replace the plan, whoever has changed it
+    #[arg(long, conflicts_with = "base")]
+    overwrite: bool,
+}
+
+impl Base {
+    fn client(&self, client: &Client, plan: &str) -> Result<Client, Failure> {
+        match (self.base, self.overwrite) {
+            (None, false) => Ok(client.clone()),
+            (base, _) => match client.plan(plan) {
+                Ok(found) => Ok(client.based_on(base.map(|version| (found.run, version)))),
+                Err(error) if base.is_none() && error.status() == Some(404) => Ok(client.clone()),
+                Err(error) => Err(failure(error)),
+            },
+        }
+    }
 }
 
 pub(super) fn run(
@@ -88,26 +122,26 @@ pub(super) fn run(
                 }
             }
         }
-        PlanCommand::Rollback { plan, to, discard_state, options } => {
+        PlanCommand::Rollback { plan, to, discard_state, wait, base, options } => {
             let session = open(options)?;
-            session.conclude(
-                session.client.roll_back(&plan, &Rollback { to, discard_state }).map_err(failure)?,
-                false,
-            )
+            let rolled =
+                base.client(&session.client, &plan)?.roll_back(&plan, &Rollback { to, discard_state });
+            session.conclude(rolled.map_err(failure)?, wait)
         }
         PlanCommand::Pause { plan, options } => {
             let session = open(options)?;
             session.show(&session.client.pause(&plan).map_err(failure)?, tables::headline)
         }
-        PlanCommand::Resume { plan, options } => {
+        PlanCommand::Resume { plan, wait, options } => {
             let session = open(options)?;
-            session.show(&session.client.resume(&plan).map_err(failure)?, tables::headline)
+            let resumed = session.client.resume(&plan).map_err(failure)?;
+            if wait { session.conclude(resumed, true) } else { session.show(&resumed, tables::headline) }
         }
     }
 }
 
 fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure>) -> Result<(), Failure> {
-    let Apply { plan: path, wait, dry_run, discard_state, force, from_savepoint, options } = arguments;
+    let Apply { plan: path, wait, dry_run, discard_state, force, from_savepoint, base, options } = arguments;
     let (session, (text, parsed)) = (open(options)?, plan_file::read(&path)?);
     let refused = |error: ClientError| match error.status() {
         Some(422) => Failure::usage(format!("{}: {error}", path.display())),
@@ -117,9 +151,10 @@ fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure
         let found = session.client.diff(&parsed.name, &text).map_err(refused)?;
         return session.show(&found, |found| difference(&parsed.name, found));
     }
+    let client = base.client(&session.client, &parsed.name)?;
     let applied = match from_savepoint {
-        Some(savepoint) => session.client.apply_from_savepoint(&parsed.name, &text, &savepoint),
-        None => session.client.apply_with(&parsed.name, &text, discard_state, force),
+        Some(savepoint) => client.apply_from_savepoint(&parsed.name, &text, &savepoint),
+        None => client.apply_with(&parsed.name, &text, discard_state, force),
     };
     session.conclude(applied.map_err(refused)?, wait)
 }
@@ -157,10 +192,11 @@ fn versions(versions: &[Version]) -> String {
             it.version.to_string(),
             it.run.to_string(),
             tables::to_the_second(&it.applied_at),
+            it.applied_by.clone().unwrap_or("-".into()),
             remark.to_owned(),
         ]
     };
-    table(&["version", "run", "applied", ""], &Vec::from_iter(versions.iter().enumerate().map(row)))
+    table(&["version", "run", "applied", "by", ""], &Vec::from_iter(versions.iter().enumerate().map(row)))
 }
 
 fn difference(plan: &str, Difference { version, starts_anew, settings, stages }: &Difference) -> String {

@@ -30,10 +30,10 @@ pub(super) fn run(
     let session = open(options)?;
     let records =
         session.client.records(&plan, &stage, &RecordQuery { condition, limit }).map_err(failure)?;
-    session.show(&records[..], as_table)
+    session.show(&records[..], |records| as_table(records, "no record is kept that meets this"))
 }
 
-fn as_table(records: &[Map<String, Value>]) -> String {
+pub(super) fn as_table(records: &[Map<String, Value>], if_empty: &str) -> String {
     let mut names: Vec<&str> = Vec::new();
     for name in records.iter().flat_map(Map::keys) {
         names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));
@@ -46,5 +46,5 @@ fn as_table(records: &[Map<String, Value>]) -> String {
     let rows = Vec::from_iter(
         records.iter().map(|record| names.iter().map(|name| cell(record.get(*name))).collect()),
     );
-    if rows.is_empty() { "no record is kept that meets this".to_owned() } else { table(&names, &rows) }
+    if rows.is_empty() { if_empty.to_owned() } else { table(&names, &rows) }
 }

@@ -77,12 +77,7 @@ pub(super) fn run(
 
 fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failure> {
     let shown = path.display();
-    // It is put in place by renaming, which would replace a device or a link.
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return Err(Failure::usage(format!(
-            "{shown} is not a plain file; name one to write the savepoint to"
-        )));
-    }
+    super::refuse_unless_plain(path, "the savepoint")?;
     let mut arriving = session.client.export_savepoint(name).map_err(failure)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut copy = || -> Result<u64, Box<dyn std::error::Error>> {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use garua_coordinator::api::{Migrate, Regroup, Scale};
 use garua_stage::KEY_GROUPS;
 
-use super::{Options, Session, failure};
+use super::{Options, Session, Waiting, failure};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -48,9 +48,8 @@ pub(crate) struct Target {
     /// Go ahead even if the state changes faster than it can be copied, so that there is a long pause
     #[arg(long, display_order = 50)]
     force: bool,
-    /// Return as soon as the operation is queued
-    #[arg(long, display_order = 50)]
-    no_wait: bool,
+    #[command(flatten)]
+    waiting: Waiting,
     #[command(flatten)]
     options: Options,
 }
@@ -62,7 +61,7 @@ pub(super) fn run(
     let ask = |target: Target, request: &dyn Fn(&Session, &str, &str, bool) -> _| {
         let session = open(target.options)?;
         let asked: Result<_, _> = request(&session, &target.plan, &target.stage, target.force);
-        session.follow(asked.map_err(failure)?, !target.no_wait)
+        session.follow(asked.map_err(failure)?, !target.waiting.no_wait)
     };
     match command {
         StageCommand::Migrate { target, to, instance } => ask(target, &|session, plan, stage, force| {

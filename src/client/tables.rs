@@ -202,3 +202,7 @@ fn listing<T>(if_empty: &str, header: &[&str], items: &[T], row: impl Fn(&T) -> 
 pub(super) fn to_the_second(time: &str) -> String {
     time.split_once('.').map_or(time.to_owned(), |(seconds, _)| format!("{seconds}Z"))
 }
+
+pub(super) fn time_or(time: &Option<String>, otherwise: &str) -> String {
+    time.as_deref().map_or(otherwise.to_owned(), to_the_second)
+}

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ActorContext, ActorFuture, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
 use bytes::Bytes;
 use garua_record::encoding::decode;
-use garua_record::{Reject, time};
+use garua_record::{Batch, Reject, Schema, time};
 use garua_stage::{DeviceStatus, Query, StageError};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
 use crate::meter::{Activity, Meter};
+use crate::tap::{Sampled, Side};
 use crate::{Clock, Frame, Instance, InstanceStatus, Latencies, Links, Notice, Order, Phase, Readings, Step};
 
 /// An actor lets the others on its arbiter run after this long.
@@ -22,6 +23,9 @@ const TURN: Duration = Duration::from_micros(300);
 
 /// How stale a published status may be, in microseconds.
 const STATUS_AGE: i64 = 50 * time::MILLISECOND;
+
+/// A connection's words may hold a count, and so change all the time.
+const CONNECTION_LOG_PAUSE: i64 = 5 * time::SECOND;
 
 pub struct InstanceActor {
     /// Gone once it has failed: after a panic its state cannot be trusted.
@@ -32,6 +36,9 @@ pub struct InstanceActor {
     published_at: i64,
     has_finished: bool,
     last_rejects: Vec<Reject>,
+    span: tracing::Span,
+    /// What its log has last said of it, and when.
+    told: (Option<Phase>, Option<String>, i64),
 }
 
 /// The mailbox has no bound of its own: credit bounds the frames, and the rest are few.
@@ -42,6 +49,8 @@ enum Mail {
     Order(Order),
     Rejects(oneshot::Sender<Vec<Reject>>),
     Query(Query, oneshot::Sender<Result<Vec<String>, String>>),
+    Sample(Side, oneshot::Sender<Vec<Sampled>>),
+    Picture(Side, oneshot::Sender<Option<(Schema, Batch)>>),
     Stop(oneshot::Sender<()>),
 }
 
@@ -53,10 +62,13 @@ pub struct InstanceHandle {
 }
 
 impl InstanceHandle {
-    pub fn spawn(instance: Instance, links: Arc<dyn Links>, arbiter: &ArbiterHandle) -> Self {
+    pub fn spawn(mut instance: Instance, links: Arc<dyn Links>, arbiter: &ArbiterHandle) -> Self {
+        instance.tap(Side::Output);
         let status = Arc::new(Mutex::new(instance.status()));
         let meter = Arc::new(Mutex::new(Meter::new()));
         let actor = InstanceActor {
+            span: instance.span.clone(),
+            told: (None, None, 0),
             instance: Some(instance),
             links,
             status: status.clone(),
@@ -92,6 +104,15 @@ impl InstanceHandle {
         answer.await.ok()
     }
 
+    pub async fn sample(&self, side: Side) -> Vec<Sampled> {
+        self.ask(|reply| Mail::Sample(side, reply)).await.unwrap_or_default()
+    }
+
+    /// The latest records with images, if it has been asked for them before.
+    pub async fn frame(&self, side: Side) -> Option<(Schema, Batch)> {
+        self.ask(|reply| Mail::Picture(side, reply)).await?
+    }
+
     /// Ends the actor. The future only waits until its files and sockets are closed.
     pub fn stop(&self) -> impl Future<Output = Option<()>> + use<> {
         self.ask(Mail::Stop)
@@ -114,7 +135,10 @@ impl InstanceHandle {
         lock(&self.meter).take_latencies()
     }
 
-    fn ask<T>(&self, mail: fn(oneshot::Sender<T>) -> Mail) -> impl Future<Output = Option<T>> + use<T> {
+    fn ask<T, M: FnOnce(oneshot::Sender<T>) -> Mail>(
+        &self,
+        mail: M,
+    ) -> impl Future<Output = Option<T>> + use<T, M> {
         let (reply, answer) = oneshot::channel();
         self.address.do_send(mail(reply));
         async { answer.await.ok() }
@@ -165,7 +189,16 @@ impl Handler<Mail> for InstanceActor {
                     let _ = reply.send(instance.query(&query));
                 }
             }
+            Mail::Sample(side, reply) => {
+                let _ =
+                    reply.send(self.instance.as_mut().map(|it| it.tap(side).sample()).unwrap_or_default());
+            }
+            Mail::Picture(side, reply) => {
+                let now = steady_at(Instant::now());
+                let _ = reply.send(self.instance.as_mut().and_then(|it| it.tap(side).frame(now)));
+            }
             Mail::Stop(reply) => {
+                tracing::debug!(parent: &self.span, "it is closed on this node");
                 self.publish(0);
                 self.instance = None;
                 context.stop();
@@ -233,9 +266,30 @@ impl InstanceActor {
         let Some(instance) = &self.instance else { return };
         let (status, tallies, levels) = (instance.status(), instance.tallies(), instance.levels());
         self.published_at = now;
+        self.log_changes(&status, now);
         *lock(&self.status) = status;
         let readings = &mut lock(&self.meter).readings;
         (readings.tallies, readings.levels) = (tallies, levels);
+    }
+
+    fn log_changes(&mut self, status: &InstanceStatus, now: i64) {
+        let Self { told: (phase, connection, told_at), span, .. } = self;
+        let span = &*span;
+        if phase.as_ref() != Some(&status.phase) {
+            *phase = Some(status.phase.clone());
+            let words = match status.phase {
+                Phase::Starting => "it is open on this node",
+                Phase::Running => "it runs",
+                Phase::Moving => "it is being handed over to another node",
+                Phase::Finished => "it has finished",
+                Phase::Failed(_) => "it has failed",
+            };
+            tracing::debug!(parent: span, records_in = status.counts.records_in, "{words}");
+        }
+        if *connection != status.connection && now >= *told_at + CONNECTION_LOG_PAUSE {
+            (*connection, *told_at) = (status.connection.clone(), now);
+            connection.iter().for_each(|words| tracing::debug!(parent: span, "{words}"));
+        }
     }
 
     /// Runs `work` on the instance. An error or a panic in it fails this instance, and nothing else.
@@ -244,18 +298,20 @@ impl InstanceActor {
         work: impl FnOnce(&mut Instance, &dyn Links) -> Result<T, StageError>,
     ) -> Option<T> {
         let instance = self.instance.as_mut()?;
-        let cause = match catch_unwind(AssertUnwindSafe(|| work(instance, &*self.links))) {
-            Ok(Ok(value)) => return Some(value),
-            Ok(Err(error)) => error.0,
-            Err(panic) => {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref::<&str>().copied());
-                format!("panicked: {}", text.unwrap_or("no message"))
-            }
-        };
+        let cause =
+            match catch_unwind(AssertUnwindSafe(|| self.span.in_scope(|| work(instance, &*self.links)))) {
+                Ok(Ok(value)) => return Some(value),
+                Ok(Err(error)) => error.0,
+                Err(panic) => {
+                    let text = panic
+                        .downcast_ref::<String>()
+                        .map(String::as_str)
+                        .or(panic.downcast_ref::<&str>().copied());
+                    format!("panicked: {}", text.unwrap_or("no message"))
+                }
+            };
         self.last_rejects = instance.kept_rejects();
+        tracing::debug!(parent: &self.span, "it has failed: {cause}");
         let _ = catch_unwind(AssertUnwindSafe(|| {
             self.publish(0);
             self.instance = None;

@@ -35,6 +35,9 @@ pub(crate) struct Inputs {
     /// Of the message taken last.
     #[serde(skip)]
     pub(crate) last_arrival: Option<i64>,
+    /// While it is `Some`, the records taken last are left in it, for the instance's tap.
+    #[serde(skip)]
+    pub(crate) tapped: Option<Option<Batch>>,
     /// The inlet whose next records the operator is getting ready for.
     #[serde(skip)]
     offered: Option<usize>,
@@ -59,6 +62,7 @@ impl Inputs {
             most_records: 0,
             is_shut,
             last_arrival,
+            tapped: None,
             offered,
         };
         inputs.add(graph, id);
@@ -151,6 +155,9 @@ impl Inputs {
         self.turn = inlet;
         let message = self.inlets[span][inlet].take(now, most_records)?;
         self.last_arrival = message.arrived_at;
+        if let Some(tapped) = self.tapped.as_mut().filter(|_| message.batch.is_some()) {
+            tapped.clone_from(&message.batch);
+        }
         if let (Some(lead), Some(batch)) = (self.leads.get_mut(self.turn), &message.batch) {
             lead.messages.push_back((message.frontier.watermark, batch.len()));
             lead.records += batch.len();

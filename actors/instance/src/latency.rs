@@ -44,6 +44,14 @@ impl Latencies {
         reached.map(|(micros, _)| *micros)
     }
 
+    /// What has been added to `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let before =
+            |micros| earlier.0.binary_search_by_key(micros, |it| it.0).map_or(0, |at| earlier.0[at].1);
+        let added = self.0.iter().map(|(micros, count)| (*micros, count.saturating_sub(before(micros))));
+        Self(added.filter(|(_, count)| *count > 0).collect())
+    }
+
     pub fn merged<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut sum = LatencyRecorder::new();
         all.into_iter().for_each(|latencies| sum.add(latencies));

@@ -37,6 +37,7 @@ pub(crate) struct Launcher {
     host: Host,
     plan: String,
     stage: String,
+    span: tracing::Span,
     task: u32,
     tasks: u32,
 }
@@ -65,6 +66,7 @@ pub(crate) struct Child {
     /// The last line of the latest error that it has reported.
     pub(crate) complaint: Option<String>,
     stage: String,
+    span: tracing::Span,
     _pid_folder: tempfile::TempDir,
 }
 
@@ -118,6 +120,7 @@ impl Launcher {
             host: opening.host.clone(),
             plan: opening.plan.to_owned(),
             stage: opening.stage.to_owned(),
+            span: tracing::Span::current(),
             task: opening.index + 1,
             tasks: opening.instances,
         }
@@ -164,6 +167,7 @@ impl Launcher {
             last_stderr: Vec::new(),
             complaint: None,
             stage: self.stage.clone(),
+            span: self.span.clone(),
             _pid_folder: pid_folder,
         };
         child.send(&handshake.to_string());
@@ -215,7 +219,7 @@ impl Child {
                 ("sync", _) => return Ok(Said::Sync),
                 ("error", _) => self.complaint = last_line(&text),
                 ("log", _) if written.level.and_then(|it| it.as_u64()).is_none_or(|level| level >= 2) => {
-                    tracing::info!("stage `{}`: {}", self.stage, printable(&text));
+                    tracing::info!(parent: &self.span, "stage `{}`: {}", self.stage, printable(&text));
                 }
                 ("log" | "metrics", _) => {}
                 _ => return Err(nonsense(&bytes)),

@@ -30,6 +30,8 @@ pub struct Fault {
 pub struct Link(Arc<Mutex<State>>);
 
 struct State {
+    /// The instance's, as the link may report from another thread.
+    span: tracing::Span,
     stage: String,
     peer: String,
     is_attended: bool,
@@ -69,6 +71,7 @@ impl Link {
     /// `peer` is shown, so it holds no secret.
     pub fn new(opening: &Opening<'_>, peer: impl Display) -> Self {
         Self(Arc::new(Mutex::new(State {
+            span: tracing::Span::current(),
             stage: format!("plan `{}`, stage `{}`", opening.plan, opening.stage),
             peer: peer.to_string(),
             is_attended: opening.host.is_attended(),
@@ -117,7 +120,7 @@ impl Link {
         let cause = printable(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>());
         let mut state = self.state();
         if state.last_error.as_ref() != Some(&cause) {
-            tracing::warn!("{}: {}: {cause}", state.stage, state.peer);
+            tracing::warn!(parent: &state.span, "{}: {}: {cause}", state.stage, state.peer);
             state.last_error = Some(cause);
             state.watcher.take().into_iter().for_each(Waker::wake);
         }

@@ -152,7 +152,7 @@ impl Host {
         let whole = self.base.as_ref().map_or_else(|| path.to_owned(), |base| base.join(path));
         let Some(allowed) = &self.allowed else {
             // Such paths as `/dev/stdout` lead to no real name, yet open well.
-            return Ok(follow_links(&whole).unwrap_or(whole));
+            return Ok(follow_links(&whole).or_else(|| follow_dangling_link(&whole)).unwrap_or(whole));
         };
         // What lies outside gets one answer, whether it exists or not.
         let real = follow_links(&whole).filter(|real| allowed.iter().any(|folder| real.starts_with(folder)));
@@ -185,6 +185,11 @@ fn follow_links(path: &Path) -> Option<PathBuf> {
         }
     }
     None
+}
+
+/// Where the file would be made. The kernel's links to descriptors are not dangling, though they name no file.
+fn follow_dangling_link(path: &Path) -> Option<PathBuf> {
+    follow_links(&path.parent()?.join(path.read_link().ok().filter(|_| !path.exists())?))
 }
 
 #[cfg(test)]

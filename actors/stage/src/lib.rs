@@ -19,6 +19,7 @@ mod key_groups;
 mod keys;
 mod layout;
 mod operator;
+pub mod real_path;
 mod region;
 mod registry;
 mod secret;
@@ -42,7 +43,7 @@ pub use keys::{KEY_GROUPS, Key, KeyColumns, Keys};
 pub use layout::{StateLayout, StatePart};
 pub use operator::{Context, END_OF_TIME, Operator, OperatorDefinition, Output, Query};
 pub use region::{Journal, Region, Release, Spool};
-pub use registry::{Define, Inspect, Registry, StageType};
+pub use registry::{Define, Inspect, Painter, Registry, StageType};
 pub use secret::Secret;
 pub use sink::{Fence, MAY_REPEAT, Resumption, Sink, SinkDefinition};
 pub use source::{

@@ -47,7 +47,11 @@ pub type Inspect = fn(&Settings, &Host) -> Result<Facts, PlanError>;
 #[derive(Clone, Default)]
 pub struct Registry {
     types: Vec<StageType>,
+    painter: Option<Painter>,
 }
+
+/// Makes a JPEG of the last image in the named field of some records, if there is one.
+pub type Painter = fn(&Schema, &garua_record::Batch, &str) -> Result<Option<Vec<u8>>, String>;
 
 impl StageType {
     pub fn own_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
@@ -66,7 +70,21 @@ impl StageType {
 
 impl Registry {
     pub fn new(types: impl IntoIterator<Item = StageType>) -> Self {
-        Self { types: types.into_iter().collect() }
+        Self { types: types.into_iter().collect(), painter: None }
+    }
+
+    /// The crate that knows images builds on this one.
+    pub fn with_painter(self, painter: Painter) -> Self {
+        Self { painter: Some(painter), ..self }
+    }
+
+    pub fn paint(
+        &self,
+        schema: &Schema,
+        batch: &garua_record::Batch,
+        field: &str,
+    ) -> Result<Option<Vec<u8>>, String> {
+        self.painter.map_or(Ok(None), |paint| paint(schema, batch, field))
     }
 
     pub fn types(&self) -> &[StageType] {

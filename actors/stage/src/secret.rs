@@ -1,6 +1,5 @@
 //! Passwords and tokens, which a plan only names.
 
-use std::fs::File;
 use std::io::Read;
 
 use garua_plan::{FromSetting, PlanError, Setting, Settings};
@@ -54,7 +53,7 @@ impl Host {
         if !real.metadata().map_err(unreadable)?.is_file() {
             return Err(format!("{} is not a regular file", real.display()));
         }
-        File::open(&real)
+        crate::real_path::read(&real)
             .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
             .map_err(unreadable)?;
         match bytes.len() as u64 <= max_bytes {

@@ -131,6 +131,11 @@ impl BoxFields {
         Ok(Self([x?, y?, width?, height?]))
     }
 
+    pub(crate) fn find(input: &Schema) -> Option<Self> {
+        let [x, y, width, height] = BOX.map(|name| input.index_of(name));
+        Some(Self([x?, y?, width?, height?]))
+    }
+
     /// `None` if the record has no box.
     pub(crate) fn get(self, batch: &Batch, row: usize) -> Option<Area> {
         let [x, y, width, height] = self.0.map(|position| match batch.columns[position].value(row) {

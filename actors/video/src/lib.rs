@@ -17,6 +17,7 @@ mod source;
 mod tracks;
 
 pub use cores::vector_instructions;
+pub use sinks::preview::preview;
 pub use source::ffmpeg_version;
 
 pub const STAGE_TYPES: &[garua_stage::StageType] = &[

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 words! {
     OperationKind {
@@ -75,6 +75,7 @@ pub struct Regroup {
 #[serde(deny_unknown_fields)]
 pub struct Drain {
     /// A duration such as `90s`, of at most `24h`; `5m` by default.
+    #[schema(pattern = "^([1-9][0-9]{0,2}[sm]|([1-9]|1[0-9]|2[0-4])h)$")]
     pub deadline: Option<String>,
 }
 
@@ -180,13 +181,4 @@ pub struct Stayed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<RegionRole>,
     pub reason: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct OperationQuery {
-    /// At most this many; 1000 by default.
-    pub limit: Option<usize>,
-    /// Only those of this plan.
-    pub plan: Option<String>,
 }

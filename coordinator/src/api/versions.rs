@@ -23,6 +23,8 @@ pub struct Version {
     /// The first run that had it.
     pub run: u64,
     pub applied_at: String,
+    /// A user's name. Null if the version was found on the nodes, after a restore.
+    pub applied_by: Option<String>,
     /// Left out of a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,

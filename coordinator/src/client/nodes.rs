@@ -2,8 +2,8 @@
 
 use ureq::http::Method;
 
-use super::{Client, ClientError, escape};
-use crate::api::{Drain, Operation, OperationQuery};
+use super::{Client, ClientError, escape, log_query};
+use crate::api::{Drain, LogQuery, Operation};
 
 impl Client {
     /// Asks for a drain, and does not wait for it. `deadline` is a duration such as `5m`.
@@ -20,12 +20,8 @@ impl Client {
     }
 
     /// Oldest first.
-    pub fn operations(&self, query: &OperationQuery) -> Result<Vec<Operation>, ClientError> {
-        let pairs = [
-            query.limit.map(|limit| format!("limit={limit}")),
-            query.plan.as_deref().map(|plan| format!("plan={}", escape(plan))),
-        ];
-        self.get(&format!("/v1/operations?{}", pairs.into_iter().flatten().collect::<Vec<_>>().join("&")))
+    pub fn operations(&self, plan: Option<&str>, page: LogQuery) -> Result<Vec<Operation>, ClientError> {
+        self.get(&format!("/v1/operations?{}", log_query(("plan", plan), page)))
     }
 
     /// Does not wait for the outcome.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Client, ClientError, escape, stage_path};
+use super::{Client, ClientError, stage_path};
 use crate::api::RecordQuery;
 
 impl Client {
@@ -12,9 +12,10 @@ impl Client {
         stage: &str,
         query: &RecordQuery,
     ) -> Result<Vec<Map<String, Value>>, ClientError> {
-        let condition = query.condition.as_ref().map(|condition| format!("where={}", escape(condition)));
-        let parameters =
-            Vec::from_iter(condition.into_iter().chain(query.limit.map(|limit| format!("limit={limit}"))));
-        self.get(&format!("{}?{}", stage_path(plan, stage, "records"), parameters.join("&")))
+        let query = super::query([
+            ("where", query.condition.clone()),
+            ("limit", query.limit.map(|it| it.to_string())),
+        ]);
+        self.get(&format!("{}?{query}", stage_path(plan, stage, "records")))
     }
 }

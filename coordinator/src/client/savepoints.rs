@@ -7,7 +7,7 @@ use std::time::Duration;
 use garua_plan::PlanText;
 use garua_record::suggest::quote;
 use serde::de::DeserializeOwned;
-use ureq::http::{Method, Request, header};
+use ureq::http::{Method, header};
 use ureq::{AsSendBody, Body};
 
 use super::{Client, ClientError, escape, media_type, plan_path, unexpected, unreachable};
@@ -66,10 +66,7 @@ impl Client {
             self.health()?;
         }
         let url = self.url();
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{url}{path}"))
-            .header(header::AUTHORIZATION, self.authorization.clone());
+        let mut request = self.request(&method, url, path);
         if let Some(media_type) = media_type {
             request = request.header(header::CONTENT_TYPE, media_type);
         }

@@ -16,7 +16,6 @@ use serde_json::json;
 use crate::api::{Operation, OperationKind, OperationState};
 use crate::cancel::ON_REQUEST;
 use crate::events::About;
-use crate::nodes::{Node, unknown};
 use crate::refusal::Refusal;
 use crate::state::State;
 use crate::store::Shelf;
@@ -36,10 +35,6 @@ pub(crate) struct Drain {
 }
 
 impl State {
-    fn node(&self, name: &str) -> Result<&Node, Refusal> {
-        self.nodes.get(name).ok_or_else(|| Refusal::not_found(unknown(name, &self.nodes)))
-    }
-
     /// The node's drain, if its operation has not ended.
     fn open_drain(&self, name: &str) -> Option<Drain> {
         let drain = self.nodes.get(name)?.drain?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 use garua_plan::{MAX_PLAN_BYTES, PlanText, Syntax};
 use garua_record::suggest::{printable, quote};
@@ -15,10 +15,15 @@ use crate::refusal::Refusal;
 const MAX_JSON_BYTES: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// In lower case, and without its parameters.
+pub(super) fn media_type(headers: &HeaderMap) -> Vec<u8> {
+    let given = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    given.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii().to_ascii_lowercase()
+}
+
 pub(super) async fn plan(request: Request) -> Result<PlanText, Refusal> {
-    let given = request.headers().get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    let media_type = given.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
-    let syntax = match &*media_type.to_ascii_lowercase() {
+    let media_type = media_type(request.headers());
+    let syntax = match &*media_type {
         b"application/toml" => Syntax::Toml,
         b"application/json" => Syntax::Json,
         _ => {

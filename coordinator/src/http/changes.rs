@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Path, Query, Request};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use garua_plan::PlanText;
@@ -13,11 +13,13 @@ use utoipa::IntoParams;
 
 use super::body;
 use super::operations::accepted;
-use super::routes::Shared;
+use super::routes::{Shared, tagged};
+use crate::access::Caller;
 use crate::api::{Difference, Operation, Plan, Regroup, Rollback, Scale, Version};
 use crate::apply::{Application, Applied};
 use crate::cluster::Cluster;
-use crate::refusal::Refusal;
+use crate::editors::Editor;
+use crate::refusal::{Refusal, remark};
 
 /// A misspelt `savepoint` must not start the plan from scratch.
 #[derive(Deserialize, IntoParams)]
@@ -32,9 +34,19 @@ pub(super) struct ApplyQuery {
     force: Option<bool>,
 }
 
-/// Creates a plan and runs it, or changes it while it runs.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[allow(dead_code, reason = "it only describes the header")]
+pub(super) struct Precondition {
+    /// The plan's `ETag` as the caller last saw it, or `*` for whatever it is. 412 if it has changed since. Without
+    /// it, replacing a version that another user has applied gets 428.
+    #[param(rename = "If-Match", nullable = false)]
+    if_match: Option<String>,
+}
+
+/// Creates a plan and runs it, or changes it while it runs. With `If-None-Match: *` it only creates one.
 #[utoipa::path(
-    put, path = "/v1/plans/{plan}", params(("plan" = String, Path), ApplyQuery),
+    put, path = "/v1/plans/{plan}", params(("plan" = String, Path), ApplyQuery, Precondition),
     request_body(content((String = "application/toml"), (Object = "application/json"))),
     responses(
         (status = 200, description = "The plan existed, and the text is in force", body = Plan),
@@ -44,13 +56,21 @@ pub(super) struct ApplyQuery {
 )]
 pub(super) async fn apply_plan(
     Extension(cluster): Shared,
+    Extension(caller): Extension<Caller>,
     Path(plan): Path<String>,
     Query(ApplyQuery { savepoint, discard_state, force }): Query<ApplyQuery>,
     request: Request,
-) -> Result<(StatusCode, Json<Plan>), Refusal> {
+) -> Result<impl IntoResponse, Refusal> {
     garua_plan::validate_name(&plan).map_err(Refusal::invalid)?;
     let (may_discard, is_forced) = (discard_state.unwrap_or(false), force.unwrap_or(false));
-    apply(cluster, plan, body::plan(request).await?, Application { savepoint, may_discard, is_forced }).await
+    let editor = Editor::new(caller.name, request.headers());
+    apply(
+        cluster,
+        plan,
+        body::plan(request).await?,
+        Application { savepoint, may_discard, is_forced, editor },
+    )
+    .await
 }
 
 async fn apply(
@@ -58,14 +78,14 @@ async fn apply(
     plan: String,
     text: PlanText,
     application: Application,
-) -> Result<(StatusCode, Json<Plan>), Refusal> {
+) -> Result<impl IntoResponse, Refusal> {
     let (applied, status) = cluster.see_through(cluster.clone().apply(plan, text, application)).await?;
     let code = match applied {
         Applied::Created => StatusCode::CREATED,
         Applied::InForce => StatusCode::OK,
         Applied::UnderWay => StatusCode::ACCEPTED,
     };
-    Ok((code, Json(status)))
+    Ok((code, remark(format!("version {}", status.version)), tagged(status)))
 }
 
 /// Checks a text against the cluster, and says what applying it would change. It changes nothing.
@@ -110,7 +130,8 @@ pub(super) async fn get_version(
 
 /// Applies the text of an earlier version, as a new one.
 #[utoipa::path(
-    post, path = "/v1/plans/{plan}/rollback", params(("plan" = String, Path)), request_body = Option<Rollback>,
+    post, path = "/v1/plans/{plan}/rollback", params(("plan" = String, Path), Precondition),
+    request_body = Option<Rollback>,
     responses(
         (status = 200, description = "The text is in force", body = Plan),
         (status = 202, description = "The change is still among the plan's `operations` after 30 s", body = Plan),
@@ -118,16 +139,20 @@ pub(super) async fn get_version(
 )]
 pub(super) async fn roll_back(
     Extension(cluster): Shared,
+    Extension(caller): Extension<Caller>,
     Path(plan): Path<String>,
+    headers: HeaderMap,
     body: Body,
-) -> Result<(StatusCode, Json<Plan>), Refusal> {
+) -> Result<impl IntoResponse, Refusal> {
     let Rollback { to, discard_state } = body::json_or_default(body, r#"{"to": 3}"#).await?;
     let version = cluster.state().plan(&plan)?.find_version(to)?.version;
     if cluster.state().plan(&plan)?.has_ended() && !discard_state {
         return Err(Refusal::needs_discard("the plan has ended, so that version would start from scratch"));
     }
     let text = cluster.text_of(&plan, version).await?;
-    apply(cluster, plan, text, Application { may_discard: discard_state, ..Application::default() }).await
+    let editor = Editor::new(caller.name, &headers);
+    apply(cluster, plan, text, Application { may_discard: discard_state, editor, ..Application::default() })
+        .await
 }
 
 /// Gives a stage another number of instances. Key groups change hands with their state.

@@ -1,8 +1,9 @@
 //! Nodes, plans and instances in Prometheus's text format.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use crate::api::{Instance, InstanceLoad, Node, NodeLoad, NodeStatus, Plan, PlanState};
+use crate::api::{Instance, InstanceLoad, Link, Node, NodeStatus, Plan, PlanState};
 
 type Count = fn(&Instance) -> u64;
 
@@ -35,49 +36,85 @@ const INSTANCE_LOADS: [Gauge<InstanceLoad>; 4] = [
     ("instance_queued", "Records that have arrived and wait for it.", |load| load.queued_records as f64),
 ];
 
-const NODE_LOADS: [Gauge<NodeLoad>; 3] = [
-    ("node_free_cpu_cores", "What no program uses of the node's processors.", |load| load.free_cpu_cores),
-    ("node_own_cpu_cores", "What the node's process uses.", |load| load.own_cpu_cores),
-    ("node_disk_busy_ratio", "The share of the time that it waits for its disk.", |load| {
-        load.disk_busy_share
+/// Each one's name, type and help, and its value if that is known.
+type NodeFigure = (&'static str, &'static str, &'static str, fn(&Node) -> Option<f64>);
+
+const NODE_FIGURES: [NodeFigure; 13] = [
+    ("node_instances", "gauge", "Instances placed on the node.", |node| Some(node.instances as f64)),
+    ("node_last_report_age_seconds", "gauge", "Time since its last report.", |node| node.last_report_age_s),
+    ("node_availability_ratio", "gauge", "The share of about the last day in which it was up.", |node| {
+        Some(node.availability)
     }),
+    ("node_refused_gossip_total", "counter", "Impossible round trips, coordinates and messages.", |node| {
+        Some(node.refused_gossip as f64)
+    }),
+    ("node_disk_used_bytes", "gauge", "The node's checkpoints and journals.", |node| {
+        Some(node.disk?.used_bytes as f64)
+    }),
+    ("node_disk_budget_bytes", "gauge", "The most that those may take.", |node| {
+        Some(node.disk?.budget_bytes? as f64)
+    }),
+    ("node_disk_full", "gauge", "1 while its journals may not grow.", |node| Some(node.disk?.full.into())),
+    ("node_disk_busy_ratio", "gauge", "The share of the time that it waits for its disk.", |node| {
+        Some(node.load.as_ref()?.disk_busy_share)
+    }),
+    ("node_cpu_cores", "gauge", "The machine's processors, or its quota.", |node| {
+        Some(node.load.as_ref()?.cpu_cores)
+    }),
+    ("node_free_cpu_cores", "gauge", "What no program uses of those.", |node| {
+        Some(node.load.as_ref()?.free_cpu_cores)
+    }),
+    ("node_own_cpu_cores", "gauge", "What the node's process uses.", |node| {
+        Some(node.load.as_ref()?.own_cpu_cores)
+    }),
+    ("node_memory_bytes", "gauge", "The machine's memory, or its cgroup's limit.", |node| {
+        Some(node.load.as_ref()?.memory_bytes? as f64)
+    }),
+    ("node_free_memory_bytes", "gauge", "How much more it could take.", |node| {
+        Some(node.free_memory_bytes? as f64)
+    }),
+];
+
+const LINK_FIGURES: [Gauge<Link>; 4] = [
+    ("link_round_trip_seconds", "To a node that it works with.", |link| link.round_trip_ms / 1e3),
+    ("link_sent_bytes_per_second", "On the wire.", |link| link.sent_bytes_per_s),
+    ("link_loss_ratio", "The share of packets lost, once that is 4% or more.", |link| link.loss_share),
+    ("link_full", "1 while data waits for the link.", |link| link.full.into()),
 ];
 
 #[derive(Default)]
 struct Page {
+    /// Each node's.
+    sites: BTreeMap<String, String>,
     text: String,
     family: &'static str,
 }
 
 pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
-    let mut page = Page::default();
+    let mut page = Page {
+        sites: nodes.iter().map(|it| (it.name.clone(), it.site.clone())).collect(),
+        ..Page::default()
+    };
+    page.family("node_info", "gauge", "The version of Garua that the node runs.");
+    nodes.iter().for_each(|node| page.of_node(node, &[("version", &node.version)], 1));
     page.family("node_status", "gauge", "1 for the node's status, 0 for the others.");
     for node in nodes {
         for status in NodeStatus::ALL {
-            let labels = [("node", &*node.name), ("site", &node.site), ("status", &status.to_string())];
-            page.sample(&labels, u8::from(node.status == *status));
+            page.of_node(node, &[("status", &status.to_string())], u8::from(node.status == *status));
         }
     }
-    page.family("node_instances", "gauge", "Instances placed on the node.");
-    nodes.iter().for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.instances));
-    page.family("node_disk_used_bytes", "gauge", "The node's checkpoints and journals.");
-    for node in nodes {
-        node.disk.inspect(|disk| page.sample(&[("node", &node.name), ("site", &node.site)], disk.used_bytes));
+    for (name, kind, help, value) in NODE_FIGURES {
+        page.family(name, kind, help);
+        nodes
+            .iter()
+            .filter_map(|node| Some((node, value(node)?)))
+            .for_each(|(node, it)| page.of_node(node, &[], it));
     }
-    page.family("node_availability_ratio", "gauge", "The share of about the last day in which it was up.");
-    nodes
-        .iter()
-        .for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.availability));
-    page.family("node_refused_gossip_total", "counter", "Impossible round trips, coordinates and messages.");
-    nodes
-        .iter()
-        .for_each(|node| page.sample(&[("node", &node.name), ("site", &node.site)], node.refused_gossip));
-    for (name, help, value) in NODE_LOADS {
+    for (name, help, value) in LINK_FIGURES {
         page.family(name, "gauge", help);
         for node in nodes {
-            node.load
-                .as_ref()
-                .inspect(|load| page.sample(&[("node", &node.name), ("site", &node.site)], value(load)));
+            let links = node.load.iter().flat_map(|load| &load.links);
+            links.for_each(|link| page.of_node(node, &[("to", &link.to)], value(link)));
         }
     }
     page.family("plan_state", "gauge", "1 for the plan's state, 0 for the others.");
@@ -89,8 +126,16 @@ pub(super) fn render(nodes: &[Node], plans: &[Plan]) -> String {
             );
         }
     }
+    page.family("region_checkpoint", "gauge", "The number of the region's latest checkpoint.");
+    for (plan, region) in plans.iter().flat_map(|plan| plan.regions.iter().map(move |region| (plan, region)))
+    {
+        let (number, site) = (region.number.to_string(), region.site.as_deref().unwrap_or_default());
+        region
+            .checkpoint
+            .inspect(|it| page.sample(&[("plan", &plan.name), ("region", &number), ("site", site)], it));
+    }
 
-    // The node is a label of one series only, so that a move does not cut the others in two.
+    // The node is a label of one series only, so that a move within a site does not cut the others in two.
     let instances =
         || plans.iter().flat_map(|plan| plan.instances.iter().map(move |instance| (plan, instance)));
     page.family("instance_info", "gauge", "Where the instance is.");
@@ -130,11 +175,17 @@ impl Page {
         let _ = writeln!(self.text, "# HELP garua_{name} {help}\n# TYPE garua_{name} {kind}");
     }
 
+    fn of_node(&mut self, node: &Node, more: &[(&str, &str)], value: impl Display) {
+        self.sample(&[&[("node", &*node.name), ("site", &node.site)], more].concat(), value);
+    }
+
     /// `instance` is a label that Prometheus keeps for itself.
     fn of_instance(&mut self, plan: &Plan, instance: &Instance, more: &[(&str, &str)], value: impl Display) {
-        let index = instance.index.to_string();
+        let (index, site) =
+            (instance.index.to_string(), self.sites.get(&instance.node).cloned().unwrap_or_default());
         self.sample(
-            &[&[("plan", &*plan.name), ("stage", &instance.stage), ("index", &index)], more].concat(),
+            &[&[("plan", &*plan.name), ("stage", &instance.stage), ("index", &index), ("site", &site)], more]
+                .concat(),
             value,
         );
     }

@@ -1,17 +1,27 @@
 //! The REST API: its routes, who may call them, and the form of its errors.
 
+mod access;
+mod accounts;
+mod audit;
 mod body;
 mod changes;
 mod console;
+mod description;
+mod guard;
+mod live;
 mod metrics;
 mod nodes;
 mod operations;
+mod paging;
+mod passes;
 mod placement;
 mod queries;
 mod routes;
 mod savepoints;
 mod server;
+mod sign_in;
 mod streams;
+mod watching;
 
 use std::sync::Arc;
 
@@ -21,25 +31,20 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, patch, post, put};
 use garua_record::suggest::quote;
-use garua_transport::secrets_match;
 
 pub(crate) use server::serve;
 
+use crate::credentials::Credentials;
 use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
 use crate::seat::Reception;
 
 /// How much is kept of the text with which axum rejects a request.
 const MAX_REJECTION_BYTES: usize = 4096;
 
-struct Guard {
-    admin_token: String,
-    /// The API is served off loopback.
-    is_exposed: bool,
-}
-
-pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed: bool) -> Router {
+pub(crate) fn router(reception: Arc<Reception>, credentials: &Credentials, is_exposed: bool) -> Router {
+    let guard = Arc::new(guard::Guard::new(reception.clone(), credentials, is_exposed));
     let routes = Router::new()
         .route("/healthz", get(routes::health))
         .route("/openapi.json", get(routes::openapi))
@@ -78,13 +83,38 @@ pub(crate) fn router(reception: Arc<Reception>, admin_token: String, is_exposed:
         .route("/v1/operations/{id}", get(routes::get_operation))
         .route("/v1/operations/{id}/cancel", post(operations::cancel_operation))
         .route("/v1/events", get(routes::list_events))
+        .route("/v1/events/live", get(live::follow_events))
         .route("/v1/backup", get(routes::backup))
+        .route("/v1/nodes/{name}/history", get(watching::get_node_history))
+        .route("/v1/plans/{plan}/graph", get(watching::get_graph))
+        .route("/v1/plans/{plan}/history", get(watching::get_plan_history))
+        .route("/v1/plans/{plan}/stages/{stage}/sample", get(watching::get_sample))
+        .route("/v1/plans/{plan}/stages/{stage}/sample/live", get(live::follow_sample))
+        .route("/v1/plans/{plan}/stages/{stage}/frame", get(watching::get_frame))
+        .route("/v1/plans/{plan}/stages/{stage}/instances/{index}/log", get(watching::get_log))
+        .route("/auth/sign-in", post(sign_in::sign_in))
+        .route("/auth/link", post(sign_in::sign_in_by_link))
+        .route("/auth/invitation", post(sign_in::accept_invitation))
+        .route("/v1/me", get(sign_in::get_me))
+        .route("/v1/me/session", delete(sign_in::sign_out))
+        .route("/v1/me/password", put(sign_in::change_password))
+        .route("/v1/accounts", get(accounts::list_accounts).post(accounts::create_account))
+        .route("/v1/accounts/{name}", patch(accounts::change_account).delete(accounts::delete_account))
+        .route("/v1/tokens", get(passes::list_tokens).post(passes::create_token))
+        .route("/v1/tokens/{id}", delete(passes::revoke_token))
+        .route("/v1/sign-in-links", post(passes::create_sign_in_link))
+        .route("/v1/invitations", get(passes::list_invitations).post(passes::create_invitation))
+        .route("/v1/invitations/{id}", delete(passes::revoke_invitation))
+        .route("/v1/join-tokens", get(passes::list_join_tokens).post(passes::create_join_token))
+        .route("/v1/join-tokens/{id}", delete(passes::revoke_join_token))
+        .route("/v1/audit", get(audit::list_audit))
         .layer(from_fn_with_state(reception, find_cluster));
     // Around the whole of the routing, so that a caller without the token learns nothing from it.
     console::routes()
         .fallback_service(routes)
         .layer(from_fn(errors_as_problems))
-        .layer(from_fn_with_state(Arc::new(Guard { admin_token, is_exposed }), authenticate))
+        .layer(from_fn_with_state(guard, guard::authorize))
+        .layer(from_fn(guard::protect))
         .layer(from_fn(close_after_a_body))
 }
 
@@ -101,37 +131,13 @@ async fn find_cluster(State(reception): State<Arc<Reception>>, mut request: Requ
     match reception.cluster() {
         Some(cluster) => drop(request.extensions_mut().insert(cluster)),
         None if matches!(request.uri().path(), "/healthz" | "/openapi.json") => {}
-        None => {
-            let detail = "this coordinator stands by; call the active one, or give the addresses of all";
-            return Refusal::unavailable(detail).into_response();
-        }
+        None => return standing_by().into_response(),
     }
     next.run(request).await
 }
 
-async fn authenticate(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let path = request.uri().path();
-    if !(path == "/v1" || path.starts_with("/v1/") || (guard.is_exposed && path == "/metrics")) {
-        return next.run(request).await;
-    }
-    let credentials = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = credentials
-        .and_then(|text| text.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let (challenge, detail) = match bearer {
-        Some((_, token)) if secrets_match(&guard.admin_token, token.trim()) => {
-            return next.run(request).await;
-        }
-        Some(_) => (
-            "Bearer realm=\"garua\", error=\"invalid_token\"",
-            "the token is wrong; use the one in the coordinator's admin.token",
-        ),
-        None => (
-            "Bearer realm=\"garua\"",
-            "this needs the header `Authorization: Bearer TOKEN`, with the coordinator's admin.token",
-        ),
-    };
-    ([(header::WWW_AUTHENTICATE, challenge)], Refusal::new(StatusCode::UNAUTHORIZED, detail)).into_response()
+fn standing_by() -> Refusal {
+    Refusal::unavailable("this coordinator stands by; call the active one, or give the addresses of all")
 }
 
 /// axum's own errors are plain text, or empty.

@@ -5,8 +5,9 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 
+use super::paging::{LogPaging, Page};
 use super::routes::Shared;
-use crate::api::{Operation, OperationQuery};
+use crate::api::{LogQuery, Operation, PlanFilter};
 use crate::refusal::Refusal;
 
 /// The answer to a request that goes on as an operation.
@@ -16,14 +17,15 @@ pub(super) fn accepted(operation: Operation) -> impl IntoResponse {
 
 /// The latest operations.
 #[utoipa::path(
-    get, path = "/v1/operations", params(OperationQuery),
+    get, path = "/v1/operations", params(PlanFilter, LogQuery),
     responses((status = 200, description = "Oldest first", body = [Operation]))
 )]
 pub(super) async fn list_operations(
     Extension(cluster): Shared,
-    Query(query): Query<OperationQuery>,
-) -> Json<Vec<Operation>> {
-    Json(cluster.state().operations.list(&query))
+    Query(PlanFilter { plan }): Query<PlanFilter>,
+    paging: LogPaging,
+) -> Page<Operation> {
+    paging.of(cluster.state().operations.all().filter(|it| plan.is_none() || it.plan == plan), |it| it.id)
 }
 
 /// Cancels an operation. A move that is running ends a little later, and may still end as `done`.

@@ -5,22 +5,27 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use garua_record::time::now;
 use serde::Deserialize;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 
-use super::{body, changes, nodes, operations, placement, queries, savepoints, streams};
-use crate::api::{Event, EventQuery, Health, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
+use super::paging::{LogPaging, Page, Paging};
+use super::{
+    accounts, audit, body, changes, live, nodes, operations, passes, placement, queries, savepoints, sign_in,
+    streams, watching,
+};
+use crate::access::Caller;
+use crate::api::{
+    Event, Health, LogQuery, Migrate, Node, Operation, PageQuery, Plan, PlanFilter, Problem, Rate, Rejected,
+    Role,
+};
 use crate::cluster::Cluster;
-use crate::refusal::{PROBLEM_MEDIA_TYPE, Refusal};
+use crate::editors::{self, Editor};
+use crate::refusal::Refusal;
 use crate::view;
-
-const SECURITY_SCHEME: &str = "token";
 
 pub(super) type Shared = Extension<Arc<Cluster>>;
 
@@ -65,11 +70,40 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         get_operation,
         operations::cancel_operation,
         list_events,
-        backup
+        live::follow_events,
+        backup,
+        watching::get_node_history,
+        watching::get_graph,
+        watching::get_plan_history,
+        watching::get_sample,
+        live::follow_sample,
+        watching::get_frame,
+        watching::get_log,
+        sign_in::sign_in,
+        sign_in::sign_in_by_link,
+        sign_in::accept_invitation,
+        sign_in::get_me,
+        sign_in::sign_out,
+        sign_in::change_password,
+        accounts::list_accounts,
+        accounts::create_account,
+        accounts::change_account,
+        accounts::delete_account,
+        passes::list_tokens,
+        passes::create_token,
+        passes::revoke_token,
+        passes::create_sign_in_link,
+        passes::list_invitations,
+        passes::create_invitation,
+        passes::revoke_invitation,
+        passes::list_join_tokens,
+        passes::create_join_token,
+        passes::revoke_join_token,
+        audit::list_audit
     ),
     components(schemas(Problem))
 )]
-struct Description;
+pub(super) struct Description;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -87,27 +121,8 @@ pub(super) async fn health(cluster: Option<Shared>) -> Json<Health> {
 
 /// This description.
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI", body = Object)))]
-pub(super) async fn openapi() -> Json<openapi::OpenApi> {
-    let mut description = Description::openapi();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme(SECURITY_SCHEME, bearer);
-    let problem = ResponseBuilder::new()
-        .description("Why the request was refused")
-        .content(PROBLEM_MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
-        .build();
-    let token = SecurityRequirement::new(SECURITY_SCHEME, [""; 0]);
-    for (path, item) in &mut description.paths.paths {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
-        {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
-            operation.security = match path.as_str() {
-                "/metrics" => Some(vec![token.clone(), SecurityRequirement::default()]),
-                path => path.starts_with("/v1/").then(|| vec![token.clone()]),
-            };
-        }
-    }
-    Json(description)
+pub(super) async fn openapi() -> Json<utoipa::openapi::OpenApi> {
+    Json(super::description::describe())
 }
 
 /// Nodes, plans and instances in Prometheus's text format. Needs the token if the API is off loopback.
@@ -124,40 +139,53 @@ pub(super) async fn metrics(Extension(cluster): Shared) -> impl IntoResponse {
 }
 
 /// The nodes that have joined.
-#[utoipa::path(get, path = "/v1/nodes", responses((status = 200, description = "By name", body = [Node])))]
-pub(super) async fn list_nodes(Extension(cluster): Shared) -> Json<Vec<Node>> {
-    Json(view::nodes(&cluster.state(), Instant::now()))
+#[utoipa::path(get, path = "/v1/nodes", params(PageQuery), responses((status = 200, description = "By name", body = [Node])))]
+pub(super) async fn list_nodes(Extension(cluster): Shared, paging: Paging) -> Page<Node> {
+    paging.by_name(view::nodes(&cluster.state(), Instant::now()), |node| &node.name)
 }
 
 /// All plans, as last reported.
-#[utoipa::path(get, path = "/v1/plans", responses((status = 200, description = "By name", body = [Plan])))]
-pub(super) async fn list_plans(Extension(cluster): Shared) -> Json<Vec<Plan>> {
-    Json(view::plans(&cluster.state(), now()))
+#[utoipa::path(get, path = "/v1/plans", params(PageQuery), responses((status = 200, description = "By name", body = [Plan])))]
+pub(super) async fn list_plans(Extension(cluster): Shared, paging: Paging) -> Page<Plan> {
+    paging.by_name(view::plans(&cluster.state(), now()), |plan| &plan.name)
 }
 
 /// A plan, as its nodes report it now.
 #[utoipa::path(
     get, path = "/v1/plans/{plan}", params(("plan" = String, Path), PlanQuery),
-    responses((status = 200, description = "Its status", body = Plan))
+    responses((
+        status = 200, description = "Its status", body = Plan,
+        headers(("ETag" = String, description = "Its run and version, for `If-Match`"))
+    ))
 )]
 pub(super) async fn get_plan(
     Extension(cluster): Shared,
     Path(plan): Path<String>,
     Query(query): Query<PlanQuery>,
-) -> Result<Json<Plan>, Refusal> {
-    cluster.status(&plan, query.histograms.unwrap_or(false)).await.map(Json)
+) -> Result<impl IntoResponse, Refusal> {
+    cluster.status(&plan, query.histograms.unwrap_or(false)).await.map(tagged)
+}
+
+/// With the `ETag` that a change of the plan may name in `If-Match`.
+pub(super) fn tagged(plan: Plan) -> impl IntoResponse {
+    ([(header::ETAG, editors::tag(plan.run, plan.version))], Json(plan))
 }
 
 /// Stops a plan and removes it.
 #[utoipa::path(
-    delete, path = "/v1/plans/{plan}", params(("plan" = String, Path)),
+    delete, path = "/v1/plans/{plan}", params(("plan" = String, Path), changes::Precondition),
     responses((status = 204, description = "It is gone"))
 )]
 pub(super) async fn delete_plan(
     Extension(cluster): Shared,
+    Extension(caller): Extension<Caller>,
     Path(plan): Path<String>,
+    headers: HeaderMap,
 ) -> Result<StatusCode, Refusal> {
-    cluster.see_through(cluster.clone().delete(plan)).await.map(|()| StatusCode::NO_CONTENT)
+    cluster
+        .see_through(cluster.clone().delete(plan, Editor::new(caller.name, &headers)))
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Stops a plan's sources, and keeps all else as it is.
@@ -186,14 +214,15 @@ pub(super) async fn resume_plan(
 
 /// The rejected records that a plan's instances have kept.
 #[utoipa::path(
-    get, path = "/v1/plans/{plan}/rejected", params(("plan" = String, Path)),
+    get, path = "/v1/plans/{plan}/rejected", params(("plan" = String, Path), PageQuery),
     responses((status = 200, description = "By instance, oldest first", body = [Rejected]))
 )]
 pub(super) async fn list_rejected(
     Extension(cluster): Shared,
     Path(plan): Path<String>,
-) -> Result<Json<Vec<Rejected>>, Refusal> {
-    cluster.rejected(&plan).await.map(Json)
+    paging: Paging,
+) -> Result<Page<Rejected>, Refusal> {
+    Ok(paging.by_position(cluster.rejected(&plan).await?))
 }
 
 /// Moves an instance to another node, with its state.
@@ -244,14 +273,16 @@ pub(super) async fn get_operation(
 
 /// What happened, and why.
 #[utoipa::path(
-    get, path = "/v1/events", params(EventQuery),
+    get, path = "/v1/events", params(PlanFilter, LogQuery),
     responses((status = 200, description = "Oldest first", body = [Event]))
 )]
 pub(super) async fn list_events(
     Extension(cluster): Shared,
-    Query(query): Query<EventQuery>,
-) -> Json<Vec<Event>> {
-    Json(cluster.state().events.list(&query))
+    Query(PlanFilter { plan }): Query<PlanFilter>,
+    paging: LogPaging,
+) -> Page<Event> {
+    paging
+        .of(cluster.state().events.after(0).filter(|it| plan.is_none() || it.plan == plan), |event| event.id)
 }
 
 /// All that the coordinator keeps, the CA's key and the tokens included, as a file for `garua restore`.
@@ -260,6 +291,6 @@ pub(super) async fn list_events(
     responses((status = 200, description = "The backup", content_type = "application/octet-stream"))
 )]
 pub(super) async fn backup(Extension(cluster): Shared) -> Result<impl IntoResponse, Refusal> {
-    let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CACHE_CONTROL, "no-store")];
+    let headers = [(header::CONTENT_TYPE, "application/octet-stream")];
     Ok((headers, cluster.backup().await?))
 }

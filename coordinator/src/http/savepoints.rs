@@ -13,8 +13,9 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::body;
+use super::paging::{Page, Paging};
 use super::routes::Shared;
-use crate::api::{Savepoint, TakeSavepoint};
+use crate::api::{PageQuery, Savepoint, TakeSavepoint};
 use crate::events::About;
 use crate::refusal::Refusal;
 use crate::savepoints::{check_size, on_disk};
@@ -39,10 +40,14 @@ pub(super) async fn take_savepoint(
 
 /// The savepoints on this coordinator's disk.
 #[utoipa::path(
-    get, path = "/v1/savepoints", responses((status = 200, description = "By name", body = [Savepoint]))
+    get, path = "/v1/savepoints", params(PageQuery),
+    responses((status = 200, description = "By name", body = [Savepoint]))
 )]
-pub(super) async fn list_savepoints(Extension(cluster): Shared) -> Result<Json<Vec<Savepoint>>, Refusal> {
-    on_disk(move || cluster.savepoints.list()).await.map(Json)
+pub(super) async fn list_savepoints(
+    Extension(cluster): Shared,
+    paging: Paging,
+) -> Result<Page<Savepoint>, Refusal> {
+    Ok(paging.by_name(on_disk(move || cluster.savepoints.list()).await?, |savepoint| &savepoint.name))
 }
 
 /// A savepoint's file.
@@ -63,7 +68,7 @@ pub(super) async fn export_savepoint(
     let pieces = stream::try_unfold(file, move |file| async move {
         tokio::task::spawn_blocking(move || next_piece(file)).await?
     });
-    let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CACHE_CONTROL, "no-store")];
+    let headers = [(header::CONTENT_TYPE, "application/octet-stream")];
     Ok((headers, [(header::CONTENT_LENGTH, bytes)], Body::from_stream(pieces)))
 }
 

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Extension, Router};
 use garua_transport::Authority;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -33,13 +33,17 @@ const MAX_LINGER_BYTES: u64 = 256 << 20;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const MAX_CERTIFICATES: usize = 64;
 
+/// The address that a request comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Origin(pub(super) IpAddr);
+
 /// With an `authority`, connections speak TLS. They all end when this is dropped.
 pub(crate) async fn serve(listener: TcpListener, router: Router, authority: Option<Arc<Authority>>) {
     let mut certificates = authority.map(Certificates::new);
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut conversations = JoinSet::new();
     while let Ok(permit) = connections.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
@@ -53,7 +57,8 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, authority: Opti
                 }
             }
         };
-        let router = router.clone();
+        let router =
+            Router::new().fallback_service(router.clone()).layer(Extension(Origin(peer.ip().to_canonical())));
         while conversations.try_join_next().is_some() {}
         conversations.spawn(async move {
             match acceptor {

@@ -1,19 +1,20 @@
 //! The handlers for named streams.
 
+use axum::Extension;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 
+use super::paging::{Page, Paging};
 use super::routes::Shared;
-use crate::api::Stream;
+use crate::api::{PageQuery, Stream};
 use crate::refusal::Refusal;
 
 /// The named streams, with what each keeps and how far its subscriptions have read.
 #[utoipa::path(
-    get, path = "/v1/streams", responses((status = 200, description = "By name", body = [Stream]))
+    get, path = "/v1/streams", params(PageQuery), responses((status = 200, description = "By name", body = [Stream]))
 )]
-pub(super) async fn list_streams(Extension(cluster): Shared) -> Json<Vec<Stream>> {
-    Json(cluster.list_streams().await)
+pub(super) async fn list_streams(Extension(cluster): Shared, paging: Paging) -> Page<Stream> {
+    paging.by_name(cluster.list_streams().await, |stream| &stream.name)
 }
 
 /// Removes a stream that no plan uses, with its records and subscriptions.

@@ -43,6 +43,15 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
         availability: 1.0 - (node.availability.away_share() * 1e5).round() / 1e5,
         price: Some(node.info.price).filter(|price| price.is_finite()).unwrap_or(0.0),
         refused_gossip: node.heard.as_ref().map_or(0, |heard| heard.scouting.refused()),
+        coordinate: node.heard.as_ref().map(|heard| {
+            let (point_s, height_s, error) = heard.coordinate.parts();
+            let millis = |seconds: &f64| (seconds * 1e6).round() / 1e3;
+            api::Coordinate {
+                point_ms: point_s.iter().map(millis).collect(),
+                height_ms: millis(&height_s),
+                error: figure(error),
+            }
+        }),
         load: node.heard.as_ref().filter(|_| node.is_up()).map(|heard| loads::of_node(&heard.load)),
     });
     nodes.collect()
@@ -85,6 +94,11 @@ pub(crate) fn plan(run: &Run, nodes: &Nodes, histograms: bool, now: i64) -> api:
             .chain(run.live.elasticity.shortages().filter(|_| run.state == api::PlanState::Running))
             .collect(),
         applied_at: format_rfc3339(run.applied_at),
+        changed_at: run
+            .versions
+            .last()
+            .map_or_else(|| format_rfc3339(run.applied_at), |it| it.applied_at.clone()),
+        applied_by: run.versions.last().and_then(|it| it.applied_by.clone()),
         started_at: run.started_at.map(format_rfc3339),
         ended_at: run.ended_at.map(format_rfc3339),
         instances: instances.into_iter().map(|each| instance(run, each, nodes, histograms, now)).collect(),

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use garua_coordinator::api::{EventQuery, Instance, NodeStatus, Operation, Plan, PlanState, Problem};
+use garua_coordinator::api::{Instance, LogQuery, NodeStatus, Operation, Plan, PlanState, Problem};
 use garua_coordinator::client::{Client, ClientError};
 use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
 use garua_node::{Node, NodeError, NodeOptions};
@@ -170,7 +170,7 @@ impl Cluster {
 
     /// Without those that a slow machine can cause.
     pub(crate) fn event_kinds(&self, plan: &str) -> Vec<String> {
-        let events = self.events(&EventQuery { plan: Some(plan.into()), ..EventQuery::default() }).unwrap();
+        let events = self.events(Some(plan), LogQuery::default()).unwrap();
         let kinds = events.into_iter().map(|event| event.kind);
         kinds
             .filter(|kind| !["plan-starting", "plan-running", "plan-degraded"].contains(&kind.as_str()))

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use garua_coordinator::api::{EventQuery, InstanceState, NodeStatus, OperationState, PlanState};
+use garua_coordinator::api::{InstanceState, LogQuery, NodeStatus, OperationState, PlanState};
 
 use crate::cluster::{Cluster, counted, counting, gated, instance, refused, wait_for};
 use crate::stages::ClosedGate;
@@ -113,7 +113,7 @@ fn a_plan_waits_for_a_node_that_it_cannot_do_without() {
     cluster.start_node("b");
     cluster.await_state("p", PlanState::Running);
     cluster.await_flow("p");
-    let events = cluster.events(&EventQuery::default()).unwrap();
+    let events = cluster.events(None, LogQuery::default()).unwrap();
     let of_node: Vec<_> = events
         .iter()
         .filter(|event| event.node.as_deref() == Some("b") && event.kind.starts_with("node-"))

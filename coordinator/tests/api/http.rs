@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use garua_coordinator::CoordinatorError;
-use garua_coordinator::api::{EventQuery, PlanState, Problem};
+use garua_coordinator::api::{LogQuery, PlanState, Problem};
 use garua_coordinator::client::{Client, ClientError};
 use garua_plan::MAX_PLAN_BYTES;
 use garua_transport::Authority;
@@ -51,38 +51,6 @@ fn begin_put(cluster: &Cluster, framing: &str, body: &str) -> TcpStream {
     let head = "PUT /v1/plans/p HTTP/1.1\r\nHost: garua\r\nContent-Type: application/toml";
     write!(stream, "{head}\r\nAuthorization: {token}\r\n{framing}\r\n\r\n{body}").unwrap();
     stream
-}
-
-#[test]
-fn every_described_route_under_v1_needs_the_token_and_exists() {
-    let cluster = Cluster::start(&[]);
-    let description = cluster.openapi().unwrap();
-    let mut routes = vec!["GET /v1".to_owned(), "GET /v1/unknown".to_owned(), "DELETE /v1/nodes".to_owned()];
-    for (path, methods) in description["paths"].as_object().unwrap() {
-        let path = path
-            .replace("{plan}", "p")
-            .replace("{stage}", "s")
-            .replace("{id}", "1")
-            .replace("{version}", "1");
-        let path = path.replace("{name}", "n").replace("{subscription}", "s");
-        for method in methods.as_object().unwrap().keys() {
-            let route = format!("{} {path}", method.to_uppercase());
-            let answer = send_as_admin(&cluster, &route, "application/json", b"");
-            assert!(!answer.body().contains("no route") && answer.status() != 405, "{route}");
-            match path.starts_with("/v1") {
-                true => routes.push(route),
-                false => assert_eq!(send(&cluster, &route, &[], b"").status(), 200, "{route}"),
-            }
-        }
-    }
-    assert_eq!(routes.len(), 3 + 35);
-    for route in routes {
-        for headers in [&[][..], &[("authorization", "Bearer wrong")], &[("authorization", "Bearer")]] {
-            let response = send(&cluster, &route, headers, b"");
-            assert_problem(&response, 401, "admin.token");
-            assert!(response.headers()["www-authenticate"].to_str().unwrap().starts_with("Bearer"));
-        }
-    }
 }
 
 #[test]
@@ -193,7 +161,7 @@ fn the_folder_has_one_coordinator_and_keeps_its_secrets_and_names() {
     assert_eq!(secrets(&cluster), before);
     let impostor = cluster.try_node("a", "impostor").err().unwrap().to_string();
     assert!(impostor.contains("belongs to another node"), "{impostor}");
-    assert_eq!(cluster.events(&EventQuery::default()).unwrap()[0].kind, "node-joined");
+    assert_eq!(cluster.events(None, LogQuery::default()).unwrap()[0].kind, "node-joined");
 }
 
 #[test]

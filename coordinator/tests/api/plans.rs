@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use garua_coordinator::api::{EventQuery, InstanceState, PlanState};
+use garua_coordinator::api::{InstanceState, LogQuery, PlanState};
 
 use crate::cluster::{Cluster, counted, counting, instance, refused, wait_for};
 
@@ -40,7 +40,7 @@ fn a_plan_runs_across_nodes_and_keeps_its_last_status() {
     );
 
     assert_eq!(cluster.event_kinds("p"), ["plan-applied", "plan-finished"]);
-    let page = cluster.events(&EventQuery { after: Some(1), limit: Some(2), plan: None }).unwrap();
+    let page = cluster.events(None, LogQuery { after: Some(1), limit: Some(2), before: None }).unwrap();
     assert!(page.iter().map(|event| event.id).eq([2, 3]));
 }
 

@@ -57,6 +57,11 @@ impl Coordinate {
         if adjusted > 0.0 { adjusted } else { plain }
     }
 
+    /// Its point, its height and its relative error.
+    pub fn parts(&self) -> (&[f64], f64, f64) {
+        (&self.point.0, self.height_s, self.error)
+    }
+
     pub(crate) fn unadjusted_s(&self, other: &Self) -> f64 {
         self.point.distance(&other.point) + self.height_s + other.height_s
     }

@@ -9,6 +9,7 @@ mod driver;
 mod embedded;
 mod envelope;
 mod leaving;
+mod logbook;
 mod member;
 mod memory;
 mod monitor;
@@ -23,11 +24,13 @@ mod steering;
 mod store;
 mod streams;
 mod switching;
+mod watching;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
+pub use logbook::Logbook;
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;
 

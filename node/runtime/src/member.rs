@@ -27,7 +27,7 @@ use crate::scouting::Scouting;
 use crate::steering::{Deeds, Flows};
 use crate::store::{RunFolder, Store};
 use crate::workers::Workers;
-use crate::{lock, memory, reporter};
+use crate::{lock, logbook, memory, reporter};
 
 pub(crate) struct Member {
     pub(crate) name: PeerName,
@@ -109,6 +109,9 @@ impl Member {
             Command::Query(run, stage, query) => {
                 return Ok(Reply::Records(self.run(run)?.driver.run.query(stage, query).await));
             }
+            Command::Sample(run, stage, side) => return self.sample(run, stage, side).await,
+            Command::Frame(run, stage, side, field) => return self.frame(run, stage, side, field).await,
+            Command::Log(run, id) => return Ok(Reply::Log(logbook::read(run, id))),
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Recite(run) => {
                 return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));

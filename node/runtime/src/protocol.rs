@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use garua_instance::{InstanceId, InstanceStatus, Segment, SegmentId};
+use garua_instance::{InstanceId, InstanceStatus, Sampled, Segment, SegmentId, Side};
 use garua_monitor::{InstanceLoad, NodeLoad};
 use garua_placement::{Coordinate, Counters};
 use garua_plan::{PlanError, PlanText};
@@ -18,6 +18,7 @@ use garua_transport::{PeerName, RevokedKeys};
 use serde::{Deserialize, Serialize};
 
 pub use crate::blueprint::{Blueprint, Blueprints};
+pub use crate::logbook::LogLine;
 pub use crate::steering::{Deed, DeedReport, Reasoning, Steering, Step};
 pub use crate::streams::StreamStep;
 
@@ -66,6 +67,12 @@ pub enum Command {
     Stream(StreamStep),
     /// For the stage of this number. Answered with [`Reply::Records`].
     Query(RunId, u32, Query),
+    /// Likewise. Answered with [`Reply::Samples`].
+    Sample(RunId, u32, Side),
+    /// Likewise, with the name of an image field. Answered with [`Reply::Frame`].
+    Frame(RunId, u32, Side, String),
+    /// Answered with [`Reply::Log`], also once the run has ended.
+    Log(RunId, InstanceId),
 }
 
 /// A pin that is not renewed for this long is dropped, since its coordinator may be gone.
@@ -112,6 +119,11 @@ pub enum Reply {
     Found(bool),
     /// JSON objects, or what is wrong with the query. `None` if the stage is not here.
     Records(Option<Result<Vec<String>, String>>),
+    /// With the index of each of the stage's instances here.
+    Samples(Vec<(u32, Vec<Sampled>)>),
+    /// A JPEG.
+    Frame(Option<Vec<u8>>),
+    Log(Vec<LogLine>),
 }
 
 /// A node's one request to the coordinator: sent every second, and at once when a region has

@@ -80,7 +80,12 @@ impl Authority {
     }
 
     pub fn join_token(&self) -> JoinToken {
-        JoinToken { secret: self.stored.join_secret.clone(), ca: self.stored.ca.clone() }
+        self.join_token_with(self.stored.join_secret.clone())
+    }
+
+    /// `secret` is a [`random_secret`](crate::random_secret), which an [`Admit`](crate::Admit) has to know.
+    pub fn join_token_with(&self, secret: String) -> JoinToken {
+        JoinToken { secret, ca: self.stored.ca.clone() }
     }
 
     pub fn coordinator_identity(&self) -> Result<Identity, TransportError> {
@@ -103,7 +108,8 @@ impl Authority {
         format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>())
     }
 
-    pub(crate) fn accepts_secret(&self, offered: &[u8]) -> bool {
+    /// Whether it is that of [`Self::join_token`].
+    pub fn accepts_secret(&self, offered: &[u8]) -> bool {
         secret::secrets_match(&self.stored.join_secret, offered)
     }
 

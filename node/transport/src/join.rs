@@ -27,8 +27,8 @@ pub(crate) const PUBLIC_KEY_BYTES: usize = 65;
 const MAX_REQUEST_BYTES: usize = 1 << 10;
 const MAX_CERTIFICATE_BYTES: usize = 4 << 10;
 
-/// Decides whether the node with this name and public key may join. It may block.
-pub type Admit = Arc<dyn Fn(&str, &[u8]) -> Result<(), Denial> + Send + Sync>;
+/// Decides whether the node with this name, public key and secret of a join token may join. It may block.
+pub type Admit = Arc<dyn Fn(&str, &[u8], &[u8]) -> Result<(), Denial> + Send + Sync>;
 
 /// Why a node may not join.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl<T: Into<String>> From<T> for Denial {
 #[derive(Clone)]
 pub struct Admission {
     pub authority: Arc<Authority>,
-    /// Called once the secret and the name have been checked.
+    /// Called once the name has been checked.
     pub admit: Admit,
 }
 
@@ -157,13 +157,10 @@ impl Admission {
             .into());
         }
         let (secret, rest) = rest.split_at_checked(SECRET_CHARS).ok_or(MALFORMED)?;
-        if !self.authority.accepts_secret(secret) {
-            return Err("the join token is wrong; copy the coordinator's join.token again".into());
-        }
         let (public_key, name) = rest.split_at_checked(PUBLIC_KEY_BYTES).ok_or(MALFORMED)?;
         let name = str::from_utf8(name).map_err(|_| MALFORMED)?;
         validate_name(name)?;
-        (self.admit)(name, public_key)?;
+        (self.admit)(name, public_key, secret)?;
         self.authority.certify(name, public_key).map_err(|error| error.to_string().into())
     }
 }

@@ -51,7 +51,7 @@ pub use name::{COORDINATOR, PeerName, validate_name};
 pub use quic::WrapSocket;
 pub use revoked::{KeyId, MAX_REVOKED_KEYS, RevokedKeys};
 pub use rival::COPY_ADVICE;
-pub use secret::{random_secret, secrets_match, write_private};
+pub use secret::{random_secret, secret_digest, secrets_match, write_private};
 pub use token::JoinToken;
 pub use transport::{Inbox, Transport, TransportOptions};
 

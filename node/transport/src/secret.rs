@@ -23,6 +23,11 @@ pub fn random_secret() -> String {
     hex(&random_bytes::<{ SECRET_CHARS / 2 }>())
 }
 
+/// What to keep of a random secret, to know it again: its SHA-256 in hexadecimal.
+pub fn secret_digest(secret: impl AsRef<[u8]>) -> String {
+    hex(&sha256(secret.as_ref()))
+}
+
 /// Compares in a time that says nothing about where the two differ.
 pub fn secrets_match(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     let key = hmac::Key::new(hmac::HMAC_SHA256, b"");

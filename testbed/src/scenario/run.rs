@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use garua_coordinator::api::{self, EventQuery, InstanceState, NodeStatus, PlanState};
+use garua_coordinator::api::{self, InstanceState, LogQuery, NodeStatus, PlanState};
 use garua_coordinator::client::Client;
 use garua_netem::Backend;
 use garua_plan::Role;
@@ -236,7 +236,7 @@ fn events(client: &Client, clock: Clock) -> Vec<EventReport> {
     let (mut events, mut after) = (Vec::new(), 0);
     while events.len() < MAX_EVENTS {
         let page =
-            client.events(&EventQuery { after: Some(after), ..EventQuery::default() }).unwrap_or_default();
+            client.events(None, LogQuery { after: Some(after), ..LogQuery::default() }).unwrap_or_default();
         let Some(last) = page.last() else { break };
         after = last.id;
         let timed = page

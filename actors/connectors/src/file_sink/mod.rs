@@ -16,8 +16,10 @@ use garua_record::encoding::{decode, encode};
 use garua_record::suggest::quote;
 use garua_record::{Batch, Schema};
 use garua_stage::{
-    Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType, running,
+    Define, Facts, Fence, Host, MAY_REPEAT, Resumption, Sink, SinkDefinition, StageError, StageType,
+    real_path, running,
 };
+use rustix::fs::OFlags;
 
 use crate::file_source::{FIX_BACKSLASHES, with_slashes};
 use crate::format_keys::ESCAPE_FORMULAS;
@@ -165,14 +167,14 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
 fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError> {
     if fs::metadata(&path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         let name = path.display().to_string();
-        let thread = WriterThread::spawn(move || File::options().append(true).open(&path))?;
+        let thread = WriterThread::spawn(move || real_path::open(&path, OFlags::WRONLY | OFlags::APPEND))?;
         return Ok(Box::new(ThreadedSink::new(name, thread, encoder)));
     }
     let is_new = !path.exists();
     let file = path
         .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| File::options().read(true).append(true).create(true).open(&path))
+        .map_or(Ok(()), real_path::make_folder)
+        .and_then(|()| real_path::open(&path, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE))
         .map_err(|error| write_error(&path, &error))?;
     let sink = FileSink {
         path,
@@ -321,7 +323,7 @@ impl Sink for FileSink {
             self.remark = Some(format!("goes on after byte {fence} of the earlier file"));
         }
         if how.replays {
-            let file = File::options().write(true).open(&self.path).map_err(error)?;
+            let file = real_path::open(&self.path, OFlags::WRONLY).map_err(error)?;
             self.cursor = Some(Cursor { file, offset: fence.min(found.len()) });
         } else if found.len() > fence {
             resume::cut_torn_line(&self.file, fence).map_err(error)?;

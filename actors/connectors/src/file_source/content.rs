@@ -30,7 +30,7 @@ struct Packed {
 
 impl Content {
     pub(super) fn open(path: &Path, encoding: Option<&'static Encoding>, grows: bool) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = garua_stage::real_path::read(path)?;
         let stored_head = stored_head(&file, STORED_HEAD_BYTES)?;
         let telling = &stored_head[..stored_head.len().min(TELLING_BYTES)];
         let is_packed = is_gzip(telling) || foreign_encoding(telling, encoding).is_some();

@@ -20,9 +20,10 @@ use crate::frontier::{Flow, Frontier, NO_WATERMARK};
 use crate::inputs::Inputs;
 use crate::outputs::Outputs;
 use crate::rejects::KeptRejects;
+use crate::tap::{Side, Tap};
 use crate::work::{Progress, Work};
 use crate::{Frame, InstanceId, InstanceStatus, Links, Order, Phase, Rest, Transfer};
-pub use opening::{Recovery, Surroundings};
+pub use opening::{Recovery, SPAN_TARGET, Surroundings};
 use saving::Checkpoints;
 pub use transfers::LEAST_PARCEL_BYTES;
 use transfers::Sending;
@@ -85,6 +86,10 @@ pub struct Instance {
     batch_began_at: Option<i64>,
     /// The latest edition by which its operator has worked ahead of the turn.
     gone_ahead_to: u32,
+    /// By [`Side`]. An instance that nobody can look at has none.
+    taps: Option<[Tap; 2]>,
+    /// What is logged within it is the instance's own log.
+    pub(crate) span: tracing::Span,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -265,7 +270,12 @@ impl Instance {
             && self.outputs.uncommitted_share() < 1.0
         {
             let stage = &self.graph.stages[self.id.stage as usize];
+            let tap = self.taps.as_mut().map(|[input, _]| input).filter(|tap| tap.is_open(clock.steady));
+            inputs.tapped = tap.is_some().then_some(None);
             step = self.work.step(task, clock, (stage, allowance), inputs, progress, &mut self.output)?;
+            if let Some((tap, batch)) = tap.zip(inputs.tapped.take().flatten()) {
+                tap.offer(&stage.input, &batch, progress.counts.records_in, clock.steady);
+            }
             self.pass_on(clock);
             self.transmit(clock, links);
             if self.checkpoints.is_none() && self.work.commit_at_once() {
@@ -293,6 +303,11 @@ impl Instance {
 
     pub fn kept_rejects(&self) -> Vec<Reject> {
         self.core.rejects.kept.iter().cloned().collect()
+    }
+
+    /// It has taps from the first call on.
+    pub(crate) fn tap(&mut self, side: Side) -> &mut Tap {
+        &mut self.taps.get_or_insert_default()[side as usize]
     }
 
     pub fn query(&self, query: &Query) -> Result<Vec<String>, String> {
@@ -351,6 +366,9 @@ impl Instance {
         for batch in self.output.batches.drain(..) {
             counts.records_out += batch.len() as u64;
             let schema = stage.output().expect("a sink emits nothing");
+            if let Some([_, tap]) = &mut self.taps {
+                tap.offer(schema, &batch, counts.records_out, clock.steady);
+            }
             self.outputs.push(graph, Port::Main, schema, &batch, *due, &mut rejects);
         }
 

@@ -32,6 +32,9 @@ pub struct Recovery<'a> {
     pub has_fallen_back: bool,
 }
 
+/// Of the span in which an instance does all its work.
+pub const SPAN_TARGET: &str = "garua_span";
+
 fn misplaced() -> StageError {
     StageError("saved state does not fit the stage".to_owned())
 }
@@ -52,11 +55,19 @@ impl Instance {
         let stage = &graph.stages[id.stage as usize];
         let opening = Opening::of(host, &graph, id.stage, id.index);
         let (progress, rejects) = Default::default();
+        let span = tracing::error_span!(
+            target: SPAN_TARGET, parent: None, "instance",
+            plan = %graph.name, stage = %stage.name, index = id.index, run = host.run, stage_number = id.stage
+        );
+        let work = span.in_scope(|| {
+            Work::open(stage, opening, saved)
+                .inspect_err(|error| tracing::debug!("it cannot be opened: {error}"))
+        })?;
         Ok(Self {
             editions: editions.clone(),
             host: host.clone(),
             id,
-            work: Work::open(stage, opening, saved)?,
+            work,
             core: Core {
                 inputs: Inputs::new(&graph, id),
                 progress,
@@ -74,6 +85,8 @@ impl Instance {
             estate: Estate::default(),
             batch_began_at: None,
             gone_ahead_to: 0,
+            taps: None,
+            span,
             graph,
         })
     }

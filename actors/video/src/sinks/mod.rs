@@ -4,6 +4,7 @@ mod avi;
 pub(crate) mod clips;
 mod drawing;
 pub(crate) mod images;
+pub(crate) mod preview;
 pub(crate) mod snapshots;
 
 use std::fs::{self, Permissions};
@@ -17,6 +18,7 @@ use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Settings};
 use garua_record::time::{SECOND, format_rfc3339};
 use garua_record::{Batch, Schema};
+use garua_stage::real_path::{self, HeldFolder};
 use garua_stage::{Facts, Host, Sink, SinkDefinition, StageError};
 
 const KEYS: &[Key] =
@@ -136,7 +138,7 @@ fn define(
                 time,
                 writer: writer.clone(),
             };
-            fs::create_dir_all(&sink.folder).map_err(|error| sink.failure(&error))?;
+            real_path::make_folder(&sink.folder).map_err(|error| sink.failure(&error))?;
             Ok(Box::new(sink))
         }),
     })
@@ -154,11 +156,12 @@ impl<W: Writer> Sink for FolderSink<W> {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
-        let mut unwritten = Vec::new();
+        let held = HeldFolder::open(&self.folder).map_err(|error| self.failure(&error))?;
+        let (folder, mut unwritten) = (held.path(), Vec::new());
         for row in 0..batch.len() {
             let name = FrameName::of(batch, row, self.time).map_err(Trouble::Record);
-            let written = name.and_then(|name| self.writer.write(&self.folder, name, batch, row));
-            let flushed = if row + 1 == batch.len() { self.writer.flush(&self.folder) } else { Ok(()) };
+            let written = name.and_then(|name| self.writer.write(&folder, name, batch, row));
+            let flushed = if row + 1 == batch.len() { self.writer.flush(&folder) } else { Ok(()) };
             match written.and(flushed) {
                 Ok(()) => {}
                 Err(Trouble::Record(reason)) => unwritten.push((row, reason)),

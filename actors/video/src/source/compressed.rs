@@ -60,6 +60,8 @@ impl Compressed {
 }
 
 fn start(path: &Path, stop: &Stop) -> io::Result<Decoder> {
+    // ffmpeg goes by the name, whose ending helps it to tell the format.
+    garua_stage::real_path::read(path)?;
     let mut file = OsString::from("file:");
     file.push(path);
     let options = ["-protocol_whitelist", "file", "-format_whitelist", CONTAINERS, "-i"].map(OsString::from);

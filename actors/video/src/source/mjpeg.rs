@@ -22,7 +22,7 @@ pub(super) struct Mjpeg {
 
 impl Mjpeg {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = garua_stage::real_path::read(path)?;
         Ok(Self { path: path.to_owned(), length: file.metadata()?.len(), file: BufReader::new(file) })
     }
 

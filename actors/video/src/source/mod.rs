@@ -10,7 +10,6 @@ mod thinning;
 mod timing;
 mod y4m;
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -157,7 +156,7 @@ fn open(
         files.iter().map(|file| host.resolve(file)).collect::<Result<_, _>>().map_err(StageError)?;
     let by_content = |path: &Path| -> io::Result<Box<dyn Frames>> {
         let mut start = Vec::new();
-        File::open(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
+        garua_stage::real_path::read(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
         // A camera's web server sends headers first, and what was saved of that may begin within a frame.
         let is_named = path
             .extension()

@@ -1,7 +1,6 @@
 //! A recording that is a JPEG or PNG file for each frame.
 
 use std::error::Error;
-use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
@@ -36,7 +35,7 @@ impl Frames for Stills {
 /// By its content, since files are often renamed.
 fn load(path: &Path) -> Loaded {
     let mut bytes = Vec::new();
-    match File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+    match garua_stage::real_path::read(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 {
         length if length > MAX_FILE_BYTES => {
             Err(format!("it is past the limit of {MAX_FILE_BYTES} bytes").into())
         }

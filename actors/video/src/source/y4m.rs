@@ -34,7 +34,7 @@ pub(super) struct Header {
 
 impl Y4m {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let mut file = BufReader::new(File::open(path)?);
+        let mut file = BufReader::new(garua_stage::real_path::read(path)?);
         let (header, start) = (Header::read(&mut file)?, file.stream_position()?);
         let length = file.get_ref().metadata()?.len().saturating_sub(start);
         Ok(Self { path: path.to_owned(), file, header, start, length })

@@ -158,8 +158,11 @@ impl Cluster {
 
     /// Admits a name only with the key that it first came with.
     pub(super) fn coordinator(&self) -> Node {
-        let admitted = self.admitted.clone();
-        let admit = Arc::new(move |name: &str, key: &[u8]| {
+        let (admitted, authority) = (self.admitted.clone(), self.authority.clone());
+        let admit = Arc::new(move |name: &str, key: &[u8], secret: &[u8]| {
+            if !authority.accepts_secret(secret) {
+                return Err("the join token is wrong".into());
+            }
             let mut admitted = lock(&admitted);
             if admitted.iter().any(|(known, known_key)| known == name && known_key != key) {
                 return Err(format!("the name {name} is taken").into());

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use garua_stage::real_path;
+use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::parquet;
@@ -58,7 +59,7 @@ impl Series {
     }
 
     pub(super) fn make_folder(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.folder)
+        real_path::make_folder(&self.folder)
     }
 
     pub(super) fn is_only_file(&self, part: u64) -> bool {
@@ -193,10 +194,7 @@ impl Series {
 }
 
 fn open_unlinked(path: &Path, creates: bool) -> io::Result<File> {
-    let no_links = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
-    let mut options = File::options();
-    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, no_links);
-    options.read(true).write(true).create(creates).truncate(false).open(path)
+    real_path::open(path, if creates { OFlags::RDWR | OFlags::CREATE } else { OFlags::RDWR })
 }
 
 fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {

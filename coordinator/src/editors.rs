@@ -1,0 +1,66 @@
+//! Keeping two people from overwriting each other's changes to a plan.
+
+use axum::http::{HeaderMap, StatusCode, header};
+use garua_plan::PlanText;
+
+use crate::refusal::Refusal;
+use crate::run::Run;
+
+/// Who asks for a change, and what they believe the plan to be.
+#[derive(Clone, Default)]
+pub(crate) struct Editor {
+    pub(crate) name: String,
+    /// The request's `If-Match`.
+    seen: Option<String>,
+    /// It has `If-None-Match: *`.
+    expects_none: bool,
+}
+
+/// The `ETag` of a plan. With the run, a plan that is deleted and applied anew has another.
+pub(crate) fn tag(run: u64, version: u32) -> String {
+    format!("\"{run}.{version}\"")
+}
+
+impl Editor {
+    pub(crate) fn new(name: String, headers: &HeaderMap) -> Self {
+        let text =
+            |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        Self {
+            name,
+            seen: text(header::IF_MATCH),
+            expects_none: text(header::IF_NONE_MATCH).is_some_and(|it| it.trim() == "*"),
+        }
+    }
+
+    /// `run` is the plan as it is. Without a `text`, the plan is to be deleted.
+    pub(crate) fn check(&self, run: Option<&Run>, text: Option<&PlanText>) -> Result<(), Refusal> {
+        let failed = |detail: String| Err(Refusal::new(StatusCode::PRECONDITION_FAILED, detail));
+        let Some(run) = run else {
+            return match self.seen {
+                Some(_) => failed("the plan has been deleted meanwhile, or never was".into()),
+                None => Ok(()),
+            };
+        };
+        let (latest, current) = (run.versions.last(), tag(run.id, run.version()));
+        let author = latest.and_then(|it| it.applied_by.as_deref());
+        let by = author.map(|name| format!(" by `{name}`")).unwrap_or_default();
+        let at = latest.map(|it| format!(" at {}", it.applied_at)).unwrap_or_default();
+        let fact = format!("version {} of plan `{}` was applied{by}{at}", run.version(), run.name());
+        // A proxy that compresses marks the tag as weak.
+        let is_current = |seen: &str| ["*", &current].contains(&seen.trim().trim_start_matches("W/"));
+        let replaces = text.is_some_and(|text| !run.definition.blueprint.text.means_the_same(text));
+        match &self.seen {
+            _ if self.expects_none => failed(format!("the plan exists already: {fact}")),
+            Some(seen) if seen.split(',').any(is_current) => Ok(()),
+            Some(_) => failed(format!("the plan has changed meanwhile: {fact}; look at that, and try again")),
+            None if replaces && author.is_some_and(|author| author != self.name) => Err(Refusal::new(
+                StatusCode::PRECONDITION_REQUIRED,
+                format!(
+                    "{fact}, and this would replace it; once you have seen it, give --base {}, or `If-Match: {current}` in the API",
+                    run.version()
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+}
