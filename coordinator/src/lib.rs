@@ -7,6 +7,7 @@
 //!
 //! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
+mod access;
 pub mod api;
 mod apply;
 mod arrangement;
@@ -24,6 +25,7 @@ mod deeds;
 mod definition;
 mod drains;
 mod driver;
+mod editors;
 mod elasticity;
 mod election;
 mod etcd;
@@ -32,7 +34,9 @@ mod explain;
 mod filling;
 mod fleets;
 mod folder;
+mod graphs;
 mod health;
+mod history;
 mod holders;
 mod http;
 mod inspection;
@@ -71,6 +75,7 @@ mod switches;
 mod uplinks;
 mod versions;
 mod view;
+mod watching;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::api::{self, Migrate, Operation, PlanState, Rejected};
 use crate::cluster::{CALL_TIMEOUT, Cluster, REPORT_TIMEOUT};
+use crate::editors::Editor;
 use crate::events::About;
 use crate::moves::not_running;
 use crate::refusal::Refusal;
@@ -41,29 +42,37 @@ impl Cluster {
         saved
     }
 
-    pub(crate) async fn delete(self: Arc<Self>, name: String) -> Result<(), Refusal> {
+    pub(crate) async fn delete(self: Arc<Self>, name: String, editor: Editor) -> Result<(), Refusal> {
         fleets::refuse_share(&name)?;
         let is_fleet = self.state().fleets.get(&name).is_some();
         if is_fleet {
+            editor.check(self.state().known(&name), None)?;
             self.clone().delete_fleet(&name).await?;
-        } else if !self.delete_run(&name).await? {
-            return self.state().plan(&name).map(drop);
+        } else {
+            let _turn = self.turn(&name).await;
+            self.state().plan(&name)?;
+            editor.check(self.state().known(&name), None)?;
+            self.delete_in_turn(&name).await?;
         }
         let message = format!("plan `{name}` was deleted");
         self.state().events.record("plan-deleted", About::plan(&name), &message, json!({}));
         Ok(self.store.flush().await?)
     }
 
-    /// Gives whether there was one.
-    pub(crate) async fn delete_run(&self, name: &str) -> Result<bool, Refusal> {
+    /// If there is one.
+    pub(crate) async fn delete_run(&self, name: &str) -> Result<(), Refusal> {
         let _turn = self.turn(name).await;
         if self.state().plan(name).is_err() {
-            return Ok(false);
+            return Ok(());
         }
+        self.delete_in_turn(name).await
+    }
+
+    async fn delete_in_turn(&self, name: &str) -> Result<(), Refusal> {
         self.await_known_nodes().await;
         self.stop_plan(name, "it is being deleted").await?;
         self.state().remove_plan(name);
-        Ok(true)
+        Ok(())
     }
 
     /// The shares of a plan with `each` are shown as last reported, since their links may be metered.

@@ -10,7 +10,7 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::{self, EventQuery, NodeStatus, SiteChange};
+use crate::api::{self, NodeStatus, SiteChange};
 use crate::events::About;
 use crate::nodes::{MAX_NODES, Node};
 use crate::refusal::Refusal;
@@ -156,12 +156,11 @@ impl State {
 
     /// By site.
     fn last_errors(&self) -> BTreeMap<String, api::SiteError> {
-        let events = self.events.list(&EventQuery { limit: Some(usize::MAX), ..EventQuery::default() });
-        let errors = events.into_iter().filter(|event| ERRORS.contains(&&*event.kind)).filter_map(|event| {
+        let errors = self.events.after(0).filter(|event| ERRORS.contains(&&*event.kind)).filter_map(|event| {
             let of_node = event.node.as_deref().and_then(|name| Some(&*self.nodes.get(name)?.info.site));
             let site =
                 event.plan.as_deref().and_then(|name| split_share_name(name).1).or(of_node)?.to_owned();
-            Some((site, api::SiteError { time: event.time, message: event.message }))
+            Some((site, api::SiteError { time: event.time.clone(), message: event.message.clone() }))
         });
         errors.collect()
     }

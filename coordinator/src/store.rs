@@ -47,6 +47,9 @@ pub(crate) enum Shelf {
     Shares,
     /// What the API has set of them.
     Sites,
+    Accounts,
+    Passes,
+    Audit,
 }
 
 /// Writes apply in order and do not wait for the disk. Once one has failed, so does every flush.
@@ -85,6 +88,9 @@ impl Shelf {
             Self::Fleets => "fleets",
             Self::Shares => "shares",
             Self::Sites => "sites",
+            Self::Accounts => "accounts",
+            Self::Passes => "passes",
+            Self::Audit => "audit",
         };
         format!("{shelf}/{name}")
     }

@@ -19,16 +19,21 @@ fn key(plan: &str, version: u32) -> String {
     format!("{plan}/{version}/text")
 }
 
+/// The texts of shares have none.
+fn author(name: &str) -> Option<String> {
+    (!name.is_empty()).then(|| name.to_owned())
+}
+
 /// `plan` is the name that the text is stored under.
 pub(crate) fn add(
     versions: &mut Vec<Version>,
     plan: &str,
-    (version, run): (u32, u64),
+    (version, run, applied_by): (u32, u64, Option<String>),
     text: &PlanText,
     store: &Store,
 ) {
     store.put(Shelf::Versions, key(plan, version), text);
-    versions.push(Version { version, run, applied_at: format_rfc3339(now()), text: None });
+    versions.push(Version { version, run, applied_at: format_rfc3339(now()), applied_by, text: None });
     if versions.len() > MAX_VERSIONS {
         store.remove(Shelf::Versions, key(plan, versions.remove(0).version));
     }
@@ -44,7 +49,8 @@ impl Run {
     }
 
     /// For a change that is yet to be made. If that fails, the next takes its number.
-    pub(crate) fn propose_version(&self, text: &PlanText, store: &Store) {
+    pub(crate) fn propose_version(&mut self, text: &PlanText, by: &str, store: &Store) {
+        self.proposed_by = author(by);
         store.put(Shelf::Versions, key(self.name(), self.version() + 1), text);
     }
 
@@ -52,8 +58,14 @@ impl Run {
     pub(crate) fn add_version(&mut self, store: &Store) {
         let version = self.version();
         if self.versions.last().is_none_or(|latest| latest.version != version) {
-            let definition = &self.definition;
-            add(&mut self.versions, &definition.name, (version, self.id), &definition.blueprint.text, store);
+            let (definition, by) = (&self.definition, self.proposed_by.take());
+            add(
+                &mut self.versions,
+                &definition.name,
+                (version, self.id, by),
+                &definition.blueprint.text,
+                store,
+            );
         }
     }
 
@@ -82,6 +94,15 @@ impl State {
             let which = number.map_or("earlier version".to_owned(), |number| format!("version {number}"));
             Refusal::not_found(format!("the plan `{plan}` has no {which}; it has kept {kept}"))
         })
+    }
+
+    /// For a run that has just started. If its text is the same as before, that keeps its author.
+    pub(crate) fn sign_version(&mut self, plan: &str, by: &str) {
+        let Ok(it) = self.plan_mut(plan) else { return };
+        if let Some(latest) = it.run.versions.last_mut().filter(|latest| latest.run == it.run.id) {
+            latest.applied_by = author(by);
+            it.save();
+        }
     }
 
     pub(crate) fn version_of_new_run(&self, plan: &str, text: &PlanText) -> u32 {

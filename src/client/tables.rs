@@ -236,3 +236,7 @@ pub(super) fn listing<T>(
 pub(super) fn to_the_second(time: &str) -> String {
     time.split_once('.').map_or(time.to_owned(), |(seconds, _)| format!("{seconds}Z"))
 }
+
+pub(super) fn time_or(time: &Option<String>, otherwise: &str) -> String {
+    time.as_deref().map_or(otherwise.to_owned(), to_the_second)
+}

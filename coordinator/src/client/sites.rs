@@ -8,7 +8,7 @@ use crate::api::{Plan, Site, SiteChange};
 
 impl Client {
     pub fn sites(&self) -> Result<Vec<Site>, ClientError> {
-        self.get("/v1/sites")
+        self.get_all("/v1/sites")
     }
 
     pub fn site(&self, site: &str) -> Result<Site, ClientError> {

@@ -64,12 +64,13 @@ impl Cluster {
         self: Arc<Self>,
         name: String,
         (text, plan): (PlanText, garua_plan::Fleet),
-        Application { savepoint, may_discard, is_forced, pace }: Application,
+        Application { savepoint, may_discard, is_forced, pace, editor }: Application,
     ) -> Result<(Applied, api::Plan), Refusal> {
         if savepoint.is_some() {
             return Err(Refusal::invalid("a plan with `each` cannot start from a savepoint"));
         }
         let applying = self.turn(&format!("{name}/apply")).await;
+        editor.check(self.state().known(&name), Some(&text))?;
         let is_new = self.state().fleets.get(&name).is_none();
         let forecast = self.forecast(&name, text, plan).await?;
         self.state().check_room_for(&name, &forecast, pace.as_ref())?;
@@ -79,7 +80,7 @@ impl Cluster {
         }
         let mut is_in_force = true;
         match forecast.core.clone() {
-            None => _ = self.delete_run(&name).await?,
+            None => self.delete_run(&name).await?,
             Some(core) => {
                 let change = self.bring_core(&name, core, may_discard, is_forced).await;
                 if let Some(change) = change.map_err(|refusal| forecast.release.locate(refusal))? {
@@ -88,7 +89,7 @@ impl Cluster {
             }
         }
         let foreseen = forecast.sites.clone();
-        self.state().adopt_release(&name, forecast, (may_discard, is_forced), pace);
+        self.state().adopt_release(&name, forecast, (may_discard, is_forced), pace, editor.name);
         self.store.flush().await?;
         drop(applying);
 
@@ -142,7 +143,8 @@ impl Cluster {
         match is_done {
             true => Ok(None),
             false => {
-                self.begin_applying(
+                let _turn = self.turn(name).await;
+                self.apply_in_turn(
                     name,
                     text,
                     Application { may_discard, is_forced, ..Application::default() },
@@ -319,7 +321,14 @@ impl State {
     }
 
     /// The core has it already.
-    fn adopt_release(&mut self, name: &str, forecast: Forecast, leave: (bool, bool), pace: Option<Pace>) {
+    fn adopt_release(
+        &mut self,
+        name: &str,
+        forecast: Forecast,
+        leave: (bool, bool),
+        pace: Option<Pace>,
+        by: String,
+    ) {
         let Forecast { release, sites, .. } = forecast;
         let (release, id) = (Arc::new(release), self.fleets.get(name).map(|fleet| fleet.id));
         let (id, version) = (id.unwrap_or_else(|| self.next_run_number()), release.version);
@@ -336,7 +345,13 @@ impl State {
         });
         let (is_news, from) = (fleet.version() != version, fleet.version_for_newcomers());
         if is_news || fleet.versions.is_empty() {
-            versions::add(&mut fleet.versions, &texts_name(name), (version, id), &release.text, &self.store);
+            versions::add(
+                &mut fleet.versions,
+                &texts_name(name),
+                (version, id, Some(by)),
+                &release.text,
+                &self.store,
+            );
             let message = format!("version {version} of plan `{name}` was applied");
             self.events.record("fleet-applied", About::plan(name), &message, json!({ "version": version }));
         }

@@ -29,10 +29,7 @@ impl Cluster {
         let runs = Vec::from_iter(
             shares.inspect(|it| self.store.remove(Shelf::Shares, it)).chain([name.to_owned()]),
         );
-        join_all(Vec::from_iter(runs.iter().map(|run| self.delete_run(run))))
-            .await
-            .into_iter()
-            .try_for_each(|it| it.map(drop))
+        join_all(Vec::from_iter(runs.iter().map(|run| self.delete_run(run)))).await.into_iter().collect()
     }
 
     pub(crate) async fn pause_fleet(&self, name: &str, is_paused: bool) -> Result<(), Refusal> {

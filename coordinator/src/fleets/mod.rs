@@ -12,6 +12,7 @@ mod placing;
 mod release;
 mod rollout;
 mod shares;
+mod showing;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::api::Version;
+use crate::editors::Known;
 use crate::store::{Shelf, Store, StoreError, damaged};
 pub(crate) use control::refuse_share;
 use release::Release;
@@ -165,6 +167,11 @@ impl Fleet {
 
     pub(crate) fn plan(&self) -> &garua_plan::Fleet {
         &self.latest.plan
+    }
+
+    pub(crate) fn known<'a>(&'a self, name: &'a str) -> Known<'a> {
+        let (latest, text) = (self.versions.last(), &self.latest.text);
+        Known { name, run: self.id, version: self.version(), latest, text }
     }
 
     fn releases(&self) -> impl Iterator<Item = &Arc<Release>> {

@@ -33,6 +33,7 @@ impl State {
         }
         let mut seen = BTreeSet::new();
         notes.extend(parts.iter().flat_map(|part| &part.notes).filter(|note| seen.insert(*note)).cloned());
+        let latest = fleet.versions.last();
         Some(api::Plan {
             name: name.to_owned(),
             state,
@@ -45,6 +46,8 @@ impl State {
             guarantee: fleet.plan().plan.guarantee.to_string(),
             notes,
             applied_at: format_rfc3339(fleet.applied_at),
+            changed_at: latest.map(|it| it.applied_at.clone()).unwrap_or_default(),
+            applied_by: latest.and_then(|it| it.applied_by.clone()),
             started_at: parts.iter().filter_map(|part| part.started_at.clone()).min(),
             ended_at: None,
             instances: parts.iter_mut().flat_map(|part| std::mem::take(&mut part.instances)).collect(),

@@ -7,14 +7,15 @@ use axum::extract::Path;
 use axum::{Extension, Json};
 
 use super::body;
+use super::paging::{Page, Paging};
 use super::routes::Shared;
-use crate::api::{Plan, Site, SiteChange};
+use crate::api::{PageQuery, Plan, Site, SiteChange};
 use crate::refusal::Refusal;
 
 /// The sites, and how each is doing.
-#[utoipa::path(get, path = "/v1/sites", responses((status = 200, description = "By name", body = [Site])))]
-pub(super) async fn list_sites(Extension(cluster): Shared) -> Json<Vec<Site>> {
-    Json(cluster.state().view_sites(Instant::now()))
+#[utoipa::path(get, path = "/v1/sites", params(PageQuery), responses((status = 200, description = "By name", body = [Site])))]
+pub(super) async fn list_sites(Extension(cluster): Shared, paging: Paging) -> Page<Site> {
+    paging.by_name(cluster.state().view_sites(Instant::now()), |site| &site.name)
 }
 
 /// A site.

@@ -11,6 +11,7 @@ mod envelope;
 mod exchange;
 mod leaving;
 mod local_status;
+mod logbook;
 mod member;
 mod memory;
 mod monitor;
@@ -26,12 +27,14 @@ mod store;
 mod streams;
 mod switching;
 mod uplink;
+mod watching;
 mod workers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
 pub use local_status::{LocalInstance, LocalPlan, LocalProcess, LocalStatus};
+pub use logbook::Logbook;
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;
 

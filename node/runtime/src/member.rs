@@ -115,6 +115,9 @@ impl Member {
             Command::Query(run, stage, query) => {
                 return Ok(Reply::Records(self.run(run)?.driver.run.query(stage, query).await));
             }
+            Command::Sample(run, stage, side) => return self.sample(run, stage, side).await,
+            Command::Frame(run, stage, side, field) => return self.frame(run, stage, side, field).await,
+            Command::Log(run, id) => return self.log(run, id),
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Recite(run) => {
                 return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));

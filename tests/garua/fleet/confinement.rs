@@ -48,6 +48,10 @@ fn nothing_of_a_stage_that_stays_on_its_site_reaches_another_or_the_api() {
 
     assert_eq!(cluster.get("/v1/plans/p/rejected"), json!([]));
     cluster.garua("query p last").expect(2, &["stay_on_site"]);
+    for view in ["in/sample", "bare/sample?side=in", "in/frame", "in/instances/0/log"] {
+        let (code, problem) = cluster.request("GET", &format!("/v1/plans/p/stages/{view}"), "", "");
+        assert!(code == 409 && problem.to_string().contains("stay_on_site"), "{view}: {problem}");
+    }
     cluster.garua("savepoint take p s").expect(2, &["stay_on_site"]);
     assert_ne!(cluster.ask_to_move("p", "seen", 0, "cloud").0, 202);
     assert!(!cluster.get("/v1/plans/p").to_string().contains(SECRET));

@@ -180,5 +180,15 @@ fn a_quiet_site_holds_no_window_open_and_the_core_joins_by_the_names_that_were_w
     assert_eq!((code, &problem["line"], &problem["stage"]), (422, &json!(4), &json!("counts")), "{problem}");
     let (code, problem) = cluster.try_apply("p", &plan.replace("follow = true", "follow = 3"));
     assert_eq!((code, &problem["line"], &problem["key"]), (422, &json!(2), &json!("follow")), "{problem}");
-    assert_eq!(cluster.get("/v1/plans/p")["version"], 1);
+    let status = cluster.get("/v1/plans/p");
+    assert!(status["version"] == 1 && status["applied_by"].is_string(), "{status}");
+
+    let graph = cluster.get("/v1/plans/p/graph");
+    let stages = graph["stages"].as_array().unwrap();
+    assert_eq!(stages.len(), 6, "{graph}");
+    let counts = stages.iter().find(|stage| stage["name"] == "counts").unwrap();
+    assert_eq!(counts["inputs"], json!([{ "stage": "in", "port": "main" }]));
+    assert_eq!(field(stages[0]["fields"].as_array().unwrap(), "name"), json!(["ts", "n", "site"]));
+    let history = cluster.get("/v1/plans/p/history");
+    assert_eq!(history["stages"].as_array().unwrap().iter().filter(|it| it["stage"] == "in").count(), 1);
 }

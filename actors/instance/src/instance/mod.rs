@@ -21,9 +21,10 @@ use crate::frontier::{Flow, Frontier, NO_WATERMARK};
 use crate::inputs::Inputs;
 use crate::outputs::Outputs;
 use crate::rejects::KeptRejects;
+use crate::tap::{Side, Tap};
 use crate::work::{Progress, Work};
 use crate::{Frame, InstanceId, InstanceStatus, Links, Order, Phase, Rest, Transfer};
-pub use opening::{Recovery, Surroundings};
+pub use opening::{Recovery, SPAN_TARGET, Surroundings};
 use saving::Checkpoints;
 pub use transfers::LEAST_PARCEL_BYTES;
 use transfers::Sending;
@@ -90,6 +91,10 @@ pub struct Instance {
     gone_ahead_to: u32,
     /// Its plan's state on the node is past the limit.
     is_over_memory: bool,
+    /// By [`Side`]. An instance that nobody can look at has none.
+    taps: Option<[Tap; 2]>,
+    /// What is logged within it is the instance's own log.
+    pub(crate) span: tracing::Span,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -274,8 +279,13 @@ impl Instance {
         {
             let stage = &self.graph.stages[self.id.stage as usize];
             let tick = if links.is_metered() { METERED_CLOCK_STEP } else { 1 };
+            let tap = self.taps.as_mut().map(|[input, _]| input).filter(|tap| tap.is_open(clock.steady));
+            inputs.tapped = tap.is_some().then_some(None);
             step =
                 self.work.step(task, clock, (stage, allowance, tick), inputs, progress, &mut self.output)?;
+            if let Some((tap, batch)) = tap.zip(inputs.tapped.take().flatten()) {
+                tap.offer(&stage.input, &batch, progress.counts.records_in, clock.steady);
+            }
             self.pass_on(clock, tick);
             self.transmit(clock, links);
             if self.checkpoints.is_none() && self.work.commit_at_once() {
@@ -304,6 +314,11 @@ impl Instance {
     pub fn kept_rejects(&self) -> Vec<Reject> {
         let is_kept_back = self.stage().is_confined && !self.host.is_attended();
         self.core.rejects.kept.iter().filter(|_| !is_kept_back).cloned().collect()
+    }
+
+    /// It has taps from the first call on.
+    pub(crate) fn tap(&mut self, side: Side) -> &mut Tap {
+        &mut self.taps.get_or_insert_default()[side as usize]
     }
 
     pub fn query(&self, query: &Query) -> Result<Vec<String>, String> {
@@ -364,6 +379,9 @@ impl Instance {
         for batch in self.output.batches.drain(..) {
             counts.records_out += batch.len() as u64;
             let schema = stage.output().expect("a sink emits nothing");
+            if let Some([_, tap]) = &mut self.taps {
+                tap.offer(schema, &batch, counts.records_out, clock.steady);
+            }
             self.outputs.push(graph, Port::Main, schema, &batch, *due, &mut rejects);
         }
 
