@@ -48,7 +48,6 @@
  * @property {number} journalled
  * @property {number} state_bytes
  * @property {{node: string, ready: boolean} | null} standby
- * @property {string | null} watermark_held_by
  * @property {string | null} blocked_by
  * @property {string | null} spooling_for
  * @property {string | null} connection

@@ -20,6 +20,8 @@ const MARGIN_PX = 20;
 const TOLERATED_DRIFT = 0.12;
 /** A map is turned only if that makes it this much larger. */
 const WORTH_TURNING = 1.25;
+/** Pairs of boxes looked at while they are spread, which bounds its time. */
+const SPREAD_WORK = 2e6;
 const WORDS = new Intl.Collator("en", { numeric: true });
 
 /** Keeps a layout until the sites, their distances or the room have really changed. */
@@ -161,7 +163,30 @@ function arranged(shapes, points, room) {
       x: world.width / 2 + (points[index].x - bounds.left - bounds.width / 2) * x,
       y: world.height / 2 + (points[index].y - bounds.top - bounds.height / 2) * y,
     }));
+    spread(sites, world, gap);
     if (separate(sites, world, gap)) return { sites, world };
+  }
+}
+
+/**
+ * Has overlapping boxes push each other away a little at a time, so that a crowd swells and its neighbours stay neighbours.
+ * @param {Box[]} boxes
+ * @param {Size} world
+ * @param {number} gap
+ */
+function spread(boxes, world, gap) {
+  const within = (/** @type {number} */ at, /** @type {number} */ extent, /** @type {number} */ limit) =>
+    Math.max((extent + MARGIN_PX) / 2 + 1, Math.min(at, limit - (extent + MARGIN_PX) / 2 - 1));
+  for (let rounds = Math.min(400, SPREAD_WORK / boxes.length ** 2); rounds >= 1; rounds--) {
+    for (const a of boxes) {
+      for (const b of boxes) {
+        if (a === b || !overlap(a, b, gap + 1)) continue;
+        const [dx, dy] = [(a.x - b.x) / (a.width + b.width), (a.y - b.y) / (a.height + b.height)];
+        const push = 2 / (Math.hypot(dx, dy) || 1);
+        a.x = within(a.x + dx * push, a.width, world.width);
+        a.y = within(a.y + dy * push, a.height, world.height);
+      }
+    }
   }
 }
 

@@ -64,7 +64,8 @@ export function Links({ nodes, sites, only }) {
       y1: from.y,
       x2: to.x,
       y2: to.y,
-      "stroke-width": isBusy ? Math.min(7, 1.6 + 1.3 * Math.log10(rate / BUSY_BYTES_PER_S)) : 1,
+      "stroke-width":
+        isBusy && isProminent ? Math.min(sites.size > 12 ? 3 : 7, 1.6 + 1.3 * Math.log10(rate / BUSY_BYTES_PER_S)) : 1,
     };
     return { key, line, text, label, tone, flows: isBusy && isProminent, title: `${ends.join(" – ")}: ${text}` };
   });

@@ -12,7 +12,7 @@ import { Words } from "../widgets/words.js";
 
 /**
  * @typedef {import("../types.js").Operation} Operation
- * @typedef {{id: number, time: string, user: string, via: string, address: string, action: string, method: string, path: string, status: number, plan: string | null, operation: number | null, detail: string | null}} Entry
+ * @typedef {{id: number, time: string, user: string, via: string, address: string, action: string, method: string, path: string, status: number | null, token: string | null, plan: string | null, operation: number | null, detail: string | null}} Entry
  */
 
 /**
@@ -40,6 +40,8 @@ export function HistoryPage({ user, isOwn }) {
       cell: (entry) => {
         const operation = operationOf(entry);
         if (operation) return html`<${Status} state=${operation.state} />`;
+        if (entry.status === null)
+          return html`<${Badge} tone="warn" title="The caller left before the answer">unknown<//>`;
         return html`<${Badge} tone=${entry.status < 400 ? "good" : "bad"}>${entry.status < 400 ? "accepted" : `refused, ${entry.status}`}<//>`;
       },
     },
@@ -54,7 +56,7 @@ export function HistoryPage({ user, isOwn }) {
         return html`<${Words} text=${words} /><div class="muted"><code>${entry.method} ${entry.path}</code></div>`;
       },
     },
-    { title: "From", cell: ({ address, via }) => html`${address}<div class="muted">${via}</div>` },
+    { title: "From", cell: ({ address, via, token }) => html`${address}<div class="muted">${via} ${token}</div>` },
   ];
   return html`<${Page} title=${isOwn ? "My history" : user ? `History of ${user}` : "Audit log"} subtitle="Every request that changed something, or tried to."
     actions=${user && !isOwn && html`<${Button} href=${link("audit")} icon="users">All users<//>`}>

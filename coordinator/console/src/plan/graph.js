@@ -1,4 +1,4 @@
-import dagre from "../../vendor/dagre.js";
+import * as dagre from "../../vendor/dagre.js";
 import { useMemo } from "../../vendor/preact.js";
 import { count, duration, percent, rate } from "../format.js";
 import { html } from "../html.js";
@@ -78,7 +78,7 @@ function layOut(stages) {
 function Edge({ to, port, points, senders }) {
   const channels = senders.flatMap(({ load }) => load?.channels ?? []).filter(({ stage }) => stage === to);
   const perSecond = sum(channels, (channel) => channel.records_per_s);
-  const names = (/** @type {string | null} */ receiver) => receiver?.split(/[`[\] ]/).includes(to);
+  const names = (/** @type {string | null} */ receiver) => receiver?.startsWith(`${to}[`);
   const isHeld = senders.some(
     ({ blocked_by, spooling_for, load }) =>
       names(spooling_for) || (names(blocked_by) && (load?.blocked_share ?? 1) > BLOCKED_SHARE),

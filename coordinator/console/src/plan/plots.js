@@ -30,7 +30,7 @@ export function Plots({ plan, stages, stage }) {
   const charts = [
     chart("Records in", "records_in_per_s", rate),
     chart("Records out", "records_out_per_s", rate),
-    chart("Latency", "latency_ms", duration),
+    chart("Latency, 99th percentile", "latency_ms", duration),
     chart("Busy", "busy_share", percent),
     chart("Blocked by receivers", "blocked_share", percent),
     chart("Records waiting", "queued_records", short),
