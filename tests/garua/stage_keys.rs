@@ -123,6 +123,7 @@ fn company(stage: &StageType, key: &str, value: &str) -> Table {
         ("kafka", "user", _) => vec![("password", "{ env = 'A' }")],
         ("kafka", "sasl", _) => vec![("password", "{ env = 'A' }")],
         ("mqtt" | "kafka" | "http", "password", _) => vec![("user", "'me'")],
+        ("video", "timeout", _) => vec![("path", "'/dev/video0'")],
         ("sample", "method", "stratified") => vec![("key", "'sensor'")],
         ("sample", "share", _) => vec![("method", "\"hash\"")],
         ("sample", "size" | "zone", _) => vec![("method", "\"reservoir\"")],

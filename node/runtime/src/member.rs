@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use bytes::Bytes;
-use garua_plan::{Plan, PlanError};
+use garua_plan::{Fragment, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
 use garua_stage::{Editions, Host, Registry};
@@ -89,7 +89,8 @@ impl Member {
         match command {
             Command::Inspect { name, text, stage } => {
                 let inspect = move |member: &Self| {
-                    let plan = Plan::parse(&text, Some(&name))?;
+                    // An editor asks about the stages of a plan that is not yet whole.
+                    let plan = Fragment::parse(&text, &name)?.plan;
                     let position = plan
                         .position(&stage)
                         .ok_or_else(|| PlanError::new(format!("unknown stage `{stage}`")))?;

@@ -68,8 +68,7 @@ pub(crate) const TYPE: StageType = StageType {
         )
         .only_with("url", &[]),
         optional("timeout", Kind::Duration, "\"30s\"", "How long a camera may send no frame.")
-            .by_default("\"10s\"")
-            .only_with("url", &[]),
+            .by_default("\"10s\""),
     ]],
     define: Define::Source(define),
     inspect: Some(inspect),
