@@ -40,6 +40,8 @@ enum Command {
     Check(check::CheckArguments),
     /// Run a plan with files in place of its sources, and compare what its sinks get with expected rows
     Test(plan_test::TestArguments),
+    /// Show the types of stage, or the keys of one
+    Stages(client::StagesArguments),
     /// Print a source stage that reads a file
     Infer(infer::InferArguments),
     /// Say what this machine offers: processors, ffmpeg, cameras and GPUs
@@ -91,6 +93,7 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
         Command::Run(arguments) => block_on(run::run(arguments, &settings, &registry)),
         Command::Check(arguments) => check::check(&arguments, &registry),
         Command::Test(arguments) => block_on(plan_test::test(arguments, &settings, &registry)),
+        Command::Stages(arguments) => client::stages(arguments, &settings, &registry),
         Command::Infer(arguments) => infer::infer(&arguments),
         Command::Doctor(arguments) => {
             arguments.gpu.allow(&settings).and_then(|_| doctor::run(&arguments, &registry))

@@ -30,12 +30,16 @@ impl LocalPlan {
 /// A plan with no `name` is named after its file.
 pub(crate) fn read(path: impl AsRef<Path>) -> Result<(PlanText, Plan), Failure> {
     let path = path.as_ref();
-    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let syntax = if is_json { Syntax::Json } else { Syntax::Toml };
-    let text = PlanText::from_bytes(&read_bounded(path)?, syntax).map_err(|error| invalid(path, &error))?;
+    let text = read_text(path)?;
     let plan = Plan::parse(&text, path.file_stem().and_then(|stem| stem.to_str()))
         .map_err(|error| invalid(path, &error))?;
     Ok((text, plan))
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<PlanText, Failure> {
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let syntax = if is_json { Syntax::Json } else { Syntax::Toml };
+    PlanText::from_bytes(&read_bounded(path)?, syntax).map_err(|error| invalid(path, &error))
 }
 
 /// Up to `readers` instances read a source that has several files.

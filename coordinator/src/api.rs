@@ -46,6 +46,8 @@ mod operations;
 mod paging;
 mod placement;
 mod queries;
+mod saved;
+mod stage_types;
 mod streams;
 mod versions;
 mod watching;
@@ -58,6 +60,8 @@ pub use operations::{
 pub use paging::{LogQuery, PageQuery, PlanFilter};
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use queries::RecordQuery;
+pub use saved::*;
+pub use stage_types::*;
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};
 pub use watching::*;

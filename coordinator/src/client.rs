@@ -2,6 +2,7 @@
 
 mod access;
 mod changes;
+mod editing;
 mod nodes;
 mod placement;
 mod queries;

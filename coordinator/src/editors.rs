@@ -13,7 +13,7 @@ pub(crate) struct Editor {
     /// The request's `If-Match`.
     seen: Option<String>,
     /// It has `If-None-Match: *`.
-    expects_none: bool,
+    pub(crate) expects_none: bool,
 }
 
 /// The `ETag` of a plan. With the run, a plan that is deleted and applied anew has another.
@@ -32,6 +32,13 @@ impl Editor {
         }
     }
 
+    /// Whether its `If-Match` fits an `ETag`; `None` if it has none.
+    pub(crate) fn has_seen(&self, current: &str) -> Option<bool> {
+        // A proxy that compresses marks the tag as weak.
+        let is_current = |seen: &str| ["*", current].contains(&seen.trim().trim_start_matches("W/"));
+        self.seen.as_ref().map(|seen| seen.split(',').any(is_current))
+    }
+
     /// `run` is the plan as it is. Without a `text`, the plan is to be deleted.
     pub(crate) fn check(&self, run: Option<&Run>, text: Option<&PlanText>) -> Result<(), Refusal> {
         let failed = |detail: String| Err(Refusal::new(StatusCode::PRECONDITION_FAILED, detail));
@@ -46,13 +53,13 @@ impl Editor {
         let by = author.map(|name| format!(" by `{name}`")).unwrap_or_default();
         let at = latest.map(|it| format!(" at {}", it.applied_at)).unwrap_or_default();
         let fact = format!("version {} of plan `{}` was applied{by}{at}", run.version(), run.name());
-        // A proxy that compresses marks the tag as weak.
-        let is_current = |seen: &str| ["*", &current].contains(&seen.trim().trim_start_matches("W/"));
         let replaces = text.is_some_and(|text| !run.definition.blueprint.text.means_the_same(text));
-        match &self.seen {
+        match self.has_seen(&current) {
             _ if self.expects_none => failed(format!("the plan exists already: {fact}")),
-            Some(seen) if seen.split(',').any(is_current) => Ok(()),
-            Some(_) => failed(format!("the plan has changed meanwhile: {fact}; look at that, and try again")),
+            Some(true) => Ok(()),
+            Some(false) => {
+                failed(format!("the plan has changed meanwhile: {fact}; look at that, and try again"))
+            }
             None if replaces && author.is_some_and(|author| author != self.name) => Err(Refusal::new(
                 StatusCode::PRECONDITION_REQUIRED,
                 format!(

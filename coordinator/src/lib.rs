@@ -54,11 +54,13 @@ mod recovery;
 mod refusal;
 mod removal;
 mod restored;
+mod review;
 mod revocations;
 mod rooms;
 mod run;
 #[cfg(test)]
 mod samples;
+mod saved;
 mod savepoints;
 mod seat;
 mod standbys;

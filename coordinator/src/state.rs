@@ -24,6 +24,7 @@ use crate::refusal::Refusal;
 use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::revocations::Revocations;
 use crate::run::Run;
+use crate::saved::Library;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
@@ -58,6 +59,7 @@ pub(crate) struct State {
     pub(crate) events: Events,
     pub(crate) revocations: Revocations,
     pub(crate) streams: Catalog,
+    pub(crate) library: Library,
     pub(crate) access: Access,
     pub(crate) audit: Audit,
     pub(crate) history: History,
@@ -90,6 +92,7 @@ impl State {
             events: Events::load(store, first_id)?,
             revocations: Revocations::load(store)?,
             streams: Catalog::load(store)?,
+            library: Library::load(store)?,
             access: Access::load(store, &counters)?,
             audit: Audit::load(store, first_id)?,
             history: History::default(),

@@ -40,6 +40,7 @@ pub(crate) enum Shelf {
     Events,
     Revocations,
     Streams,
+    SavedStages,
     /// The texts of plans.
     Versions,
     Accounts,
@@ -78,6 +79,7 @@ impl Shelf {
             Self::Operations => "operations",
             Self::Events => "events",
             Self::Revocations => "revocations",
+            Self::SavedStages => "saved-stages",
             Self::Streams => "streams",
             Self::Versions => "versions",
             Self::Accounts => "accounts",

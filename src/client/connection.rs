@@ -42,6 +42,11 @@ enum Given {
 }
 
 impl Connection {
+    pub(super) fn is_named(&self, settings: &Settings) -> Result<bool, Failure> {
+        let dir = settings.pick(self.dir.clone(), "dir")?;
+        Ok(dir.is_some() || !settings.pick_all(self.api.clone(), "api")?.is_empty())
+    }
+
     pub(super) fn client(self, settings: &Settings) -> Result<Client, Failure> {
         self.connect(settings, true)
     }

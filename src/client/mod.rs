@@ -7,7 +7,9 @@ mod nodes;
 mod operations;
 mod plans;
 mod query;
+mod saved;
 mod savepoints;
+mod stage_types;
 mod stages;
 mod streams;
 mod tables;
@@ -29,6 +31,7 @@ use crate::settings::Settings;
 use crate::terminal;
 use connection::Connection;
 use savepoints::SavepointCommand;
+pub(crate) use stage_types::{StagesArguments, stages};
 use streams::StreamsCommand;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -102,6 +105,11 @@ pub(crate) enum ClientCommand {
     /// Save a running plan's state under a name, and manage such savepoints
     #[command(subcommand)]
     Savepoint(SavepointCommand),
+    /// Check a plan file against a cluster, even an unfinished one, and show its stages' fields
+    Fields(stage_types::FieldsArguments),
+    /// Keep sources and sinks for use in other plans
+    #[command(subcommand)]
+    Saved(saved::SavedCommand),
     /// Show the named streams that plans publish and subscribe to, and remove them
     #[command(subcommand)]
     Streams(StreamsCommand),
@@ -188,6 +196,8 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
         ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
         ClientCommand::Savepoint(command) => savepoints::run(command, open),
+        ClientCommand::Fields(arguments) => stage_types::fields(arguments, open),
+        ClientCommand::Saved(command) => saved::run(command, open),
         ClientCommand::Streams(command) => streams::run(command, open),
         ClientCommand::Watch(command) => watching::run(command, open),
         ClientCommand::Account(command) => accounts::run(command, open, config),

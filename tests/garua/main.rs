@@ -10,6 +10,7 @@ mod cluster;
 mod connectors;
 mod console;
 mod draining;
+mod editing;
 mod elasticity;
 mod event_time;
 mod failover;

@@ -17,9 +17,11 @@ mod passes;
 mod placement;
 mod queries;
 mod routes;
+mod saved;
 mod savepoints;
 mod server;
 mod sign_in;
+mod stage_types;
 mod streams;
 mod watching;
 
@@ -77,6 +79,13 @@ pub(crate) fn router(reception: Arc<Reception>, credentials: &Credentials, is_ex
                 .delete(savepoints::delete_savepoint),
         )
         .route("/v1/operations", get(operations::list_operations))
+        .route("/v1/stage-types", get(stage_types::list_stage_types))
+        .route("/v1/check", post(stage_types::check_plan))
+        .route("/v1/saved-stages", get(saved::list_saved_stages))
+        .route(
+            "/v1/saved-stages/{name}",
+            get(saved::get_saved_stage).put(saved::save_stage).delete(saved::delete_saved_stage),
+        )
         .route("/v1/streams", get(streams::list_streams))
         .route("/v1/streams/{name}", delete(streams::delete_stream))
         .route("/v1/streams/{name}/subscriptions/{subscription}", delete(streams::delete_subscription))

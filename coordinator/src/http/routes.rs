@@ -14,8 +14,8 @@ use utoipa::{IntoParams, OpenApi};
 
 use super::paging::{LogPaging, Page, Paging};
 use super::{
-    accounts, audit, body, changes, live, nodes, operations, passes, placement, queries, savepoints, sign_in,
-    streams, watching,
+    accounts, audit, body, changes, live, nodes, operations, passes, placement, queries, saved, savepoints,
+    sign_in, stage_types, streams, watching,
 };
 use crate::access::Caller;
 use crate::api::{
@@ -64,6 +64,12 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         savepoints::import_savepoint,
         savepoints::delete_savepoint,
         operations::list_operations,
+        stage_types::list_stage_types,
+        stage_types::check_plan,
+        saved::list_saved_stages,
+        saved::get_saved_stage,
+        saved::save_stage,
+        saved::delete_saved_stage,
         streams::list_streams,
         streams::delete_stream,
         streams::delete_subscription,
