@@ -21,6 +21,7 @@ mod identities;
 mod manual;
 mod moves;
 mod needs;
+mod operating;
 mod operators;
 mod own_code;
 mod placement;

@@ -35,9 +35,10 @@ fn a_plan_runs_across_nodes_and_keeps_its_last_status() {
     assert_eq!(cluster.plans().unwrap()[0].state, PlanState::Finished);
     let metrics = cluster.metrics().unwrap();
     assert!(metrics.contains("garua_plan_state{plan=\"p\",state=\"finished\"} 1\n"));
-    assert!(
-        metrics.contains("garua_instance_records_out_total{plan=\"p\",stage=\"out\",index=\"0\"} 1000\n")
-    );
+    let site = format!("site-{}", instance(&plan, "out").node);
+    let series =
+        format!(r#"garua_instance_records_out_total{{plan="p",stage="out",index="0",site="{site}"}}"#);
+    assert!(metrics.contains(&format!("{series} 1000\n")), "{metrics}");
 
     assert_eq!(cluster.event_kinds("p"), ["plan-applied", "plan-finished"]);
     let page = cluster.events(None, LogQuery { after: Some(1), limit: Some(2), before: None }).unwrap();
