@@ -53,6 +53,7 @@ pub struct Migrate {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
+    #[schema(minimum = 1, maximum = 128)]
     pub parallelism: u32,
     /// As for a move.
     #[serde(default)]
@@ -63,6 +64,7 @@ pub struct Scale {
 #[serde(deny_unknown_fields)]
 pub struct Regroup {
     /// From 0 to 127.
+    #[schema(min_items = 1)]
     pub key_groups: Vec<usize>,
     /// The one that is to own them.
     pub instance: u32,

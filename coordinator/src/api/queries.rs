@@ -11,5 +11,6 @@ pub struct RecordQuery {
     #[serde(rename = "where")]
     pub condition: Option<String>,
     /// From 1 to 100,000; 100 if absent.
+    #[param(minimum = 1, maximum = 100000)]
     pub limit: Option<u32>,
 }

@@ -48,7 +48,7 @@ pub(super) async fn json_or_default<T: DeserializeOwned + Default>(
     example: &str,
 ) -> Result<T, Refusal> {
     let bytes = read(body, MAX_JSON_BYTES).await?;
-    if bytes.is_empty() { Ok(T::default()) } else { parse(&bytes, example) }
+    if matches!(bytes.trim_ascii(), b"" | b"null") { Ok(T::default()) } else { parse(&bytes, example) }
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8], example: &str) -> Result<T, Refusal> {

@@ -26,8 +26,6 @@ const MEDIA_TYPE: &str = "text/event-stream";
 const MAX_FOLLOWERS: usize = 256;
 /// Within the life of a connection. The caller then connects again.
 const LIFETIME: Duration = Duration::from_secs(240);
-/// For a caller that has not asked for a stream, and so may be waiting for the end.
-const GLIMPSE: Duration = Duration::from_millis(500);
 /// Keeps proxies from hanging up, and shows a caller that has gone.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
 const EVENT_POLL: Duration = Duration::from_millis(100);
@@ -97,9 +95,13 @@ fn follow<F: Feed>(feed: F, proof: Proof, headers: &HeaderMap) -> Result<Respons
     let place = place
         .map_err(|_| Refusal::unavailable(format!("the limit of {MAX_FOLLOWERS} live streams are open")))?;
     let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    // A caller that has not asked for a stream may be waiting for its end.
     let (greeting, lifetime) = match accepted.is_some_and(|types| types.contains(MEDIA_TYPE)) {
         true => ("retry: 1000\n\n", LIFETIME),
-        false => (": this ends at once; to follow, send the header `Accept: text/event-stream`\n\n", GLIMPSE),
+        false => (
+            ": this ends at once; to follow, send the header `Accept: text/event-stream`\n\n",
+            Duration::ZERO,
+        ),
     };
     let end = Instant::now() + lifetime;
     let messages =
@@ -107,9 +109,9 @@ fn follow<F: Feed>(feed: F, proof: Proof, headers: &HeaderMap) -> Result<Respons
             let quiet_since = Instant::now();
             loop {
                 if std::mem::replace(&mut pauses, true) {
-                    tokio::time::sleep(F::POLL).await;
+                    (Instant::now() < end).then(|| tokio::time::sleep(F::POLL))?.await;
                 }
-                let text = feed.news(&proof.cluster().filter(|_| Instant::now() < end)?).await?;
+                let text = feed.news(&proof.cluster()?).await?;
                 if !text.is_empty() || quiet_since.elapsed() >= MAX_SILENCE {
                     return Some((
                         if text.is_empty() { ":\n\n".into() } else { text },

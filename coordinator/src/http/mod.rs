@@ -49,7 +49,7 @@ pub(crate) fn router(reception: Arc<Reception>, credentials: &Credentials, is_ex
     let guard = Arc::new(guard::Guard::new(reception.clone(), credentials, is_exposed));
     let routes = Router::new()
         .route("/healthz", get(routes::health))
-        .route("/openapi.json", get(routes::openapi))
+        .route("/openapi.json", get(description::openapi))
         .route("/metrics", get(routes::metrics))
         .route("/v1/nodes", get(routes::list_nodes))
         .route("/v1/nodes/{name}", delete(nodes::remove_node))

@@ -34,7 +34,7 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
     info(title = "Garua", description = "The REST API of a Garua cluster's coordinator"),
     paths(
         health,
-        openapi,
+        super::description::openapi,
         metrics,
         list_nodes,
         nodes::drain_node,
@@ -123,12 +123,6 @@ pub(super) struct PlanQuery {
 pub(super) async fn health(cluster: Option<Shared>) -> Json<Health> {
     let role = if cluster.is_some() { Role::Active } else { Role::Standby };
     Json(Health { status: "ok".into(), role, version: env!("CARGO_PKG_VERSION").into() })
-}
-
-/// This description.
-#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI", body = Object)))]
-pub(super) async fn openapi() -> Json<utoipa::openapi::OpenApi> {
-    Json(super::description::describe())
 }
 
 /// Nodes, plans and instances in Prometheus's text format. Needs the token if the API is off loopback.

@@ -6,6 +6,7 @@ use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use garua_record::suggest::quote;
 use garua_record::time::{SECOND, TimeFormat};
 
 use super::paging::{Page, Paging};
@@ -31,10 +32,11 @@ pub(super) async fn get_graph(
 }
 
 fn since_s(HistoryQuery { since }: HistoryQuery) -> Result<i64, Refusal> {
-    let parsed = since.map(|text| TimeFormat::default().parse(&text)).transpose();
-    let micros =
-        parsed.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format!("`since`: {cause}")))?;
-    Ok(micros.map_or(i64::MIN, |micros| micros.div_euclid(SECOND)))
+    let Some(text) = since else { return Ok(i64::MIN) };
+    let time = TimeFormat::default().parse_standard(&text).filter(|_| text.contains(['T', 't']));
+    let detail = || format!("`since` is {}, and not a time such as 2026-03-01T09:05:00Z", quote(&text));
+    time.map(|micros| micros.div_euclid(SECOND))
+        .ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, detail()))
 }
 
 /// A plan's rates, load and latency over the last hour, or since this coordinator became active.
