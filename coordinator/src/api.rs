@@ -6,9 +6,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// An enum of plain words, which are the same in JSON and on a terminal.
+/// An enum of plain words, which are the same in JSON and on a terminal. utoipa would miss a word that
+/// was matched as a `literal`, and describe the variant's name instead.
 macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         pub enum $name {
@@ -46,7 +47,9 @@ mod operations;
 mod paging;
 mod placement;
 mod queries;
+mod saved;
 mod sites;
+mod stage_types;
 mod streams;
 mod uplinks;
 mod versions;
@@ -60,7 +63,9 @@ pub use operations::{
 pub use paging::{LogQuery, PageQuery, PlanFilter};
 pub use placement::{Action, Alternative, Capacity, ExplainQuery, Explanation, Whereabouts};
 pub use queries::RecordQuery;
+pub use saved::*;
 pub use sites::{Rollout, Share, ShareState, Site, SiteChange, SiteError};
+pub use stage_types::*;
 pub use streams::{Kept, Stream, StreamField, Subscription};
 pub use uplinks::Uplink;
 pub use versions::{Difference, Rollback, StageChange, StageDifference, Version};

@@ -156,12 +156,13 @@ impl State {
 
     /// By site.
     fn last_errors(&self) -> BTreeMap<String, api::SiteError> {
-        let errors = self.events.after(0).filter(|event| ERRORS.contains(&&*event.kind)).filter_map(|event| {
-            let of_node = event.node.as_deref().and_then(|name| Some(&*self.nodes.get(name)?.info.site));
-            let site =
-                event.plan.as_deref().and_then(|name| split_share_name(name).1).or(of_node)?.to_owned();
-            Some((site, api::SiteError { time: event.time.clone(), message: event.message.clone() }))
-        });
+        let errors =
+            self.events.after(0).filter(|event| ERRORS.contains(&&*event.kind)).filter_map(|event| {
+                let of_node = event.node.as_deref().and_then(|name| Some(&*self.nodes.get(name)?.info.site));
+                let site =
+                    event.plan.as_deref().and_then(|name| split_share_name(name).1).or(of_node)?.to_owned();
+                Some((site, api::SiteError { time: event.time.clone(), message: event.message.clone() }))
+            });
         errors.collect()
     }
 

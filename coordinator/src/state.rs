@@ -26,6 +26,7 @@ use crate::refusal::Refusal;
 use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::revocations::Revocations;
 use crate::run::Run;
+use crate::saved::Library;
 use crate::sites::SiteRecord;
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
@@ -64,6 +65,7 @@ pub(crate) struct State {
     pub(crate) streams: Catalog,
     pub(crate) fleets: Fleets,
     pub(crate) site_records: BTreeMap<String, SiteRecord>,
+    pub(crate) library: Library,
     pub(crate) access: Access,
     pub(crate) audit: Audit,
     pub(crate) history: History,
@@ -98,6 +100,7 @@ impl State {
             streams: Catalog::load(store)?,
             fleets: Fleets::load(store)?,
             site_records: store.load(Shelf::Sites)?.into_iter().collect(),
+            library: Library::load(store)?,
             access: Access::load(store, &counters)?,
             audit: Audit::load(store, first_id)?,
             history: History::default(),

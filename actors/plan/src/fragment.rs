@@ -3,9 +3,15 @@
 use std::collections::HashSet;
 
 use garua_record::time::SECOND;
+use serde_json::json;
 
+use crate::document::Item;
+use crate::part::PART_KEY;
 use crate::plan::SECTIONS;
-use crate::{MAX_STAGES, Plan, PlanError, PlanText, Port, Role, Setting, Settings, StagePlan, document};
+use crate::{
+    MAX_STAGES, Part, Plan, PlanError, PlanText, Port, Role, Setting, Settings, Site, StagePlan, Syntax,
+    document,
+};
 
 pub struct Fragment {
     /// The stages that can be read, as can all before them. Its other keys have their defaults.
@@ -17,7 +23,24 @@ pub struct Fragment {
 impl Fragment {
     /// Fails only if the text is no table at all.
     pub fn parse(text: &PlanText, name: &str) -> Result<Self, PlanError> {
-        let top: Settings = Setting::root(document::parse(text)?).read()?;
+        Self::of(document::parse(text)?, name)
+    }
+
+    /// As if `site` were the only one, with the text by which a node reads it so.
+    pub fn at_site(text: &PlanText, name: &str, site: &Site) -> Result<(Self, PlanText), PlanError> {
+        let mut document = document::parse(text)?;
+        let mark = json!({ "site": site.name, "variables": site.variables, "whole": true });
+        document
+            .entries_mut()
+            .into_iter()
+            .for_each(|top| top.push((PART_KEY.to_owned(), mark.clone().into())));
+        let text = PlanText { syntax: Syntax::Json, text: document.to_json() };
+        Ok((Self::of(document, name)?, text))
+    }
+
+    fn of(mut document: Item, name: &str) -> Result<Self, PlanError> {
+        let part = Part::take_from(&mut document)?;
+        let top: Settings = Setting::root(document).read()?;
         let sections = SECTIONS.map(|(section, role)| (top.get::<Settings>(section).ok().flatten(), role));
         let tables = sections.iter().flat_map(|(tables, role)| {
             tables.iter().flat_map(Settings::entries).map(|(name, table)| (name, *role, table))
@@ -40,6 +63,7 @@ impl Fragment {
             outputs.extend([false, stage.role != Role::Sink].map(|is_main| (stage.name.clone(), is_main)));
             stages.push(stage);
         }
+        part.iter().for_each(|part| part.bind(&mut stages));
         let plan = Plan {
             name: name.to_owned(),
             guarantee: Default::default(),
@@ -49,7 +73,7 @@ impl Fragment {
             sheds: false,
             wait_for_sites: None,
             limits: Default::default(),
-            part: None,
+            part,
             stages,
         };
         Ok(Self { plan, problems })

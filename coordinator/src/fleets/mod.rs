@@ -10,6 +10,7 @@ mod duties;
 mod keeper;
 mod placing;
 mod release;
+mod review;
 mod rollout;
 mod shares;
 mod showing;

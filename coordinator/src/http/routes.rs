@@ -14,8 +14,8 @@ use utoipa::{IntoParams, OpenApi};
 
 use super::paging::{LogPaging, Page, Paging};
 use super::{
-    accounts, audit, body, changes, live, nodes, operations, passes, placement, queries, savepoints, sign_in,
-    sites, streams, watching,
+    accounts, audit, body, changes, live, nodes, operations, passes, placement, queries, saved, savepoints,
+    sign_in, sites, stage_types, streams, watching,
 };
 use crate::access::Caller;
 use crate::api::{
@@ -35,7 +35,7 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
     info(title = "Garua", description = "The REST API of a Garua cluster's coordinator"),
     paths(
         health,
-        openapi,
+        super::description::openapi,
         metrics,
         list_nodes,
         nodes::drain_node,
@@ -69,6 +69,12 @@ pub(super) type Shared = Extension<Arc<Cluster>>;
         savepoints::import_savepoint,
         savepoints::delete_savepoint,
         operations::list_operations,
+        stage_types::list_stage_types,
+        stage_types::check_plan,
+        saved::list_saved_stages,
+        saved::get_saved_stage,
+        saved::save_stage,
+        saved::delete_saved_stage,
         streams::list_streams,
         streams::delete_stream,
         streams::delete_subscription,
@@ -122,12 +128,6 @@ pub(super) struct PlanQuery {
 pub(super) async fn health(cluster: Option<Shared>) -> Json<Health> {
     let role = if cluster.is_some() { Role::Active } else { Role::Standby };
     Json(Health { status: "ok".into(), role, version: env!("CARGO_PKG_VERSION").into() })
-}
-
-/// This description.
-#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI", body = Object)))]
-pub(super) async fn openapi() -> Json<utoipa::openapi::OpenApi> {
-    Json(super::description::describe())
 }
 
 /// Nodes, plans and instances in Prometheus's text format. Needs the token if the API is off loopback.

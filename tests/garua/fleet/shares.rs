@@ -189,6 +189,17 @@ fn a_quiet_site_holds_no_window_open_and_the_core_joins_by_the_names_that_were_w
     let counts = stages.iter().find(|stage| stage["name"] == "counts").unwrap();
     assert_eq!(counts["inputs"], json!([{ "stage": "in", "port": "main" }]));
     assert_eq!(field(stages[0]["fields"].as_array().unwrap(), "name"), json!(["ts", "n", "site"]));
+    let review = |text: &str| cluster.request("POST", "/v1/check", "application/toml", text).1;
+    let found = review(&plan.replace("\"in.jsonl\"", "\"${site.file}\""));
+    assert!(
+        found["problem"].is_null() && found["notes"][0] == "site `busy` has no variable `file`",
+        "{found}"
+    );
+    let found = review(&plan.replace("max(n)", "max(m)"));
+    assert_eq!(
+        (&found["problem"]["line"], &found["stages"][0]["emits"][2]["name"]),
+        (&json!(4), &json!("site"))
+    );
     let history = cluster.get("/v1/plans/p/history");
     assert_eq!(history["stages"].as_array().unwrap().iter().filter(|it| it["stage"] == "in").count(), 1);
 }

@@ -3,7 +3,8 @@
 use garua_plan::{Fleet, PlanError, SITE_NAME, Site};
 
 /// One of each form that a setting may ask for.
-const VALUES: [&str; 7] = ["1", "1s", "localhost:1", "mqtt://localhost", "http://localhost", "UTC", "json"];
+const VALUES: [&str; 8] =
+    ["1", "1s", "localhost:1", "mqtt://localhost", "http://localhost", "UTC", "json", "file.jsonl"];
 
 /// Gives `check` a site with all the plan's labels. Each variable that `site` lacks gets the first made-up value
 /// with which that passes.
