@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use garua_node::LocalStatus;
-use garua_record::time::{self, DAY, SECOND, format_rfc3339};
+use garua_record::time::{self, SECOND, format_rfc3339};
 use garua_testbed::quantities::{bytes, milliseconds};
-use garua_transport::{Address, Checkup, Identity, JoinToken};
+use garua_transport::{Address, Checkup, EARLIEST_SET_CLOCK, Identity, JoinToken};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
@@ -15,8 +15,6 @@ use crate::serve::read_token;
 use crate::settings::Settings;
 use crate::uplink::describe_skew;
 
-/// The start of 2020. A clock before that was never set.
-const EARLIEST_SET_CLOCK: i64 = 18_262 * DAY;
 /// A node's journals stop growing somewhere below this.
 const LEAST_FREE_BYTES: u64 = 512 << 20;
 

@@ -8,7 +8,14 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use crate::{Address, COORDINATOR, PeerName, TransportError, hello, peers::Peers, quic, relay::PeerId};
+use crate::{
+    Address, COORDINATOR, PeerName, TransportError,
+    address::canonical,
+    hello,
+    peers::Peers,
+    quic,
+    relay::{Leg, PeerId},
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -108,10 +115,7 @@ impl Dialler {
         let relayed = PeerId::of(&self.peer);
         match self.way {
             Way::At(Address::Host(..)) => return self.resolve().await,
-            // Such as an IPv6 address, from a site that has only IPv4.
-            Way::At(Address::Ip(address)) if *self.peer == *COORDINATOR || self.peers.has_route(address) => {
-                return Ok(vec![address]);
-            }
+            Way::At(Address::Ip(address)) if !self.needs_relay_to(address) => return Ok(vec![address]),
             _ => self.peers.switchboard.forget_route(relayed),
         }
         // A link to a relay may be just coming up.
@@ -121,6 +125,15 @@ impl Dialler {
             .await
             .map(|()| vec![relayed.address()])
             .map_err(|_| TransportError::NotConnected { peer: self.peer.clone(), cause: cause() })
+    }
+
+    /// Such as an IPv6 address, from a site that has only IPv4. While the uplink is down no relay has a route either,
+    /// and a pair that met at one just as it came back would stay there.
+    fn needs_relay_to(&self, address: SocketAddr) -> bool {
+        let is_routed = |relay: &Arc<Leg>| self.peers.has_route(canonical(relay.connection.remote_address()));
+        *self.peer != *COORDINATOR
+            && !self.peers.has_route(address)
+            && self.peers.switchboard.relays().iter().any(is_routed)
     }
 
     async fn resolve(&mut self) -> Result<Vec<SocketAddr>, TransportError> {

@@ -17,6 +17,8 @@ use crate::lock;
 
 /// Of a node's certificate, in microseconds. It is renewed once a third of that has passed.
 pub(crate) const CERTIFICATE_LIFE: i64 = 365 * DAY;
+/// The start of 2020.
+pub const EARLIEST_SET_CLOCK: i64 = 18_262 * DAY;
 
 /// The first moment at which every certificate is valid.
 #[derive(Debug)]
@@ -55,7 +57,8 @@ pub(crate) fn end_of(certificate: &[u8]) -> i64 {
     }
 }
 
-/// One that ends too late is from a clock that was ahead.
+/// One that ends too late is from a clock that was ahead. A clock that was never set must not replace a good one.
 pub(crate) fn is_due_for_renewal(ends_at: i64, now: i64) -> bool {
-    !(CERTIFICATE_LIFE / 3 * 2..=CERTIFICATE_LIFE + DAY).contains(&ends_at.saturating_sub(now))
+    now >= EARLIEST_SET_CLOCK
+        && !(CERTIFICATE_LIFE / 3 * 2..=CERTIFICATE_LIFE + DAY).contains(&ends_at.saturating_sub(now))
 }

@@ -49,6 +49,7 @@ pub use authority::Authority;
 pub use boots::{Boot, Boots};
 pub use checkup::Checkup;
 pub use error::TransportError;
+pub use expiry::EARLIEST_SET_CLOCK;
 pub use frame::MAX_MESSAGE_BYTES;
 pub use hello::Claim;
 pub use identity::Identity;

@@ -17,6 +17,7 @@ fn a_certificate_is_renewed_after_a_third_of_its_life_and_only_for_its_own_key()
     let renew = |name, of, days: i64| cluster.authority.renew(name, &public_key(of), now() + days * DAY);
     let due = [-400, 240, 250, 365, 400].map(|days| renew("a", &a, days).is_some());
     assert_eq!(due, [true, true, false, false, true]);
+    assert!(!expiry::is_due_for_renewal(a.ends_at(), DAY));
     assert!(a.renewed(renew("a", &a, 0).unwrap()).is_ok());
     for wrong in [renew("b", &a, 0), renew("a", &b, 0), Some(b"junk".to_vec())] {
         assert!(a.renewed(wrong.unwrap()).is_err());
