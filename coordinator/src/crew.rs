@@ -150,7 +150,10 @@ pub(crate) fn hosts(run: &Run, region: usize) -> BTreeSet<PeerName> {
 }
 
 pub(crate) fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
-    run.outline().homes[region].as_ref().is_none_or(|site| *site == node.info.site)
+    match &run.outline().homes[region] {
+        Some(home) => *home == node.info.site,
+        None => !run.spared_sites.contains(&node.info.site),
+    }
 }
 
 fn is_of_its_site(run: &Run, region: usize, node: &Node) -> bool {

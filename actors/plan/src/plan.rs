@@ -5,8 +5,10 @@ use std::fmt;
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND, SECOND};
 
+use crate::form::{Key, Kind, names, optional};
 use crate::{
-    Adapt, Micros, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan, document, order,
+    Adapt, Limits, Micros, Part, Placement, PlanError, PlanText, Role, Setting, Settings, StagePlan,
+    confinement, document, order, part, share_name,
 };
 
 /// The most stages in a plan.
@@ -26,6 +28,9 @@ pub struct Plan {
     pub sheds: bool,
     /// How long event time waits for a region that cannot be reached, in microseconds; `None` is for ever.
     pub wait_for_sites: Option<i64>,
+    pub limits: Limits,
+    /// For a text that was derived from a plan with `each`.
+    pub part: Option<Part>,
     /// Every stage comes after its inputs. The order depends only on the text.
     pub stages: Vec<StagePlan>,
 }
@@ -44,24 +49,66 @@ const GUARANTEES: [(&str, Guarantee); 3] = [
     ("at-most-once", Guarantee::AtMostOnce),
 ];
 
-const TOP_KEYS: [&str; 7] =
-    ["name", "guarantee", "adapt", "placement", "checkpoint_every", "when_full", "wait_for_sites"];
+/// The keys of a plan, beside its tables of stages.
+pub const PLAN_KEYS: &[Key] = &[
+    optional("name", Kind::Text, "\"my-plan\"", "By default, the file's name or the one in the URL."),
+    optional("guarantee", Kind::Choice, "\"at-least-once\"", "How often each record counts, across crashes.")
+        .by_default("\"exactly-once\"")
+        .among(&["exactly-once", "at-least-once", "at-most-once"]),
+    optional("checkpoint_every", Kind::Duration, "\"5s\"", "The time between checkpoints, from 1ms to 1d.")
+        .by_default("\"1s\""),
+    optional(
+        "adapt",
+        Kind::Bool,
+        "false",
+        "Whether it is moved and scaled unasked; advise only recommends that.",
+    )
+    .by_default("true")
+    .among(&["advise"]),
+    optional("placement", Kind::Choice, "\"r-storm\"", "The policy by which operators are placed.")
+        .by_default("\"auto\"")
+        .among(&["auto", "rizou", "pietzuch", "r-storm", "round-robin"])
+        .with_keys(crate::placement::KEYS),
+    optional(
+        "when_full",
+        Kind::Choice,
+        "\"drop\"",
+        "Whether sources wait or records are dropped once a node's disk budget is spent.",
+    )
+    .by_default("\"block\"")
+    .among(&["block", "drop"]),
+    optional(
+        "wait_for_sites",
+        Kind::Duration,
+        "\"5m\"",
+        "How long event time waits for a site that is cut off; by default for ever.",
+    ),
+    optional("limits", Kind::Table, "{ cpu = 0.5 }", "The most that it takes of any one node.")
+        .with_keys(crate::limits::KEYS),
+];
 
-const SECTIONS: [(&str, Role); 3] =
+pub(crate) const SECTIONS: [(&str, Role); 3] =
     [("sources", Role::Source), ("operators", Role::Operator), ("sinks", Role::Sink)];
 
 impl Plan {
     /// `default_name` names a plan whose text does not.
     pub fn parse(text: &PlanText, default_name: Option<&str>) -> Result<Self, PlanError> {
-        let top: Settings = Setting::root(document::parse(text)?).read()?;
-        top.allow_only(&[&TOP_KEYS[..], &SECTIONS.map(|(section, _)| section)].concat())?;
+        let mut document = document::parse(text)?;
+        let part = Part::take_from(&mut document)?;
+        let top: Settings = Setting::root(document).read()?;
+        top.allow_only(&[&names(PLAN_KEYS)[..], &SECTIONS.map(|(section, _)| section)].concat())?;
         let name = match default_name.filter(|name| !top.has("name") && validate_name(name).is_ok()) {
             Some(name) => name.to_owned(),
             None => top.require("name", "\"my-plan\"")?,
         };
         validate_name(&name).map_err(|cause| top.error_at("name", cause))?;
 
-        let stages = order::inputs_first(parse_stages(&top)?)?;
+        let mut stages = order::inputs_first(parse_stages(&top)?)?;
+        confinement::confine(&mut stages)?;
+        match &part {
+            Some(part) => part.bind(&mut stages),
+            None => part::check_written(&stages)?,
+        }
         for (section, role) in [SECTIONS[0], SECTIONS[2]] {
             if !stages.iter().any(|stage| stage.role == role) {
                 return Err(top
@@ -78,7 +125,9 @@ impl Plan {
             return Err(top.error_at("wait_for_sites", "it is not from \"1s\" to \"365d\""));
         }
         Ok(Self {
-            name,
+            name: if let Some(Part::Share(site)) = &part { share_name(&name, site) } else { name },
+            part,
+            limits: top.get("limits")?.unwrap_or_default(),
             checkpoint_every,
             wait_for_sites,
             sheds: top.choose("when_full", &[("block", false), ("drop", true)])?.unwrap_or(false),

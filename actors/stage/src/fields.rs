@@ -1,9 +1,18 @@
 //! Settings that name fields or hold expressions.
 
 use garua_expr::{Expr, ExprError};
+use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::fix_for;
 use garua_record::{FieldType, OTHER_FIELDS, Schema};
+
+/// What [`key`] reads.
+pub const KEY: Key = optional(
+    "key",
+    Kind::Fields,
+    "[\"sensor\"]",
+    "The fields that state is kept by; without them all records share one state.",
+);
 
 /// The position of the field `name`, which `setting` gave.
 pub fn find(name: &str, schema: &Schema, setting: &Setting) -> Result<usize, PlanError> {
@@ -50,7 +59,7 @@ pub fn list(settings: &Settings, key: &str, schema: &Schema) -> Result<Vec<usize
 
 /// The SQL expression in `setting`. A bare number or truth value is an expression too.
 pub fn expression(setting: &Setting, schema: &Schema) -> Result<Expr, PlanError> {
-    let sql = setting.read::<String>().or_else(|error| setting.literal().ok_or(error))?;
+    let sql = setting.sql().or_else(|error| setting.literal().ok_or(error))?;
     Expr::compile(&sql, schema).map_err(|error| expression_error(setting, error))
 }
 

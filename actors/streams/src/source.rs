@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use garua_expr::Failures;
 use garua_plan::PlanError;
+use garua_plan::form::{Kind, optional};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Origin, Schema};
 use garua_stage::{
@@ -18,7 +19,25 @@ use crate::{Streams, keys};
 
 pub(crate) const TYPE: StageType = StageType {
     name: STREAM_TYPE,
-    keys: &["name", "subscription", "from", "schema"],
+    summary: "Subscribes to a named stream, which another plan writes.",
+    keys: &[&[
+        keys::NAME,
+        optional(
+            "subscription",
+            Kind::Text,
+            "\"archive\"",
+            "The name under which its place is kept; by default PLAN.STAGE.",
+        ),
+        optional("from", Kind::Choice, "\"latest\"", "Where a new subscription begins.")
+            .by_default("\"oldest\"")
+            .among(&["oldest", "latest"]),
+        optional(
+            "schema",
+            Kind::Schema,
+            r#"{ ts = "timestamp", sensor = "text", temp = "float" }"#,
+            "The fields to read; by default the stream's.",
+        ),
+    ]],
     define: Define::Source(define),
     inspect: Some(keys::inspect),
 };
@@ -117,13 +136,7 @@ impl StreamSource {
         }
 
         let Batch { columns, times, read_marks, origin } = conformed;
-        self.stamps = self.watermark.map(|watermark| {
-            // A later publisher may begin behind the watermark of an earlier one.
-            let marks = read_marks.as_ref().unwrap_or(&times);
-            let is_behind = marks.iter().any(|mark| *mark < watermark);
-            let raised = is_behind.then(|| marks.iter().map(|mark| watermark.max(*mark)).collect());
-            Stamps { times, read_marks: raised.or(read_marks) }
-        });
+        self.stamps = self.watermark.map(|watermark| Stamps { times, read_marks }.raised_to(watermark));
         let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
         Ok(Records { partition: 0, partition_name: stream, columns, lines, rejects })
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use actix::ArbiterHandle;
 use bytes::Bytes;
 use futures_util::future::join_all;
-use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order};
+use garua_instance::{Frame, Instance, InstanceHandle, InstanceId, Links, Notice, Order, Ration};
 use garua_record::Reject;
 use garua_region::{Location, Locations};
 use garua_stage::{Editions, Graph, Query};
@@ -30,6 +30,7 @@ pub(crate) struct Run {
     pub(crate) transport: Option<Transport>,
     workers: Arc<Workers>,
     routes: Mutex<Routes>,
+    ration: Ration,
     /// Its link to some node that it needs is.
     is_metered: AtomicBool,
 }
@@ -59,7 +60,15 @@ impl Run {
     ) -> Arc<Self> {
         let routes =
             Mutex::new(Routes { editions, locations, local: BTreeMap::new(), arbiters: BTreeMap::new() });
-        Arc::new(Self { id, node, transport, workers, routes, is_metered: false.into() })
+        Arc::new(Self {
+            id,
+            node,
+            transport,
+            workers,
+            routes,
+            ration: Ration::default(),
+            is_metered: false.into(),
+        })
     }
 
     pub(crate) fn set_metered(&self, is_metered: bool) {
@@ -244,5 +253,9 @@ impl Links for InstanceLinks {
 
     fn notify(&self, notice: Notice) {
         (self.on_notice)(self.id, &self.location, notice);
+    }
+
+    fn ration(&self) -> Option<&Ration> {
+        Some(&self.run.ration)
     }
 }
