@@ -60,7 +60,10 @@ fn rows(name: &str, process: &LocalProcess) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
-    rows.into_iter().chain(relayed).collect()
+    let waiting = Some(process.outbox_backlog).filter(|records| *records > 0);
+    let backlog = waiting
+        .map(|records| ("backlog", format!("{} records wait for their plans' cores", grouped(records))));
+    rows.into_iter().chain(backlog).chain(relayed).collect()
 }
 
 fn plan(LocalPlan { name, version, troubles, instances }: &LocalPlan) -> String {

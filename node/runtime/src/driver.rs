@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use garua_instance::{InstanceId, Notice};
+use garua_plan::OUTBOX_TYPE;
 use garua_region::{Done, Effect, Location, Share, Standing};
 use garua_transport::PeerName;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -49,6 +50,7 @@ pub(crate) struct Wiring {
     /// The share does nothing until this is true.
     pub(crate) may_act: watch::Receiver<bool>,
     pub(crate) screen: Screen,
+    pub(crate) is_node_metered: bool,
 }
 
 struct Task {
@@ -59,6 +61,7 @@ struct Task {
     outlook: watch::Sender<Outlook>,
     news: Arc<Notify>,
     peers_changed: Arc<Notify>,
+    is_node_metered: bool,
     jobs: JoinSet<Done>,
     began: Instant,
     next_survey: Instant,
@@ -67,7 +70,7 @@ struct Task {
 
 impl Driver {
     pub(crate) fn start(mut share: Share, run: Arc<Run>, folder: Arc<RunFolder>, wiring: Wiring) -> Self {
-        let Wiring { news, peers_changed, may_act, screen } = wiring;
+        let Wiring { news, peers_changed, may_act, screen, is_node_metered } = wiring;
         let (events, inbox) = mpsc::unbounded_channel::<Event>();
         let (sender, outlook) =
             watch::channel(Outlook { standings: share.standings(), ..Outlook::default() });
@@ -86,6 +89,7 @@ impl Driver {
             outlook: sender,
             news,
             peers_changed,
+            is_node_metered,
             jobs: JoinSet::new(),
             began: Instant::now(),
             next_survey: Instant::now(),
@@ -202,7 +206,9 @@ impl Task {
 
     fn survey_peers(&mut self) {
         let (began, peers) = (Instant::now(), self.share.peers());
-        self.run.set_metered(peers.iter().any(|peer| self.share.is_metered(peer)));
+        let has_outbox = || self.run.graph().stages.iter().any(|stage| stage.type_name == OUTBOX_TYPE);
+        let has_metered_peer = peers.iter().any(|peer| self.share.is_metered(peer));
+        self.run.set_metered(has_metered_peer || self.is_node_metered && has_outbox());
         if self.outlook.borrow().peers != peers {
             self.outlook.send_modify(|outlook| outlook.peers = peers);
             self.peers_changed.notify_one();

@@ -154,6 +154,7 @@ impl EmbeddedNode {
         .map_err(unusable)?;
         let may_act = watch::channel(true).1;
         let wiring = Wiring {
+            is_node_metered: false,
             news: self.changed.clone(),
             peers_changed: Arc::default(),
             may_act,

@@ -52,6 +52,8 @@ pub struct LocalProcess {
     pub sent_bytes: u64,
     pub received_bytes: u64,
     pub relayed_peers: BTreeMap<String, String>,
+    /// The records of all its shares that their cores may yet need.
+    pub outbox_backlog: u64,
     pub disk_used_bytes: u64,
     pub disk_budget_bytes: Option<u64>,
     pub disk_full: bool,
@@ -166,6 +168,7 @@ fn status(member: &Member) -> LocalStatus {
         sent_bytes: report.uplink.traffic.sent_bytes,
         received_bytes: report.uplink.traffic.received_bytes,
         relayed_peers: relayed.collect(),
+        outbox_backlog: report.exchange.backlogs.values().copied().fold(0, u64::saturating_add),
         disk_used_bytes: report.disk.used_bytes,
         disk_budget_bytes: report.disk.budget_bytes,
         disk_full: report.disk.is_full,

@@ -176,6 +176,7 @@ impl Member {
             peers_changed: self.peers_changed.clone(),
             may_act: self.may_act.subscribe(),
             screen: Box::new(|_, _| true),
+            is_node_metered: self.info.terms.is_metered,
         };
         let deployed = Deployed {
             editions: Mutex::new(run.editions()),

@@ -57,7 +57,8 @@ fn gist(report: &NodeReport) -> Vec<u8> {
         encode(&(run.run, run.revision, phases, &run.unreachable))
     };
     let runs = Vec::from_iter(report.runs.iter().map(of_run));
-    encode(&(runs, &report.info, &report.dormant, report.disk.is_full, &report.uplink.relayed))
+    let exchange = (report.exchange.duties, &report.exchange.drained);
+    encode(&(runs, exchange, &report.info, &report.dormant, report.disk.is_full, &report.uplink.relayed))
 }
 
 async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, uplink, .. }: Directions) {

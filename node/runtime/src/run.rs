@@ -31,7 +31,7 @@ pub(crate) struct Run {
     workers: Arc<Workers>,
     routes: Mutex<Routes>,
     ration: Ration,
-    /// Its link to some node that it needs is.
+    /// Its link to some node that it needs is, or that from its outboxes to the core.
     is_metered: AtomicBool,
 }
 

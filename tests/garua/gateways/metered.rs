@@ -125,3 +125,19 @@ fn a_backlog_behind_a_limit_holds_no_other_plan_up_and_is_counted() {
         metrics.unwrap().body_mut().read_to_string().unwrap().contains("node_sent_bytes_total{node=\"shop\"")
     );
 }
+
+#[test]
+fn a_share_at_a_metered_site_reaches_the_core_and_shows_its_backlog_offline() {
+    let mut cluster = Cluster::start(&["cloud"]);
+    cluster.start_node("shop", &format!("{DIALS} --metered --label shop"));
+    let plan = "sources.in = { type = 'generator', rate = 100, each = { label = 'shop' } }
+                sinks.out = { type = 'file', inputs = ['in'], path = 'out.jsonl', place = { site = 'cloud' } }";
+    cluster.apply("p", plan);
+    cluster.wait_for_output("out.jsonl");
+    cluster.coordinator = None;
+    cluster.nodes.remove("cloud");
+    let backlog = || local_status(&cluster, "shop")["process"]["outbox_backlog"].as_u64().unwrap();
+    let before = backlog();
+    wait_until("the backlog to grow", || backlog() > before);
+    assert!(cluster.scratch.garua("status --data nodes/shop").stdout.contains("wait for their plans' cores"));
+}
