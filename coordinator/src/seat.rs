@@ -38,7 +38,8 @@ pub(crate) struct Seat {
 pub(crate) struct Reception(Mutex<Weak<Cluster>>);
 
 impl Seat {
-    pub(crate) fn take(&self, state: State, store: Store) {
+    pub(crate) fn take(&self, mut state: State, store: Store) {
+        state.access.follow_admin_token(&self.credentials.admin_token);
         let (credentials, registry) = (self.credentials.clone(), self.registry.clone());
         let cluster = Arc::new(Cluster::new(
             state,

@@ -24,6 +24,7 @@ use accounts::Account;
 
 /// The name of whoever has the admin token. No account can have it.
 pub(crate) const ADMIN_TOKEN_USER: &str = "admin.token";
+const ADMIN_TOKEN_MARK: &str = "admin-token-mark";
 
 pub(crate) struct Access {
     store: Store,
@@ -31,6 +32,8 @@ pub(crate) struct Access {
     /// By digest.
     passes: BTreeMap<String, Pass>,
     is_first_join_token_revoked: bool,
+    /// Enough of the admin token's digest to tell it from its successor.
+    admin_token_mark: Option<u64>,
     pub(crate) attempts: Attempts,
 }
 
@@ -55,8 +58,18 @@ impl Access {
             accounts: store.load(Shelf::Accounts)?.into_iter().collect(),
             passes: store.load(Shelf::Passes)?.into_iter().collect(),
             is_first_join_token_revoked: counters.contains_key(joining::FIRST_REVOKED),
+            admin_token_mark: counters.get(ADMIN_TOKEN_MARK).copied(),
             attempts: Attempts::default(),
         })
+    }
+
+    /// If the admin token has been replaced, what was made with the old one ends.
+    pub(crate) fn follow_admin_token(&mut self, token: &str) {
+        let mark = u64::from_str_radix(&secret_digest(token)[..8], 16).unwrap_or_default();
+        if self.admin_token_mark.replace(mark) != Some(mark) {
+            self.revoke_where(|_, pass| pass.owner == ADMIN_TOKEN_USER);
+            self.store.put(Shelf::Counters, ADMIN_TOKEN_MARK, &mark);
+        }
     }
 
     /// The owner of a token or a session, unless it has ended.

@@ -54,6 +54,17 @@ fn a_session_needs_its_csrf_token_and_ends_with_its_password_or_account() {
 }
 
 #[test]
+fn a_new_admin_token_ends_what_the_old_one_made() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.scratch.write("made.token", &cluster.garua("tokens create t").stdout);
+    cluster.restart_coordinator();
+    cluster.garua("whoami --token-file made.token").expect(0, &[]);
+    std::fs::remove_file(cluster.scratch.path("coordinator/admin.token")).unwrap();
+    cluster.restart_coordinator();
+    cluster.garua("whoami --token-file made.token").expect(2, &["revoked"]);
+}
+
+#[test]
 fn guessing_is_slowed_and_audited_without_what_was_typed() {
     let cluster = Cluster::start(&[]);
     let (bob, stranger) = (Caller::account(&cluster, "bob", "viewer"), Caller::stranger(&cluster));
