@@ -20,7 +20,7 @@ pub(super) async fn list_stage_types(Extension(cluster): Shared) -> Json<StageTy
 /// Checks a plan, which may be incomplete, against the cluster, and gives its stages' fields. It changes nothing.
 #[utoipa::path(
     post, path = "/v1/check",
-    request_body(content((String = "application/toml"), (Object = "application/json"))),
+    request_body(content((String = "application/toml"), (serde_json::Value = "application/json"))),
     responses((status = 200, description = "What was found, whether the plan is valid or not", body = Check))
 )]
 pub(super) async fn check_plan(Extension(cluster): Shared, request: Request) -> Result<Json<Check>, Refusal> {
