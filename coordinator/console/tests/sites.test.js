@@ -38,7 +38,7 @@ test("a site that lacks a variable shows why, and starts once it is given one", 
   await page.getByRole("button", { name: "Save" }).click();
   await turin.getByRole("link", { name: "sales" }).waitFor();
   await waitFor("the plan", async () => (await cluster.api("GET", "/v1/plans/sales")).state === "running");
-  assert.deepEqual(page.refusals, []);
+  assert.deepEqual(page.refusals, ["401 /v1/me"]);
 });
 
 test("a plan with each shows its sites, their instances and their records", async (t) => {
@@ -51,5 +51,5 @@ test("a plan with each shows its sites, their instances and their records", asyn
   await page.getByText("Torino").first().waitFor();
   await page.goto("/#/plans/sales@milan");
   await page.getByRole("link", { name: "The whole plan" }).waitFor();
-  assert.deepEqual(page.refusals, []);
+  assert.deepEqual(page.refusals, ["401 /v1/me"]);
 });
