@@ -8,7 +8,7 @@ const RETRY_MS = 2000;
  * @typedef {object} Resource
  * @property {T | undefined} data the latest answer; it is kept while the coordinator is unreachable
  * @property {ApiError | undefined} error why the latest request failed
- * @property {() => void} refresh asks again at once
+ * @property {() => Promise<void>} refresh asks again at once, and settles with the answer
  */
 
 /**
@@ -20,7 +20,7 @@ const RETRY_MS = 2000;
  */
 export function useResource(url, everyMs, read = get) {
   const [held, hold] = useState(/** @type {{url: string | null, data?: unknown, error?: ApiError}} */ ({ url }));
-  const askNow = useRef(() => {});
+  const askNow = useRef(async () => {});
 
   useEffect(() => {
     if (url === null) return undefined;
@@ -50,7 +50,7 @@ export function useResource(url, everyMs, read = get) {
     askNow.current = ask;
     ask();
     return () => {
-      askNow.current = () => {};
+      askNow.current = async () => {};
       clearTimeout(timer);
       asking.abort();
     };

@@ -38,7 +38,14 @@ export function ApiTokens({ owner }) {
 
 export function JoinTokens() {
   const kind = {
-    columns: [column("Admits", "node", "any node"), column("Created by", "created_by")],
+    columns: [
+      column("Admits", "node", "any node"),
+      {
+        title: "Created by",
+        cell: (/** @type {Issued} */ row) =>
+          row.created_at ? row.created_by : "the coordinator, as its file join.token",
+      },
+    ],
     nameOf: (/** @type {Issued} */ row) => `join token ${row.id}`,
     secretOf: (/** @type {Issued} */ made) => made.token,
   };

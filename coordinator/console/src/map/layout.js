@@ -136,7 +136,7 @@ function turned(points, room, leastGain) {
  * @param {Size} room
  */
 function arranged(shapes, points, room) {
-  const gap = shapes.length <= 8 ? 48 : 6;
+  const [gap, inset] = shapes.length <= 8 ? [56, 4 * MARGIN_PX] : [6, 2 * MARGIN_PX];
   const bounds = boundsOf(points);
   const needed = sum(shapes, ({ width, height }) => (width + gap) * (height + gap)) * 1.8;
   const largest = {
@@ -146,15 +146,15 @@ function arranged(shapes, points, room) {
   const least = Math.max(
     1,
     Math.sqrt(needed / room.width / room.height),
-    (largest.width + 3 * MARGIN_PX) / room.width,
-    (largest.height + 3 * MARGIN_PX) / room.height,
+    (largest.width + 5 * MARGIN_PX) / room.width,
+    (largest.height + 5 * MARGIN_PX) / room.height,
   );
 
   for (let growth = least; ; growth *= 1.15) {
     const world = { width: room.width * growth, height: room.height * growth };
     const [scaleX, scaleY] = [
       (world.width - largest.width - 4 * MARGIN_PX) / (bounds.width || 1),
-      (world.height - largest.height - 2 * MARGIN_PX) / (bounds.height || 1),
+      (world.height - largest.height - inset) / (bounds.height || 1),
     ];
     // A wide window may stretch the map somewhat, which leaves more room for names.
     const [x, y] = [Math.min(scaleX, scaleY * 1.6), Math.min(scaleY, scaleX * 1.6)];

@@ -47,7 +47,9 @@ export function ClusterPage() {
 /** @param {{nodes: Node[] | undefined, plans: Plan[] | undefined}} props */
 function Summary({ nodes, plans }) {
   const tally = (/** @type {string[]} */ states) =>
-    [...groupBy(states, (state) => state)].map(([state, all]) => `${all.length} ${state}`).join(", ");
+    [...groupBy(states, (state) => state)]
+      .map(([state, all]) => (all.length === states.length ? state : `${all.length} ${state}`))
+      .join(", ");
   const live = (plans ?? []).filter(({ ended_at }) => !ended_at);
   const instances = live.flatMap((plan) => plan.instances);
   const statuses = (nodes ?? []).map(({ status }) => status);

@@ -98,7 +98,7 @@ function Summary({ plan: { instances }, stages }) {
     },
     {
       title: "Written",
-      value: count(sum(sinks, (each) => each.records_in)),
+      value: count(sum(sinks, (each) => each.records_out)),
       note: rate(sum(sinks, ({ load }) => load?.records_in_per_s)),
     },
     {

@@ -16,7 +16,7 @@ import { toast } from "../widgets/toast.js";
 
 /**
  * @typedef {import("../types.js").Plan} Plan
- * @typedef {{plan: Plan, onChange: () => void, onClose: () => void}} Opened
+ * @typedef {{plan: Plan, onChange: () => unknown, onClose: () => void}} Opened
  */
 
 const FORCE = "Even if its state changes so fast that the pause will be long";
@@ -29,7 +29,7 @@ function useSeen({ run, version }) {
   return useState({ "If-Match": `"${run}.${version}"` })[0];
 }
 
-/** @param {{plan: Plan, onChange: () => void}} props */
+/** @param {{plan: Plan, onChange: () => unknown}} props */
 export function PlanActions({ plan, onChange }) {
   if (!can("operator")) return null;
   const opening = (/** @type {Function} */ dialog) => (/** @type {() => void} */ close) =>
@@ -42,14 +42,14 @@ export function PlanActions({ plan, onChange }) {
 
 /**
  * Pauses, resumes or runs again. It is one button, so that it keeps the focus.
- * @param {{plan: Plan, small?: boolean, onChange: () => void}} props
+ * @param {{plan: Plan, small?: boolean, onChange: () => unknown}} props
  */
 export function RunButton({ plan, small, onChange }) {
   const [isAsking, setAsking] = useState(false);
   const toggle = async () => {
     await send("POST", path`/v1/plans/${plan.name}/${plan.paused ? "resume" : "pause"}`);
     toast(`${plan.name} is ${plan.paused ? "resumed" : "paused"}.`);
-    onChange();
+    await onChange();
   };
   const text = plan.ended_at ? "Run again" : plan.paused ? "Resume" : "Pause";
   return html`<${Button} small=${small} icon=${text === "Pause" ? "pause" : "play"} label=${small ? `${text} ${plan.name}` : undefined} onClick=${plan.ended_at ? () => setAsking(true) : toggle}>${text}<//>
@@ -64,7 +64,7 @@ function RunAgainDialog({ plan, onChange, onClose }) {
     const body = text.trimStart().startsWith("{") ? { json: parseJson(text) } : { toml: text };
     await request("PUT", path`/v1/plans/${plan.name}`, { ...body, headers });
     toast(`${plan.name} runs again.`);
-    onChange();
+    await onChange();
   };
   return html`<${Dialog} title="Run ${plan.name} again" action="Run" onSubmit=${run} onClose=${onClose}>
     <p>It starts from scratch, with no state. Its sinks write their records anew.</p>
@@ -88,7 +88,7 @@ export function RollbackDialog({ plan, to, onChange, onClose }) {
         ? "The rollback is under way. Actions shows how far it is."
         : `${plan.name} has the text of version ${json.to} again.`,
     );
-    onChange();
+    await onChange();
   };
   return html`<${Dialog} title="Roll ${plan.name} back" action="Roll back" onSubmit=${rollBack} onClose=${onClose}>
     <p>The earlier text is applied as a new version. Stages that are the same keep their state.</p>

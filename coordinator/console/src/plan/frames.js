@@ -20,10 +20,11 @@ export function imageFields({ fields }) {
 export function Frames({ plan, stages, stage }) {
   const [isFrozen, setFrozen] = useState(false);
   const all = stages.flatMap((each) => imageFields(each).map((field) => ({ stage: each, field })));
-  // Each image where it has come furthest, since that is where it has its boxes.
-  const furthest = all.filter(
+  // Each image where it has come furthest, since that is where it has its boxes. Few frames may pass a filter.
+  const steady = all.filter((each) => each.stage.type !== "filter");
+  const furthest = steady.filter(
     (each) =>
-      !all.some(
+      !steady.some(
         (other) => other.field === each.field && other.stage.inputs.some((input) => input.stage === each.stage.name),
       ),
   );

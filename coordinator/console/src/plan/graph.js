@@ -1,4 +1,3 @@
-import * as dagre from "../../vendor/dagre.js";
 import { useMemo } from "../../vendor/preact.js";
 import { count, duration, percent, rate } from "../format.js";
 import { html } from "../html.js";
@@ -6,6 +5,7 @@ import { groupBy, highest, sum } from "../totals.js";
 import { toneOfShare } from "../widgets/figures.js";
 import { useSize } from "../widgets/size.js";
 import { clipped, Viewport } from "../widgets/viewport.js";
+import { HEIGHT, layOut, WIDTH } from "./graph-layout.js";
 
 /**
  * @typedef {import("../types.js").Instance} Instance
@@ -13,14 +13,13 @@ import { clipped, Viewport } from "../widgets/viewport.js";
  * @typedef {{x: number, y: number}} Point
  */
 
-const [WIDTH, HEIGHT] = [164, 112];
 /** A stage that waits for more of its time than this is held back by its receivers. */
 const BLOCKED_SHARE = 0.2;
 
 /** @param {{plan: import("../types.js").Plan, stages: Stage[], chosen: string | undefined, addressOf: (stage?: string) => string}} props */
 export function Graph({ plan, stages, chosen, addressOf }) {
   const [frame, size] = useSize();
-  const { places, edges, world } = useMemo(() => layOut(stages), [stages]);
+  const { places, edges, world } = useMemo(() => layOut(stages, size.width), [stages, size.width]);
   const instances = groupBy(plan.instances, ({ stage }) => stage);
   const height = Math.min(520, Math.max(170, world.height * Math.min(1, (size.width || Infinity) / world.width) + 24));
   return html`<div ref=${frame} class="drawing" style=${{ height: `${Math.round(height)}px` }}>
@@ -37,45 +36,8 @@ export function Graph({ plan, stages, chosen, addressOf }) {
   </div>`;
 }
 
-/** @param {Stage[]} stages */
-function layOut(stages) {
-  const graph = new dagre.graphlib.Graph({ multigraph: true });
-  // The graph keeps its nodes in a plain object, where a name such as `constructor` is taken.
-  const id = (/** @type {string} */ name) => `stage ${name}`;
-  graph.setGraph({ rankdir: "LR", nodesep: 18, ranksep: 56, marginx: 16, marginy: 16 });
-  for (const { name } of stages) graph.setNode(id(name), { width: WIDTH, height: HEIGHT });
-  const joints = stages.flatMap(({ name, inputs }) =>
-    inputs.map(({ stage, port }) => ({ from: stage, to: name, port })),
-  );
-  for (const { from, to, port } of joints) graph.setEdge(id(from), id(to), {}, port);
-  dagre.layout(graph);
-
-  const places = new Map(stages.map(({ name }) => [name, /** @type {Point} */ (graph.node(id(name)))]));
-  const edges = joints.map((joint) => {
-    const [from, to] = [graph.node(id(joint.from)), graph.node(id(joint.to))];
-    /** @type {Point[]} */
-    const bends = graph.edge(id(joint.from), id(joint.to), joint.port).points.slice(2, -2);
-    const around = bends
-      .filter((_, index) => index % 2 === 0)
-      .flatMap(({ x, y }) => [
-        { x: x - WIDTH / 2, y },
-        { x: x + WIDTH / 2, y },
-      ]);
-    return {
-      ...joint,
-      points: [
-        { x: from.x + WIDTH / 2, y: from.y + (joint.port === "main" ? 0 : 28) },
-        ...around,
-        { x: to.x - WIDTH / 2 - 6, y: to.y },
-      ],
-    };
-  });
-  const { width = 1, height = 1 } = graph.graph();
-  return { places, edges, world: { width, height } };
-}
-
-/** @param {{to: string, port: string, points: Point[], senders: Instance[]}} props */
-function Edge({ to, port, points, senders }) {
+/** @param {{to: string, port: string, way: string, label: Point, end: Point, senders: Instance[]}} props */
+function Edge({ to, port, way, label, end, senders }) {
   const channels = senders.flatMap(({ load }) => load?.channels ?? []).filter(({ stage }) => stage === to);
   const perSecond = sum(channels, (channel) => channel.records_per_s);
   const names = (/** @type {string | null} */ receiver) => receiver?.startsWith(`${to}[`);
@@ -83,15 +45,10 @@ function Edge({ to, port, points, senders }) {
     ({ blocked_by, spooling_for, load }) =>
       names(spooling_for) || (names(blocked_by) && (load?.blocked_share ?? 1) > BLOCKED_SHARE),
   );
-  const curve = points.map(({ x, y }, index) => {
-    const before = points[index - 1];
-    return before ? `C${(before.x + x) / 2} ${before.y} ${(before.x + x) / 2} ${y} ${x} ${y}` : `M${x} ${y}`;
-  });
-  const [first, second, end] = [points[0], points[1], points[points.length - 1]];
   return html`<g class="graph-edge ${port} ${isHeld ? "warn" : perSecond > 0 ? "busy" : ""}">
-    <path d=${curve.join(" ")} />
+    <path d=${way} />
     <path class="head" d="M${end.x - 1} ${end.y - 4} l7 4 l-7 4z" />
-    <text x=${(first.x + second.x) / 2} y=${(first.y + second.y) / 2 - 7}>${port === "main" ? channels.length > 0 && rate(perSecond) : port}</text>
+    <text x=${label.x} y=${label.y}>${port === "main" ? channels.length > 0 && rate(perSecond) : port}</text>
   </g>`;
 }
 
