@@ -191,7 +191,7 @@ impl Cluster {
         self.start_node(&node.name, Duration::ZERO)
     }
 
-    pub(crate) fn kill(&mut self, name: &str) -> Result<()> {
+    pub fn kill(&mut self, name: &str) -> Result<()> {
         let member = self.member(name)?;
         if member.process.take().is_some() {
             // In a namespace of its own, nobody else could take the port.
@@ -202,7 +202,7 @@ impl Cluster {
     }
 
     /// Kills it if it runs, and starts it again as the same node; [`Self::have_started`] tells when it is up.
-    pub(crate) fn restart(&mut self, name: &str) -> Result<()> {
+    pub fn restart(&mut self, name: &str) -> Result<()> {
         self.kill(name)?;
         self.start_node(name, self.round_trip(name).unwrap_or_default() + LAST_REPORT_DELAY)
     }
@@ -247,7 +247,7 @@ impl Cluster {
 
     /// Whether the coordinator has heard from the latest processes of these nodes, where it can. It is an error if one has
     /// ended or takes too long.
-    pub(crate) fn have_started(&mut self, names: &[String]) -> Result<bool> {
+    pub fn have_started(&mut self, names: &[String]) -> Result<bool> {
         let asked_at = Instant::now();
         let listed = self.client.nodes();
         let listed = listed.map_err(|error| self.casualties().err().unwrap_or(error.into()))?;

@@ -24,6 +24,7 @@ import { NodeActions } from "./node-actions.js";
  */
 
 const POLL_MS = 1500;
+const MAX_SHORTAGES = 3;
 
 export function ClusterPage() {
   const nodes = useList("/v1/nodes", POLL_MS);
@@ -34,12 +35,19 @@ export function ClusterPage() {
   const moves = useMoves(plans.data, operations.data);
   return html`<${Page} title="Cluster">
     <${Refusal} error=${nodes.error} />
-    ${shortages.map((shortage) => html`<${Notice} tone="warn"><${Words} text=${shortage} /><//>`)}
     <${Summary} nodes=${nodes.data} plans=${plans.data} />
     <div class="cluster">
       <${Card} flush><${ClusterMap} nodes=${nodes.data} moves=${moves} /><//>
       <div class="cluster-side"><${PlanList} plans=${plans.data} /><${LatestEvents} /></div>
     </div>
+    ${
+      shortages.length > 0 &&
+      html`<${Notice} tone="warn">
+      <strong>The cluster needs more or larger nodes.</strong>
+      ${shortages.slice(0, MAX_SHORTAGES).map((shortage) => html`<p><${Words} text=${shortage} /></p>`)}
+      ${shortages.length > MAX_SHORTAGES && html`<p>and ${shortages.length - MAX_SHORTAGES} more</p>`}
+    <//>`
+    }
     <${Nodes} nodes=${nodes.data} onChange=${nodes.refresh} />
   <//>`;
 }
