@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use garua_plan::{Fragment, Plan, PlanError, PlanText};
+use garua_plan::{Fragment, Plan, PlanError, PlanText, Settings};
 use garua_stage::check::survey;
 use garua_stage::{Facts, Registry};
 
 use crate::api::{Check, CheckedStage, Mistake};
 use crate::arrangement::Groundwork;
 use crate::cluster::Cluster;
+use crate::nodes::Nodes;
+use crate::placement;
 use crate::prepare::{Findings, off_thread};
 use crate::refusal::Refusal;
 
@@ -26,7 +28,8 @@ impl Cluster {
         };
         self.await_known_nodes().await;
         let nodes = self.state().nodes.clone();
-        let mut findings = self.inspect_all(&fragment.plan, &text, &nodes, BTreeMap::new()).await;
+        let mut findings =
+            self.inspect_all(&fragment.plan, &text, &nodes, unasked(&fragment.plan, &nodes)).await;
         let names = fragment.plan.stages.iter().map(|stage| stage.name.clone());
         let by_name: BTreeMap<String, _> = names.zip(findings.clone()).collect();
         // The whole plan's check tells what is wrong with a stream.
@@ -64,6 +67,19 @@ impl Check {
     pub(crate) fn refusing(problem: PlanError) -> Self {
         Self { problem: Some(problem.into()), notes: Vec::new(), stages: Vec::new() }
     }
+}
+
+/// Inspecting a stage that has a `url` may log in there, and a half-typed one names somebody else's host.
+fn unasked(plan: &Plan, nodes: &Nodes) -> BTreeMap<String, Findings> {
+    let has_url = |settings: &Settings| {
+        settings.has("url")
+            || settings.get::<Settings>("from").is_ok_and(|from| from.is_some_and(|it| it.has("url")))
+    };
+    let assumed = plan.stages.iter().filter(|stage| has_url(&stage.settings)).filter_map(|stage| {
+        let allowed = placement::allowed_nodes(stage, nodes).ok()?;
+        Some((stage.name.clone(), allowed.into_iter().map(|node| (node, Facts::default())).collect()))
+    });
+    assumed.collect()
 }
 
 fn parse(text: &PlanText, registry: &Registry) -> (Result<Plan, PlanError>, Result<Fragment, PlanError>) {

@@ -120,6 +120,22 @@ fn a_check_gives_the_fields_and_problems_of_an_unfinished_plan() {
 }
 
 #[test]
+fn a_check_calls_no_server() {
+    let (cluster, server) = (Cluster::start(&["a"]), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let table =
+        format!("type = 'postgres', url = 'postgres://me@{}/a', table = 't'", server.local_addr().unwrap());
+    let plan = format!(
+        "sources.in = {{ {table}, column = 'id' }}\nsinks.out = {{ {table}, inputs = 'more' }}\n\
+         operators.more = {{ type = 'lookup', inputs = 'in', key = 'id', from = {{ {table}, schema.id = 'int' }} }}"
+    );
+    assert_eq!(check(&cluster, &plan)["problem"], Value::Null);
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err());
+    cluster.request("POST", "/v1/plans/p/diff", "application/toml", &plan);
+    assert!(server.accept().is_ok());
+}
+
+#[test]
 fn a_saved_stage_shows_its_uses_and_outlives_a_restart() {
     let mut cluster = Cluster::start(&["a"]);
     cluster.scratch.write("ticks.toml", TICKS).write("out.toml", "type = 'file'\npath = 'out.csv'");
