@@ -10,10 +10,10 @@ import { Dialog } from "../widgets/dialog.js";
 import { Checkbox } from "../widgets/field.js";
 import { Notice } from "../widgets/notice.js";
 import { toast } from "../widgets/toast.js";
+import { Words } from "../widgets/words.js";
 import { LineChanges } from "./line-changes.js";
 import { SECTIONS } from "./stages.js";
 import { tomlFromJson } from "./toml/from-json.js";
-import { Sentence } from "./words.js";
 
 /**
  * @typedef {import("./draft.js").Draft} Draft
@@ -89,8 +89,8 @@ function Changes({ draft, review: { name, text, current }, difference, onReview 
   const row = (/** @type {StageDifference} */ { stage, change, details, discards }) => html`<li>
     <${Badge} tone=${TONES[change]}>${change}<//><strong>${stage}</strong>
     <div>
-      ${details.map((detail) => html`<p class="muted"><${Sentence} text=${detail} /></p>`)}
-      ${discards && html`<p class="field-error"><${Sentence} text=${discards} /></p>`}
+      ${details.map((detail) => html`<p class="muted"><${Words} text=${detail} /></p>`)}
+      ${discards && html`<p class="field-error"><${Words} text="It loses ${discards}." /></p>`}
     </div>
   </li>`;
   const summary = !current
@@ -102,10 +102,10 @@ function Changes({ draft, review: { name, text, current }, difference, onReview 
         : `The plan changes to version ${version} while it runs.`;
   return html`<${Dialog} wide title="${current ? "Update" : "Run"} ${name}" action=${current ? "Update" : "Run"} onSubmit=${apply} onClose=${() => onReview(undefined)}>
     <p>${summary}</p>
-    ${settings.map((setting) => html`<p><${Sentence} text=${setting} /></p>`)}
+    ${settings.map((setting) => html`<p><${Words} text=${setting} /></p>`)}
     ${stages.length > 0 && html`<ul class="stage-changes" aria-label="Stages that change">${stages.map(row)}</ul>`}
     ${current && html`<${LineChanges} label="Changes to the text" before=${current.text} after=${text} />`}
-    ${discards && html`<${Checkbox} required label="Discard that state" checked=${agrees} onChange=${() => setAgrees(!agrees)} />`}
+    ${discards && html`<${Checkbox} required label=${startsAnew ? "Start from scratch, without its state" : "Go ahead, and lose that"} checked=${agrees} onChange=${() => setAgrees(!agrees)} />`}
   <//>`;
 }
 

@@ -6,6 +6,7 @@ import { drag } from "./dragging.js";
 import { GRID, HEIGHT, WIDTH } from "./layout.js";
 import { outputsFor, REJECTED, senderOf } from "./stages.js";
 import { ROLE_ICONS } from "./types.js";
+import { route } from "./wires.js";
 import { describe } from "./words.js";
 
 /**
@@ -20,8 +21,6 @@ const STEPS = {
   ArrowUp: { x: 0, y: -1 },
   ArrowDown: { x: 0, y: 1 },
 };
-/** From a stage's left edge, as in editor.css. */
-const REJECTED_PORT_X = WIDTH - 24;
 
 /** @param {{editor: import("./editor.js").Editor, viewport: import("./viewport.js").Viewport}} props */
 export function Canvas({ editor, viewport }) {
@@ -109,7 +108,7 @@ export function Canvas({ editor, viewport }) {
   };
   const inputOf = (/** @type {Stage} */ { name }) => ({ x: cornerOf(name).x - 5, y: cornerOf(name).y + HEIGHT / 2 });
   const link = (/** @type {string} */ output, /** @type {Stage} */ stage) => {
-    const { d, middle } = curve(cornerOf(senderOf(output)), output, inputOf(stage));
+    const { d, middle } = route(positions, output, inputOf(stage));
     return html`<g key="${output} ${stage.name}" class="wire ${output.endsWith(REJECTED) ? "rejected" : ""}">
       <path d=${d} /><path class="reach" d=${d} />
       <g class="wire-cut" transform="translate(${middle.x} ${middle.y})" onClick=${() => editor.disconnect(output, stage)}>
@@ -132,7 +131,7 @@ export function Canvas({ editor, viewport }) {
       <div class="world" style=${{ transform: `translate(${x}px, ${y}px) scale(${k})` }}>
         <svg aria-hidden="true">
           ${stages.flatMap((stage) => stage.inputs.filter((it) => positions.has(senderOf(it))).map((it) => link(it, stage)))}
-          ${wire && html`<g class="wire loose"><path d=${curve(cornerOf(senderOf(wire.output)), wire.output, target ? inputOf(target) : wire.end).d} /></g>`}
+          ${wire && html`<g class="wire loose"><path d=${route(positions, wire.output, target ? inputOf(target) : wire.end).d} /></g>`}
         </svg>
         ${stages.map(card)}
       </div>
@@ -156,23 +155,4 @@ export function Canvas({ editor, viewport }) {
 /** @param {Point} point */
 export function onGrid({ x, y }) {
   return { x: Math.round(x / GRID) * GRID, y: Math.round(y / GRID) * GRID };
-}
-
-/**
- * @param {Point} corner of the sender
- * @param {string} output
- * @param {Point} end
- */
-function curve(corner, output, end) {
-  const isRejected = output.endsWith(REJECTED);
-  const start = {
-    x: corner.x + (isRejected ? REJECTED_PORT_X : WIDTH),
-    y: corner.y + (isRejected ? HEIGHT : HEIGHT / 2),
-  };
-  const bend = Math.max(28, Math.abs(end.x - start.x) / 2);
-  const away = isRejected ? { x: start.x, y: start.y + 48 } : { x: start.x + bend, y: start.y };
-  const toward = { x: end.x - bend, y: end.y };
-  const half = (/** @type {"x" | "y"} */ axis) => (start[axis] + 3 * away[axis] + 3 * toward[axis] + end[axis]) / 8;
-  const d = `M${start.x} ${start.y}C${away.x} ${away.y} ${toward.x} ${toward.y} ${end.x} ${end.y}`;
-  return { d, middle: { x: half("x"), y: half("y") } };
 }

@@ -1,5 +1,5 @@
 import { graphlib, layout } from "../../vendor/dagre.js";
-import { senderOf } from "./stages.js";
+import { REJECTED, senderOf } from "./stages.js";
 
 /** @typedef {import("./draft.js").Point} Point */
 
@@ -16,10 +16,14 @@ const GAP = 52;
  * @returns {Map<string, Point>}
  */
 export function arrange(stages, placed) {
-  const positions = new Map([...placed].filter(([name]) => stages.some((stage) => stage.name === name)));
-  if (positions.size === 0) return layered(stages);
+  const kept = new Map([...placed].filter(([name]) => stages.some((stage) => stage.name === name)));
+  // Rejected records leave downwards, so a sink that takes only those goes below the rest.
+  const isAside = (/** @type {(typeof stages)[0]} */ { role, inputs }) =>
+    role === "sink" && inputs.length > 0 && inputs.every((input) => input.endsWith(REJECTED));
+  const positions = kept.size ? kept : layered(stages.filter((stage) => !isAside(stage)));
   for (const { name, inputs } of stages.filter(({ name }) => !positions.has(name))) {
-    positions.set(name, freeSpot(positions, inputs[0]));
+    const left = (/** @type {string} */ input) => positions.get(senderOf(input))?.x ?? -Infinity;
+    positions.set(name, freeSpot(positions, inputs.toSorted((a, b) => left(b) - left(a))[0]));
   }
   return positions;
 }

@@ -57,7 +57,7 @@ function Workbench({ plan, current, catalog }) {
   useEffect(() => {
     const press = (/** @type {KeyboardEvent} */ event) => {
       const key = (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase();
-      if ((key !== "z" && key !== "y") || document.querySelector("dialog[open]")) return;
+      if ((key !== "z" && key !== "y") || document.querySelector("dialog[open], [type=search]:focus")) return;
       event.preventDefault();
       if (key === "y" || event.shiftKey) draft.redo();
       else draft.undo();

@@ -5,6 +5,7 @@ import { describe } from "./words.js";
 
 /** As in editor.css. */
 const LINE_PX = 19;
+const PADDING_PX = 8;
 /** A longer text is shown without colours. */
 const MAX_COLOURED_BYTES = 64_000;
 const PARTS = /(^\s*\[[^\],]*\]+)|(#.*)|("(?:[^"\\]|\\.)*"|'[^']*')|([\w-]+(?=\s*=))|(\b(?:true|false|\d[\w.]*))/g;
@@ -37,7 +38,7 @@ export function TextPane({ editor, onInput }) {
   }, [text]);
   useLayoutEffect(() => {
     if (!ranges.length || area.current?.matches(":focus")) return;
-    area.current?.closest(".toml-scroll")?.scrollTo({ top: (ranges[0][0] - 2) * LINE_PX });
+    area.current?.closest(".toml-scroll")?.scrollTo({ top: (ranges[0][0] - 2) * LINE_PX + PADDING_PX });
   }, [selected?.name]);
 
   const followCaret = () => {
@@ -48,7 +49,7 @@ export function TextPane({ editor, onInput }) {
   const row = (/** @type {import("../html.js").Children} */ content, /** @type {number} */ index) => {
     const mistake = mistakes.find(({ line }) => line === index + 1);
     const isOwn = ranges.some(([first, last]) => index + 1 >= first && index + 1 <= last);
-    return html`<div class=${mistake ? "wrong" : isOwn ? "own" : undefined} data-line=${index + 1} data-problem=${mistake && describe(mistake)}>${content}</div>`;
+    return html`<div class=${mistake ? "wrong" : isOwn ? "own" : undefined} data-line=${index + 1} data-problem=${mistake && describe(mistake).replaceAll("`", "")}><span>${content}</span></div>`;
   };
   return html`<div class="toml-scroll">
     <div class="toml-sheet">
@@ -74,7 +75,7 @@ export function showLine(line) {
   const offset = area?.value.split("\n").slice(0, line).join("\n").length ?? 0;
   area?.setSelectionRange(offset, offset);
   area?.focus({ preventScroll: true });
-  area?.closest(".toml-scroll")?.scrollTo({ top: (line - 3) * LINE_PX });
+  area?.closest(".toml-scroll")?.scrollTo({ top: (line - 3) * LINE_PX + PADDING_PX });
 }
 
 /** @param {string} line */

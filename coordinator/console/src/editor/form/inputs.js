@@ -35,7 +35,10 @@ export function TextInput({ value, onType, refuse, waits, multiline, suggestions
     if (now !== value && (waits || !now)) onType(now);
   };
   const press = (/** @type {KeyboardEvent & InputEvent} */ event) => {
-    if (event.key === "Enter" && !multiline) finish(event);
+    if (event.key !== "Enter" || multiline) return;
+    // A form around it would be sent before it has this text.
+    event.preventDefault();
+    finish(event);
   };
   return html`<${multiline ? "textarea" : "input"}
       value=${typed ?? value}
