@@ -73,7 +73,7 @@ impl Check {
 }
 
 /// Inspecting a stage that has a `url` may log in there, and a half-typed one names somebody else's host.
-fn unasked(plan: &Plan, nodes: &Nodes) -> BTreeMap<String, Findings> {
+pub(crate) fn unasked(plan: &Plan, nodes: &Nodes) -> BTreeMap<String, Findings> {
     let has_url = |settings: &Settings| {
         settings.has("url")
             || settings.get::<Settings>("from").is_ok_and(|from| from.is_some_and(|it| it.has("url")))

@@ -28,8 +28,9 @@ impl Cluster {
         };
         let (name, own_text, site) = (plan.name.clone(), text.clone(), example.clone());
         let (fragment, marked) = off_thread(move || Fragment::at_site(&own_text, &name, &site)).await?;
-        let unasked = plan.stages.iter().filter(|stage| stage.each.is_some() && !can_run(&example, stage));
-        let unasked = unasked.map(|stage| (stage.name.clone(), Findings::new())).collect();
+        let mut unasked = review::unasked(&fragment.plan, &nodes);
+        let homeless = plan.stages.iter().filter(|stage| stage.each.is_some() && !can_run(&example, stage));
+        unasked.extend(homeless.map(|stage| (stage.name.clone(), Findings::new())));
         let findings = self.inspect_all(&fragment.plan, &marked, &nodes, unasked).await;
         let names = fragment.plan.stages.iter().map(|stage| stage.name.clone());
         let (findings, registry) = (BTreeMap::from_iter(names.zip(findings)), self.registry.clone());

@@ -21,7 +21,7 @@ const ROUTES: [(&str, &str); 4] = [
          GET /v1/plans/*/stages/*/instances/*/log, GET /v1/savepoints, GET /v1/streams, GET /v1/operations,
          GET /v1/operations/*, GET /v1/events, GET /v1/events/live, GET /v1/audit, GET /v1/stage-types,
          GET /v1/saved-stages, GET /v1/saved-stages/*, GET /v1/me, DELETE /v1/me/session, PUT /v1/me/password,
-         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/*, POST /v1/sign-in-links",
+         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/*, POST /v1/sign-in-links, GET /v1/sites, GET /v1/sites/*",
     ),
     (
         "operator",
@@ -30,7 +30,8 @@ const ROUTES: [(&str, &str); 4] = [
          POST /v1/plans/*/stages/*/scale, POST /v1/plans/*/stages/*/regroup, POST /v1/plans/*/stages/*/rate,
          POST /v1/nodes/*/drain, DELETE /v1/nodes/*/drain, POST /v1/operations/*/cancel, GET /v1/savepoints/*,
          PUT /v1/savepoints/*, DELETE /v1/savepoints/*, DELETE /v1/streams/*, DELETE /v1/streams/*/subscriptions/*,
-         POST /v1/check, PUT /v1/saved-stages/*, DELETE /v1/saved-stages/*",
+         POST /v1/check, PUT /v1/saved-stages/*, DELETE /v1/saved-stages/*, PATCH /v1/sites/*,
+         POST /v1/plans/*/continue",
     ),
     (
         "admin",
