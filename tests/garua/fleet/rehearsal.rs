@@ -13,13 +13,16 @@ const RECORDS: u64 = 3000;
 const CUT_OFF: [&str; 3] = ["shop-1", "shop-2", "shop-3"];
 
 /// The second version puts a stage in just where the records leave their site.
-fn plan(version: u32) -> String {
+fn plan(sites: u64, version: u32) -> String {
+    // A debug build of fifty nodes has to fit on two cores.
+    let (rate, pause_s) = if sites > 10 { (1, 5) } else { (4, 1) };
     let last = if version == 1 { "priced" } else { "stamped" };
     let stamped =
         "operators.stamped = { type = 'map', each.label = 'shop', inputs = ['priced'], set.version = '2' }";
     format!(
         r#"name = "p"
-           sources.tills = {{ type = "generator", each.label = "shop", count = {RECORDS}, rate = 4, interval = "1s", start = "${{site.opened}}", time.field = "ts" }}
+           checkpoint_every = "{pause_s}s"
+           sources.tills = {{ type = "generator", each.label = "shop", count = {RECORDS}, rate = {rate}, interval = "1s", start = "${{site.opened}}", time.field = "ts" }}
            operators.priced = {{ type = "map", each.label = "shop", inputs = ["tills"], set = {{ cents = "n % 7 + ${{site.tax}}", version = "1" }} }}
            {}
            operators.totals = {{ type = "window", inputs = ["{last}"], size = "1000s", aggregate = {{ sales = "count(*)", cents = "sum(cents)" }} }}
@@ -45,7 +48,8 @@ fn start(sites: u64) -> (Cluster, Process) {
     let steps = [step(1, format!("add = {{ {} }}", node(0, "2025-02-01T00:00:00Z")))].into_iter();
     let steps = steps.chain(CUT_OFF.map(|site| step(2, format!("isolate = '{site}'"))));
     let scenario = format!(
-        "network = 'network.toml'\nplans = ['cues.toml']\nsample_every = '100ms'\ntimeout = '700s'\ntimeline = [{}]",
+        "network = 'network.toml'\nplans = ['cues.toml']\nsample_every = '{}ms'\ntimeout = '700s'\ntimeline = [{}]",
+        20 * sites,
         lines(steps.chain([step(3, "heal = true".into())]).collect())
     );
     let cues = "sources.cues = { type = 'file', path = 'cues', format = 'text', follow = true, place.site = 'cloud' }
@@ -56,7 +60,7 @@ fn start(sites: u64) -> (Cluster, Process) {
     let mut testbed = Process::start(cluster.scratch.command("testbed run scenario.toml --out run"));
     wait_until("the cluster", || {
         assert!(!testbed.has_ended(), "{}", testbed.stderr());
-        cluster.scratch.path("run/cluster/api.url").exists()
+        testbed.stderr().contains("running;")
     });
     (cluster, testbed)
 }
@@ -73,7 +77,7 @@ fn one_site_joins_and_three_are_cut_off_during_an_update_and_the_totals_are_exac
     let status = || cluster.get("/v1/plans/p");
     let wait_for_sites = |count: u64, version: u32| {
         wait_until(&format!("{count} sites at version {version}"), || {
-            std::thread::sleep(std::time::Duration::from_millis(10 * sites));
+            std::thread::sleep(std::time::Duration::from_millis(20 * sites));
             let shares = status()["sites"].as_array().cloned().unwrap_or_default();
             shares.iter().filter(|it| it["version"] == version && it["state"] == "running").count() as u64
                 == count
@@ -82,7 +86,7 @@ fn one_site_joins_and_three_are_cut_off_during_an_update_and_the_totals_are_exac
     };
     let all = || cluster.scratch.rows("run/cluster/work/all.jsonl");
 
-    cluster.apply("p", &plan(1));
+    cluster.apply("p", &plan(sites, 1));
     wait_for_sites(sites, 1);
     cue();
     wait_for_sites(sites + 1, 1);
@@ -90,7 +94,7 @@ fn one_site_joins_and_three_are_cut_off_during_an_update_and_the_totals_are_exac
 
     cue();
     wait_until("the cut", || testbed.stderr().contains("isolate shop-3"));
-    let (code, answer) = cluster.try_apply("p", &plan(2));
+    let (code, answer) = cluster.try_apply("p", &plan(sites, 2));
     assert!(matches!(code, 200 | 202), "{answer}");
     done("version 2 is applied, with three sites cut off");
     wait_for_sites(sites + 1 - 3, 2);
