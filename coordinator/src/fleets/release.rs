@@ -67,10 +67,10 @@ impl Release {
     pub(super) fn new(version: u32, text: PlanText, plan: Fleet, earlier: &[&Crossing]) -> Self {
         let wanted = plan.crossings();
         let mut numbers: Vec<Option<u32>> = vec![None; wanted.len()];
-        let alike: [&dyn Fn(&Crossing, usize) -> bool; 2] =
-            [&|old, at| old.sender == wanted[at].0, &|old, at| {
-                old.readers.iter().any(|reader| wanted[at].1.contains(reader))
-            }];
+        type Likeness<'a> = &'a dyn Fn(&Crossing, usize) -> bool;
+        let alike: [Likeness<'_>; 2] = [&|old, at| old.sender == wanted[at].0, &|old, at| {
+            old.readers.iter().any(|reader| wanted[at].1.contains(reader))
+        }];
         for is_alike in alike {
             for at in 0..wanted.len() {
                 let heir =

@@ -146,6 +146,6 @@ mod tests {
             logs.add(Author { index: 1 + count % 10, ..Author::default() }, line.clone());
         }
         assert!(logs.bytes <= MAX_BYTES && logs.lines[&Author::default()].len() == 1);
-        assert_eq!(logs.bytes, logs.lines.values().flatten().map(LogLine::size).sum());
+        assert_eq!(logs.bytes, logs.lines.values().flatten().map(LogLine::size).sum::<usize>());
     }
 }
