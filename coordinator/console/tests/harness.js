@@ -43,14 +43,11 @@ export class Cluster {
     let log = "";
     child.stderr.on("data", (text) => (log += text));
     await once(child, "spawn");
-    await waitFor(
-      "the cluster",
-      () => {
-        assert.equal(child.exitCode, null, log);
-        return existsSync(join(folder, "cluster/api.url"));
-      },
-      3 * PATIENCE_MS,
-    );
+    const isUp = () => {
+      assert.equal(child.exitCode, null, log);
+      return existsSync(join(folder, "cluster/api.url"));
+    };
+    await waitFor("the cluster", isUp, 3 * PATIENCE_MS);
     const stop = async () => {
       if (child.exitCode === null && child.kill()) await once(child, "exit");
       await rm(folder, { recursive: true, force: true });

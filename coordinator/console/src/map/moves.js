@@ -66,7 +66,8 @@ export function Moves({ moves, places, radius }) {
     if (!a || !b) return null;
     const text = clipped(stages[0], 18) + (stages.length > 1 ? ` +${stages.length - 1}` : "");
     const [width, lift] = [text.length * 6.8 + 20, radius + 16];
-    const way = `M${a.x} ${a.y - lift} Q${(a.x + b.x) / 2} ${Math.min(a.y, b.y) - lift - 40} ${b.x} ${b.y - lift}`;
+    const above = (/** @type {number} */ y) => Math.max(13, y - lift);
+    const way = `M${a.x} ${above(a.y)} Q${(a.x + b.x) / 2} ${above(Math.min(a.y, b.y) - 40)} ${b.x} ${above(b.y)}`;
     return html`<g key=${key} class="map-move ${isUnderWay ? "under-way" : ""}" role="img" aria-label="${stages.join(", ")} ${isUnderWay ? "is moving" : "moved"} from ${from} to ${to}">
       <path d=${way} />
       <g class="traveller" style=${{ offsetPath: `path("${way}")` }}>

@@ -21,7 +21,7 @@ export function Graph({ plan, stages, chosen, addressOf }) {
   const [frame, size] = useSize();
   const { places, edges, world } = useMemo(() => layOut(stages, size.width), [stages, size.width]);
   const instances = groupBy(plan.instances, ({ stage }) => stage);
-  const height = Math.min(520, Math.max(170, world.height * Math.min(1, (size.width || Infinity) / world.width) + 24));
+  const height = Math.min(520, Math.max(170, world.height * Math.min(1, (size.width || Infinity) / world.width) + 48));
   return html`<div ref=${frame} class="drawing" style=${{ height: `${Math.round(height)}px` }}>
     ${
       size.width > 0 &&
