@@ -12,7 +12,7 @@ const SETTLE_MS = 1200;
 
 const sensors = (from, to, parallelism, threshold) => `[sources.readings]
 type = "generator"
-rate = 500
+rate = ${parallelism > 1 ? 30 : 500}
 set = { sensor = "'oven-' || cast(n % 3 as text)", temp = "round(180 + n % 3 * 9 + 6 * sin(n / 90.0) + hash(n) % 300 / 100.0, 1)" }
 keep = ["ts", "sensor", "temp"]
 place = { node = "${from}" }
@@ -63,7 +63,7 @@ const browser = await startBrowser();
 const SETS = {
   3: () => shootCluster("3", "examples/networks/three-continents.toml", "milan", "virginia", "singapore", 1),
   50: () =>
-    shootCluster("50", "examples/scenarios/networks/fifty-nodes.toml", "dublin-0", "virginia-0", "frankfurt-3", 24),
+    shootCluster("50", "examples/scenarios/networks/fifty-nodes.toml", "dublin-0", "virginia-0", "frankfurt-3", 12),
   demo: shootDemo,
 };
 try {
@@ -99,6 +99,8 @@ async function visit(page, set, address) {
 }
 
 async function shootCluster(set, network, edge, cloud, spare, parallelism) {
+  // Fifty nodes leave a small machine little time for plans.
+  const isSmall = set === "3";
   const cluster = await Cluster.start({ file: join(ROOT, network) });
   try {
     await copyFile(join(ROOT, "examples/data/crossing.mjpeg"), join(cluster.work, "crossing.mjpeg"));
@@ -109,9 +111,10 @@ async function shootCluster(set, network, edge, cloud, spare, parallelism) {
     const gate = (await readFile(join(ROOT, "examples/count-crossings.toml"), "utf8"))
       .replace('"data/crossing.mjpeg"', `"crossing.mjpeg"\nloop = true\nrate = 5\nplace = { node = "${edge}" }`)
       .replace('type = "blobs"', '$&\nkeep = ["frame"]');
-    await cluster.apply("count-crossings", gate);
+    if (isSmall) await cluster.apply("count-crossings", gate);
     await cluster.apply("import-orders", IMPORT);
-    for (const threshold of [200, 198]) await cluster.apply("ovens", sensors(edge, cloud, parallelism, threshold));
+    for (const threshold of isSmall ? [200, 198] : [198])
+      await cluster.apply("ovens", sensors(edge, cloud, parallelism, threshold));
     for (const [name, role] of [
       ["ada", "admin"],
       ["otto", "operator"],
@@ -123,7 +126,7 @@ async function shootCluster(set, network, edge, cloud, spare, parallelism) {
     const { code } = await cluster.api("POST", "/v1/invitations", { name: "gus", role: "operator" });
 
     const page = await newPage(browser, cluster.url);
-    const isSmall = set === "3";
+
     if (isSmall)
       for (const address of ["sign-in", `invitation/${code}`]) {
         await page.goto(`/#/${address}`);
