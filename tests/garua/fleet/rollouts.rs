@@ -34,6 +34,8 @@ fn a_rollout_halts_on_rising_rejects_and_on_a_failure_and_can_be_rolled_back_or_
     assert!(halted(&cluster).starts_with("site `b` rejects"));
     cluster.restart_coordinator();
     cluster.wait_for_nodes();
+    // If the halt had not reached the disk, it is found again.
+    halted(&cluster);
     assert!(cluster.garua("status p").stdout.contains("halted; use `garua continue`"));
     assert_eq!(versions(&cluster), json!([1, 2, 1]));
     cluster.garua("rollback p").expect(0, &[]);
