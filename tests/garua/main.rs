@@ -23,6 +23,7 @@ mod identities;
 mod manual;
 mod moves;
 mod needs;
+mod nexmark;
 mod operating;
 mod operators;
 mod own_code;

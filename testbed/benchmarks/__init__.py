@@ -1,0 +1,1 @@
+"""The benchmarks of docs/benchmarks.md that `scripts/benchmark` runs."""
