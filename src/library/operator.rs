@@ -92,7 +92,7 @@ impl<O: Operator> garua_stage::Operator for Hosted<O> {
             let mut run = || -> Result<Vec<Vec<u8>>, Error> {
                 let record = serde_json::from_slice(line)?;
                 let results = match &keys {
-                    Some(keys) => own.process(record, &mut context.state.entry(keys.get(row)))?,
+                    Some(keys) => own.process(record, &mut context.state.entry_at(keys, row))?,
                     None => own.process(record, &mut O::State::default())?,
                 };
                 results.iter().map(|result| Ok(serde_json::to_vec(result)?)).collect()

@@ -45,7 +45,7 @@ impl Operator for Deduplicate {
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let mut firsts = Vec::new();
         for (row, &mark) in batch.marks().iter().enumerate() {
-            self.ttl.renew(&mut context.state.entry(keys.get(row)), mark, || firsts.push(row as u32));
+            self.ttl.renew(&mut context.state.entry_at(&keys, row), mark, || firsts.push(row as u32));
         }
         context.output.emit(batch.take(firsts));
     }

@@ -146,7 +146,7 @@ impl Operator for Kalman {
                 estimates.append_null();
                 continue;
             };
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             let before = *self.ttl.current(&entry, mark).unwrap_or(&self.model.initial);
             let after = self.model.step(before, measurement);
             estimates.append_option(after.map(|after| after.value));

@@ -114,7 +114,7 @@ impl Operator for OnChange {
         let mut passing = failures.survivors(batch.len());
         passing.retain(|row| {
             let (row, mark) = (*row as usize, batch.marks()[*row as usize]);
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             let last = self.ttl.renew(&mut entry, mark, || None);
             let passes = last.as_ref().is_none_or(|last| self.is_news(last, &values, row, mark));
             if passes {

@@ -147,7 +147,7 @@ impl Running {
     ) {
         let (shape, can_fail) = (self.aggregates.shape(), self.aggregates.results_can_fail());
         for row in rows {
-            let mut entry = state.entry(keys.get(row));
+            let mut entry = state.entry_at(keys, row);
             if let Some(totals) = entry.value_mut() {
                 totals.grow(shape);
             }
@@ -184,7 +184,7 @@ impl Running {
         state: &mut KeyedState<State>,
     ) {
         for row in rows.iter().map(|row| *row as usize) {
-            let (mut entry, shape) = (state.entry(keys.get(row)), self.aggregates.shape());
+            let (mut entry, shape) = (state.entry_at(keys, row), self.aggregates.shape());
             arguments
                 .add(row, self.ttl.renew(&mut entry, marks[row], || OwnedTotals::empty(shape)).view_mut());
         }

@@ -59,7 +59,7 @@ impl Operator for Throttle {
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let mut passing = Vec::new();
         for (row, &mark) in batch.marks().iter().enumerate() {
-            let (mut period, mark) = (context.state.entry(keys.get(row)), mark.max(context.watermark));
+            let (mut period, mark) = (context.state.entry_at(&keys, row), mark.max(context.watermark));
             if period.passed == 0 || mark >= period.start.saturating_add(self.every) {
                 let end = mark.saturating_add(self.every);
                 *period = Period { start: mark, passed: 0 };

@@ -94,7 +94,7 @@ impl Operator for Timeout {
     fn process(&mut self, batch: &Batch, context: &mut Context<'_, Spells>) {
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         for (row, &mark) in batch.marks().iter().enumerate() {
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             match entry.hear(mark.max(context.watermark), Row::of(&batch.columns, row), self.after) {
                 Ok(last_mark) => entry.wake_at(last_mark + self.after + 1),
                 Err(reason) => context.output.reject(batch, row, reason),

@@ -177,7 +177,7 @@ impl Operator for Top {
         context.output.reject_failures(batch, &failures);
         for row in (0..batch.len()).filter(|row| !failures.contains(*row)) {
             let Some(span) = self.window_of(batch, row, context.watermark, context.output) else { continue };
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             let Rankings { open, load } = &mut *entry;
             let ahead = |ranking: &Vec<Contender>| {
                 ranking.partition_point(|other| !self.beats(&criteria, row, other))

@@ -142,7 +142,7 @@ impl<C: Counter> Operator for Counting<C> {
                 Some(None) => continue,
                 span => span.flatten().map(|span| span.end),
             };
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             match self.count(&mut entry, end.unwrap_or(i64::MAX), values.get(row)) {
                 Ok(results) => {
                     end.into_iter().for_each(|end| entry.wake_at(end));

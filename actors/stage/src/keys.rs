@@ -74,12 +74,25 @@ impl Keys {
         Self(Encoded::Packed { bytes, offsets })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Key<'_> {
-        Key::new(match &self.0 {
+        Key::new(self.bytes(row))
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, row: usize) -> &[u8] {
+        match &self.0 {
             Encoded::Text(texts) => texts.value(row).as_bytes(),
             Encoded::Packed { bytes, offsets } => &bytes[offsets[row]..offsets[row + 1]],
-        })
+        }
+    }
+
+    #[inline]
+    pub(crate) fn rows(&self) -> usize {
+        match &self.0 {
+            Encoded::Text(texts) => texts.len(),
+            Encoded::Packed { offsets, .. } => offsets.len() - 1,
+        }
     }
 }
 

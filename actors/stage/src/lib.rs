@@ -51,6 +51,6 @@ pub use source::{
     PartitionId, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, Stamps,
 };
 pub use split::written_name;
-pub use state::{Entry, Export, KeyedState, Mirrored, Piece};
+pub use state::{Entry, Export, KeyedState, Mirrored, Piece, prefetch};
 pub use stream::{STREAM_TYPE, StreamUse};
 pub use timing::{EventTime, Timing};

@@ -66,7 +66,7 @@ impl Join {
             }
             return Ok(());
         }
-        let mut sides = context.state.entry(keys.get(row));
+        let mut sides = context.state.entry_at(keys, row);
         sides.load.check("shorten `size`, `within` or `lateness`, or use a finer `key`")?;
         let partners = || sides.between(1 - side, time - reach[1 - side], time + reach[side]);
         let own_bytes = key.size_bytes() + Load::of(&own);
@@ -95,7 +95,7 @@ impl Join {
     fn settle(&mut self, keys: &Keys, context: &mut Context<'_, Sides>) {
         let passes = self.pairs.emit(self.terms.condition.as_ref(), context.output);
         for ((row, places), _) in self.candidates.drain(..).zip(passes).filter(|(_, passes)| *passes) {
-            for (records, place) in context.state.entry(keys.get(row)).records.iter_mut().zip(places) {
+            for (records, place) in context.state.entry_at(keys, row).records.iter_mut().zip(places) {
                 records.entry(place).and_modify(|held| held.has_partner = true);
             }
         }

@@ -82,7 +82,7 @@ impl Operator for CorrectedWindows {
             let mark = batch.marks()[row].max(context.watermark);
             let spans = &all[all.partition_point(|span| span.end + self.grace <= mark)..];
             if !spans.is_empty() {
-                let mut entry = context.state.entry(keys.get(row));
+                let mut entry = context.state.entry_at(&keys, row);
                 let growth = spans.len() * aggregates.sketch_growth();
                 match admit(row, mark, spans, growth, &mut entry, &arguments, &self.lifecycle) {
                     Ok(()) => add(row, mark, spans, &mut entry, &arguments, &self.lifecycle),

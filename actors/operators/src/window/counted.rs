@@ -47,7 +47,7 @@ impl Operator for CountWindows {
             if failures.contains(row) {
                 continue;
             }
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_at(&keys, row);
             if entry.start == 0 && entry.records == 0 {
                 entry.totals = OwnedTotals::empty(aggregates.shape());
                 entry.wake_at(END_OF_TIME);

@@ -8,8 +8,9 @@ use std::hint::select_unpredictable;
 use std::iter::{once, repeat_n};
 
 use garua_record::encoding::MAX_ENCODED_BYTES;
-use garua_stage::{Entry, Output};
+use garua_stage::{Entry, Output, prefetch};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::closed::ClosedWindows;
 use super::{Span, Summary};
@@ -19,6 +20,9 @@ const RUN_WINDOWS: usize = 32;
 
 /// A window's start and end come before its totals.
 const BOUND_WORDS: usize = 2;
+
+/// Two windows of a few aggregates need no allocation, which is what most of very many keys have.
+const INLINE_WORDS: usize = 16;
 
 /// A key moves between nodes as one encoded value, so its windows must stay well within the limit on those.
 const MAX_KEY_BYTES: usize = MAX_ENCODED_BYTES / 2;
@@ -42,7 +46,7 @@ pub(super) struct OpenWindows {
 #[derive(Default, Serialize, Deserialize)]
 struct Run {
     len: usize,
-    words: Vec<u64>,
+    words: SmallVec<[u64; INLINE_WORDS]>,
     texts: Vec<Slot>,
 }
 
@@ -55,6 +59,13 @@ impl OpenWindows {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    #[inline]
+    pub(super) fn fetch(&self) {
+        if self.first.words.spilled() {
+            prefetch(self.first.words.as_slice());
+        }
     }
 
     pub(super) fn sketch_bytes(&self) -> usize {
@@ -153,13 +164,14 @@ impl Run {
     /// does not branch on it.
     #[inline]
     fn count_before(&self, limit: i64, shape: Shape) -> usize {
-        let (mut base, mut size) = (0, self.len);
+        let (words, mut base, mut size) = (self.words.as_slice(), 0, self.len);
+        let is_before = |position: usize| (words[position * stride(shape)] as i64) < limit;
         while size > 1 {
             let half = size / 2;
-            base = select_unpredictable(self.start(base + half, shape) < limit, base + half, base);
+            base = select_unpredictable(is_before(base + half), base + half, base);
             size -= half;
         }
-        if size == 0 { 0 } else { base + usize::from(self.start(base, shape) < limit) }
+        if size == 0 { 0 } else { base + usize::from(is_before(base)) }
     }
 
     #[inline]
@@ -186,7 +198,7 @@ impl Run {
     #[inline(never)]
     fn insert(&mut self, position: usize, span: Span, shape: Shape) {
         let (at, old_len) = (position * stride(shape), self.words.len());
-        self.words.resize(old_len + stride(shape), 0);
+        self.words.extend(repeat_n(0, stride(shape)));
         if at < old_len {
             self.words.copy_within(at..old_len, at + stride(shape));
             self.words[at..][..stride(shape)].fill(0);
@@ -201,13 +213,16 @@ impl Run {
 
     #[inline]
     fn remove(&mut self, position: usize, shape: Shape) {
-        self.words.drain(position * stride(shape)..(position + 1) * stride(shape));
-        self.texts.drain(position * shape.texts..(position + 1) * shape.texts);
+        self.words.copy_within((position + 1) * stride(shape).., position * stride(shape));
+        self.words.truncate(self.words.len() - stride(shape));
+        if shape.texts > 0 {
+            self.texts.drain(position * shape.texts..(position + 1) * shape.texts);
+        }
         self.len -= 1;
     }
 
     fn split_off(&mut self, position: usize, shape: Shape) -> Self {
-        let words = self.words.split_off(position * stride(shape));
+        let words = self.words.drain(position * stride(shape)..).collect();
         let texts = self.texts.split_off(position * shape.texts);
         // Windows mostly open in order, and then this half never grows again.
         self.words.shrink_to_fit();
@@ -257,7 +272,7 @@ impl Lifecycle {
             self.closed.push(entry.key(), span, span.end - 1, totals, output);
             entry.remove_earliest(self.shape);
         }
-        if self.spares.len() < MAX_SPARES {
+        if self.spares.len() < MAX_SPARES && (entry.first.words.spilled() || self.shape.texts > 0) {
             self.spares.push(std::mem::take(&mut *entry));
         }
         entry.remove();

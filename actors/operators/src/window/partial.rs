@@ -85,7 +85,7 @@ impl Operator for Merger {
                 context.output.reject(batch, row, reason);
                 continue;
             }
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_fetching(&keys, row, OpenWindows::fetch);
             if let Err(reason) = self.admit(span, self.arrived.view(), &mut entry) {
                 context.output.reject(batch, row, reason);
                 continue;

@@ -50,7 +50,7 @@ impl Operator for Sessions {
             } else if !RANGE.contains(&own.end) {
                 context.output.reject(batch, row, OUT_OF_RANGE);
             } else {
-                let mut entry = context.state.entry(keys.get(row));
+                let mut entry = context.state.entry_fetching(&keys, row, OpenWindows::fetch);
                 lifecycle.prepare(&mut entry);
                 match join(row, own, &mut entry, &arguments, aggregates, lifecycle) {
                     Ok(end) => entry.wake_at(end),

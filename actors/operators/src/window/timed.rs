@@ -59,7 +59,7 @@ impl Operator for TimeWindows {
                 spans = &spans[spans.partition_point(|span| span.end <= mark)..];
             }
 
-            let mut entry = context.state.entry(keys.get(row));
+            let mut entry = context.state.entry_fetching(&keys, row, OpenWindows::fetch);
             let windows = &mut *entry;
             if (arguments.can_overflow() || windows.len() + spans.len() > lifecycle.max_open)
                 && let Err(reason) = admit(row, spans, windows, &arguments, lifecycle)

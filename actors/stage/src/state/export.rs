@@ -1,6 +1,5 @@
 //! Fixing a cut, and exporting it a step at a time.
 
-use std::hint::black_box;
 use std::mem::{replace, take};
 use std::ops::Range;
 
@@ -8,14 +7,12 @@ use serde::Serialize;
 
 use super::KeyedState;
 use super::chunks::Chunks;
+use super::fetching::{FETCHED_KEYS, prefetch};
 use super::group::{Era, Group, Stored};
 
 /// A step ends after this many positions or bytes, or when a chunk is full.
 const STEP_POSITIONS: usize = if cfg!(test) { 2 } else { 512 };
 const STEP_BYTES: usize = 128 << 10;
-
-/// How many scattered positions are fetched from memory together.
-const FETCHED_POSITIONS: usize = 32;
 
 /// What one step of an export gave.
 #[derive(Debug, PartialEq, Eq)]
@@ -60,12 +57,13 @@ impl Owed {
         }
     }
 
-    /// Reads the next positions in a loop so short that their cache misses overlap.
     fn fetch<V>(&self, all: &[Stored<V>]) {
-        let Self::Changed(positions) = self else { return };
-        for position in positions.as_slice().iter().take(FETCHED_POSITIONS) {
-            let stored = &all[*position as usize];
-            black_box((stored.changed_in, stored.timer, stored.key.len()));
+        let fetch = |position: u32| prefetch(&all[position as usize]);
+        match self {
+            Self::Whole(positions) => positions.clone().take(FETCHED_KEYS).for_each(fetch),
+            Self::Changed(positions) => {
+                positions.as_slice().iter().copied().take(FETCHED_KEYS).for_each(fetch)
+            }
         }
     }
 
@@ -96,7 +94,7 @@ impl Cut {
         self.chunks.reserve(self.owed.len(), *entry_bytes);
         let (mut entries, mut bytes) = (0, 0);
         for seen in 0..STEP_POSITIONS {
-            if seen % FETCHED_POSITIONS == 0 {
+            if seen % FETCHED_KEYS == 0 {
                 self.owed.fetch(all);
             }
             let Some(position) = self.owed.next() else { break };

@@ -1,11 +1,13 @@
 //! One key group's keys, and which of them have changed since the last cut.
 
 use hashbrown::HashTable;
+use hashbrown::hash_table::IterHash;
 use serde::Serialize;
 use smallvec::SmallVec;
 
 use super::chunks::Chunks;
 use super::export::Cut;
+use super::fetching::prefetch;
 use super::mirror::Mirror;
 use crate::Key;
 
@@ -38,16 +40,25 @@ pub(super) enum Era {
     Odd,
 }
 
+/// The order of its fields is fixed, so that all but the value lie together.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Stored<V> {
     pub(super) key: SmallVec<[u8; 16]>,
     pub(super) timer: Option<i64>,
-    pub(super) value: V,
     pub(super) is_live: bool,
     /// `None` once the change is exported.
     pub(super) changed_in: Option<Era>,
     /// The last cut has this key, so the next must tell of its removal. It is set by an era's first touch.
     pub(super) was_saved: bool,
+    pub(super) value: V,
+}
+
+impl<V> Stored<V> {
+    #[inline]
+    pub(super) fn has_key(&self, key: &[u8]) -> bool {
+        self.is_live && same_bytes(&self.key, key)
+    }
 }
 
 impl Era {
@@ -64,6 +75,12 @@ impl<V> Group<V> {
     #[inline]
     pub(super) fn find(&self, key: Key<'_>) -> Option<u32> {
         self.index.find(key.hash, |at| same_bytes(&self.stored[*at as usize].key, key.bytes)).copied()
+    }
+
+    /// The positions whose keys may have this hash.
+    #[inline]
+    pub(super) fn candidates(&self, hash: u64) -> IterHash<'_, u32> {
+        self.index.iter_hash(hash)
     }
 
     /// It keeps its memory, for the keys that are about to be imported.
@@ -105,6 +122,9 @@ impl<V: Default> Group<V> {
             self.stored.push(Stored::default());
             self.stored.len() as u32 - 1
         });
+        if let Some(next) = self.vacant.last() {
+            prefetch(&self.stored[*next as usize]);
+        }
         let stored = &mut self.stored[position as usize];
         (stored.key, stored.is_live) = (SmallVec::from_slice(key.bytes), true);
         self.index.insert_unique(key.hash, position, |at| Key::new(&self.stored[*at as usize].key).hash);

@@ -6,6 +6,7 @@
 
 mod chunks;
 mod export;
+mod fetching;
 mod group;
 mod import;
 mod memory;
@@ -21,17 +22,20 @@ use serde::Serialize;
 
 pub use export::Export;
 use export::Progress;
+pub use fetching::prefetch;
+use fetching::{FETCHED_KEYS, Guesses};
 use group::Group;
 pub use mirror::{Mirrored, Piece};
 use timers::{Slot, Timers};
 
-use crate::{KEY_GROUPS, Key, KeyGroups};
+use crate::{KEY_GROUPS, Key, KeyGroups, Keys};
 
 pub struct KeyedState<V> {
     /// Empty until the first key, so that a stateless operator pays nothing.
     groups: Vec<Group<V>>,
     timers: Timers,
     export: Progress,
+    guesses: Guesses,
     /// Those that another instance works on. Their timers are passed over.
     pub(crate) frozen: KeyGroups,
 }
@@ -49,6 +53,7 @@ impl<V> Default for KeyedState<V> {
             groups: Vec::new(),
             timers: Timers::default(),
             export: Progress::default(),
+            guesses: Guesses::default(),
             frozen: KeyGroups::default(),
         }
     }
@@ -86,6 +91,27 @@ impl<V: Default + Serialize> KeyedState<V> {
         let position = group.find(key).unwrap_or_else(|| group.insert_changed(key));
         group.touch(position);
         Entry { group, timers: &mut self.timers, slot: Slot { group: key.group() as u32, position } }
+    }
+
+    /// As [`Self::entry`], and quicker for a batch's rows in their order.
+    #[inline]
+    pub fn entry_at(&mut self, keys: &Keys, row: usize) -> Entry<'_, V> {
+        self.entry_fetching(keys, row, |_| {})
+    }
+
+    /// As [`Self::entry_at`]. `fetch_rest` may [`prefetch`] what the values of the next rows point to.
+    #[inline]
+    pub fn entry_fetching(&mut self, keys: &Keys, row: usize, fetch_rest: impl Fn(&V)) -> Entry<'_, V> {
+        if row.is_multiple_of(FETCHED_KEYS) && !self.groups.is_empty() {
+            self.guesses.fetch(&self.groups, keys, row..keys.rows().min(row + FETCHED_KEYS), fetch_rest);
+        }
+        let slot = self.guesses.of(row);
+        if !slot.stored(&self.groups).is_some_and(|stored| stored.has_key(keys.bytes(row))) {
+            return self.entry_at(&keys, row);
+        }
+        let group = &mut self.groups[slot.group as usize];
+        group.touch(slot.position);
+        Entry { group, timers: &mut self.timers, slot }
     }
 
     #[cold]

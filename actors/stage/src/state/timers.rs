@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, btree_map};
 
 use smallvec::SmallVec;
 
+use super::fetching::{FETCHED_KEYS, fetch_slots, prefetch};
 use super::group::{Group, Stored};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,11 +34,18 @@ struct Listed {
 }
 
 impl Slot {
+    pub(super) const NOWHERE: Self = Self { group: 0, position: u32::MAX };
+
+    /// The position may be vacant.
+    #[inline]
+    pub(super) fn stored<V>(self, groups: &[Group<V>]) -> Option<&Stored<V>> {
+        groups.get(self.group as usize)?.stored.get(self.position as usize)
+    }
+
     /// Its key's state, if that has a timer for `time`.
     #[inline]
     fn waiting_for<V>(self, time: i64, groups: &[Group<V>]) -> Option<&Stored<V>> {
-        let stored = groups[self.group as usize].stored.get(self.position as usize)?;
-        (stored.timer == Some(time)).then_some(stored)
+        self.stored(groups).filter(|stored| stored.timer == Some(time))
     }
 }
 
@@ -86,6 +94,11 @@ impl Timers {
     #[inline]
     pub(super) fn pop<V>(&mut self, watermark: i64, groups: &[Group<V>]) -> Option<(i64, Slot)> {
         loop {
+            if self.firing.len().is_multiple_of(FETCHED_KEYS)
+                && let Some(next) = self.firing.last_chunk::<FETCHED_KEYS>()
+            {
+                fetch_slots(groups, next);
+            }
             match self.firing.pop() {
                 Some(slot) if slot.waiting_for(self.firing_time, groups).is_some() => {
                     return Some((self.firing_time, slot));
@@ -107,7 +120,10 @@ impl Timers {
         let key = |slot: &Slot| &groups[slot.group as usize].stored[slot.position as usize].key[..];
         let prefixed = |slot: &Slot| Some((prefix(&slot.waiting_for(time, groups)?.key), *slot));
         let mut sorted = Vec::with_capacity(listed.slots.len());
-        sorted.extend(listed.slots.iter().filter_map(prefixed));
+        for slots in listed.slots.chunks(FETCHED_KEYS) {
+            slots.iter().filter_map(|slot| slot.stored(groups)).for_each(|stored| prefetch(&stored.key));
+            sorted.extend(slots.iter().filter_map(prefixed));
+        }
         sorted.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(&a.1).cmp(key(&b.1))));
         self.firing.extend(sorted.into_iter().rev().map(|(_, slot)| slot));
         self.firing_time = time;
