@@ -13,7 +13,8 @@ use utoipa::IntoParams;
 
 use super::body;
 use super::operations::accepted;
-use super::routes::{Shared, tagged};
+use super::plans::tagged;
+use super::routes::Shared;
 use crate::access::Caller;
 use crate::api::{Difference, Operation, Plan, Regroup, Rollback, Scale, Version};
 use crate::apply::{Application, Applied};

@@ -6,6 +6,7 @@ mod audit;
 mod body;
 mod changes;
 mod console;
+mod coordinator;
 mod description;
 mod guard;
 mod live;
@@ -15,6 +16,7 @@ mod operations;
 mod paging;
 mod passes;
 mod placement;
+mod plans;
 mod queries;
 mod routes;
 mod saved;
@@ -34,7 +36,6 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, patch, post, put};
 use garua_record::suggest::quote;
 
 pub(crate) use server::serve;
@@ -48,80 +49,7 @@ const MAX_REJECTION_BYTES: usize = 4096;
 
 pub(crate) fn router(reception: Arc<Reception>, credentials: &Credentials, is_exposed: bool) -> Router {
     let guard = Arc::new(guard::Guard::new(reception.clone(), credentials, is_exposed));
-    let routes = Router::new()
-        .route("/healthz", get(routes::health))
-        .route("/openapi.json", get(description::openapi))
-        .route("/metrics", get(routes::metrics))
-        .route("/v1/nodes", get(routes::list_nodes))
-        .route("/v1/nodes/{name}", delete(nodes::remove_node))
-        .route("/v1/nodes/{name}/drain", post(nodes::drain_node).delete(nodes::undo_drain))
-        .route("/v1/sites", get(sites::list_sites))
-        .route("/v1/sites/{site}", get(sites::get_site).patch(sites::change_site))
-        .route("/v1/plans/{plan}/continue", post(sites::continue_rollout))
-        .route("/v1/capacity", get(placement::get_capacity))
-        .route("/v1/plans", get(routes::list_plans))
-        .route("/v1/plans/{plan}", get(routes::get_plan).put(changes::apply_plan).delete(routes::delete_plan))
-        .route("/v1/plans/{plan}/diff", post(changes::diff_plan))
-        .route("/v1/plans/{plan}/versions", get(changes::list_versions))
-        .route("/v1/plans/{plan}/versions/{version}", get(changes::get_version))
-        .route("/v1/plans/{plan}/rollback", post(changes::roll_back))
-        .route("/v1/plans/{plan}/pause", post(routes::pause_plan))
-        .route("/v1/plans/{plan}/resume", post(routes::resume_plan))
-        .route("/v1/plans/{plan}/stages/{stage}/scale", post(changes::scale))
-        .route("/v1/plans/{plan}/stages/{stage}/regroup", post(changes::regroup))
-        .route("/v1/plans/{plan}/stages/{stage}/records", get(queries::list_records))
-        .route("/v1/plans/{plan}/explanation", get(placement::explain_plan))
-        .route("/v1/plans/{plan}/rejected", get(routes::list_rejected))
-        .route("/v1/plans/{plan}/stages/{stage}/migrate", post(routes::migrate))
-        .route("/v1/plans/{plan}/stages/{stage}/rate", post(routes::set_rate))
-        .route("/v1/plans/{plan}/savepoints", post(savepoints::take_savepoint))
-        .route("/v1/savepoints", get(savepoints::list_savepoints))
-        .route(
-            "/v1/savepoints/{name}",
-            get(savepoints::export_savepoint)
-                .put(savepoints::import_savepoint)
-                .delete(savepoints::delete_savepoint),
-        )
-        .route("/v1/operations", get(operations::list_operations))
-        .route("/v1/stage-types", get(stage_types::list_stage_types))
-        .route("/v1/check", post(stage_types::check_plan))
-        .route("/v1/saved-stages", get(saved::list_saved_stages))
-        .route(
-            "/v1/saved-stages/{name}",
-            get(saved::get_saved_stage).put(saved::save_stage).delete(saved::delete_saved_stage),
-        )
-        .route("/v1/streams", get(streams::list_streams))
-        .route("/v1/streams/{name}", delete(streams::delete_stream))
-        .route("/v1/streams/{name}/subscriptions/{subscription}", delete(streams::delete_subscription))
-        .route("/v1/operations/{id}", get(routes::get_operation))
-        .route("/v1/operations/{id}/cancel", post(operations::cancel_operation))
-        .route("/v1/events", get(routes::list_events))
-        .route("/v1/events/live", get(live::follow_events))
-        .route("/v1/backup", get(routes::backup))
-        .route("/v1/nodes/{name}/history", get(watching::get_node_history))
-        .route("/v1/plans/{plan}/graph", get(watching::get_graph))
-        .route("/v1/plans/{plan}/history", get(watching::get_plan_history))
-        .route("/v1/plans/{plan}/stages/{stage}/sample", get(watching::get_sample))
-        .route("/v1/plans/{plan}/stages/{stage}/sample/live", get(live::follow_sample))
-        .route("/v1/plans/{plan}/stages/{stage}/frame", get(watching::get_frame))
-        .route("/v1/plans/{plan}/stages/{stage}/instances/{index}/log", get(watching::get_log))
-        .route("/auth/sign-in", post(sign_in::sign_in))
-        .route("/auth/link", post(sign_in::sign_in_by_link))
-        .route("/auth/invitation", post(sign_in::accept_invitation))
-        .route("/v1/me", get(sign_in::get_me))
-        .route("/v1/me/session", delete(sign_in::sign_out))
-        .route("/v1/me/password", put(sign_in::change_password))
-        .route("/v1/accounts", get(accounts::list_accounts).post(accounts::create_account))
-        .route("/v1/accounts/{name}", patch(accounts::change_account).delete(accounts::delete_account))
-        .route("/v1/tokens", get(passes::list_tokens).post(passes::create_token))
-        .route("/v1/tokens/{id}", delete(passes::revoke_token))
-        .route("/v1/sign-in-links", post(passes::create_sign_in_link))
-        .route("/v1/invitations", get(passes::list_invitations).post(passes::create_invitation))
-        .route("/v1/invitations/{id}", delete(passes::revoke_invitation))
-        .route("/v1/join-tokens", get(passes::list_join_tokens).post(passes::create_join_token))
-        .route("/v1/join-tokens/{id}", delete(passes::revoke_join_token))
-        .route("/v1/audit", get(audit::list_audit))
-        .layer(from_fn_with_state(reception, find_cluster));
+    let routes = routes::router().layer(from_fn_with_state(reception, find_cluster));
     // Around the whole of the routing, so that a caller without the token learns nothing from it.
     console::routes()
         .fallback_service(routes)

@@ -1,6 +1,6 @@
-//! The handlers that drain and remove nodes.
+//! The handlers that list, drain and remove nodes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Extension;
 use axum::body::Body;
@@ -14,10 +14,12 @@ use utoipa::IntoParams;
 
 use super::body;
 use super::operations::accepted;
+use super::paging::{Page, Paging};
 use super::routes::Shared;
-use crate::api::{Drain, Operation};
+use crate::api::{Drain, Node, Operation, PageQuery};
 use crate::drains::{DEFAULT_DEADLINE, MAX_DRAIN_DEADLINE};
 use crate::refusal::Refusal;
+use crate::view;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +27,12 @@ use crate::refusal::Refusal;
 pub(super) struct RemoveQuery {
     /// Removes it although it has instances, or the only copy of a checkpoint.
     force: Option<bool>,
+}
+
+/// The nodes that have joined.
+#[utoipa::path(get, path = "/v1/nodes", params(PageQuery), responses((status = 200, description = "By name", body = [Node])))]
+pub(super) async fn list_nodes(Extension(cluster): Shared, paging: Paging) -> Page<Node> {
+    paging.by_name(view::nodes(&cluster.state(), Instant::now()), |node| &node.name)
 }
 
 /// Moves a node's work away, checkpoints what has to stay, and gives it no more until it restarts.

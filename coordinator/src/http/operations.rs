@@ -1,4 +1,4 @@
-//! The handlers that list and cancel operations.
+//! The handlers that show and cancel operations.
 
 use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
@@ -30,6 +30,18 @@ pub(super) async fn list_operations(
         cluster.state().operations.all().filter(|it| is_of_plan(it.plan.as_deref(), plan.as_deref())),
         |it| it.id,
     )
+}
+
+/// An operation.
+#[utoipa::path(
+    get, path = "/v1/operations/{id}", params(("id" = u64, Path)),
+    responses((status = 200, description = "Its state", body = Operation))
+)]
+pub(super) async fn get_operation(
+    Extension(cluster): Shared,
+    Path(id): Path<u64>,
+) -> Result<Json<Operation>, Refusal> {
+    cluster.state().operations.find(id).cloned().map(Json)
 }
 
 /// Cancels an operation. A move that is running ends a little later, and may still end as `done`.
