@@ -164,6 +164,24 @@ fn a_saved_stage_shows_its_uses_and_outlives_a_restart() {
 }
 
 #[test]
+fn a_stage_for_each_site_is_saved_with_its_variables() {
+    let cluster = Cluster::start(&[]);
+    let at_shops = |keys: &str| format!("each = {{ label = 'shop' }}\n{keys}");
+    for (name, role, text) in [
+        ("paced", "source", at_shops("type = 'generator'\nrate = '${site.rate}'\nstay_on_site = true")),
+        ("tills", "source", at_shops("type = 'mqtt'\nurl = 'mqtt://${site.broker}'\ntopic = '${site.name}'")),
+        ("local", "sink", at_shops("type = 'file'\npath = 'out'\nformat = '${site.format}'")),
+        ("kept", "source", "type = 'generator'\nplace = { site = 'a' }\nstay_on_site = true".into()),
+    ] {
+        let (status, saved) = save(&cluster, name, role, &text);
+        assert_eq!(status, 201, "{text}: {saved}");
+    }
+    let wrong = at_shops("type = 'generator'\nrate = '${site.rate}'\ncount = 'many'");
+    let (status, problem) = save(&cluster, "wrong", "source", &wrong);
+    assert!(status == 422 && problem["detail"].to_string().contains("count"), "{problem}");
+}
+
+#[test]
 fn a_wrong_stage_or_a_secret_is_not_saved() {
     let cluster = Cluster::start(&[]);
     for (role, text, words) in [

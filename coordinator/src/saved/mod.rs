@@ -10,7 +10,7 @@ use garua_record::suggest::{fix_for, quote};
 use garua_record::time::{format_rfc3339, now};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{SaveStage, SavedRole, SavedStage, StageUse};
+use crate::api::{Plan, SaveStage, SavedRole, SavedStage, StageUse};
 use crate::cluster::Cluster;
 use crate::editors::Editor;
 use crate::prepare::off_thread;
@@ -131,15 +131,15 @@ impl Cluster {
     async fn with_uses(&self, saved: Vec<(String, Saved)>) -> Result<Vec<SavedStage>, Refusal> {
         let plans = {
             let state = self.state();
-            let runs = state.runs.values().filter(|_| !saved.is_empty());
-            Vec::from_iter(
-                runs.map(|run| (run.definition.clone(), view::plan(run, &state.nodes, false, now()))),
-            )
+            let plans = if saved.is_empty() { Vec::new() } else { view::plans(&state, now()) };
+            // As it was written, since a share's text has its site's values in place of the variables.
+            let with_text = |plan: Plan| Some((state.known(&plan.name)?.text.clone(), plan));
+            Vec::from_iter(plans.into_iter().filter_map(with_text))
         };
         off_thread(move || {
             let mut uses = BTreeMap::<Identity, Vec<StageUse>>::new();
-            for (definition, status) in &plans {
-                for (identity, used) in uses_in(&definition.blueprint.text, status) {
+            for (text, status) in &plans {
+                for (identity, used) in uses_in(text, status) {
                     uses.entry(identity).or_default().push(used);
                 }
             }
@@ -186,7 +186,7 @@ fn admit(editor: &Editor, name: &str, before: Option<&Saved>, replaces: bool) ->
     }
 }
 
-fn uses_in(text: &PlanText, status: &crate::api::Plan) -> Vec<(Identity, StageUse)> {
+fn uses_in(text: &PlanText, status: &Plan) -> Vec<(Identity, StageUse)> {
     let stages = Fragment::parse(text, &status.name).map(|it| it.plan.stages).unwrap_or_default();
     let uses = stages.iter().filter_map(|stage| {
         let instances = || status.instances.iter().filter(|instance| instance.stage == stage.name);

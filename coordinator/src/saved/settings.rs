@@ -1,8 +1,8 @@
 //! The settings of a source or sink that stands in no plan.
 
 use garua_plan::form::{Kind, Need};
-use garua_plan::{Plan, PlanError, PlanText, Role, Setting, Settings, StagePlan};
-use garua_stage::check::survey;
+use garua_plan::{Fleet, Plan, PlanError, PlanText, Role, Setting, Settings, Site, StagePlan};
+use garua_stage::check::{survey, with_stand_ins};
 use garua_stage::{Registry, Secret, StageType};
 use toml::{Table, Value};
 
@@ -31,7 +31,7 @@ impl Identity {
     }
 
     pub(super) fn of_saved(role: SavedRole, text: &str) -> Option<Self> {
-        let (plan, position) = plan_around(role, text).ok()?;
+        let (_, plan, position) = plan_around(role, text).ok()?;
         Self::of(&plan.stages[position])
     }
 }
@@ -39,17 +39,27 @@ impl Identity {
 /// Refuses what is wrong in any plan, and secrets. Gives the stage's type.
 pub(super) fn check(role: SavedRole, text: &str, registry: &Registry) -> Result<String, PlanError> {
     let checked = || {
-        let (plan, position) = plan_around(role, text)?;
+        let (whole, plan, position) = plan_around(role, text)?;
         let (stage, known) = (&plan.stages[position], registry.type_of(&plan.stages[position])?);
         refuse_secrets(&stage.settings, known)?;
         for key in known.own_keys().filter(|key| key.need == Need::Required && key.only_with.is_none()) {
             stage.settings.require::<Setting>(key.name, key.example)?;
         }
-        let problem =
-            survey(&plan, registry, &[]).into_iter().find(|it| it.name == NAME).and_then(|it| it.problem);
-        match problem.filter(|problem| role == SavedRole::Source || !may_depend_on_input(problem, known)) {
-            Some(problem) => Err(problem),
-            None => Ok(stage.type_name.clone()),
+        let define = |plan: &Plan| {
+            let own = survey(plan, registry, &[]).into_iter().find(|it| it.name == NAME);
+            let is_certain = |it: &PlanError| role == SavedRole::Source || !may_depend_on_input(it, known);
+            own.and_then(|it| it.problem).filter(is_certain).map_or(Ok(()), Err)
+        };
+        let site = Site { name: NAME.into(), ..Site::default() };
+        let defined = match Fleet::of(&whole, &plan)? {
+            Some(fleet) => with_stand_ins(&fleet, &site, |it| define(&Plan::parse(&fleet.whole(it)?, None)?)),
+            None => define(&plan),
+        };
+        // A real site's value may do where no made-up one does.
+        let has_variable = |key: &String| stage.variables().iter().any(|(used_in, _)| used_in == key);
+        match defined {
+            Err(problem) if !problem.key.as_ref().is_some_and(has_variable) => Err(problem),
+            _ => Ok(stage.type_name.clone()),
         }
     };
     // They are those of the plan around it.
@@ -62,7 +72,7 @@ pub(super) fn check(role: SavedRole, text: &str, registry: &Registry) -> Result<
 }
 
 /// The smallest plan that has the stage, and its position there.
-fn plan_around(role: SavedRole, text: &str) -> Result<(Plan, usize), PlanError> {
+fn plan_around(role: SavedRole, text: &str) -> Result<(PlanText, Plan, usize), PlanError> {
     let mut stage: Table = text.parse().map_err(|error: toml::de::Error| {
         let mut invalid = PlanError::new(format!("invalid TOML: {}", error.message().trim()));
         let before = error.span().and_then(|span| text.get(..span.start));
@@ -76,24 +86,29 @@ fn plan_around(role: SavedRole, text: &str) -> Result<(Plan, usize), PlanError> 
     let table = |entries: &[(&str, Value)]| {
         Table::from_iter(entries.iter().cloned().map(|(key, it)| (key.to_owned(), it)))
     };
+    // Some stages may only be next to one that runs where they do.
+    let whereabouts = ["each", "place"].into_iter().filter_map(|key| Some((key, stage.get(key)?.clone())));
+    let whereabouts = Vec::from_iter(whereabouts);
+    let neighbour = |entries: &[(&str, Value)]| table(&[entries, &whereabouts].concat());
     let (source, sink) = match role {
         SavedRole::Source => {
-            let sink = table(&[("type", "stdout".into()), ("inputs", NAME.into())]);
+            let sink = neighbour(&[("type", "stdout".into()), ("inputs", NAME.into())]);
             ((NAME, stage.into()), ("out", sink.into()))
         }
         // With no schema, it has whatever fields the sink names.
         SavedRole::Sink => {
-            let source = table(&[("type", "tcp".into()), ("listen", "127.0.0.1:0".into())]);
+            let source = neighbour(&[("type", "tcp".into()), ("listen", "127.0.0.1:0".into())]);
             stage.insert("inputs".into(), "in".into());
             (("in", source.into()), (NAME, stage.into()))
         }
     };
     let whole = table(&[("sources", table(&[source]).into()), ("sinks", table(&[sink]).into())]);
-    let plan = Plan::parse(&PlanText::toml(whole.to_string()), Some(NAME)).map_err(|mut error| {
+    let whole = PlanText::toml(whole.to_string());
+    let plan = Plan::parse(&whole, Some(NAME)).map_err(|mut error| {
         error.line = None;
         error
     })?;
-    Ok((plan, usize::from(role == SavedRole::Sink)))
+    Ok((whole, plan, usize::from(role == SavedRole::Sink)))
 }
 
 fn may_depend_on_input(problem: &PlanError, known: &StageType) -> bool {
