@@ -6,6 +6,7 @@ mod explain;
 mod gateway;
 mod nodes;
 mod operations;
+mod outages;
 mod plans;
 mod query;
 mod saved;
@@ -246,10 +247,8 @@ impl Session {
             events.iter().try_for_each(|event| self.show_line(event, tables::event))?;
             after = events.last().map(|event| event.id).or(after);
             std::thread::sleep(POLL);
-            events = self
-                .client
-                .events(plan, LogQuery { after: after.or(Some(0)), ..LogQuery::default() })
-                .map_err(failure)?;
+            let page = LogQuery { after: after.or(Some(0)), ..LogQuery::default() };
+            events = self.patiently(|| self.client.events(plan, page)).map_err(failure)?;
         }
     }
 

@@ -1,4 +1,4 @@
-//! `garua operations` and `garua cancel`, and following an operation to its end.
+//! `garua operations`, `operation` and `cancel`, and following an operation to its end.
 
 use garua_coordinator::api::{Operation, OperationKind, OperationState, Stayed};
 use garua_record::suggest::printable;
@@ -17,6 +17,16 @@ pub(crate) enum OperationCommand {
         plan: Option<String>,
         #[command(flatten)]
         page: Page,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show how one operation stands, and exit with 1 if it has failed or was cancelled
+    Operation {
+        /// As `garua operations` shows it
+        id: u64,
+        /// Wait for its outcome
+        #[arg(long)]
+        wait: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -39,10 +49,14 @@ pub(super) fn run(
             session
                 .show(&session.client.operations(plan.as_deref(), page.into()).map_err(failure)?[..], listing)
         }
+        OperationCommand::Operation { id, wait, options } => {
+            let session = open(options)?;
+            session.follow(session.client.operation(id).map_err(failure)?, wait)
+        }
         OperationCommand::Cancel { id, options } => {
             let session = open(options)?;
             session.client.cancel(id).map_err(failure)?;
-            let ended = session.client.await_operation(id).map_err(Failure::running)?;
+            let ended = session.watch(id)?;
             session.show(&ended, outcome)?;
             match ended.state {
                 OperationState::Done => {
@@ -75,7 +89,7 @@ impl Session {
         let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         let show =
             |operation: &Operation| line.set_message(format!("operation {id} is {}", state_of(operation)));
-        self.client.watch_operation(id, show).map_err(Failure::running)
+        self.patiently(|| self.client.watch_operation(id, show)).map_err(Failure::running)
     }
 }
 

@@ -191,7 +191,7 @@ impl Session {
         let run = plan.run;
         while awaits_end && !plan.state.has_ended() {
             std::thread::sleep(POLL);
-            plan = self.client.plan(&plan.name).map_err(Failure::running)?;
+            plan = self.patiently(|| self.client.plan(&plan.name)).map_err(Failure::running)?;
             if plan.run != run {
                 return Err(Failure::running(format!("plan `{}` was applied anew meanwhile", plan.name)));
             }

@@ -185,7 +185,7 @@ pub(super) fn events(events: &[Event]) -> String {
 /// Of a fixed width, since more may follow.
 pub(super) fn event(event: &Event) -> String {
     let (time, plan) = (to_the_second(&event.time), event.plan.as_deref().unwrap_or(NOTHING));
-    printable(&format!("{time}  {:<18}  {plan:<12}  {}", event.kind, event.message))
+    printable(&format!("{:>5}  {time}  {:<18}  {plan:<12}  {}", event.id, event.kind, event.message))
 }
 
 pub(super) fn rejected(rejected: &[Rejected]) -> String {

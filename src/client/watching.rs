@@ -6,6 +6,7 @@ use std::time::Duration;
 use garua_coordinator::api::{
     FrameQuery, Graph, GraphStage, LogLine, NodeHistory, PlanHistory, Port, Sample, SampleQuery, Side,
 };
+use garua_coordinator::client::ClientError;
 use garua_record::time::{SECOND, format_rfc3339};
 use serde::Serialize;
 use serde_json::json;
@@ -114,9 +115,9 @@ pub(super) fn run(
         }
         WatchCommand::Sample { target: Target { plan, stage, side, options }, limit, follow } => {
             let session = open(options)?;
-            let fetch = || session.client.sample(&plan, &stage, SampleQuery { side, limit }).map_err(failure);
+            let fetch = || session.client.sample(&plan, &stage, SampleQuery { side, limit });
             match follow {
-                false => session.show(&fetch()?, sample),
+                false => session.show(&fetch().map_err(failure)?, sample),
                 true => session.keep_showing(|| Ok(fetch()?.records), |it| it.record.get().to_owned()),
             }
         }
@@ -132,9 +133,9 @@ pub(super) fn run(
         }
         WatchCommand::Logs { plan, stage, instance, follow, options } => {
             let session = open(options)?;
-            let fetch = || session.client.log(&plan, &stage, instance).map_err(failure);
+            let fetch = || session.client.log(&plan, &stage, instance);
             match follow {
-                false => session.show(&fetch()?[..], log),
+                false => session.show(&fetch().map_err(failure)?[..], log),
                 true => session.keep_showing(fetch, log_line),
             }
         }
@@ -149,12 +150,11 @@ impl Session {
     /// Shows what each answer has that the one before lacked.
     fn keep_showing<T: Serialize>(
         &self,
-        fetch: impl Fn() -> Result<Vec<T>, Failure>,
+        fetch: impl Fn() -> Result<Vec<T>, ClientError>,
         as_text: impl Fn(&T) -> String,
     ) -> Result<(), Failure> {
-        let mut seen = Vec::new();
+        let (mut seen, mut items) = (Vec::new(), fetch().map_err(failure)?);
         loop {
-            let items = fetch()?;
             let keys = Vec::from_iter(items.iter().map(|item| serde_json::to_string(item).ok()));
             let mut new = items.iter().zip(&keys).filter(|(_, key)| !seen.contains(*key));
             new.try_for_each(|(item, _)| self.show_line(item, &as_text))?;
@@ -162,6 +162,7 @@ impl Session {
                 seen = keys;
             }
             std::thread::sleep(FOLLOW_POLL);
+            items = self.patiently(&fetch).map_err(failure)?;
         }
     }
 }

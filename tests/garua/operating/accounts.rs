@@ -54,6 +54,24 @@ fn a_session_needs_its_csrf_token_and_ends_with_its_password_or_account() {
 }
 
 #[test]
+fn accounts_tokens_saved_stages_and_the_audit_log_are_restored_from_a_backup() {
+    let mut cluster = Cluster::start(&[]);
+    let ann = Caller::account(&cluster, "ann", "operator");
+    let token = ann.expect(201, "POST /v1/tokens", json!({"name": "t"}));
+    let stage = json!({"role": "source", "text": "type = 'generator'"});
+    let (saved, history) = (ann.expect(201, "PUT /v1/saved-stages/ticks", stage), ann.get("/v1/audit"));
+    cluster.garua("backup kept").expect(0, &[]);
+
+    cluster.coordinator = None;
+    std::fs::remove_dir_all(cluster.scratch.path("coordinator")).unwrap();
+    cluster.scratch.garua("restore kept --data coordinator").expect(0, &[]);
+    cluster.start_coordinator("127.0.0.1:0");
+    let program = Caller::stranger(&cluster).bearing(text(&token["token"]));
+    assert_eq!([program.get("/v1/saved-stages/ticks"), program.get("/v1/audit")], [saved, history]);
+    Caller::stranger(&cluster).sign_in("ann", PASSWORD);
+}
+
+#[test]
 fn a_new_admin_token_ends_what_the_old_one_made() {
     let mut cluster = Cluster::start(&[]);
     cluster.scratch.write("made.token", &cluster.garua("tokens create t").stdout);

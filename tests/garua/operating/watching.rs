@@ -72,9 +72,45 @@ fn records_events_logs_and_history_are_followed_through_a_move() {
         (has(0, "records_out_per_s") && has(2, "latency_ms")).then_some(history)
     });
     assert_eq!(list(&history["times"]).len(), list(&history["stages"][1]["busy_share"]).len());
-    assert_eq!(admin.get("/v1/plans/p/history?since=2999-01-01T00:00:00Z")["times"], json!([]));
+    let points_since = |time| list(&admin.get(&format!("/v1/plans/p/history?since={time}"))["times"]).len();
+    assert_eq!(["2999-01-01T00:00:00Z", "9999-12-31T23:59:59-23:59"].map(points_since), [0, 0]);
+    assert!(points_since("0000-01-01T00:00:00%2B23:59") > 0);
+    admin.is_refused(400, "not a time", "GET /v1/nodes/a/history?since=99999-01-01T00:00:00Z", Value::Null);
     assert!(cluster.json("history --node a")["own_cpu_cores"][0].is_number());
     assert_eq!(list(&cluster.node("a")["coordinate"]["point_ms"]).len(), 8);
+}
+
+#[test]
+fn commands_that_follow_or_wait_outlast_a_restart_of_the_coordinator() {
+    let mut cluster = Cluster::start(&["a", "b"]);
+    cluster.scratch.write("p.toml", EVENS);
+    let start = |command| Process::start(cluster.scratch.command(&format!("{command} --dir coordinator")));
+    let (waiting, events) = (start("apply p.toml --wait"), start("events --follow"));
+    wait_until("the plan", || events.stdout().contains("plan-running"));
+    let records = start("sample p in --follow");
+    wait_until("a record", || !records.stdout().is_empty());
+
+    let (listen, api) =
+        (cluster.join_address(), cluster.file("coordinator", "api.url").replace("http://", ""));
+    cluster.coordinator = None;
+    wait_until("the warnings", || {
+        [&waiting, &events, &records].iter().all(|it| it.stderr().contains("trying again"))
+    });
+    let shown = records.stdout().len();
+    let again =
+        cluster.scratch.command(&format!("coordinator --data coordinator --listen {listen} --api {api}"));
+    cluster.coordinator = Some(Process::start(again));
+    wait_until("more records", || records.stdout().len() > shown);
+    cluster.wait_for_nodes();
+
+    let id = cluster.json("migrate p even --to b --no-wait")["id"].clone();
+    assert_eq!(cluster.json(&format!("operation {id} --wait"))["state"], "done");
+    cluster.garua("pause p").expect(0, &[]);
+    assert!(waiting.wait().expect(0, &[]).stdout.contains("paused"));
+    wait_until("the event", || events.stdout().contains("plan-paused"));
+    let told = events.stdout();
+    let ids = told.lines().map(|line| line.split_whitespace().next().unwrap().parse::<u64>().unwrap());
+    assert!(ids.is_sorted_by(|a, b| a < b), "{told}");
 }
 
 #[test]
