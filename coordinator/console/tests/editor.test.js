@@ -202,6 +202,10 @@ test("the text and the forms follow each other, errors show in place, and nothin
   await button(page, "operator some, has a problem").click();
   await settings(page).locator('[data-key="where"] .field-error').getByText("did you mean who?").waitFor();
   assert.equal(await page.locator(".toml-lines > .wrong").getAttribute("data-line"), "14");
+  const [canvas, pane] = await Promise.all(
+    ["Canvas", "TOML"].map((name) => page.getByRole("region", { name }).boundingBox()),
+  );
+  assert.ok(pane.y === canvas.y && pane.x > canvas.x + canvas.width, "the text is beside the canvas");
 
   const broken = renamed.replace('["some"]', '["some"');
   await toml(page).fill(broken);

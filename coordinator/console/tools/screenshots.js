@@ -122,6 +122,12 @@ async function shootCluster(set, network, edge, cloud, spare, parallelism) {
     ])
       await cluster.addAccount(name, role);
     await cluster.api("POST", "/v1/tokens", { name: "grafana", role: "viewer" });
+    for (const [name, role, text, description] of [
+      ["orders", "source", IMPORT.split("\n").slice(1, 4).join("\n"), "The shop's nightly export"],
+      ["plant-broker", "source", 'type = "mqtt"\nurl = "mqtt://plant"\ntopic = "ovens/#"', "Every oven's readings"],
+      ["archive", "sink", 'type = "file"\npath = "archive.jsonl"', ""],
+    ])
+      await cluster.api("PUT", `/v1/saved-stages/${name}`, { role, text, description });
     await cluster.api("POST", "/v1/join-tokens", { node: "gateway-7" });
     const { code } = await cluster.api("POST", "/v1/invitations", { name: "gus", role: "operator" });
 
@@ -150,7 +156,7 @@ async function shootCluster(set, network, edge, cloud, spare, parallelism) {
       .catch(() => {});
 
     const tabs = (...names) => names.map((name) => `plans/ovens/${name}`);
-    const growing = ["", `nodes/${cloud}`, "plans", ...tabs("plots", "instances", "actions"), "events"];
+    const growing = ["", "sites", `nodes/${cloud}`, "plans", ...tabs("plots", "instances", "actions"), "events"];
     const others = [
       ...tabs("records", "events", "logs", "versions"),
       ...["plans/count-crossings/frames", "plans/import-orders/rejected", "operations", "history", "account", "audit"],
@@ -158,6 +164,16 @@ async function shootCluster(set, network, edge, cloud, spare, parallelism) {
       ...["library", "editor/ovens"],
     ];
     for (const address of isSmall ? [...growing, ...others] : growing) await visit(page, set, address);
+    if (isSmall) {
+      await page.getByText("The plan is valid").waitFor();
+      await page.getByRole("button", { name: "operator hot" }).click();
+      await page.getByRole("button", { name: "Add a rule" }).click();
+      await page.getByLabel("Field", { exact: true }).last().fill("sensor");
+      await page.getByLabel("Operator", { exact: true }).last().selectOption("NOT LIKE");
+      await page.getByLabel("Value", { exact: true }).last().fill("test%");
+      await page.getByText("The plan is valid").waitFor();
+      await shoot(page, `${set}-editor-rules`);
+    }
 
     await visit(page, set, "");
     await cluster.stop();

@@ -36,7 +36,8 @@ export function EditorPage({ plan }) {
   const catalog = useResource("/v1/stage-types");
   const current = useResource(plan ?? null, undefined, fetchCurrent);
   if (!catalog.data || (plan && current.data === undefined)) {
-    return html`<${Page} title=${plan ?? "New plan"}><${Refusal} error=${catalog.error ?? current.error} /><p class="empty">Loading…</p><//>`;
+    const error = catalog.error ?? current.error;
+    return html`<${Page} title=${plan ?? "New plan"} subtitle=${!error && "Loading…"}><${Refusal} error=${error} /><//>`;
   }
   return html`<${Workbench} key=${plan} plan=${plan} current=${current.data ?? null} catalog=${catalog.data} />`;
 }
@@ -119,8 +120,9 @@ function Workbench({ plan, current, catalog }) {
       <${Canvas} editor=${editor} viewport=${viewport} />
       <${Inspector} editor=${editor} catalog=${catalog} onSave=${setSaving} />
       <section class="card toml" aria-label="TOML">
-        <header><h2>TOML</h2><${Verdict} editor=${editor} /></header>
+        <header><h2>TOML</h2></header>
         <${TextPane} editor=${editor} onInput=${(/** @type {string} */ text) => draft.change({ text }, "text")} />
+        <${Verdict} editor=${editor} />
       </section>
     </div>
     ${reviewed && html`<${ReviewDialog} draft=${draft} review=${reviewed} onReview=${setReviewed} />`}
@@ -135,7 +137,7 @@ function Workbench({ plan, current, catalog }) {
 
 /** @param {{editor: Editor}} props */
 function Verdict({ editor }) {
-  const { mistakes, check, isChecked, fault } = editor;
+  const { stages, mistakes, check, isChecked, fault } = editor;
   const [first] = mistakes;
   const reach = () => {
     if (first.stage) editor.select(first.stage, { focus: true });
@@ -151,7 +153,7 @@ function Verdict({ editor }) {
             <${Icon} name="circle-alert" /><span>${place && html`<strong>${place}: </strong>`}<${Sentence} text=${describe(first)} /></span>
           </button>
           ${mistakes.length > 1 && html`<${Badge} tone="bad">${mistakes.length - 1} more<//>`}`
-        : check &&
+        : (check || (stages.length > 0 && can("operator"))) &&
           html`<span class="sound"><${Icon} name="circle-check" />${isChecked ? "The plan is valid" : "Checking…"}</span>
             ${notes > 0 && html`<button type="button" class="badge warn" onClick=${() => editor.select(undefined)}>${plural(notes, "note")}</button>`}`
     }

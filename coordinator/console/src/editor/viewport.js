@@ -21,6 +21,12 @@ export function useViewport() {
   );
   const element = () => /** @type {HTMLElement} */ (frame.current);
   useLayoutEffect(() => void select(element()).call(behaviour).on("dblclick.zoom", null), []);
+  const [size, setSize] = useState("");
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([{ contentRect }]) => setSize(`${contentRect.width} ${contentRect.height}`));
+    observer.observe(element());
+    return () => observer.disconnect();
+  }, []);
 
   /** @param {Point[]} corners of the stages that are to be in view */
   const fit = (corners) => {
@@ -38,6 +44,7 @@ export function useViewport() {
   return {
     frame,
     view,
+    size,
     fit,
     /** @param {number} factor */
     zoomBy: (factor) => behaviour.scaleBy(select(element()), factor),
