@@ -241,9 +241,17 @@ test("an operator drains, scales, pauses, rolls back, runs again and deletes", a
   await page.getByRole("dialog").getByRole("alert").getByText("place").first().waitFor();
   await page.keyboard.press("Escape");
 
+  // Somebody changes the plan while the dialog is open.
+  await button(page, "Roll back").click();
+  await page.getByRole("option", { name: "version 1" }).waitFor({ state: "attached" });
+  await cluster.apply("meters", meters(3));
+  await page.getByText("Version 3 by admin.token").waitFor();
+  await button(page.getByRole("dialog"), "Roll back").click();
+  await page.getByRole("dialog").getByText("The plan has changed meanwhile").waitFor();
+  await page.keyboard.press("Escape");
   await confirm(page, "Roll back", "Roll back");
-  await page.getByText("Version 3 by otto").waitFor();
-  assert.match((await cluster.api("GET", "/v1/plans/meters/versions/3")).text, /level > 1/);
+  await page.getByText("Version 4 by otto").waitFor();
+  assert.match((await cluster.api("GET", "/v1/plans/meters/versions/4")).text, /level > 2/);
   await button(page, "Pause").click();
   await button(page, "Resume").waitFor();
   assert.equal((await cluster.api("GET", "/v1/plans/meters")).paused, true);
