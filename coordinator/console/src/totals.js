@@ -51,10 +51,16 @@ export function stateOf(plan) {
   return plan.paused && plan.state === "stopped" ? "paused" : plan.state;
 }
 
+/** @param {string} stage of a site's share. Garua adds these, and they are no sinks of the plan's own. */
+export function leadsToCore(stage) {
+  return /^to-core(-\d+)?$/.test(stage);
+}
+
 /**
  * What the plan's sinks take in a second. Only they measure a latency, which tells them from the other stages.
  * @param {import("./types.js").Plan} plan
  */
 export function writtenPerSecond({ instances, ended_at }) {
-  return ended_at ? null : sum(instances, ({ latency_ms, load }) => latency_ms && load?.records_in_per_s);
+  const own = instances.filter(({ site, stage }) => site === undefined || !leadsToCore(stage));
+  return ended_at ? null : sum(own, ({ latency_ms, load }) => latency_ms && load?.records_in_per_s);
 }

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parseJson, writeJson } from "../src/json.js";
 import { Cartographer, overlap } from "../src/map/layout.js";
+import { writtenPerSecond } from "../src/totals.js";
 
 const ROOM = { width: 880, height: 600 };
 
@@ -25,6 +26,12 @@ test("JSON keeps every 64-bit integer, and leaves all else as it is", () => {
   });
   assert.equal(writeJson(value), text);
   assert.equal(parseJson("18446744073709551615"), 18446744073709551615n);
+});
+
+test("a record that a site hands to the core counts as written once", () => {
+  const sink = (stage, site, perSecond) => ({ stage, site, latency_ms: {}, load: { records_in_per_s: perSecond } });
+  const instances = [sink("to-core", "milan", 5), sink("log", "milan", 2), sink("out", undefined, 5)];
+  assert.equal(writtenPerSecond({ instances }), 7);
 });
 
 test("no two sites overlap on the map, and all are on it", () => {

@@ -14,12 +14,13 @@ import { Words } from "../widgets/words.js";
 import { LineChanges } from "./line-changes.js";
 import { SECTIONS } from "./stages.js";
 import { tomlFromJson } from "./toml/from-json.js";
+import { Sentence } from "./words.js";
 
 /**
  * @typedef {import("./draft.js").Draft} Draft
  * @typedef {import("./draft.js").Base & {by: string | null, at: string}} Current
  * @typedef {{stage: string, change: string, details: string[], discards: string | null}} StageDifference
- * @typedef {{version: number, starts_anew: boolean, settings: string[], stages: StageDifference[]}} Difference
+ * @typedef {{version: number, starts_anew: boolean, settings: string[], stages: StageDifference[], warnings?: string[]}} Difference
  * @typedef {{name: string, text: string, current: Current | null, difference?: Difference}} Review without a difference, a conflict
  */
 
@@ -65,7 +66,7 @@ export function ReviewDialog(props) {
 
 /** @param {Props & {difference: Difference}} props */
 function Changes({ draft, review: { name, text, current }, difference, onReview }) {
-  const { version, starts_anew: startsAnew, settings, stages } = difference;
+  const { version, starts_anew: startsAnew, settings, stages, warnings = [] } = difference;
   const discards = current !== null && (startsAnew || stages.some((stage) => stage.discards));
   const [agrees, setAgrees] = useState(false);
   const apply = async () => {
@@ -102,6 +103,7 @@ function Changes({ draft, review: { name, text, current }, difference, onReview 
         : `The plan changes to version ${version} while it runs.`;
   return html`<${Dialog} wide title="${current ? "Update" : "Run"} ${name}" action=${current ? "Update" : "Run"} onSubmit=${apply} onClose=${() => onReview(undefined)}>
     <p>${summary}</p>
+    ${warnings.map((warning) => html`<${Notice} tone="warn"><${Sentence} text=${warning} /><//>`)}
     ${settings.map((setting) => html`<p><${Words} text=${setting} /></p>`)}
     ${stages.length > 0 && html`<ul class="stage-changes" aria-label="Stages that change">${stages.map(row)}</ul>`}
     ${current && html`<${LineChanges} label="Changes to the text" before=${current.text} after=${text} />`}

@@ -24,6 +24,7 @@ export function Inspector({ editor, catalog, onSave }) {
   const { selected, stages } = editor;
   const frame = useRef(/** @type {HTMLElement | null} */ (null));
   const nodes = useList("/v1/nodes").data ?? [];
+  const sites = useList("/v1/sites").data ?? [];
   useLayoutEffect(
     () => void (editor.focusRequest && frame.current?.querySelector("input")?.focus()),
     [editor.focusRequest],
@@ -35,6 +36,7 @@ export function Inspector({ editor, catalog, onSave }) {
     "place.node": nodes.map(({ name }) => name),
     "place.site": [...new Set(nodes.map(({ site }) => site))],
     "place.label": [...new Set(nodes.flatMap(({ labels }) => labels))],
+    "each.label": [...new Set(sites.flatMap(({ labels }) => labels))],
   };
   // By its position, so that renaming a stage keeps its form and the focus.
   const identity = selected && `${selected.role} ${selected.type} ${stages.indexOf(selected)}`;

@@ -22,8 +22,8 @@ export function useMoves(plans, operations = []) {
   useEffect(() => {
     const at = performance.now();
     const instances = (plans ?? []).flatMap((plan) =>
-      plan.instances.map(({ stage, index, node }) => {
-        const id = `${plan.name}/${plan.run}/${stage}/${index}`;
+      plan.instances.map(({ stage, index, site, node }) => {
+        const id = `${plan.name}/${plan.run}/${stage}/${index}/${site}`;
         return { id, stage, from: hosts.current.get(id) ?? node, to: node };
       }),
     );

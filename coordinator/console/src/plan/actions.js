@@ -9,6 +9,7 @@ import { follow } from "../operations.js";
 import { useList } from "../polling.js";
 import { can } from "../roles.js";
 import { go, link } from "../router.js";
+import { groupBy } from "../totals.js";
 import { Button } from "../widgets/button.js";
 import { Dialog, DialogButton } from "../widgets/dialog.js";
 import { Checkbox, Field } from "../widgets/field.js";
@@ -162,17 +163,24 @@ export function MoveDialog({ plan, stage, index = 0, site, onChange, onClose }) 
 
 /** @param {Opened & {stage: string}} props */
 function ScaleDialog({ plan, stage, onChange, onClose }) {
-  const [chosen, choose] = useState(stage);
-  const present = plan.instances.filter((each) => each.stage === chosen).length;
+  // A stage with `each` is scaled at one site at a time.
+  const titleOf = (/** @type {{stage: string, site?: string}} */ { stage, site }) =>
+    site === undefined ? stage : `${stage} at ${site}`;
+  const stages = groupBy(plan.instances, titleOf);
+  const [chosen, choose] = useState(titleOf(plan.instances.find((each) => each.stage === stage) ?? { stage }));
+  const instances = stages.get(chosen) ?? [];
+  const present = instances.length;
   const scale = async (/** @type {Record<string, string>} */ { parallelism, force }) => {
+    const [first] = instances;
+    if (!first) throw new Error("This stage does not run just now.");
     const json = { parallelism: Number(parallelism), force: force === "on" };
-    follow(await send("POST", path`/v1/plans/${plan.name}/stages/${chosen}/scale`, json)).then(onChange);
+    follow(await send("POST", path`/v1/plans/${runOf(plan, first)}/stages/${first.stage}/scale`, json)).then(onChange);
   };
   return html`<${Dialog} title="Scale a stage" action="Scale" onSubmit=${scale} onClose=${onClose}>
     <p>Its keys are shared out anew while it runs.</p>
     <${Field} label="Stage">
       <select value=${chosen} onChange=${(/** @type {Event} */ event) => choose(valueOf(event))}>
-        ${[...new Set(plan.instances.map((each) => each.stage))].map((name) => html`<option value=${name}>${name}</option>`)}
+        ${[...stages.keys()].map((name) => html`<option value=${name}>${name}</option>`)}
       </select>
     <//>
     <${Field} label="Instances" hint="It has ${present} now."><input key=${chosen} name="parallelism" type="number" min="1" required defaultValue=${present + 1} /><//>

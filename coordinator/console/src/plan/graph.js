@@ -1,7 +1,7 @@
 import { useMemo } from "../../vendor/preact.js";
 import { count, duration, percent, rate } from "../format.js";
 import { html } from "../html.js";
-import { groupBy, highest, sum } from "../totals.js";
+import { groupBy, highest, leadsToCore, sum } from "../totals.js";
 import { toneOfShare } from "../widgets/figures.js";
 import { useSize } from "../widgets/size.js";
 import { clipped, Viewport } from "../widgets/viewport.js";
@@ -21,12 +21,13 @@ export function Graph({ plan, stages, chosen, addressOf }) {
   const [frame, size] = useSize();
   const { places, edges, world } = useMemo(() => layOut(stages, size.width), [stages, size.width]);
   const instances = groupBy(plan.instances, ({ stage }) => stage);
+  const isShared = (/** @type {string} */ stage) => instances.get(stage)?.some(({ site }) => site === undefined);
   const height = Math.min(520, Math.max(170, world.height * Math.min(1, (size.width || Infinity) / world.width) + 48));
   return html`<div ref=${frame} class="drawing" style=${{ height: `${Math.round(height)}px` }}>
     ${
       size.width > 0 &&
       html`<${Viewport} label="Graph of the plan" size=${size} world=${world}>
-      ${edges.map((edge) => html`<${Edge} ...${edge} senders=${instances.get(edge.from) ?? []} />`)}
+      ${edges.map((edge) => html`<${Edge} ...${edge} senders=${instances.get(edge.from) ?? []} isShared=${isShared(edge.to)} />`)}
       ${stages.map((stage) => {
         const isChosen = stage.name === chosen;
         return html`<${Box} key=${stage.name} stage=${stage} at=${places.get(stage.name)} instances=${instances.get(stage.name) ?? []} isChosen=${isChosen} href=${addressOf(isChosen ? undefined : stage.name)} />`;
@@ -36,11 +37,13 @@ export function Graph({ plan, stages, chosen, addressOf }) {
   </div>`;
 }
 
-/** @param {{to: string, port: string, way: string, label: Point, end: Point, senders: Instance[]}} props */
-function Edge({ to, port, way, label, end, senders }) {
-  const channels = senders.flatMap(({ load }) => load?.channels ?? []).filter(({ stage }) => stage === to);
+/** @param {{to: string, port: string, way: string, label: Point, end: Point, senders: Instance[], isShared?: boolean}} props */
+function Edge({ to, port, way, label, end, senders, isShared }) {
+  const isCrossing = isShared && senders.some(({ site }) => site !== undefined);
+  const receives = (/** @type {string} */ stage) => (isCrossing ? leadsToCore(stage) : stage === to);
+  const channels = senders.flatMap(({ load }) => load?.channels ?? []).filter(({ stage }) => receives(stage));
   const perSecond = sum(channels, (channel) => channel.records_per_s);
-  const names = (/** @type {string | null} */ receiver) => receiver?.startsWith(`${to}[`);
+  const names = (/** @type {string | null} */ receiver) => receiver && receives(receiver.split("[")[0]);
   const isHeld = senders.some(
     ({ blocked_by, spooling_for, load }) =>
       names(spooling_for) || (names(blocked_by) && (load?.blocked_share ?? 1) > BLOCKED_SHARE),

@@ -12,7 +12,7 @@ import { Table } from "../widgets/table.js";
 
 /**
  * @typedef {import("../types.js").RecordField} RecordField
- * @typedef {{instance: number, number: number | bigint, record: Record<string, unknown>}} Sampled
+ * @typedef {{site?: string, instance: number, number: number | bigint, record: Record<string, unknown>}} Sampled
  * @typedef {{fields: RecordField[], records: Sampled[] | undefined, error?: import("../api.js").ApiError}} Sample
  */
 
@@ -105,7 +105,9 @@ function useSample(url) {
   const kept = useRef(/** @type {Sample & {from?: unknown}} */ ({ fields: [], records: undefined }));
   if (data && data !== kept.current.from) {
     const all = /** @type {Sampled[]} */ ([...(kept.current.records ?? []), ...data.records]);
-    const records = [...new Map(all.map((each) => [`${each.instance} ${each.number}`, each])).values()].slice(-PLOTTED);
+    const records = [
+      ...new Map(all.map((each) => [`${each.site} ${each.instance} ${each.number}`, each])).values(),
+    ].slice(-PLOTTED);
     kept.current = { from: data, fields: data.fields, records };
   }
   return { ...kept.current, error };
