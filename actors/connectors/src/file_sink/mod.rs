@@ -7,6 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::UNIX_EPOCH;
 
@@ -71,6 +73,8 @@ struct FileSink {
     prepared: bool,
     /// Opening the sink has made the file.
     is_new: bool,
+    /// The file's name in its folder has been synced.
+    is_listed: Arc<AtomicBool>,
     /// Set while it writes exactly once.
     cursor: Option<Cursor>,
     /// How the file differs from what the checkpoint had.
@@ -183,6 +187,7 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         lines: Vec::new(),
         prepared: false,
         is_new,
+        is_listed: Arc::default(),
         cursor: None,
         remark: None,
     };
@@ -297,10 +302,13 @@ impl Sink for FileSink {
     fn fence(&mut self) -> Result<Option<Fence>, StageError> {
         let error = |error| write_error(&self.path, &error);
         let (file, path) = (self.file.try_clone().map_err(error)?, self.path.clone());
+        let is_listed = self.is_listed.clone();
         let settle = move || {
-            // The folder too, since the file may be new.
-            let folder = || path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all());
-            file.sync_data().and_then(|()| folder()).map_err(|error| write_error(&path, &error))
+            let unsynced = path.parent().filter(|_| !is_listed.load(Ordering::Acquire));
+            let folder = || unsynced.map_or(Ok(()), |folder| File::open(folder)?.sync_all());
+            file.sync_data().and_then(|()| folder()).map_err(|error| write_error(&path, &error))?;
+            is_listed.store(true, Ordering::Release);
+            Ok(())
         };
         let inode = self.file.metadata().map_err(error)?.ino();
         Ok(Some(Fence { position: encode(&(self.end().map_err(error)?, inode)), settle: Box::new(settle) }))

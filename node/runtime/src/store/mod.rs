@@ -21,6 +21,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use garua_region::unseal;
 use serde::de::DeserializeOwned;
@@ -36,6 +37,11 @@ const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled holds several of these in memory and on disk, however little it has.
 const INDEX_SEGMENT_BYTES: usize = 64 << 10;
+
+/// A flush waits for the disk, and spares a starting node only the reading of the segments since the last.
+const UNFLUSHED_BYTES: u64 = 4 << 20;
+/// However small a segment is, reading and syncing it costs about as much as this.
+const LEAST_SEGMENT_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -55,6 +61,7 @@ pub enum StoreError {
 pub(crate) struct Store {
     path: PathBuf,
     index: sled::Db,
+    unflushed_bytes: AtomicU64,
     pub(crate) budget: Budget,
     pub(crate) writes: WriteTimer,
     _lock: File,
@@ -89,10 +96,20 @@ impl Store {
         Ok(Arc::new(Self {
             path: path.to_owned(),
             index,
+            unflushed_bytes: AtomicU64::new(0),
             budget,
             writes: WriteTimer::default(),
             _lock: lock,
         }))
+    }
+
+    /// A segment of this size has been indexed.
+    fn flush_index_after(&self, bytes: u64) {
+        let bytes = bytes.max(LEAST_SEGMENT_BYTES);
+        if self.unflushed_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes >= UNFLUSHED_BYTES {
+            self.unflushed_bytes.store(0, Ordering::Relaxed);
+            let _ = self.index.flush();
+        }
     }
 
     /// The plans in the store at `path`, which is neither locked nor changed. Damaged ones are left out.

@@ -168,9 +168,9 @@ impl Disk for RunFolder {
                 write_synced(&self.forget(name), bytes).and_then(|()| sync_folder(&self.path))?;
                 self.store.budget.add(bytes.len() as u64);
                 self.index(&text, Some(bytes.len() as u64));
+                self.store.flush_index_after(bytes.len() as u64);
             } else {
                 self.replace(&text, bytes)?;
-                let _ = self.store.index.flush();
             }
             self.store.budget.look_at_file_system();
             Ok(())
