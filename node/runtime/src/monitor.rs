@@ -122,7 +122,8 @@ impl Monitor {
 
     fn observe_links(&mut self, member: &Member, now: Duration) {
         let runs = member.all_runs();
-        let peers = BTreeSet::from_iter(runs.iter().flat_map(|it| it.driver.outlook.borrow().peers.clone()));
+        let of_runs = runs.iter().flat_map(|it| it.driver.outlook.borrow().peers.clone());
+        let peers = BTreeSet::from_iter(of_runs.chain(member.exchange_contacts().into_keys()));
         self.links.retain(|peer, _| peers.contains(peer));
         let observe = |peer: PeerName| {
             let link = member.transport().link(&peer)?;
