@@ -124,17 +124,18 @@ impl Work {
     }
 
     /// Does about a batch's worth. A source reads at most its `allowance`, and while it is quiet its clock moves by `tick`.
+    /// `run_on` is [`garua_plan::Plan::run_on`].
     pub(crate) fn step(
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        (stage, allowance, tick): (&Stage, u64, i64),
+        (stage, allowance, tick, run_on): (&Stage, u64, i64, i64),
         inputs: &mut Inputs,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         match self {
-            Self::Source(source) => source.step(task, clock, (allowance, tick), progress, output),
+            Self::Source(source) => source.step(task, clock, (allowance, tick, run_on), progress, output),
             Self::Operator(operator) => {
                 compute(operator.as_mut(), task, stage, clock, inputs, progress, output)
             }

@@ -28,6 +28,7 @@ mod stage;
 mod stage_keys;
 mod text;
 mod variables;
+mod waits;
 
 pub use adapt::Adapt;
 pub use error::{PlanError, PlanErrorDetails};
@@ -45,3 +46,4 @@ pub use stage::{
 pub use stage_keys::{TIME_KEYS, is_structural};
 pub use text::{MAX_PLAN_BYTES, PlanText, Syntax};
 pub use variables::SITE_NAME;
+pub use waits::{RUN_ON_STEP, longest_wait};

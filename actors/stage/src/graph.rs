@@ -21,6 +21,7 @@ pub struct Graph {
     pub sheds: bool,
     pub wait_for_sites: Option<i64>,
     pub limits: Limits,
+    pub run_on: i64,
     /// In the order of the plan's stages, each after its inputs, until a [`crate::check::Seating`] numbers them.
     /// A stage that a later edition has removed keeps its place, with no instance.
     pub stages: Vec<Stage>,
@@ -46,6 +47,8 @@ pub struct Stage {
     pub place: Option<Place>,
     /// As in [`garua_plan::StagePlan`].
     pub is_confined: bool,
+    /// For a stage with `each`.
+    pub own_site: Option<String>,
     pub start_on: Option<String>,
     pub needs: Needs,
     pub when_full: Option<WhenFull>,
@@ -128,6 +131,7 @@ impl Stage {
             recover_within: None,
             place: None,
             is_confined: false,
+            own_site: None,
             start_on: None,
             needs: Needs::default(),
             when_full: None,

@@ -1,13 +1,34 @@
-//! The `site` field of a source that runs at each site.
+//! The `site` field of a source that runs at each site, and of what any stage there rejects.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use garua_record::{Column, Field, FieldType, Value};
+use garua_record::{Column, Field, FieldType, Reject, Schema, Value};
 
-use crate::{PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, StageError, Stamps, running};
+use crate::{
+    PartitionId, ReadRequest, Source, SourceDefinition, SourceEvent, Stage, StageError, Stamps, running,
+};
 
 pub(crate) const SITE_FIELD: &str = "site";
+
+/// The fields of `<stage>.rejected`.
+pub(crate) fn rejected_schema(is_at_each_site: bool) -> Schema {
+    let mut schema = Reject::schema();
+    if is_at_each_site {
+        schema.set(Field::new(SITE_FIELD, FieldType::Text));
+    }
+    schema
+}
+
+impl Stage {
+    /// As they leave by its side output.
+    pub fn rejected(&self, rejects: &[Reject]) -> (Schema, Vec<Column>) {
+        let mut columns = Reject::columns(crate::written_name(&self.name), rejects);
+        let of_site = |site| Column::from_values(FieldType::Text, rejects.iter().map(|_| Value::Text(site)));
+        columns.extend(self.own_site.as_deref().map(of_site));
+        (rejected_schema(self.own_site.is_some()), columns)
+    }
+}
 
 #[derive(Clone)]
 struct Slot {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use garua_plan::{
-    End, Fleet, INBOX_TYPE, Micros, OUTBOX_TYPE, Plan, PlanError, PlanText, Role, Setting, Settings, Site,
-    StagePlan, outbox_name,
+    End, Fleet, INBOX_TYPE, OUTBOX_TYPE, Plan, PlanError, PlanText, RUN_ON_STEP, Role, Site, StagePlan,
+    longest_wait, outbox_name,
 };
-use garua_record::time::DAY;
+use garua_record::time::SECOND;
 use garua_record::{Field, Schema};
 use garua_stage::{Define, Graph, Registry, Timing};
 use garua_streams::merge_fields;
@@ -15,6 +15,10 @@ use serde_json::json;
 
 use crate::nodes::Nodes;
 use crate::refusal::Refusal;
+
+/// What a step of a site's watermark may have to wait for, with room to spare.
+const COMMITS_TO_THE_CORE: i64 = 4;
+const WAY_TO_THE_CORE: i64 = 5 * SECOND;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
@@ -175,8 +179,7 @@ impl Release {
     }
 
     pub(super) fn core_text(&self, registry: &Registry, nodes: &Nodes) -> Option<PlanText> {
-        let waits = self.plan.core_stages().filter(|stage| stage.role == Role::Operator).map(longest_wait);
-        let longest_wait = waits.fold(0, i64::saturating_add);
+        let longest_wait = longest_wait(self.plan.core_stages());
         let place = self.inbox_place(nodes);
         let end = |crossing: &Crossing| {
             let fields = crossing.fields.clone().unwrap_or_default();
@@ -210,7 +213,8 @@ impl Release {
         (listens && placed.all(|other| other.place == first.place)).then_some(place)
     }
 
-    /// The longest `idle_after` of the sources that feed an output, if all have one.
+    /// The longest `idle_after` of the sources that feed an output, if all have one; and then as long as it takes
+    /// to hear that their time runs on.
     fn idle_after(&self, output: &str) -> Option<i64> {
         let (mut feeding, mut longest) = (BTreeSet::from([output]), 0);
         for stage in self.plan.plan.stages.iter().rev() {
@@ -223,7 +227,11 @@ impl Release {
                 _ => feeding.extend(stage.inputs.iter().map(|input| &*input.stage)),
             }
         }
-        (longest > 0).then_some(longest)
+        let plan = &self.plan.plan;
+        let step = longest_wait(plan.stages.iter().filter(|stage| stage.each.is_some())).min(RUN_ON_STEP);
+        let news =
+            if step > 0 { step + COMMITS_TO_THE_CORE * plan.checkpoint_every + WAY_TO_THE_CORE } else { 0 };
+        (longest > 0).then_some(longest + news)
     }
 
     /// Gives a refusal of a derived text the line that the user wrote.
@@ -235,27 +243,6 @@ impl Release {
         problem.detail = lead + rest.trim_start_matches([',', ':', ' ']);
         Refusal(problem)
     }
-}
-
-/// In microseconds: how far beyond a record the stage may set a timer that gives results.
-fn longest_wait(stage: &StagePlan) -> i64 {
-    let keys = ["size", "gap", "within", "after", "corrections"];
-    keys.iter()
-        .filter_map(|key| stage.settings.setting(key))
-        .map(|it| length(&it))
-        .fold(0, i64::saturating_add)
-}
-
-fn length(setting: &Setting) -> i64 {
-    if let Ok(table) = setting.read::<Settings>() {
-        return table.entries().map(|(_, inner)| length(&inner)).max().unwrap_or(0);
-    }
-    setting.read().map(|Micros(length)| length).unwrap_or_else(|_| {
-        // Months and years have no fixed length.
-        let text = setting.read::<String>().unwrap_or_default().to_lowercase();
-        let count: i64 = text.trim().trim_end_matches(char::is_alphabetic).trim().parse().unwrap_or(0);
-        count.saturating_mul(if text.contains('y') { 366 * DAY } else { 31 * DAY })
-    })
 }
 
 #[cfg(test)]

@@ -33,7 +33,8 @@ fn a_site_that_lacks_a_variable_a_path_or_a_secret_is_named_and_starts_once_mend
            sources.in = {{ type = "file", each.label = "shop", path = "${{site.file}}", format = "json" }}
            operators.none = {{ type = "filter", each.label = "shop", inputs = ["in"], where = "n < 0" }}
            sinks.hook = {{ type = "http", each.label = "shop", inputs = ["none"], url = "http://127.0.0.1:{}", token.file = "key" }}
-           sinks.out = {{ type = "file", inputs = ["in"], path = "out.jsonl" }}"#,
+           sinks.out = {{ type = "file", inputs = ["in"], path = "out.jsonl" }}
+           sinks.bad = {{ type = "file", inputs = ["in.rejected"], path = "bad.jsonl" }}"#,
         crate::harness::lasting_port()
     );
     let (code, status) = cluster.try_apply("p", &plan);
@@ -67,6 +68,8 @@ fn a_site_that_lacks_a_variable_a_path_or_a_secret_is_named_and_starts_once_mend
     assert_eq!(share(&status, "bare")["garua_version"], env!("CARGO_PKG_VERSION"));
     let rejected = cluster.json("rejected p");
     assert_eq!(field(rejected.as_array().unwrap(), "site"), json!(["astray", "bare", "good", "keyless"]));
+    let bad = sorted(cluster.scratch.rows("bad.jsonl"));
+    assert_eq!(field(&bad, "site"), json!(["astray", "bare", "good", "keyless"]));
     let metrics = cluster.scratch.read("coordinator/api.url").trim().to_owned() + "/metrics";
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
     let metrics = agent.get(metrics).call().unwrap().body_mut().read_to_string().unwrap();

@@ -281,8 +281,8 @@ impl Instance {
             let tick = if links.is_metered() { METERED_CLOCK_STEP } else { 1 };
             let tap = self.taps.as_mut().map(|[input, _]| input).filter(|tap| tap.is_open(clock.steady));
             inputs.tapped = tap.is_some().then_some(None);
-            step =
-                self.work.step(task, clock, (stage, allowance, tick), inputs, progress, &mut self.output)?;
+            let terms = (stage, allowance, tick, self.graph.run_on);
+            step = self.work.step(task, clock, terms, inputs, progress, &mut self.output)?;
             if let Some((tap, batch)) = tap.zip(inputs.tapped.take().flatten()) {
                 tap.offer(&stage.input, &batch, progress.counts.records_in, clock.steady);
             }
@@ -393,11 +393,9 @@ impl Instance {
             self.core.rejects_time = self.core.rejects_time.max(now);
         }
         if is_read && !rejects.is_empty() {
-            let batch = Batch::new(
-                Reject::columns(garua_stage::written_name(&stage.name), &rejects),
-                vec![self.core.rejects_time; rejects.len()],
-            );
-            self.outputs.push(graph, Port::Rejected, &Reject::schema(), &batch, *due, &mut rejects);
+            let (schema, columns) = stage.rejected(&rejects);
+            let batch = Batch::new(columns, vec![self.core.rejects_time; rejects.len()]);
+            self.outputs.push(graph, Port::Rejected, &schema, &batch, *due, &mut rejects);
         } else if let Some(first) = rejects.first() {
             self.core.rejects.log(&graph.name, &stage.name, first, counts.rejected, clock.steady);
         }

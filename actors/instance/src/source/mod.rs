@@ -1,5 +1,6 @@
 //! Driving a source: its pace, its records' times, and its watermark.
 
+mod lull;
 mod pace;
 mod partitions;
 mod stamp;
@@ -19,6 +20,7 @@ use crate::frontier::{Flow, Frontier};
 use crate::latency::Due;
 use crate::work::Progress;
 use crate::{Clock, Step};
+use lull::Lull;
 use pace::Pace;
 use partitions::Partitions;
 
@@ -33,6 +35,7 @@ pub(crate) struct SourceWork {
     saved: SavedSource,
     /// When it last looked for records, unless it has been held up since.
     listening_since: Option<i64>,
+    lull: Lull,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,7 +67,8 @@ impl SourceWork {
             listened: 0,
         });
         let (schema, replayable) = (definition.schema.clone(), definition.replayable);
-        Ok(Self { source, schema, timing: timing.clone(), replayable, saved, listening_since: None })
+        let (listening_since, lull) = Default::default();
+        Ok(Self { source, schema, timing: timing.clone(), replayable, saved, listening_since, lull })
     }
 
     pub(crate) fn reopen(
@@ -152,7 +156,7 @@ impl SourceWork {
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        (allowance, tick): (u64, i64),
+        (allowance, tick, run_on): (u64, i64, i64),
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
@@ -179,7 +183,8 @@ impl SourceWork {
                 pace.restart();
             }
             self.advance(&mut progress.frontier);
-            return Ok(Step::Wait(self.next_idleness(clock)));
+            let next_step = self.run_on(&mut progress.frontier, run_on, clock);
+            return Ok(Step::Wait(self.next_idleness(clock).or(next_step)));
         };
         match event {
             _ if request.peek => self.see_first_time(event, clock),
@@ -283,6 +288,7 @@ impl SourceWork {
             let partition =
                 self.saved.partitions.hear(records.partition, &records.partition_name, self.saved.listened);
             batch.read_marks = stamp::read_marks(&batch.times, time.lateness, &mut partition.watermark);
+            self.lull.hear(partition.watermark, time, clock.wall);
         }
         output.emit(batch);
     }
@@ -308,6 +314,14 @@ impl SourceWork {
         } else if !self.goes_by_the_clock() {
             self.saved.partitions.advance(frontier, self.quiet_since());
         }
+    }
+
+    /// Gives when to look again.
+    fn run_on(&mut self, frontier: &mut Frontier, span: i64, clock: Clock) -> Option<i64> {
+        let time = self.timing.event_time.as_ref().filter(|_| span > 0 && frontier.flow == Flow::Idle)?;
+        let pause =
+            self.lull.run_on(&mut frontier.watermark, time, span, (self.saved.listened, clock.wall))?;
+        Some(clock.steady + pause)
     }
 
     fn idle_after(&self) -> Option<i64> {

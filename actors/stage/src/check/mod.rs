@@ -49,6 +49,7 @@ pub fn check_scaled(
         sheds: plan.sheds,
         wait_for_sites: plan.wait_for_sites,
         limits: plan.limits,
+        run_on: plan.run_on(),
         regions: vec![Region { home: None, stages: (0..stages.len()).collect() }],
         stages,
         edges,

@@ -3,11 +3,11 @@
 use garua_expr::Expr;
 use garua_plan::{Half, Input, Plan, PlanError, Port, Settings, StagePlan};
 use garua_record::limits::MAX_FIELDS;
-use garua_record::{Field, FieldType, OTHER_FIELDS, Reject, Schema};
+use garua_record::{Field, FieldType, OTHER_FIELDS, Schema};
 
 use super::routes;
 use super::spelling::Spellings;
-use crate::site_field::SITE_FIELD;
+use crate::site_field::{SITE_FIELD, rejected_schema};
 use crate::{
     Behaviour, Define, Edge, Facts, JoinInput, Owners, Registry, Route, SourceSetup, Stage, Timing, fields,
 };
@@ -110,7 +110,7 @@ fn join_inputs(plan: &Plan, to: usize, stages: &[Stage], edges: &mut Vec<Edge>) 
     let sender = |input: &Input| plan.position(&input.stage).expect("the plan checked its inputs");
     let schema_of = |input: &Input| {
         let main = stages[sender(input)].output().filter(|_| input.port == Port::Main);
-        main.cloned().unwrap_or_else(Reject::schema)
+        main.cloned().unwrap_or_else(|| rejected_schema(stages[sender(input)].own_site.is_some()))
     };
     let mut union = Schema::default();
     for input in planned.written_inputs.as_ref().unwrap_or(&planned.inputs) {
@@ -268,6 +268,7 @@ fn define(
         recover_within: planned.recover_within,
         place: planned.place.clone(),
         is_confined: planned.is_confined,
+        own_site: planned.each.as_ref().map(|_| planned.own_site().unwrap_or_default().to_owned()),
         start_on: planned.start_on.clone(),
         needs: planned.needs,
         when_full: planned.when_full,

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use garua_plan::{Plan, PlanError, Port, Role, StagePlan};
-use garua_record::{Reject, Schema};
+use garua_record::Schema;
 
 use super::schemas::define_all;
+use crate::site_field::rejected_schema;
 use crate::{Facts, Registry, SourceSetup};
 
 /// Each has the plan checked once more. From the last on, no stage is looked at.
@@ -58,7 +59,9 @@ pub fn survey(plan: &Plan, registry: &Registry, facts: &[Facts]) -> Vec<Surveyed
                 .unwrap_or_default(),
             _ => union(stage.inputs.iter().filter_map(|input| match input.port {
                 Port::Main => output(&input.stage),
-                Port::Rejected => Some(Reject::schema()),
+                Port::Rejected => {
+                    Some(rejected_schema(plan.stages[plan.position(&input.stage)?].each.is_some()))
+                }
             })),
         };
         Some(Surveyed { name: stage.name.clone(), takes, emits, problem })
