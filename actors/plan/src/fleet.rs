@@ -85,7 +85,9 @@ impl Fleet {
             if let Some(input) = from_afar.next().filter(|_| stage.each.is_some()) {
                 let cause =
                     format!("it runs at each site, and cannot read `{}`, which does not", input.stage);
-                return Err(input.setting.error(cause).with_fix("give both `each`, or neither"));
+                return Err(input.setting.error(cause).with_fix(
+                    "records go only from the sites to the core, so give both `each`, or neither",
+                ));
             }
         }
         Ok(Some(fleet))

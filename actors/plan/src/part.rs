@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use garua_record::suggest::quote;
+
 use crate::document::{Item, Value};
 use crate::variables::{self, Variables};
 use crate::{Place, PlanError, Setting, Settings, StagePlan};
@@ -77,6 +79,18 @@ pub(crate) fn check_written(stages: &[StagePlan]) -> Result<(), PlanError> {
             let cause = format!("it uses the variable `{name}`, but does not run at each site");
             let error = stage.settings.error_at(key.split('.').next().unwrap_or_default(), cause);
             return Err(error.with_fix("give the stage `each`"));
+        }
+        let Some(label) = &stage.each else { continue };
+        if label.is_empty() || label.contains("${") {
+            let error = stage
+                .settings
+                .error_at("each", format!("no site can be chosen by the label {}", quote(label)));
+            return Err(error.with_fix("write it as { label = \"shop\" }"));
+        }
+        if let Some((key, text)) = variables::misspelt(&stage.settings.to_item()) {
+            let cause = format!("{} is not a site's variable", quote(&text));
+            let error = stage.settings.error_at(key.split('.').next().unwrap_or_default(), cause);
+            return Err(error.with_fix("write it like ${site.broker}, or ${site.name} for the site's name"));
         }
     }
     Ok(())

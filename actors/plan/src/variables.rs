@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use crate::document::{Item, Value};
 
 const OPENING: &str = "${site.";
+/// In one text, so many `${` are looked at for slips. Each look may go to its end.
+const MAX_SEARCHED: usize = 64;
 
 /// The variable that every site has.
 pub const SITE_NAME: &str = "name";
@@ -49,18 +51,42 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
 
 /// Each use of a variable in `item`: the key that it stands at, and its name.
 pub(crate) fn uses(item: &Item) -> Vec<(String, String)> {
+    let name = |piece: Piece<'_>| match piece {
+        Piece::Variable(name) => Some(name.to_owned()),
+        Piece::Plain(_) => None,
+    };
+    search(item, &|text| pieces(text).into_iter().filter_map(name).collect())
+}
+
+/// The first text that was surely meant for a variable and is none, after the key that it stands at.
+pub(crate) fn misspelt(item: &Item) -> Option<(String, String)> {
+    let slip = |text: &str, at: usize| {
+        let (inner, is_closed) =
+            text[at + 2..].split_once('}').map_or((&text[at + 2..], false), |it| (it.0, true));
+        let is_meant = inner == "site"
+            || inner
+                .split_once('.')
+                .is_some_and(|it| ["site", "sites"].contains(&&*it.0.trim().to_lowercase()));
+        let is_name = |name: &str| !name.is_empty() && name.trim() == name && !name.contains("${");
+        let is_right = is_closed && inner.strip_prefix("site.").is_some_and(is_name);
+        (is_meant && !is_right && !text[..at].ends_with('$'))
+            .then(|| text[at..at + 2 + inner.len() + usize::from(is_closed)].to_owned())
+    };
+    let first = |text: &str| text.match_indices("${").take(MAX_SEARCHED).find_map(|(at, _)| slip(text, at));
+    search(item, &|text| Vec::from_iter(first(text))).into_iter().next()
+}
+
+/// What `find` gives for each text in `item`, after the key that it stands at.
+fn search(item: &Item, find: &dyn Fn(&str) -> Vec<String>) -> Vec<(String, String)> {
     match &item.value {
-        Value::Text(text) => (pieces(text).into_iter())
-            .filter_map(|piece| match piece {
-                Piece::Variable(name) => Some((String::new(), name.to_owned())),
-                Piece::Plain(_) => None,
-            })
-            .collect(),
-        Value::List(items) => items.iter().flat_map(uses).collect(),
+        Value::Text(text) => find(text).into_iter().map(|found| (String::new(), found)).collect(),
+        Value::List(items) => items.iter().flat_map(|item| search(item, find)).collect(),
         Value::Table(entries) => {
             let path = |key: &str, inner: &str| [key, inner].join(".").trim_end_matches('.').to_owned();
             let of_entry = |(key, item): &(String, Item)| {
-                Vec::from_iter(uses(item).into_iter().map(|(inner, name)| (path(key, &inner), name)))
+                Vec::from_iter(
+                    search(item, find).into_iter().map(|(inner, found)| (path(key, &inner), found)),
+                )
             };
             entries.iter().flat_map(of_entry).collect()
         }
