@@ -2,7 +2,7 @@
 
 use std::{error::Error, sync::Arc};
 
-use quinn::{Endpoint, Incoming};
+use quinn::{ConnectionError, Endpoint, Incoming, TransportErrorCode};
 use tokio::sync::Semaphore;
 
 use crate::{Admission, error::Close, hello, log_limit::LogLimit, name::name_in, peers::Peers, quic, tls};
@@ -48,7 +48,19 @@ async fn accept(
     incoming: Incoming,
     admission: Option<Admission>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let connection = incoming.await?;
+    let connection = match incoming.await {
+        // A late packet of an attempt that is over. It bears the id that we gave that, so no key opens it.
+        Err(ConnectionError::TransportError(error)) if error.reason == "authentication failed" => {
+            return Ok(());
+        }
+        // A dialler gives its short attempts up when we are slow, and has a patient one beside them.
+        Err(ConnectionError::ConnectionClosed(close))
+            if close.error_code == TransportErrorCode::APPLICATION_ERROR =>
+        {
+            return Ok(());
+        }
+        handshake => handshake?,
+    };
     let Some(certificate) = tls::peer_certificate(&connection) else {
         return Ok(admission.ok_or("it has no certificate")?.serve(&connection, peers).await?);
     };
