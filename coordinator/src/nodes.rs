@@ -49,6 +49,9 @@ pub(crate) struct NodeRecord {
     /// As of its last return.
     #[serde(default)]
     pub(crate) availability: Availability,
+    /// For one that is down: when it last reported, in microseconds since 1970.
+    #[serde(default)]
+    pub(crate) last_heard_at: Option<i64>,
 }
 
 impl NodeRecord {
@@ -60,6 +63,8 @@ impl NodeRecord {
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub(crate) info: NodeInfo,
+    /// Those of its flags, with what the API has set for its site.
+    pub(crate) labels: Vec<String>,
     pub(crate) address: Option<SocketAddr>,
     /// Never `Draining`, which is how the API shows one that is up and has a `drain`.
     pub(crate) status: NodeStatus,
@@ -97,6 +102,7 @@ pub(crate) struct Heard {
 impl Node {
     pub(crate) fn remembered(info: NodeInfo, address: Option<SocketAddr>, now: Instant) -> Self {
         Self {
+            labels: info.labels.clone(),
             info,
             address,
             status: NodeStatus::Suspect,
@@ -195,7 +201,7 @@ impl Node {
     }
 
     pub(crate) fn satisfies(&self, name: &str, place: Option<&Place>) -> bool {
-        place.is_none_or(|place| place.admits(name, &self.info.site, &self.info.labels))
+        place.is_none_or(|place| place.admits(name, &self.info.site, &self.labels))
     }
 
     /// Whether its latest report had `run`; `None` if there was none.

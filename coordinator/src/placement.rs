@@ -79,11 +79,12 @@ fn placed_nodes(stage: &StagePlan, nodes: &Nodes) -> Result<Vec<PeerName>, PlanE
 }
 
 fn fix_for_place(place: &Place, nodes: &Nodes) -> String {
-    let infos = nodes.values().map(|node| &node.info);
     let (name, known): (_, BTreeSet<&str>) = match place {
         Place::Node(name) => (name, nodes.keys().map(|known| &**known).collect()),
-        Place::Site(name) => (name, infos.map(|info| info.site.as_str()).collect()),
-        Place::Label(name) => (name, infos.flat_map(|info| &info.labels).map(String::as_str).collect()),
+        Place::Site(name) => (name, nodes.values().map(|node| node.info.site.as_str()).collect()),
+        Place::Label(name) => {
+            (name, nodes.values().flat_map(|node| &node.labels).map(String::as_str).collect())
+        }
     };
     fix_for(name, known)
 }

@@ -78,7 +78,10 @@ impl Cluster {
     /// The shares of a plan with `each` are shown as last reported, since their links may be metered.
     pub(crate) async fn status(&self, name: &str, histograms: bool) -> Result<api::Plan, Refusal> {
         let own = self.status_of_run(name, histograms).await;
-        self.state().view_fleet(name, histograms, now()).map_or(own, Ok)
+        let state = self.state();
+        let own = own
+            .map(|plan| api::Plan { version: state.version_of_share(name).unwrap_or(plan.version), ..plan });
+        state.view_fleet(name, histograms, now()).map_or(own, Ok)
     }
 
     async fn status_of_run(&self, name: &str, histograms: bool) -> Result<api::Plan, Refusal> {

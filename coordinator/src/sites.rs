@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use garua_plan::{Site, split_share_name, validate_name};
+use garua_node::protocol::NodeInfo;
+use garua_plan::{Site, share_name, split_share_name, validate_name};
 use garua_record::suggest::{fix_for, quote};
 use garua_record::time::{format_rfc3339, now};
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::{self, NodeStatus, SiteChange};
+use crate::api::{self, NodeStatus, ShareState, SiteChange};
 use crate::events::About;
 use crate::nodes::{MAX_NODES, Node};
 use crate::refusal::Refusal;
@@ -79,7 +80,7 @@ impl State {
             validate_name(name).map_err(Refusal::invalid)?;
         }
         let mut record = before.clone();
-        let changed = Vec::from_iter(change.labels.keys().chain(change.variables.keys()).cloned());
+        let changed = BTreeSet::from_iter(change.labels.keys().chain(change.variables.keys()).cloned());
         set(&mut record.labels, change.labels)?;
         set(&mut record.variables, change.variables)?;
         if let Some((key, _)) = record.variables.iter().find(|(_, value)| value.len() > MAX_TAG_BYTES) {
@@ -101,10 +102,29 @@ impl State {
             self.store.put(Shelf::Sites, name, &record);
             self.site_records.insert(name.to_owned(), record);
         }
-        let message = format!("site `{name}` has changed in `{}`", changed.join("`, `"));
+        let message = format!("site `{name}` has changed in `{}`", Vec::from_iter(changed).join("`, `"));
         self.events.record("site-changed", About::default(), &message, json!({ "site": name }));
         self.fleets.wake.notify_one();
+        if self.label_nodes() {
+            for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
+                if run.review_crew(&self.nodes) {
+                    run.revision += 1;
+                    self.store.put(Shelf::Runs, run.name(), run);
+                }
+                run.live.wake.notify_one();
+            }
+        }
         Ok(())
+    }
+
+    /// Says whether any has other labels now.
+    pub(crate) fn label_nodes(&mut self) -> bool {
+        let mut has_changed = false;
+        for node in self.nodes.values_mut() {
+            let labels = labels_of(&node.info, &self.site_records);
+            has_changed |= std::mem::replace(&mut node.labels, labels) != node.labels;
+        }
+        has_changed
     }
 
     pub(crate) fn view_site(&self, name: &str, at: Instant) -> Result<api::Site, Refusal> {
@@ -130,7 +150,18 @@ impl State {
             let (nodes, shares) = (self.nodes_at(&name), shares.remove(&name).unwrap_or_default());
             let heard = nodes.clone().filter_map(|(_, node)| Some((node, node.heard.as_ref()?)));
             let silence = |node: &Node| at.saturating_duration_since(node.silent_since);
-            let age = heard.clone().map(|(node, _)| silence(node)).min();
+            let recalled =
+                nodes.clone().filter_map(|(name, _)| self.records.get(&**name)?.last_heard_at).max();
+            let recalled = recalled.map(|at| Duration::from_micros((now() - at).max(0).unsigned_abs()));
+            let age = heard.clone().map(|(node, _)| silence(node)).min().or(recalled);
+            let last_contact_at = age.map(|age| format_rfc3339(now() - age.as_micros() as i64));
+            // A peer that does not answer, or a full disk, is no event.
+            let hindered =
+                shares.iter().filter(|share| share.state != ShareState::CutOff).find_map(|share| {
+                    let hindrance = self.runs.get(&share_name(&share.plan, &name))?.hindrance()?;
+                    let message = format!("in plan `{}`, {hindrance}", share.plan);
+                    Some(api::SiteError { time: last_contact_at.clone()?, message })
+                });
             let full_in =
                 heard.clone().filter_map(|(node, it)| it.filling.full_in(node.is_troubled(), silence(node)));
             let statuses = [NodeStatus::Up, NodeStatus::Suspect, NodeStatus::Down];
@@ -141,9 +172,9 @@ impl State {
                 labels: labels.into_iter().collect(),
                 variables,
                 garua_version: self.garua_version_at(&name),
-                last_contact_at: age.map(|age| format_rfc3339(now() - age.as_micros() as i64)),
+                last_contact_at,
                 last_contact_age_s: age.map(|age| age.as_millis() as f64 / 1e3),
-                last_error: errors.remove(&name),
+                last_error: hindered.or(errors.remove(&name)),
                 backlog_records: backlogs.chain(journalled.get(&*name).copied()).fold(0, u64::saturating_add),
                 disk_room_bytes: heard.clone().filter_map(|(_, heard)| heard.disk.room_bytes).min(),
                 disk_full_in_s: full_in.min().map(|time: Duration| time.as_secs()),
@@ -185,6 +216,12 @@ impl SiteRecord {
         site.labels.retain(|label| self.labels.get(label) != Some(&false));
         site.variables.extend(self.variables.clone());
     }
+}
+
+pub(crate) fn labels_of(node: &NodeInfo, records: &BTreeMap<String, SiteRecord>) -> Vec<String> {
+    let Some(SiteRecord { labels: set, .. }) = records.get(&node.site) else { return node.labels.clone() };
+    let given = set.iter().filter(|(_, is_given)| **is_given).map(|(label, _)| label);
+    node.labels.iter().filter(|label| !set.contains_key(*label)).chain(given).cloned().collect()
 }
 
 fn bare(name: &str) -> Site {

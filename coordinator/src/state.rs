@@ -8,6 +8,7 @@ use garua_node::protocol::{Directions, NodeReport, Repute, RunId};
 use garua_placement::Coordinate;
 use garua_plan::split_share_name;
 use garua_record::suggest::{fix_for, quote};
+use garua_record::time;
 use garua_transport::{LinkStats, PeerName};
 use serde_json::json;
 
@@ -27,7 +28,7 @@ use crate::restored::{self, CONFIRM_WITHIN, Restore};
 use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::saved::Library;
-use crate::sites::SiteRecord;
+use crate::sites::{SiteRecord, labels_of};
 use crate::steps::RunMut;
 use crate::store::{Shelf, Store, StoreError, damaged};
 use crate::streams::Catalog;
@@ -107,6 +108,7 @@ impl State {
         };
         restore.complete(store, &mut state.runs, &mut state.events);
         state.fail_orphaned_operations();
+        state.label_nodes();
         Ok(state)
     }
 
@@ -322,6 +324,7 @@ impl State {
         if is_changed || record.info.as_ref() != Some(&report.info) {
             (record.info, record.address, record.availability) =
                 (Some(report.info.clone()), address, availability);
+            record.last_heard_at = None;
             self.store.put(Shelf::Nodes, name, record);
         }
         let runs = report.runs.iter().map(|reported| reported.run).collect();
@@ -352,6 +355,7 @@ impl State {
             round_trip: link.map_or(Duration::MAX, |link| link.rtt),
         });
         let node = Node {
+            labels: labels_of(&report.info, &self.site_records),
             info: report.info,
             address,
             status: NodeStatus::Up,
@@ -436,7 +440,14 @@ impl State {
                 node.availability.note(elapsed, node.is_troubled());
             }
             let Some(status) = node.age(now) else { continue };
-            let silent_s = now.saturating_duration_since(node.silent_since).as_secs();
+            let silence = now.saturating_duration_since(node.silent_since);
+            if let Some(record) =
+                self.records.get_mut(&**name).filter(|_| node.is_down() && node.heard.is_some())
+            {
+                record.last_heard_at = Some(time::now() - silence.as_micros() as i64);
+                self.store.put(Shelf::Nodes, name, record);
+            }
+            let silent_s = silence.as_secs();
             let message = format!("node `{name}` is {status}: it has not reported for {silent_s} s");
             self.events.record(
                 &format!("node-{status}"),

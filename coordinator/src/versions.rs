@@ -82,9 +82,10 @@ impl State {
         self.fleets.get(plan).map_or_else(|| Ok(&self.plan(plan)?.versions[..]), |fleet| Ok(&fleet.versions))
     }
 
-    /// Without a number, the one before the current.
+    /// Without a number, the one before the current; or before a rollout, since those between never proved good.
     pub(crate) fn find_version(&self, plan: &str, number: Option<u32>) -> Result<Version, Refusal> {
         let versions = self.versions_of(plan)?;
+        let number = number.or_else(|| self.fleets.get(plan)?.version_before_rollout());
         let found = match number {
             Some(number) => versions.iter().find(|it| it.version == number),
             None => versions.iter().rev().nth(1),

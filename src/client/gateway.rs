@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use garua_node::{LocalPlan, LocalProcess, LocalStatus};
+use garua_plan::split_share_name;
 use garua_record::suggest::{fix_for, printable, quote};
 use garua_testbed::quantities::bytes;
 
@@ -15,7 +16,7 @@ pub(super) fn status(folder: &Path, plan: Option<&str>, json: bool) -> Result<()
     let mut status = LocalStatus::read(folder).map_err(Failure::running)?;
     if let Some(name) = plan {
         let fix = fix_for(name, status.plans.iter().map(|it| it.name.as_str()));
-        status.plans.retain(|it| it.name == name);
+        status.plans.retain(|it| it.name == name || split_share_name(&it.name).0 == name);
         if status.plans.is_empty() {
             return Err(Failure::usage(format!("node `{}` has no plan {}; {fix}", status.name, quote(name))));
         }
@@ -68,7 +69,8 @@ fn rows(name: &str, process: &LocalProcess) -> Vec<(&'static str, String)> {
 
 fn plan(LocalPlan { name, version, troubles, instances }: &LocalPlan) -> String {
     let troubles = if troubles.is_empty() { String::new() } else { format!(": {}", troubles.join(", and ")) };
-    let headline = printable(&format!("plan `{name}`, version {version}{troubles}"));
+    let version = version.map(|version| format!(", version {version}")).unwrap_or_default();
+    let headline = printable(&format!("plan `{name}`{version}{troubles}"));
     let rows = Vec::from_iter(instances.iter().map(|it| {
         let counts = [it.records_in, it.records_out, it.rejected, it.journalled].map(grouped);
         [&[it.name.clone(), it.state.clone()][..], &counts, &[it.connection.clone().unwrap_or_default()]]

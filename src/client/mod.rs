@@ -193,6 +193,10 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
             let is_local = data.is_some() || !options.connection.is_named(config)?;
             match config.pick(data, "data")?.filter(|_| is_local) {
                 Some(folder) => gateway::status(&folder, plan.as_deref(), options.json),
+                None if is_local => Err(Failure::usage(
+                    "no coordinator is named; give --dir with its data folder, or --api and --token-file. \
+                     On a gateway, give its node's --data or --config",
+                )),
                 None => open(options)?.status(plan.as_deref()),
             }
         }

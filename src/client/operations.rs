@@ -131,6 +131,11 @@ fn subject(operation: &Operation) -> String {
                 operation.instance.unwrap_or(0)
             )
         }
+        OperationKind::Change
+            if operation.plan.as_deref().is_some_and(|it| garua_plan::split_share_name(it).1.is_some()) =>
+        {
+            format!("the share `{}`", text(&operation.plan))
+        }
         OperationKind::Change => {
             format!("plan `{}` to version {}", text(&operation.plan), operation.version.unwrap_or(0))
         }

@@ -1,6 +1,8 @@
 //! `garua sites`, `garua site` and `garua continue`.
 
-use garua_coordinator::api::{Plan, Share, ShareState, Site, SiteChange};
+use std::collections::BTreeSet;
+
+use garua_coordinator::api::{Instance, Plan, Share, ShareState, Site, SiteChange};
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 
@@ -11,6 +13,7 @@ use crate::serve::Variable;
 use crate::terminal::grouped;
 
 const MAX_ERROR_CHARS: usize = 100;
+const MAX_SITES_IN_FULL: usize = 4;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum SiteCommand {
@@ -132,6 +135,62 @@ fn one_site(site: &Site) -> String {
     let shares =
         (!site.shares.is_empty()).then(|| format!("\n{}", shares("plan", &site.shares, |it| &it.plan)));
     Vec::from_iter(lines.chain(shares)).join("\n")
+}
+
+/// With many sites, a plan that has one instance for each stage with `each`, and only those of the sites' regions that wait.
+pub(super) fn folded(plan: &Plan) -> Option<Plan> {
+    let mut plan = Some(plan).filter(|plan| plan.sites.len() > MAX_SITES_IN_FULL)?.clone();
+    let mut stages: Vec<Vec<Instance>> = Vec::new();
+    for instance in std::mem::take(&mut plan.instances) {
+        let is_alike = |first: &Instance| {
+            first.site.is_some()
+                && instance.site.is_some()
+                && (&first.stage, first.state) == (&instance.stage, instance.state)
+        };
+        match stages.iter_mut().find(|alike| is_alike(&alike[0])) {
+            Some(alike) => alike.push(instance),
+            None => stages.push(vec![instance]),
+        }
+    }
+    plan.instances = stages.iter().map(|alike| summed(alike)).collect();
+    let is_of_share = |site: &String| plan.sites.iter().any(|share| share.site == *site);
+    plan.regions.retain(|region| region.waiting.is_some() || !region.site.as_ref().is_some_and(is_of_share));
+    plan.notes.push(format!("sites are summed; for one, see `garua status {}@SITE`", plan.name));
+    Some(plan)
+}
+
+fn summed(alike: &[Instance]) -> Instance {
+    if let [only] = alike {
+        return only.clone();
+    }
+    let sum = |count: fn(&Instance) -> u64| alike.iter().map(count).fold(0, u64::saturating_add);
+    let sites = BTreeSet::from_iter(alike.iter().map(|it| &it.site)).len();
+    Instance {
+        site: if sites > 1 { Some(format!("{sites} sites")) } else { alike[0].site.clone() },
+        node: NOTHING.into(),
+        records_in: sum(|it| it.records_in),
+        records_out: sum(|it| it.records_out),
+        rejected: sum(|it| it.rejected),
+        late: sum(|it| it.late),
+        dropped: sum(|it| it.dropped),
+        lost: sum(|it| it.lost),
+        keys: sum(|it| it.keys),
+        watermark: alike.iter().filter_map(|it| it.watermark.clone()).min(),
+        watermark_held_by: None,
+        standby: None,
+        idle: alike.iter().all(|it| it.idle),
+        blocked_by: None,
+        spooling_for: None,
+        awaits_commit: false,
+        connection: None,
+        device: None,
+        progress: None,
+        last_record_age_s: alike.iter().filter_map(|it| it.last_record_age_s).reduce(f64::min),
+        load: None,
+        bottleneck: None,
+        latency_ms: None,
+        ..alike[0].clone()
+    }
 }
 
 /// To follow other lines. `None` for a plan that has no sites.

@@ -91,6 +91,8 @@ pub(super) fn headline(plan: &Plan) -> String {
 }
 
 pub(super) fn plan(plan: &Plan) -> String {
+    let folded = super::sites::folded(plan);
+    let plan = folded.as_ref().unwrap_or(plan);
     let header = [
         "stage",
         "#",

@@ -3,7 +3,7 @@
 use garua_stage::DeviceStatus;
 use serde::{Deserialize, Serialize};
 
-use crate::Latencies;
+use crate::{Latencies, OVER_MEMORY};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InstanceStatus {
@@ -66,4 +66,16 @@ pub struct Counts {
     pub dropped: u64,
     /// On their way between regions when the disks that had them were lost.
     pub lost: u64,
+}
+
+impl InstanceStatus {
+    /// Its `connection`, if that says that it has tried its peer in vain, or waits for room.
+    pub fn hindrance(&self) -> Option<&str> {
+        let connection = self.connection.as_deref().filter(|_| self.phase == Phase::Running)?;
+        let is_apart = ["not connected to ", "connecting to "].iter().any(|it| connection.starts_with(it));
+        let is_in_vain =
+            is_apart && connection.contains("; last error: ") || connection.starts_with("no frames from ");
+        let lacks_room = connection.contains("waits: ") || connection.starts_with(OVER_MEMORY);
+        (is_in_vain || lacks_room).then_some(connection)
+    }
 }

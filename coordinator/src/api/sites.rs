@@ -35,7 +35,7 @@ pub struct Site {
     pub variables: BTreeMap<String, String>,
     /// Several, with commas, if its nodes differ.
     pub garua_version: String,
-    /// Null until it has reported since the coordinator started.
+    /// After a start of the coordinator it is null until the site reports, unless that was down before.
     pub last_contact_at: Option<String>,
     pub last_contact_age_s: Option<f64>,
     /// It may be over.
@@ -71,7 +71,7 @@ pub struct Share {
     pub plan: String,
     pub site: String,
     pub state: ShareState,
-    /// Why it cannot start, change or go on.
+    /// Why it cannot start, change or go on, or reach a peer.
     pub problem: Option<String>,
     /// Of the plan. Null until it has started.
     pub version: Option<u32>,

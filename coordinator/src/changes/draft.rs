@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garua_node::protocol::RunId;
-use garua_plan::{Plan, PlanError, PlanText, Role};
+use garua_plan::{Part, Plan, PlanError, PlanText, Role};
 use garua_stage::check::Seat;
 use garua_stage::{Behaviour, Owners, Stage};
 use garua_transport::PeerName;
@@ -231,7 +231,12 @@ impl Draft {
 
     fn subject(&self, wish: &Wish) -> String {
         match wish {
-            Wish::Text { .. } => format!("the change to version {}", self.difference.version),
+            Wish::Text { .. } => match self.base.plan.part {
+                // Its run counts its own texts, and not the versions of the plan.
+                Some(Part::Core(_)) => "the change of the core".to_owned(),
+                Some(_) => "the change of the share".to_owned(),
+                None => format!("the change to version {}", self.difference.version),
+            },
             Wish::Scale { stage, instances } => {
                 let before = self.base.stage(stage).map_or(0, |stage| stage.instances);
                 format!("the scaling of `{stage}` from {before} to {instances}")

@@ -72,6 +72,12 @@ impl Cluster {
         let applying = self.turn(&format!("{name}/apply")).await;
         editor.check(self.state().known(&name), Some(&text))?;
         let is_new = self.state().fleets.get(&name).is_none();
+        if is_new && pace.is_some() {
+            return Err(Refusal::invalid(
+                "a new plan starts at all its sites at once, and only a change is rolled out; to try it at a few, \
+                 give `each` a label that only those have",
+            ));
+        }
         let forecast = self.forecast(&name, text, plan).await?;
         self.state().check_room_for(&name, &forecast, pace.as_ref())?;
         refuse_to_discard(&forecast.difference, may_discard)?;
@@ -88,7 +94,7 @@ impl Cluster {
                 }
             }
         }
-        let foreseen = forecast.sites.clone();
+        let (foreseen, absentees) = (forecast.sites.clone(), self.state().unfit_absentees(&forecast.release));
         self.state().adopt_release(&name, forecast, (may_discard, is_forced), pace, editor.name);
         self.store.flush().await?;
         drop(applying);
@@ -107,6 +113,9 @@ impl Cluster {
                 status.notes.push(format!("site `{}` will fail when its turn comes: {cause}", share.site));
             }
         }
+        let doomed =
+            absentees.iter().map(|(site, cause)| format!("site `{site}` will fail when it is back: {cause}"));
+        status.notes.extend(doomed);
         let applied = match (is_new, is_in_force && status.rollout.is_none()) {
             (true, _) => Applied::Created,
             (false, true) => Applied::InForce,
@@ -121,10 +130,10 @@ impl Cluster {
         text: PlanText,
         plan: garua_plan::Fleet,
     ) -> Result<Difference, Refusal> {
-        let Forecast { mut difference, losses, sites, .. } = self.forecast(name, text, plan).await?;
-        let failures = sites
-            .iter()
-            .filter_map(|(site, it)| Some(format!("site `{site}` would fail: {}", it.as_ref().err()?)));
+        let Forecast { mut difference, losses, sites, release, .. } = self.forecast(name, text, plan).await?;
+        let failures = sites.into_iter().filter_map(|(site, it)| Some((site, it.err()?)));
+        let failures = failures.chain(self.state().unfit_absentees(&release));
+        let failures = failures.map(|(site, cause)| format!("site `{site}` would fail: {cause}"));
         difference.warnings.extend(losses.into_iter().chain(failures));
         Ok(difference)
     }
@@ -293,6 +302,16 @@ impl State {
         (release, fleet.map(|fleet| fleet.latest.clone()), texts)
     }
 
+    /// The sites that do not answer and are known to lack a variable, each with that.
+    fn unfit_absentees(&self, release: &Release) -> Vec<(String, String)> {
+        let absent = self.sites().into_values().filter(|site| !self.is_in_reach(&site.name));
+        let lack = |site: Site| {
+            let error = release.plan.share(&site, &[]).err()?;
+            Some((site.name, error.to_string()))
+        };
+        absent.filter_map(lack).collect()
+    }
+
     fn loss_of_core(&self, name: &str) -> Vec<api::StageDifference> {
         let stages =
             self.live_runs().filter(|run| run.name() == name).flat_map(|run| run.outline().numbered());
@@ -329,7 +348,7 @@ impl State {
         pace: Option<Pace>,
         by: String,
     ) {
-        let Forecast { release, sites, .. } = forecast;
+        let (Forecast { release, sites, .. }, present) = (forecast, self.sites());
         let (release, id) = (Arc::new(release), self.fleets.get(name).map(|fleet| fleet.id));
         let (id, version) = (id.unwrap_or_else(|| self.next_run_number()), release.version);
         let fleet = self.fleets.all.entry(name.to_owned()).or_insert_with(|| Fleet {
@@ -365,12 +384,19 @@ impl State {
         for site in sites.keys().filter(|_| is_for_all) {
             fleet.shares.entry(site.clone()).or_default();
         }
-        for site in Vec::from_iter(fleet.shares.keys().cloned()) {
+        let is_behind = |(name, share): (&String, &Share)| {
+            (name.clone(), share.settled != present.get(name).map(|site| fleet.wish(version, site)))
+        };
+        for (site, is_behind) in Vec::from_iter(fleet.shares.iter().map(is_behind)) {
+            // Or the leave would be used for some later change of a variable.
+            let leave = (leave.0 && is_behind, leave.1 && is_behind);
             let is_to_start = sites.get(&site).is_some_and(Result::is_ok)
                 && !self.runs.contains_key(&share_name(name, &site));
             self.fleets.change_share(name, &site, |share: &mut Share| {
                 share.target = if is_for_all { version } else { share.target };
-                (share.may_discard, share.is_forced) = (leave.0 || share.may_discard && !is_news, leave.1);
+                // A site that was away for an earlier version still needs the leave that came with that.
+                share.may_discard |= leave.0;
+                share.is_forced |= leave.1;
                 share.baseline.take_if(|_| is_news);
                 (share.is_awaited, share.setback) = (is_to_start && is_for_all, None);
             });

@@ -186,7 +186,12 @@ impl Fleet {
 
     /// What a site that joins now gets.
     fn version_for_newcomers(&self) -> u32 {
-        self.rollout.as_ref().map_or(self.version(), |rollout| rollout.from)
+        self.version_before_rollout().unwrap_or(self.version())
+    }
+
+    /// While one is under way or halted: the last version that went to all sites.
+    pub(crate) fn version_before_rollout(&self) -> Option<u32> {
+        self.rollout.as_ref().map(|rollout| rollout.from)
     }
 
     fn wish(&self, version: u32, site: &Site) -> Wish {

@@ -60,6 +60,8 @@ pub(super) struct Baseline {
     /// By stage: the records that it has read from outside, and those that it has rejected.
     counts: BTreeMap<u32, (u64, u64)>,
     was_failing: bool,
+    #[serde(default)]
+    was_hindered: bool,
 }
 
 impl Pace {
@@ -141,14 +143,19 @@ impl Rollout {
 
 impl Baseline {
     fn of(run: Option<&Run>) -> Self {
-        let Some(run) = run else { return Self { was_failing: true, ..Self::default() } };
+        let Some(run) = run else { return Self { was_failing: true, was_hindered: true, ..Self::default() } };
         let mut counts: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for instance in &run.instances {
             let (sum, own) = (counts.entry(instance.id.stage).or_default(), instance.status.counts);
             let read = if run.outline().stage(instance.id.stage).is_source { own.records_in } else { 0 };
             *sum = (sum.0.saturating_add(read), sum.1.saturating_add(own.rejected));
         }
-        Self { run: run.id, counts, was_failing: failure_of(run).is_some() }
+        Self {
+            run: run.id,
+            counts,
+            was_failing: failure_of(run).is_some(),
+            was_hindered: run.hindrance().is_some(),
+        }
     }
 
     fn total(&self) -> (u64, u64) {
@@ -158,7 +165,8 @@ impl Baseline {
     /// What has got worse since, if anything has.
     fn complaint(&self, run: &Run) -> Option<String> {
         let failure = failure_of(run).filter(|_| !self.was_failing).map(|cause| format!("fails: {cause}"));
-        failure.or_else(|| self.rising_rejects(Self::of(Some(run))))
+        let hindrance = || Some(format!("is held up at {}", run.hindrance().filter(|_| !self.was_hindered)?));
+        failure.or_else(hindrance).or_else(|| self.rising_rejects(Self::of(Some(run))))
     }
 
     fn rising_rejects(&self, mut now: Self) -> Option<String> {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use garua_plan::share_name;
+use garua_plan::{share_name, split_share_name};
 use garua_record::time::format_rfc3339;
 
 use super::{Fleet, Share};
 use crate::api::{self, PlanState, ShareState};
+use crate::run::Run;
 use crate::state::State;
 use crate::view;
 
@@ -28,8 +29,15 @@ impl State {
         let (state, reason) = self.assess_fleet(name, fleet, &sites);
         let mut notes = Vec::new();
         if sites.is_empty() {
-            let labels = Vec::from_iter(fleet.plan().labels()).join("` or `");
-            notes.push(format!("no site has the label `{labels}` yet"));
+            let mut lacking = fleet.plan().labels();
+            let all = Vec::from_iter(lacking.iter().cloned()).join("`, `");
+            self.sites().values().for_each(|site| lacking.retain(|label| !site.labels.contains(label)));
+            notes.push(match Vec::from_iter(lacking).join("` or `") {
+                lacking if lacking.is_empty() => {
+                    format!("of the labels `{all}`, no site has enough to run a share")
+                }
+                lacking => format!("no site has the label `{lacking}` yet"),
+            });
         }
         let mut seen = BTreeSet::new();
         notes.extend(parts.iter().flat_map(|part| &part.notes).filter(|note| seen.insert(*note)).cloned());
@@ -61,6 +69,12 @@ impl State {
         let core = self.runs.get(name).filter(|run| run.state != PlanState::Finished);
         let trouble = |share: &api::Share| match (share.state, &share.problem) {
             (ShareState::CutOff, _) => Some(format!("site `{}` is cut off", share.site)),
+            // As in any plan, a peer that is away is waited for.
+            (ShareState::Running | ShareState::Paused | ShareState::Leaving, _)
+                if fleet.shares.get(&share.site).is_some_and(|it| it.setback.is_none()) =>
+            {
+                None
+            }
             (_, problem) => problem.as_ref().map(|problem| format!("at site `{}`: {problem}", share.site)),
         };
         let mut troubles = Vec::from_iter(sites.iter().filter_map(trouble));
@@ -83,6 +97,12 @@ impl State {
             }
             assessed => (PlanState::Running, assessed.and_then(|(_, reason)| reason)),
         }
+    }
+
+    /// A share's run counts its own texts, which no user knows of.
+    pub(crate) fn version_of_share(&self, name: &str) -> Option<u32> {
+        let (plan, site) = split_share_name(name);
+        self.fleets.share(plan, site?)?.version()
     }
 
     /// By site.
@@ -121,11 +141,23 @@ impl State {
             plan: plan.to_owned(),
             site: site.to_owned(),
             state,
-            problem: problem.or_else(|| run.filter(|_| is_unwell)?.reason.clone()),
+            problem: (problem.or_else(|| run.filter(|_| is_unwell)?.reason.clone())).or_else(|| {
+                run.filter(|_| !matches!(state, ShareState::CutOff | ShareState::Starting))?.hindrance()
+            }),
             version: share.version(),
             target_version: share.target,
             garua_version: self.garua_version_at(site),
             backlog_records: share.outboxes.iter().filter_map(backlog).fold(0, u64::saturating_add),
         }
+    }
+}
+
+impl Run {
+    /// What keeps a stage from its work, though it has not failed.
+    pub(crate) fn hindrance(&self) -> Option<String> {
+        self.instances.iter().filter(|_| !self.has_ended()).find_map(|it| {
+            let hindrance = it.status.hindrance()?;
+            Some(format!("`{}`: {hindrance}", self.outline().stage(it.id.stage).name))
+        })
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn nodes(state: &State, now: Instant) -> Vec<api::Node> {
             .heard
             .as_ref()
             .map(|it| format_rfc3339(it.uplink.report.certificate_ends_at)),
-        labels: node.info.labels.clone(),
+        labels: node.labels.clone(),
         variables: node.info.variables.clone(),
         cores: node.info.cores,
         version: node.info.version.clone(),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use garua_instance::Phase;
+use garua_plan::Plan;
 use garua_record::encoding::{decode, decode_next, encode};
 use garua_record::time::{SECOND, format_rfc3339};
 use garua_region::Condition;
@@ -62,7 +63,8 @@ pub struct LocalProcess {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LocalPlan {
     pub name: String,
-    pub version: u32,
+    /// `None` for a part of a plan with `each`, whose version only the coordinator knows.
+    pub version: Option<u32>,
     pub troubles: Vec<String>,
     /// Those that run here now.
     pub instances: Vec<LocalInstance>,
@@ -115,7 +117,9 @@ impl LocalStatus {
 
 impl LocalPlan {
     fn of(deployment: &Deployment) -> Self {
-        let (name, version) = (deployment.name.clone(), deployment.blueprints.current.version);
+        let (name, blueprint) = (deployment.name.clone(), &deployment.blueprints.current);
+        let is_part = Plan::parse(&blueprint.text, Some(&name)).is_ok_and(|plan| plan.part.is_some());
+        let version = (!is_part).then_some(blueprint.version);
         Self { name, version, troubles: Vec::new(), instances: Vec::new() }
     }
 }

@@ -3,9 +3,11 @@
 mod confinement;
 mod limits;
 mod locally;
+mod quiet;
 mod rehearsal;
 mod rollouts;
 mod shares;
+mod sites;
 
 use serde_json::Value;
 

@@ -112,6 +112,13 @@ fn one_site_joins_and_three_are_cut_off_during_an_update_and_the_totals_are_exac
     cluster.wait_for_state("p", "finished");
     done("all sources have ended, and the core has written everything");
 
+    let table = cluster.scratch.garua("status p --dir run/cluster").stdout;
+    let tills = table.lines().find(|line| line.starts_with(&format!("tills at {} sites", sites + 1)));
+    assert!(
+        tills.is_some_and(|line| line.replace(',', "").contains(&format!(" {} ", (sites + 1) * RECORDS))),
+        "{table}"
+    );
+
     let all = all();
     for site in (0..=sites).map(|number| format!("shop-{number}")) {
         assert!(numbers_of(&all, &site).into_iter().eq(0..RECORDS), "{site}");

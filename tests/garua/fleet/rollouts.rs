@@ -27,6 +27,7 @@ fn halted(cluster: &Cluster) -> String {
 #[test]
 fn a_rollout_halts_on_rising_rejects_and_on_a_failure_and_can_be_rolled_back_or_continued() {
     let mut cluster = with_shops(&[("a", "--var k=1"), ("b", "--label canary --var k=2"), ("c", "")]);
+    apply(&cluster, "n", "--rollout canary").expect(2, &["only a change is rolled out"]);
     apply(&cluster, "n", "").expect(0, &[]);
     apply(&cluster, "n + 1", "--rollout canry").expect(2, &["no site of the plan has the label"]);
 
@@ -55,4 +56,17 @@ fn a_rollout_halts_on_rising_rejects_and_on_a_failure_and_can_be_rolled_back_or_
     wait_until("all sites to have it", || versions(&cluster) == json!([4, 4, 4]));
     cluster.garua("continue p").expect(1, &["is not being rolled out"]);
     assert!(cluster.garua("versions p 2").stdout.contains("n / (n % 2)"));
+}
+
+#[test]
+fn a_rollback_passes_over_the_versions_of_rollouts_that_never_ended() {
+    let cluster = with_shops(&[("a", "--label canary"), ("b", "")]);
+    apply(&cluster, "n + 1", "").expect(0, &[]);
+    for unproven in ["n + 2", "n + 3"] {
+        apply(&cluster, unproven, "--rollout canary --watch 1h").expect(0, &[]);
+    }
+    assert_eq!(versions(&cluster), json!([3, 1]));
+    cluster.garua("rollback p").expect(0, &[]);
+    assert_eq!(versions(&cluster), json!([4, 4]));
+    assert!(cluster.garua("versions p 4").stdout.contains("n + 1"));
 }

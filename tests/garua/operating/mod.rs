@@ -3,6 +3,7 @@
 mod accounts;
 mod confinement;
 mod description;
+mod fleets;
 mod monitoring;
 mod roles;
 mod watching;
