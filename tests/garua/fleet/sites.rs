@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use super::{add_shop, share, wait_for_share, with_shops};
+use super::{add_shop, numbers_of, share, wait_for_share, with_shops};
 use crate::harness::{Cluster, lasting_port, wait_for, wait_until};
 
 #[test]
@@ -134,4 +134,27 @@ fn a_site_that_is_away_shows_when_its_disk_fills_and_what_it_lacks_and_its_last_
     assert!(answer["notes"].as_array().is_some_and(|notes| notes.iter().any(names_it)), "{answer}");
     cluster.restart_coordinator();
     assert!(contact(&cluster) > before);
+}
+
+#[test]
+fn a_site_whose_disk_is_full_says_so_and_goes_on_once_the_core_is_back() {
+    let mut cluster = with_shops(&[("a", "--disk-budget 1MB")]);
+    let cloud = format!("--listen {} --allow-path .", cluster.node("cloud")["address"].as_str().unwrap());
+    cluster.apply(
+        "p",
+        r#"checkpoint_every = "100ms"
+           sources.in = { type = "generator", each.label = "shop", count = 8000, rate = 10, noise = 500 }
+           sinks.out = { type = "file", inputs = ["in"], path = "out.jsonl" }"#,
+    );
+    cluster.wait_for_output("out.jsonl");
+    cluster.nodes.remove("cloud");
+    assert_eq!(cluster.post("/v1/plans/p/stages/in/rate", json!({ "rate": null })).0, 200);
+    wait_until("a full disk", || {
+        let site = cluster.get("/v1/sites/a");
+        site["disk_room_bytes"] == 0
+            && site["last_error"]["message"].to_string().contains("disk budget spent")
+    });
+    cluster.restart_node("cloud", &cloud);
+    cluster.wait_for_state("p", "finished");
+    assert!(numbers_of(&cluster.scratch.rows("out.jsonl"), "a").into_iter().eq(0..8000));
 }
