@@ -4,17 +4,15 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use garua_record::limits::BATCH_RECORDS;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::notes::{Ask, Body, Content, Note, Parcel, Piece};
+use super::portion::Portion;
 use super::{Exchange, SUBSCRIPTION};
 use crate::lock;
 use crate::log::{Log, Position, Read, Start, Subscriber};
 
-/// A parcel ends with the batch that brings it past either. An inbox holds one parcel for each site.
-const PARCEL_BYTES: usize = 512 << 10;
 const PARCEL_PIECES: usize = 1024;
 
 pub(super) const MAX_PATIENCE: Duration = Duration::from_secs(120);
@@ -72,22 +70,27 @@ async fn serve(
     outbox: u64,
     mut asks: watch::Receiver<(String, Ask)>,
 ) -> Option<()> {
-    let (bell, mut subscriber) = (Arc::new(Bell::default()), None);
+    let (bell, mut subscriber, mut portion) = (Arc::new(Bell::default()), None, Portion::default());
     loop {
         let (reader, ask) = asks.borrow_and_update().clone();
         let deadline = Instant::now() + ask.patience.min(MAX_PATIENCE);
         loop {
             let (log, waker) = (exchange.upgrade()?.log_for(&reader, outbox), Waker::from(bell.clone()));
             let packing = tokio::task::spawn_blocking(move || {
-                let content = log.and_then(|log| pack(log, &mut subscriber, &ask, &waker));
-                (subscriber.filter(|_| content.is_ok()), content)
+                let content = log.and_then(|log| pack(log, &mut subscriber, &mut portion, &ask, &waker));
+                (subscriber.filter(|_| content.is_ok()), portion, content)
             });
             let content;
-            (subscriber, content) = packing.await.ok()?;
+            (subscriber, portion, content) = packing.await.ok()?;
             let is_stale = |it: &Content| Some(it.end) == ask.from && it.watermark <= ask.watermark;
             if !content.as_ref().is_ok_and(is_stale) || Instant::now() >= deadline {
+                let sent_full_at = content.as_ref().is_ok_and(|it| it.is_full).then(Instant::now);
                 exchange.upgrade()?.answer(&reader, outbox, &ask, content);
-                break asks.changed().await.ok()?;
+                asks.changed().await.ok()?;
+                if let Some(at) = sent_full_at {
+                    portion.took(at.elapsed());
+                }
+                break;
             }
             tokio::select! {
                 changed = asks.changed() => break changed.ok()?,
@@ -99,21 +102,29 @@ async fn serve(
 }
 
 /// It waits for the disk.
-fn pack(log: Arc<Log>, open: &mut Option<Subscriber>, ask: &Ask, waker: &Waker) -> Result<Content, String> {
+fn pack(
+    log: Arc<Log>,
+    open: &mut Option<Subscriber>,
+    portion: &mut Portion,
+    ask: &Ask,
+    waker: &Waker,
+) -> Result<Content, String> {
     let subscriber = match open.take().filter(|it| Some(it.position) == ask.from) {
         Some(subscriber) => open.insert(subscriber),
         None => open.insert(Subscriber::new(log.clone(), SUBSCRIPTION, Start::Oldest, ask.from)?),
     };
     let (mut schemas, mut pieces, mut bytes, mut reached) = (Vec::new(), Vec::new(), 0, i64::MIN);
     let is_full = loop {
-        if bytes >= PARCEL_BYTES || pieces.len() == PARCEL_PIECES {
+        let room = portion.room(bytes);
+        if room == 0 || pieces.len() == PARCEL_PIECES {
             break true;
         }
-        match subscriber.read(BATCH_RECORDS, waker)? {
+        match subscriber.read(room, waker)? {
             Read::Records { first, batch, schema, watermark } => {
                 if schemas.last() != Some(&schema) {
                     schemas.push(schema);
                 }
+                portion.see(batch.len(), batch.size_bytes());
                 (bytes, reached) = (bytes + batch.size_bytes(), watermark);
                 let start = subscriber.position.at(first);
                 pieces.push(Piece { start, watermark, schema: schemas.len() - 1, batch });

@@ -9,6 +9,7 @@ mod duties;
 mod inbox;
 mod notes;
 mod outbox;
+mod portion;
 mod supplier;
 
 use std::collections::{BTreeMap, BTreeSet};
