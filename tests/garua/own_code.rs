@@ -10,7 +10,7 @@ use crate::harness::{Cluster, Scratch, field, server, wait_until};
 const WORD_COUNT: &str = include_str!("../../examples/word-count/plan.toml");
 
 /// A folder with the example's scripts, in which `python3` has pystorm.
-fn with_python() -> Option<Scratch> {
+pub(crate) fn with_python() -> Option<Scratch> {
     let (python, mut scratch) = (server("pystorm")?, Scratch::new());
     let path = format!("{}:{}", python.parent().unwrap().display(), std::env::var("PATH").unwrap());
     let commands = "python3 sentences.py,python3 split.py,python3 count.py";

@@ -28,7 +28,7 @@ fn read_message(stream: &mut impl BufRead) -> io::Result<(String, String)> {
     Ok((head, String::from_utf8(body).unwrap()))
 }
 
-fn request(port: u16, head: &str, body: &str) -> io::Result<(u16, Value)> {
+pub(crate) fn request(port: u16, head: &str, body: &str) -> io::Result<(u16, Value)> {
     let mut stream = connect_tls(port)?;
     let length = if head.contains("content-length") {
         String::new()
@@ -40,7 +40,7 @@ fn request(port: u16, head: &str, body: &str) -> io::Result<(u16, Value)> {
     Ok((head[9..12].parse().unwrap(), serde_json::from_str(&body).unwrap()))
 }
 
-fn post(more: &str) -> String {
+pub(crate) fn post(more: &str) -> String {
     format!("POST /in HTTP/1.1\r\nauthorization: Bearer {PASSWORD}{more}")
 }
 
@@ -118,14 +118,14 @@ struct Log {
     requests: Vec<(String, String, Instant, &'static str)>,
 }
 
-struct Server {
-    port: u16,
+pub(crate) struct Server {
+    pub(crate) port: u16,
     log: Arc<Mutex<Log>>,
 }
 
 impl Server {
     /// `answer` is given the number of requests before, and the body.
-    fn start(answer: fn(usize, &str) -> &'static str) -> Self {
+    pub(crate) fn start(answer: fn(usize, &str) -> &'static str) -> Self {
         let (listener, log) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Log>>::default());
         let (port, shared) = (listener.local_addr().unwrap().port(), log.clone());
         std::thread::spawn(move || {

@@ -1,11 +1,11 @@
 //! The sources and sinks that talk to servers, against real ones, over TLS and with credentials.
 
 mod conformance;
-mod http;
+pub(crate) mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lookup;
 mod mqtt;
-mod peers;
+pub(crate) mod peers;
 mod postgres;
 mod secrets;

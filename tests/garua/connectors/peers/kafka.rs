@@ -31,7 +31,7 @@ pub(crate) struct Mock {
 
 pub(crate) struct Kafka {
     pub(crate) mock: Mock,
-    port: u16,
+    pub(crate) port: u16,
     pub(crate) gate: Arc<Mutex<Gate>>,
 }
 

@@ -1,9 +1,9 @@
 //! The servers, and the certificates and the password that all of them use.
 
 #[cfg(feature = "kafka")]
-pub(super) mod kafka;
-pub(super) mod mosquitto;
-pub(super) mod postgres;
+pub(crate) mod kafka;
+pub(crate) mod mosquitto;
+pub(crate) mod postgres;
 
 use std::net::TcpStream;
 use std::sync::{Arc, LazyLock};
@@ -15,7 +15,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, Server
 
 use crate::harness::Scratch;
 
-pub(super) const PASSWORD: &str = "s3c 'r\"t@/";
+pub(crate) const PASSWORD: &str = "s3c 'r\"t@/";
 
 /// The keys of a stage that logs in.
 pub(super) const LOGIN: &str = r#"user = "garua", password = { file = "password" }, tls = { ca = "ca.pem" }"#;
@@ -40,7 +40,7 @@ pub(super) static SECRETS: LazyLock<[(&str, String); 5]> = LazyLock::new(|| {
 });
 
 /// A folder that has them.
-pub(super) fn secured() -> Scratch {
+pub(crate) fn secured() -> Scratch {
     let scratch = Scratch::new();
     SECRETS.iter().for_each(|(name, content)| _ = scratch.write(name, content));
     scratch

@@ -13,7 +13,7 @@ pub(crate) struct Mosquitto {
     program: PathBuf,
     /// Written while it restarts, so that no client of the test is cut off.
     process: RwLock<Option<Process>>,
-    tls_port: u16,
+    pub(crate) tls_port: u16,
     pub(crate) open_port: u16,
     received: Mutex<Vec<String>>,
     scratch: Scratch,
