@@ -320,3 +320,15 @@ fn check_takes_a_plan_with_streams_and_run_refuses_it() {
         scratch.write("plan.toml", plan).garua("check plan.toml").expect(2, &[words]);
     }
 }
+
+#[test]
+fn records_pass_through_a_stream_whose_node_they_have_filled() {
+    let mut cluster = Cluster::start(&["b1"]);
+    cluster.start_node("a1", &format!("{FLAGS} --disk-budget 1MB"));
+    cluster.wait_for_nodes();
+    cluster.apply("collect", &collect("count = 8000\nnoise = 500\nplace.node = 'a1'", ""));
+    cluster.apply("store", &store("raw", "", "out.jsonl"));
+    cluster.wait_for_state("collect", "finished");
+    wait_until("all records", || cluster.scratch.read("out.jsonl").matches('\n').count() >= 8000);
+    assert_eq!(field(&cluster.scratch.rows("out.jsonl"), "n"), json!(Vec::from_iter(0..8000)));
+}

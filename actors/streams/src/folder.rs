@@ -14,6 +14,7 @@ use std::{fmt, fs, io};
 use garua_plan::validate_name;
 use garua_stage::Host;
 
+use crate::allowance::{Allowance, WithLeeway};
 use crate::log::{Log, replace_file, sync_folder};
 use crate::{Exchange, Reading, StreamStatus, lock};
 
@@ -22,13 +23,6 @@ pub const MAX_STREAMS: usize = 256;
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "garua streams ";
 const SUFFIX: &str = ".stream";
-
-/// The node's disk budget.
-pub trait Allowance: Send + Sync {
-    fn add(&self, bytes: u64);
-    fn subtract(&self, bytes: u64);
-    fn is_spent(&self) -> bool;
-}
 
 pub struct Streams {
     path: PathBuf,
@@ -63,7 +57,7 @@ impl Streams {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             entries => entries.map_err(|error| describe(path, &error))?,
         };
-        let mut logs = BTreeMap::new();
+        let (mut logs, allowance) = (BTreeMap::new(), Arc::new(WithLeeway::new(allowance)));
         for entry in entries {
             let file_name = entry.file_name();
             if let Some(name) = file_name.to_str().and_then(|name| name.strip_suffix(SUFFIX)) {

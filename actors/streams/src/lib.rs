@@ -4,6 +4,7 @@
 //! are numbered from 0, and a number is never used twice once a subscriber may have seen it. So the publisher's
 //! fence and each subscription's cursor are just such numbers.
 
+mod allowance;
 mod conform;
 mod exchange;
 mod folder;
@@ -15,9 +16,10 @@ mod status;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use allowance::Allowance;
 pub use conform::{check_readable, merge_fields};
 pub use exchange::{Duties, Exchange, ExchangeStatus, Member, Note, OutboxDuty, Roster, Wire};
-pub use folder::{Allowance, MAX_STREAMS, Streams};
+pub use folder::{MAX_STREAMS, Streams};
 pub use keys::{Budget, stream_use};
 pub use status::{Reading, StreamStatus, SubscriptionStatus};
 

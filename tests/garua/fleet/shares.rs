@@ -133,6 +133,7 @@ fn a_site_that_loses_its_label_hands_over_its_open_windows_and_one_that_is_remov
     );
     cluster.apply("p", &plan);
     cluster.wait_for_output("a/near.jsonl");
+    wait_until("its link to the core", || cluster.node("a")["load"]["links"][0]["to"] == "cloud");
     cluster.garua("site a --no-label shop").expect(0, &[]);
     wait_for_share(&cluster, "a", "state", Value::Null);
     let read = cluster.scratch.rows("a/near.jsonl").len();

@@ -33,10 +33,6 @@ pub(crate) use outbox::TYPE as OUTBOX;
 /// An outbox has this one.
 const SUBSCRIPTION: &str = "core";
 
-/// A node's outboxes may hold this much even if its budget is spent. What fills that may be the very records that
-/// wait for them, in checkpoints and journals, and then nothing else could make room.
-const ALWAYS_ALLOWED_BYTES: u64 = 1 << 20;
-
 /// How a node reaches the others, and itself.
 pub trait Wire: Send + Sync {
     /// Never waits. Says whether the note is on its way.
@@ -82,7 +78,6 @@ pub struct ExchangeStatus {
 struct Counted {
     allowance: Arc<dyn Allowance>,
     bytes: AtomicU64,
-    held_bytes: AtomicU64,
 }
 
 impl Exchange {
@@ -92,7 +87,7 @@ impl Exchange {
         allowance: Arc<dyn Allowance>,
         wire: Box<dyn Wire>,
     ) -> Result<Arc<Self>, String> {
-        let written = Arc::new(Counted { allowance, bytes: 0.into(), held_bytes: 0.into() });
+        let written = Arc::new(Counted { allowance, bytes: AtomicU64::new(0) });
         let logs = Streams::open(path, written.clone())?;
         written.bytes.store(0, Relaxed);
         let (duties, runtime) = (Mutex::new(Arc::new(Duties::load(path))), Handle::current());
@@ -184,16 +179,14 @@ impl Exchange {
 impl Allowance for Counted {
     fn add(&self, bytes: u64) {
         self.bytes.fetch_add(bytes, Relaxed);
-        self.held_bytes.fetch_add(bytes, Relaxed);
         self.allowance.add(bytes);
     }
 
     fn subtract(&self, bytes: u64) {
-        let _ = self.held_bytes.fetch_update(Relaxed, Relaxed, |held| Some(held.saturating_sub(bytes)));
         self.allowance.subtract(bytes);
     }
 
     fn is_spent(&self) -> bool {
-        self.allowance.is_spent() && self.held_bytes.load(Relaxed) >= ALWAYS_ALLOWED_BYTES
+        self.allowance.is_spent()
     }
 }
