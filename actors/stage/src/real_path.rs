@@ -49,11 +49,14 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
 fn walk(path: &Path, makes: bool) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut folder = openat(CWD, if path.has_root() { "/" } else { "." }, flags, Mode::empty())?;
+    // The first part keeps its slash, since under `qemu -L` the root alone is another folder.
+    let mut root = Path::new(if path.has_root() { "/" } else { "" });
     for part in path.components().filter(|part| *part != Component::RootDir) {
-        let step = || open_part(&folder, part.as_ref(), flags, Mode::empty());
+        let part = std::mem::replace(&mut root, Path::new("")).join(part);
+        let step = || open_part(&folder, &part, flags, Mode::empty());
         folder = match step() {
             Err(error) if makes && error.kind() == io::ErrorKind::NotFound => {
-                match mkdirat(&folder, part.as_os_str(), Mode::from_raw_mode(0o777)) {
+                match mkdirat(&folder, &part, Mode::from_raw_mode(0o777)) {
                     Ok(()) | Err(Errno::EXIST) => step()?,
                     Err(error) => return Err(error.into()),
                 }
