@@ -1,0 +1,1 @@
+"""Plans under random faults for a long time; see docs/soak.md."""
