@@ -7,6 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use garua_stage::{Registry, StageType};
 
 use crate::failure::Failure;
+use crate::main_thread::block_on;
 use crate::settings::Settings;
 use crate::{check, client, demo, doctor, infer, logging, plan_test, restore, run, serve, testbed};
 
@@ -108,13 +109,4 @@ fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure>
             crate::terminal::print(&String::from_utf8_lossy(&script).replace('\t', "    "))
         }
     }
-}
-
-/// The main thread serves the network and control; instances get threads of their own.
-pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::running)?;
-    let outcome = runtime.block_on(command);
-    runtime.shutdown_background();
-    outcome
 }

@@ -12,6 +12,7 @@ mod failure;
 mod infer;
 mod library;
 mod logging;
+mod main_thread;
 mod plan_file;
 mod plan_test;
 mod restore;

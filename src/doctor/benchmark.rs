@@ -115,7 +115,7 @@ fn read(path: &Path, registry: &Registry) -> Result<Vec<Image>, Failure> {
     let opening = Opening::alone(&host);
     let mut source = (definition.open)(&opening).map_err(Failure::usage)?;
     let request = ReadRequest { max_records: 1, partition: None, peek: false, due: 0, spacing: 0.0 };
-    crate::command_line::block_on(async {
+    crate::main_thread::block_on(async {
         while frames.first().is_none_or(|first| frames.len() * first.shape().bytes() < MAX_RECORDED_BYTES)
             && let SourceEvent::Records(records) =
                 poll_fn(|task| source.poll_read(task, &request)).await.map_err(Failure::running)?

@@ -13,8 +13,8 @@ use garua_shaders::{Adapter, Allowance, Gpu};
 use garua_stage::Registry;
 use serde::{Deserialize, Serialize};
 
-use crate::command_line::block_on;
 use crate::failure::Failure;
+use crate::main_thread::block_on;
 use crate::settings::Settings;
 use crate::terminal;
 
