@@ -7,6 +7,7 @@ use garua_instance::{Epoch, InstanceId, Part};
 use garua_record::time::MILLISECOND;
 
 use super::Leader;
+use super::spacing::Spacing;
 use crate::effect::Context;
 use crate::holder::Holder;
 use crate::message::Offer;
@@ -16,10 +17,6 @@ use crate::{CheckpointId, Condition, Incident, Manifest, NodeName, Term};
 
 /// A source that cannot read again loses, in a crash, what it has neither passed on nor committed.
 const LIVE_INTERVAL: i64 = 200 * MILLISECOND;
-
-/// Checkpoints that save all of a large state take up only one part in so many of the time.
-const DEAR_SPACING: i64 = 10;
-const LONGEST_DEAR_INTERVAL: i64 = 60_000 * MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct Checkpoints {
@@ -36,8 +33,7 @@ pub(super) struct Checkpoints {
     parts: Option<BTreeMap<InstanceId, (NodeName, Part)>>,
     proposed: Option<Arc<Manifest>>,
     began_at: Option<i64>,
-    /// How long that one took, once it is known.
-    took: Option<i64>,
+    spacing: Spacing,
     pub(super) due_at: Option<i64>,
     /// The next is taken at once, whether anything has changed or not.
     pub(super) is_forced: bool,
@@ -190,8 +186,7 @@ impl Leader {
         if let Some(at) = self.checkpoints.began_at
             && stages().any(|stage| stage.rewrites_state() && !stage.saves_rarely)
         {
-            let took = *self.checkpoints.took.get_or_insert(context.now - at);
-            interval = interval.max(took.saturating_mul(DEAR_SPACING).min(LONGEST_DEAR_INTERVAL));
+            interval = interval.max(self.checkpoints.spacing.interval(context.now - at));
         }
         let checkpoints = &self.checkpoints;
         let is_forced = checkpoints.is_forced || checkpoints.demands[0] > checkpoints.demands[2];
@@ -215,7 +210,8 @@ impl Leader {
         checkpoints.parts = Some(BTreeMap::new());
         // The first of a life has no records, and those that follow should not wait a whole interval.
         let was_forced = std::mem::take(&mut checkpoints.is_forced);
-        (checkpoints.began_at, checkpoints.took) = ((!was_forced).then_some(context.now), None);
+        checkpoints.began_at = (!was_forced).then_some(context.now);
+        checkpoints.spacing.begin_checkpoint();
     }
 
     /// If an instance has changed since the latest checkpoint, whether the next is urgent.

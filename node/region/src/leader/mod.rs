@@ -11,6 +11,7 @@ mod handover;
 mod members;
 mod moves;
 mod restarts;
+mod spacing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
