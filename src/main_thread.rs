@@ -52,6 +52,6 @@ mod tests {
         };
         let patience = Duration::from_secs(60);
         let outcome = block_on(async { Ok(tokio::time::timeout(patience, dwindle).await) });
-        assert!(matches!(outcome, Ok(Ok(()))), "{} threads stay", Arc::strong_count(&together) - 1);
+        assert!(matches!(outcome, Ok(Ok(()))), "the threads stay");
     }
 }
