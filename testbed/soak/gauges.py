@@ -85,7 +85,7 @@ class Gauges:
                             )
 
     def trends(self, name: str) -> list[Trend]:
-        """None for a process that was not seen in both quarters."""
+        """Empty for a process that was not seen in both quarters."""
         early, late = (
             [each.figures for each in self._samples[name] if int(4 * each.at_s / self._seconds) == quarter]
             for quarter in (1, 3)

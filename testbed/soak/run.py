@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from subprocess import TimeoutExpired
 from threading import Event
 
 from . import faults, feeds, network, outputs, plans, scene
@@ -45,7 +46,7 @@ class Soak:
             self._work(jobs, testbed)
             self._drain(api)
             wait_until("the testbed to see the plans end", lambda: testbed.poll() is not None)
-        except SoakError as error:
+        except (SoakError, OSError, TimeoutExpired) as error:
             verdict.misses.append(str(error))
             testbed.terminate()
             testbed.wait(PATIENCE_S)
@@ -55,7 +56,10 @@ class Soak:
         verdict.add_gauges(gauges)
         verdict.add_faults(faults.tally(inputs.seed, inputs.seconds))
         verdict.add_operations(operations)
-        verdict.add_report(json.loads((folder / "report.json").read_text()))
+        if (report := folder / "report.json").exists():
+            verdict.add_report(json.loads(report.read_text()))
+        else:
+            verdict.misses.append(f"the testbed wrote no report; see {folder / 'testbed.log'}")
         return verdict
 
     def _start_testbed(self, garua: Path) -> Process:
