@@ -107,7 +107,7 @@ impl<V: Default + Serialize> KeyedState<V> {
         }
         let slot = self.guesses.of(row);
         if !slot.stored(&self.groups).is_some_and(|stored| stored.has_key(keys.bytes(row))) {
-            return self.entry_at(&keys, row);
+            return self.entry(keys.get(row));
         }
         let group = &mut self.groups[slot.group as usize];
         group.touch(slot.position);
