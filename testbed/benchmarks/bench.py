@@ -72,3 +72,9 @@ def count_lines(path: Path) -> int:
         return 0
     with path.open("rb") as file:
         return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
+
+
+def warm(inputs: Iterable[Path]) -> None:
+    """Reads them into the page cache, which some machines empty of what lies unused for a minute."""
+    for path in inputs:
+        count_lines(path)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from statistics import median
 
-from .bench import PATIENCE_SECONDS, Bench, BenchError
+from .bench import PATIENCE_SECONDS, Bench, BenchError, warm
 from .cluster import cluster_of
 from .figure import Figure
 
@@ -89,6 +89,7 @@ def crossing_seconds(bench: Bench) -> float:
         )
         readings.with_suffix(".partial").write_text("".join(lines))
         readings.with_suffix(".partial").rename(readings)
+    warm([readings])
     with cluster_of(bench, 2) as cluster:
         began = time.perf_counter()
         cluster.apply("crossing", CROSSING.format(path=readings))

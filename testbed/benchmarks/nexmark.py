@@ -11,7 +11,7 @@ from typing import Any
 
 from . import auctions
 from .auctions import Record
-from .bench import Bench, BenchError, Cost
+from .bench import Bench, BenchError, Cost, warm
 from .figure import Figure
 
 PLANS = Path(__file__).parents[2] / "examples/nexmark"
@@ -94,6 +94,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     for model, kinds in QUERIES:
         name = model.__name__
         plan = Path(shutil.copy(PLANS / f"{name}.toml", folder))
+        warm(folder.glob("*/*.jsonl"))
         cost = Cost.median(bench.run(plan) for _ in range(bench.rounds))
         found, expected = Counter(rows_of(folder / "out.jsonl")), Counter(model(events))
         if not expected:

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .bench import Bench, BenchError, Cost, output_of
+from .bench import Bench, BenchError, Cost, output_of, warm
 from .figure import Figure
 
 RECORDS = 5_000_000
@@ -80,11 +80,13 @@ def measure(bench: Bench) -> Iterator[Figure]:
     os.sync()
 
     def garua(job: Path, plan: Path, checkpoints: bool = True) -> Cost:
+        warm(plan.parent.glob("input/*"))
         cost = bench.run(plan, checkpoints)
         output_of(kit / "sensors.py", "check", job, plan.with_name("out.jsonl"))
         return cost
 
     def peer(name: str, job: Path, seconds: str) -> Cost:
+        warm(job.glob("input/*"))
         figures = json.loads(output_of(kit / "run", name, job))
         return Cost(figures[seconds], figures["peak_rss_mib"])
 
