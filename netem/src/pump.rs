@@ -6,11 +6,12 @@
 use std::{
     num::NonZeroU64,
     os::{fd::OwnedFd, unix::net::UnixStream},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -52,7 +53,7 @@ impl<S: Switch> Pump<S> {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, S> {
-        lock(&self.switch)
+        self.switch.lock()
     }
 }
 
@@ -61,10 +62,6 @@ impl<S> Drop for Pump<S> {
         _ = self.stop.shutdown(std::net::Shutdown::Both);
         _ = self.thread.take().map(JoinHandle::join);
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn run(switch: &Mutex<impl Switch>, descriptors: &[OwnedFd], stopped: &UnixStream) {
@@ -81,7 +78,7 @@ fn run(switch: &Mutex<impl Switch>, descriptors: &[OwnedFd], stopped: &UnixStrea
             Ok(_) | Err(Errno::INTR) => {}
             Err(cause) => return tracing::error!("the emulated network has stopped: {cause}"),
         }
-        let mut switch = lock(switch);
+        let mut switch = switch.lock();
         for (index, _) in watched.iter().enumerate().filter(|(_, fd)| !fd.revents().is_empty()) {
             if index == descriptors.len() {
                 return;

@@ -2,12 +2,14 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc,
         mpsc::{self, RecvTimeoutError},
     },
     thread::{self, JoinHandle},
     time::Duration,
 };
+
+use parking_lot::Mutex;
 
 use super::{
     namespace::Namespace,
@@ -16,7 +18,6 @@ use super::{
 use crate::{
     error::{Error, Result},
     network::Nat,
-    pump::lock,
 };
 
 struct PublicAddress {
@@ -70,7 +71,7 @@ impl KernelNat {
     }
 
     pub(super) fn change_address(&self) -> Result<()> {
-        lock(&self.address).change()
+        self.address.lock().change()
     }
 }
 
@@ -81,7 +82,7 @@ fn schedule(
     let (stop, stopped) = mpsc::channel();
     let thread = thread::Builder::new().name("netem-nat".to_owned()).spawn(move || {
         while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-            if let Err(error) = lock(&address).change() {
+            if let Err(error) = address.lock().change() {
                 return tracing::error!("a NAT no longer changes its address: {error}");
             }
         }

@@ -1,12 +1,12 @@
 //! An instance with its mailbox.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::task::{Context, Waker};
 
 use garua_instance::{Clock, Frame, Instance, InstanceId, Links, Notice, Order, Step};
 use garua_region::{Location, Locations, NodeName};
 use garua_stage::StageError;
+use parking_lot::Mutex;
 
 use crate::agenda::Agenda;
 
@@ -41,7 +41,7 @@ struct Outbox<'a> {
 
 impl Links for Outbox<'_> {
     fn send(&self, to: InstanceId, frame: Frame) {
-        self.sent.lock().expect("it is not poisoned").push(Sent::Frame(to, frame));
+        self.sent.lock().push(Sent::Frame(to, frame));
     }
 
     fn is_remote(&self, instance: InstanceId) -> bool {
@@ -49,7 +49,7 @@ impl Links for Outbox<'_> {
     }
 
     fn notify(&self, notice: Notice) {
-        self.sent.lock().expect("it is not poisoned").push(Sent::Notice(notice));
+        self.sent.lock().push(Sent::Notice(notice));
     }
 }
 
@@ -80,7 +80,7 @@ impl Actor {
             outbox.notify(Notice::Failed(cause));
             Some(clock.steady)
         });
-        (outbox.sent.into_inner().expect("it is not poisoned"), deadline)
+        (outbox.sent.into_inner(), deadline)
     }
 
     fn work(

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::{Mutex, MutexGuard};
 
 use garua_instance::LogKind;
 use garua_region::{Disk, FileName};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::dice::Dice;
 use crate::{Path, Tally};
@@ -41,7 +41,7 @@ impl MemoryDisk {
     }
 
     pub(crate) fn files(&self) -> MutexGuard<'_, Files> {
-        self.0.lock().expect("nothing panics with the lock")
+        self.0.lock()
     }
 
     /// The power fails while `work` writes.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use garua_record::encoding::{decode, encode};
 use garua_stage::{Behaviour, Graph, Host, Opening, ReadRequest, Source, SourceEvent, StageError};
+use parking_lot::Mutex;
 
 use crate::outside::Outside;
 
@@ -39,8 +40,7 @@ impl Source for Listener {
         task: &mut Context<'_>,
         request: &ReadRequest,
     ) -> Poll<Result<SourceEvent, StageError>> {
-        let event =
-            std::task::ready!(self.feed.lock().expect("it is not poisoned").poll_read(task, request))?;
+        let event = std::task::ready!(self.feed.lock().poll_read(task, request))?;
         match &event {
             SourceEvent::Records(records) => {
                 for &line in &records.lines {

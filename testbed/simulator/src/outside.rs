@@ -1,11 +1,12 @@
 //! What lies beyond the plan and outlives its instances: the sinks' output, and the feed of a live source.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use garua_instance::Epoch;
 use garua_record::{Batch, Schema, Value};
 use garua_stage::Source;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::dice::Dice;
 use crate::{Path, Tally};
@@ -63,7 +64,7 @@ pub(crate) struct Row {
 
 impl Outside {
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("nothing panics with the lock")
+        self.0.lock()
     }
 }
 

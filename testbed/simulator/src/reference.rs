@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use garua_instance::{Clock, Frame, Instance, InstanceId, Links, Notice, Order, Step};
 use garua_record::time::SECOND;
 use garua_stage::{Host, StageError};
+use parking_lot::Mutex;
 
 use crate::outside::{Outside, Row};
 use crate::scenario::Scenario;
@@ -18,7 +19,7 @@ struct Wire(Mutex<Vec<(InstanceId, Frame)>>);
 
 impl Links for Wire {
     fn send(&self, to: InstanceId, frame: Frame) {
-        self.0.lock().expect("it is not poisoned").push((to, frame));
+        self.0.lock().push((to, frame));
     }
 
     fn is_remote(&self, _: InstanceId) -> bool {
@@ -44,7 +45,7 @@ pub(crate) fn run(scenario: &Scenario) -> Result<Vec<Vec<Row>>, StageError> {
             let clock = Clock { wall: now, steady: now };
             while instance.step(&mut Context::from_waker(Waker::noop()), clock, &wire)? == Step::Again {}
         }
-        for (to, frame) in wire.0.get_mut().expect("it is not poisoned").drain(..) {
+        for (to, frame) in wire.0.get_mut().drain(..) {
             instances.get_mut(&to).expect("it has all").receive(frame)?;
         }
     }
