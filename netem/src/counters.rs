@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 /// Stands for the other end when the kernel loses a packet on an access link, since it does not say whose it was.
-pub const ANY_SITE: &str = "*";
+pub(crate) const ANY_SITE: &str = "*";
 
 /// Bytes include the IP and UDP headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -1,7 +1,7 @@
 //! Models of wide-area links, and two ways to impose them.
 //!
 //! A [`Network`] describes sites, nodes and links. An [`Emulation`] runs it, under QUIC or in network
-//! namespaces. [`WanModel`] and [`LinkModel`] are the same links on virtual time, for a simulator.
+//! namespaces.
 //!
 //! ```
 //! use garua_netem::{Backend, Emulation, Network};
@@ -36,14 +36,13 @@ mod socket;
 pub mod units;
 
 pub use change::Change;
-pub use counters::{ANY_SITE, Tally, Traffic};
+pub use counters::{Tally, Traffic};
 pub use description::{Item, apply_written, read_node, read_settings};
 pub use emulation::{Backend, Emulation, Host, Shaping};
 pub use emulator::Tunnel;
 pub use error::Error;
-pub use link::{Direction, Link, LinkSettings, Profile};
-pub use matrix::{Filling, Gap, RttMatrix};
+pub use link::{Direction, Link, LinkSettings};
+pub use matrix::RttMatrix;
 pub use measure::Measurement;
-pub use model::{Arrival, Fate, LinkModel, WanModel};
 pub use network::{COORDINATOR, Nat, Network, Node, Route, Site};
 pub use socket::HostSocket;

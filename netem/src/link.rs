@@ -1,8 +1,6 @@
 //! One direction of a link, the profiles, and edits to a link.
 
-use std::{fmt, time::Duration};
-
-use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
+use std::time::Duration;
 
 use crate::{
     error::{quoted, unknown},
@@ -58,7 +56,7 @@ impl Default for Link {
 
 impl Link {
     /// Random and burst loss together.
-    pub fn total_loss(&self) -> f64 {
+    pub(crate) fn total_loss(&self) -> f64 {
         1.0 - (1.0 - self.loss) * (1.0 - self.burst_loss)
     }
 
@@ -76,8 +74,7 @@ impl Link {
 }
 
 /// A direction of a site's access link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     /// Out of the site.
     Up,
@@ -87,7 +84,7 @@ pub enum Direction {
 
 /// A typical kind of link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Profile {
+enum Profile {
     Lan,
     Fibre,
     Lte,
@@ -98,7 +95,7 @@ impl Profile {
     const NAMES: [(&str, Self); 4] =
         [("lan", Self::Lan), ("fibre", Self::Fibre), ("lte", Self::Lte), ("satellite", Self::Satellite)];
 
-    pub fn link(self, direction: Direction) -> Link {
+    fn link(self, direction: Direction) -> Link {
         let (delay_us, jitter_us, loss, burst_loss, up_mbit_per_s, down_mbit_per_s) = match self {
             Self::Lan => (100, 0, 0.0, 0.0, 1000, 1000),
             Self::Fibre => (2_000, 100, 0.0, 0.0, 300, 1000),
@@ -117,7 +114,7 @@ impl Profile {
     }
 }
 
-/// Some of a link's settings; the others stay as they are. It deserialises from a description's link keys.
+/// Some of a link's settings; the others stay as they are.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LinkSettings {
     profile: Option<Profile>,
@@ -133,7 +130,7 @@ pub struct LinkSettings {
 }
 
 impl LinkSettings {
-    /// Every key that [`LinkSettings::set`] takes.
+    /// Every key that a link has.
     pub const KEYS: [&str; 11] = [
         "profile",
         "delay",
@@ -155,7 +152,7 @@ impl LinkSettings {
         Ok(settings)
     }
 
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let named = |problem: String| format!("{key}: {problem}");
         match key {
             "profile" => {
@@ -224,39 +221,4 @@ fn parse_queue(text: &str) -> Result<u64, String> {
     Some(parse_size(text)?)
         .filter(|bytes| (MTU_BYTES as u64..=MAX_QUEUE_BYTES).contains(bytes))
         .ok_or_else(|| format!("{} is out of range; write 1500B (one packet) to 1GiB", quoted(text)))
-}
-
-impl<'de> Deserialize<'de> for LinkSettings {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(SettingsVisitor)
-    }
-}
-
-struct SettingsVisitor;
-
-#[derive(serde::Deserialize)]
-#[serde(untagged, expecting = "expected a quantity such as \"40ms\"")]
-enum Setting {
-    Text(String),
-    Number(f64),
-}
-
-impl<'de> Visitor<'de> for SettingsVisitor {
-    type Value = LinkSettings;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a link's settings, such as { delay = \"40ms\" }")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<LinkSettings, A::Error> {
-        let mut settings = LinkSettings::default();
-        while let Some((key, value)) = map.next_entry::<String, Setting>()? {
-            let text = match value {
-                Setting::Text(text) => text,
-                Setting::Number(number) => number.to_string(),
-            };
-            settings.set(&key, &text).map_err(A::Error::custom)?;
-        }
-        Ok(settings)
-    }
 }

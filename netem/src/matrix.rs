@@ -10,7 +10,7 @@ use crate::{
 
 /// How an empty cell got its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Filling {
+pub(crate) enum Filling {
     Reverse,
     ShortestPath,
     Unreachable,
@@ -18,10 +18,10 @@ pub enum Filling {
 
 /// A cell that was empty, by the indices of its sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Gap {
-    pub from: usize,
-    pub to: usize,
-    pub filling: Filling,
+pub(crate) struct Gap {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) filling: Filling,
 }
 
 /// Round trips between sites, which are numbered in the order of [`RttMatrix::sites`].
@@ -115,7 +115,7 @@ impl RttMatrix {
         Some(self.delay(a, b)? + self.delay(b, a)?)
     }
 
-    pub fn gaps(&self) -> &[Gap] {
+    pub(crate) fn gaps(&self) -> &[Gap] {
         &self.gaps
     }
 

@@ -13,7 +13,7 @@ use crate::{
     emulation::Emulation,
     error::{Error, Result},
     link::{HEADER_BYTES, MTU_BYTES},
-    network::{Hop, Route},
+    network::Route,
     socket::HostSocket,
 };
 
@@ -153,9 +153,8 @@ impl Emulation {
         let (round_trip, arrived, bits_per_s) = run().map_err(Error::system("send probes"))?;
 
         // A burst loses many packets by one throw of the dice, which widens the spread.
-        let links = (0..).map_while(|position| Hop::on_route(from_site, to_site, position));
-        let bursts =
-            links.map(|hop| network.link(hop)).map(|link| link.burst_loss * 2.0 * (link.burst_packets - 1.0));
+        let links = network.links_on_route(from_site, to_site);
+        let bursts = links.map(|link| link.burst_loss * 2.0 * (link.burst_packets - 1.0));
         let variance = (route.loss + bursts.sum::<f64>()) * (1.0 - route.loss) / f64::from(losses.count);
         Ok(Measurement {
             described_round_trip,

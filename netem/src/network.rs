@@ -11,7 +11,7 @@ use crate::{
     description::{Source, parse_network, read_text},
     error::{Error, Result, unknown},
     link::Link,
-    matrix::RttMatrix,
+    matrix::{Filling, RttMatrix},
     name,
 };
 
@@ -135,7 +135,7 @@ impl Network {
     pub(crate) fn without_nodes(matrix: Option<RttMatrix>, inside: Link) -> Self {
         let names = matrix.iter().flat_map(RttMatrix::sites);
         let gaps = matrix.iter().flat_map(RttMatrix::gaps);
-        let unreachable = gaps.filter(|gap| gap.filling == crate::Filling::Unreachable);
+        let unreachable = gaps.filter(|gap| gap.filling == Filling::Unreachable);
         Self {
             seed: 0,
             sites: names.map(|name| Site { name: name.clone(), inside, ..Site::default() }).collect(),
@@ -219,7 +219,7 @@ impl Network {
         if from.max(to) >= self.sites.len() || self.is_cut(from, to) {
             return None;
         }
-        let links = (0..).map_while(|position| Hop::on_route(from, to, position)).map(|hop| self.link(hop));
+        let links = self.links_on_route(from, to);
         Some(links.fold(Route { delay: Duration::ZERO, loss: 0.0, bits_per_s: None }, |route, link| Route {
             delay: route.delay + link.delay,
             loss: 1.0 - (1.0 - route.loss) * (1.0 - link.total_loss()),
@@ -229,6 +229,10 @@ impl Network {
 
     pub fn round_trip(&self, a: usize, b: usize) -> Option<Duration> {
         Some(self.route(a, b)?.delay + self.route(b, a)?.delay)
+    }
+
+    pub(crate) fn links_on_route(&self, from: usize, to: usize) -> impl Iterator<Item = Link> {
+        (0..).map_while(move |position| Hop::on_route(from, to, position)).map(|hop| self.link(hop))
     }
 
     pub(crate) fn is_cut(&self, from: usize, to: usize) -> bool {

@@ -25,17 +25,17 @@ pub enum Order {
 
 #[derive(Debug, Default)]
 pub struct Comparison {
-    pub expected: u64,
-    pub lost: Faults,
-    pub repeated: Faults,
-    pub unexpected: Faults,
+    expected: u64,
+    lost: Faults,
+    repeated: Faults,
+    unexpected: Faults,
     /// Records that came before one that should precede them.
-    pub early: Faults,
+    early: Faults,
 }
 
 #[derive(Debug, Default)]
-pub struct Faults {
-    pub count: u64,
+struct Faults {
+    count: u64,
     /// The first few, each with its line.
     examples: Vec<String>,
 }

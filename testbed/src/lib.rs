@@ -17,7 +17,7 @@ mod stall;
 mod stop;
 
 pub use cluster::{Cluster, ClusterOptions};
-pub use comparison::{Comparison, Faults, Order};
+pub use comparison::{Comparison, Order};
 pub use error::Error;
 pub use recording::{Recording, Span};
 pub use rehearsal::Rehearsal;

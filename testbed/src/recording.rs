@@ -76,7 +76,7 @@ impl Recording {
     }
 
     /// The plan must have its histograms. Once it has ended, nothing more is taken.
-    pub fn add_plan(&mut self, at_s: f64, mut plan: api::Plan) {
+    pub(crate) fn add_plan(&mut self, at_s: f64, mut plan: api::Plan) {
         if self.plans.get(&plan.name).is_some_and(|known| known.ended_at.is_some()) {
             return;
         }
@@ -127,7 +127,7 @@ impl Recording {
     }
 
     /// Of the intervals that end within the span.
-    pub fn latencies_of(&self, plan: &str, sink: &str, span: Span) -> Latencies {
+    pub(crate) fn latencies_of(&self, plan: &str, sink: &str, span: Span) -> Latencies {
         let intervals = self
             .latencies
             .get(&(plan.to_owned(), sink.to_owned()))

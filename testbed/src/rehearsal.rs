@@ -18,7 +18,7 @@ const REFERENCE: &str = "reference";
 const NAMED_FILES: [&str; 5] = ["/password/file", "/token/file", "/tls/ca", "/tls/cert", "/tls/key"];
 
 pub struct Rehearsal {
-    pub plan: Plan,
+    pub(crate) plan: Plan,
     /// Where its sources' relative paths start, as under `garua run`.
     pub(crate) folder: PathBuf,
     tree: Value,
@@ -40,12 +40,12 @@ impl Rehearsal {
     }
 
     /// The plan for the cluster whose work folder is `work`.
-    pub fn for_cluster(&self, work: &Path) -> PlanText {
+    pub(crate) fn for_cluster(&self, work: &Path) -> PlanText {
         PlanText { syntax: Syntax::Json, text: self.writing_to(&work.join(OUTPUT)).to_string() }
     }
 
     /// The file that a sink writes on the cluster, if it writes one.
-    pub fn output(&self, work: &Path, sink: &str) -> Option<PathBuf> {
+    pub(crate) fn output(&self, work: &Path, sink: &str) -> Option<PathBuf> {
         self.sink_file(&work.join(OUTPUT), self.stage(sink)?)
     }
 

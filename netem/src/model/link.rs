@@ -10,7 +10,7 @@ use crate::link::Link;
 const MIN_HOLD_BACK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub(crate) enum Fate {
     Lost,
     /// The queue was full.
     Dropped,
@@ -22,7 +22,7 @@ pub enum Fate {
 
 /// The state of one direction of a link. A packet meets loss, then the queue and the bandwidth, then the delay.
 #[derive(Clone, Debug)]
-pub struct LinkModel {
+pub(crate) struct LinkModel {
     rng: Xoshiro256PlusPlus,
     jitter: Jitter,
     in_burst: bool,
@@ -32,14 +32,14 @@ pub struct LinkModel {
 }
 
 impl LinkModel {
-    pub fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
         let jitter = Jitter::new(&mut rng);
         Self { rng, jitter, in_burst: false, busy_until: Duration::ZERO, last_in_order: Duration::ZERO }
     }
 
     /// Decides about a packet of `bytes`, headers included. `link` may differ from call to call.
-    pub fn send(&mut self, link: &Link, now: Duration, bytes: usize) -> Fate {
+    pub(crate) fn send(&mut self, link: &Link, now: Duration, bytes: usize) -> Fate {
         let (begin, end) = link.burst_transitions();
         self.in_burst = if self.in_burst { begin > 0.0 && !self.chance(end) } else { self.chance(begin) };
         if self.in_burst || self.chance(link.loss) {

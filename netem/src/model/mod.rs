@@ -3,8 +3,9 @@
 mod jitter;
 mod link;
 mod nat;
+#[cfg(test)]
+mod tests;
 mod wan;
 
-pub use link::{Fate, LinkModel};
 pub(crate) use nat::NatTable;
-pub use wan::{Arrival, WanModel};
+pub(crate) use wan::WanModel;

@@ -15,19 +15,19 @@ const MAX_PACKETS_IN_FLIGHT: usize = 200_000;
 
 /// A packet that has reached its site.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Arrival<P> {
-    pub at: Duration,
-    pub from: usize,
-    pub to: usize,
-    pub bytes: usize,
-    pub packet: P,
+pub(crate) struct Arrival<P> {
+    pub(crate) at: Duration,
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) bytes: usize,
+    pub(crate) packet: P,
 }
 
 /// Carries packets of any type `P` between sites, over their access links and the link between them.
 ///
 /// A packet enters each link only when its time has come, so a shared link sees its packets in order.
 #[derive(Debug)]
-pub struct WanModel<P> {
+pub(crate) struct WanModel<P> {
     network: Network,
     links: BTreeMap<Hop, LinkModel>,
     /// By time and then by serial number; each with its next hop's position on the route.
@@ -37,7 +37,7 @@ pub struct WanModel<P> {
 }
 
 impl<P: Clone> WanModel<P> {
-    pub fn new(network: Network) -> Self {
+    pub(crate) fn new(network: Network) -> Self {
         Self {
             network,
             links: BTreeMap::new(),
@@ -47,16 +47,12 @@ impl<P: Clone> WanModel<P> {
         }
     }
 
-    pub fn network(&self) -> &Network {
-        &self.network
-    }
-
-    pub fn apply(&mut self, change: &Change) -> Result<()> {
+    pub(crate) fn apply(&mut self, change: &Change) -> Result<()> {
         self.network.apply(change)
     }
 
     /// Sends `bytes`, headers included, between the sites with these indices; any other index is ignored.
-    pub fn send(&mut self, now: Duration, from: usize, to: usize, bytes: usize, packet: P) {
+    pub(crate) fn send(&mut self, now: Duration, from: usize, to: usize, bytes: usize, packet: P) {
         if from.max(to) >= self.network.sites.len() {
             return;
         }
@@ -68,7 +64,7 @@ impl<P: Clone> WanModel<P> {
     }
 
     /// The next packet that has arrived by `now`. Call it until it gives `None`.
-    pub fn poll(&mut self, now: Duration) -> Option<Arrival<P>> {
+    pub(crate) fn poll(&mut self, now: Duration) -> Option<Arrival<P>> {
         loop {
             let (position, packet) =
                 self.in_flight.first_entry().filter(|entry| entry.key().0 <= now)?.remove();
@@ -80,12 +76,12 @@ impl<P: Clone> WanModel<P> {
     }
 
     /// When to call [`WanModel::poll`] again; `None` if nothing is in flight.
-    pub fn next_deadline(&self) -> Option<Duration> {
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
         self.in_flight.first_key_value().map(|((at, _), _)| *at)
     }
 
     /// Every pair of sites between which something was sent.
-    pub fn traffic(&self) -> Vec<Traffic> {
+    pub(crate) fn traffic(&self) -> Vec<Traffic> {
         self.traffic.values().cloned().collect()
     }
 

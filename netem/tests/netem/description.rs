@@ -1,6 +1,6 @@
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
-use garua_netem::{COORDINATOR, Change, Direction, LinkSettings, Nat, Network, Profile};
+use garua_netem::{COORDINATOR, Change, Direction, Link, LinkSettings, Nat, Network};
 use proptest::prelude::*;
 
 use crate::{ms, network, seeded};
@@ -34,7 +34,8 @@ fn sites_and_nodes_are_as_described() {
     let site = &shops.sites()[sondrio];
     assert_eq!((site.up.bits_per_s, site.down.bits_per_s), (Some(1_000_000), Some(40_000_000)));
     assert_eq!((site.up.burst_loss, site.nat), (0.02, Some(Nat::default())));
-    assert_eq!(shops.sites()[0].inside, Profile::Lan.link(Direction::Up));
+    let lan = Link { delay: Duration::from_micros(100), bits_per_s: Some(1_000_000_000), ..Link::default() };
+    assert_eq!(shops.sites()[0].inside, lan);
     assert_eq!(shops.round_trip(sondrio, 0), Some(ms(66)));
     assert_eq!(shops.route(sondrio, 1).unwrap().delay, ms(58));
     let node = &shops.nodes()[4];
@@ -119,7 +120,7 @@ fn changes_cut_heal_and_edit() {
     network.apply(&Change::HealSite { site: "c".into() }).unwrap();
     assert_eq!(open(&network), [true, false, true, true]);
 
-    let settings: LinkSettings = toml::from_str("delay = '7ms'\nburst_length = 3").unwrap();
+    let settings = LinkSettings::parse([("delay", "7ms"), ("burst_length", "3")]).unwrap();
     network.apply(&Change::Access { site: "c".into(), direction: Some(Direction::Down), settings }).unwrap();
     assert_eq!((network.route(0, 2).unwrap().delay, network.route(2, 0).unwrap().delay), (ms(7), ms(0)));
     assert!(network.apply(&Change::Isolate { site: "d".into() }).is_err());

@@ -1,9 +1,8 @@
-//! Tests of descriptions, of the models on virtual time, and of both back ends on real sockets.
+//! Tests of descriptions, and of both back ends on real sockets.
 
 mod backends;
 mod description;
 mod matrix;
-mod model;
 mod namespaces;
 mod quic;
 

@@ -1,6 +1,6 @@
 use std::{fs, path::Path};
 
-use garua_netem::{Filling, Network, RttMatrix};
+use garua_netem::{Network, RttMatrix};
 use proptest::prelude::*;
 
 use crate::{ms, seeded};
@@ -14,8 +14,9 @@ fn gaps_come_from_the_reverse_then_the_shortest_path() {
     assert_eq!(matrix.index_of("East US").unwrap(), 1);
     let round_trips = [(1, 2), (2, 3), (1, 3), (0, 1)].map(|(a, b)| matrix.round_trip(a, b));
     assert_eq!(round_trips, [Some(ms(20)), Some(ms(40)), Some(ms(60)), None]);
-    let count = |filling| matrix.gaps().iter().filter(|gap| gap.filling == filling).count();
-    assert_eq!([Filling::Reverse, Filling::ShortestPath, Filling::Unreachable].map(count), [1, 2, 6]);
+    for words in ["1 taken from the reverse direction", "2 taken from the shortest path"] {
+        assert!(matrix.gap_report().unwrap().contains(words), "{words}");
+    }
     assert!(matrix.gap_report().unwrap().contains("6 left unreachable (the first is lost to East-US)"));
 
     let network = Network::from_matrix(matrix);

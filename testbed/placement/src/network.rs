@@ -38,7 +38,7 @@ impl Network {
     }
 
     /// Infinite where there is no way.
-    pub fn round_trip_s(&self, a: NodeId, b: NodeId) -> f64 {
+    pub(crate) fn round_trip_s(&self, a: NodeId, b: NodeId) -> f64 {
         self.delay(a, b).zip(self.delay(b, a)).map_or(f64::INFINITY, |(out, back)| (out + back).as_secs_f64())
     }
 

@@ -18,6 +18,10 @@ fn settled(network: &Network, graph: &Arc<Graph>, options: Options) -> Simulatio
     simulation
 }
 
+fn pinned(site: u64) -> Instance {
+    Instance { pinned_to: Some(NodeId(site)), ..Instance::default() }
+}
+
 /// Two pinned sources, a pinned sink, and `unpinned` instances between, each pair linked with this chance.
 fn random_dag(sites: u64, unpinned: usize, density: f64, seed: u64) -> Arc<Graph> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -36,10 +40,9 @@ fn random_dag(sites: u64, unpinned: usize, density: f64, seed: u64) -> Arc<Graph
 
 /// A light source at site 0, then these instances, then the sink at site 1, to which they all belong.
 fn chain(middle: &[Instance]) -> Arc<Graph> {
-    let pinned = |site| [Instance { pinned_to: Some(NodeId(site)), ..Instance::default() }];
     let link = |from| Link { from, to: from + 1, bytes_per_s: if from == 0 { 1e3 } else { 1e5 } };
     Arc::new(
-        Graph::new([&pinned(0), middle, &pinned(1)].concat(), (0..=middle.len()).map(link).collect())
+        Graph::new([&[pinned(0)], middle, &[pinned(1)]].concat(), (0..=middle.len()).map(link).collect())
             .unwrap(),
     )
 }
@@ -143,10 +146,10 @@ fn instances_may_use_more_of_a_node_if_they_have_declared_it() {
 #[test]
 fn an_idle_instance_makes_way_for_a_busy_one() {
     let big = Instance { needs: Resources { millicores: 0, memory_mib: 5000 }, ..Instance::default() };
-    let source = Instance { pinned_to: Some(NodeId(0)), ..Instance::default() };
+
     let link = |from, to, bytes_per_s| Link { from, to, bytes_per_s };
     let links = vec![link(0, 1, 0.0), link(1, 2, 0.0), link(0, 2, 1e5), link(2, 3, 0.0), link(3, 4, 0.0)];
-    let graph = Arc::new(Graph::new(vec![source, big, big, big, big], links).unwrap());
+    let graph = Arc::new(Graph::new(vec![pinned(0), big, big, big, big], links).unwrap());
     let simulation = settled(&random_network(20, 0), &graph, Options::new(Policy::Auto, 0));
     assert_eq!((simulation.hosts()[2], simulation.moves()), (NodeId(0), 2));
 }
@@ -158,7 +161,6 @@ fn a_resting_group_leaves_a_link_that_degrades() {
             Some(Duration::from_millis(if from + to == 1 { direct_ms } else { 20 }))
         })
     };
-    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
     let links = [0, 1].map(|from| Link { from, to: from + 1, bytes_per_s: 1e4 }).to_vec();
     let graph = Arc::new(Graph::new(vec![pinned(0), Instance::default(), pinned(1)], links).unwrap());
     let mut simulation = settled(&network(10), &graph, Options::new(Policy::Auto, 0));
@@ -175,7 +177,6 @@ fn triangle(aim: Aim, rates: [f64; 2]) -> Simulation {
 fn triangle_with(worker: Instance, aim: Aim, rates: [f64; 2]) -> Simulation {
     let delays_ms = [[0, 20, 5, 90], [20, 0, 17, 90], [5, 17, 0, 90], [90, 90, 90, 0]];
     let network = Network::new(4, |from, to| Some(Duration::from_millis(delays_ms[from][to])));
-    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
     let links = [0, 1].map(|from| Link { from, to: from + 1, bytes_per_s: rates[from] }).to_vec();
     let graph = Arc::new(Graph::new(vec![pinned(0), worker, pinned(1)], links).unwrap());
     settled(&network, &graph, Options { aim, ..Options::new(Policy::Auto, 0) })
@@ -223,7 +224,6 @@ fn work_goes_round_a_full_link_and_does_not_try_it_again() {
 #[test]
 fn many_full_links_are_not_traded_for_untried_ones() {
     let network = Network::new(8, |_, _| Some(Duration::from_millis(10)));
-    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
     let instances = vec![pinned(1), pinned(2), pinned(3), Instance::default(), pinned(0)];
     let links = [(0, 3), (1, 3), (2, 3), (3, 4)].map(|(from, to)| Link { from, to, bytes_per_s: 1e4 });
     let graph = Arc::new(Graph::new(instances, links.to_vec()).unwrap());
@@ -251,7 +251,6 @@ fn each_aim_has_its_own_answer() {
 fn the_aim_of_latency_takes_a_shorter_path_that_carries_more_bytes() {
     let network =
         Network::new(3, |from, to| Some(Duration::from_millis(if from + to == 1 { 100 } else { 20 })));
-    let pinned = |site| Instance { pinned_to: Some(NodeId(site)), ..Instance::default() };
     let links = [(0, 1e5), (1, 10.0)].map(|(from, bytes_per_s)| Link { from, to: from + 1, bytes_per_s });
     let graph =
         Arc::new(Graph::new(vec![pinned(0), Instance::default(), pinned(1)], links.to_vec()).unwrap());

@@ -26,8 +26,7 @@ pub(crate) fn replace(graph: &mut Graph, outside: &Outside, is_folder_shared: bo
     for (position, stage) in graph.stages.iter_mut().enumerate() {
         let Behaviour::Sink(sink) = &mut stage.behaviour else { continue };
         let (outside, schema, commits) = (outside.clone(), stage.input.clone(), sink.commits);
-        (sink.tied, sink.endpoint) = (None, None);
-        (sink.endpoint, sink.adapt) = (None, None);
+        (sink.tied, sink.endpoint, sink.adapt) = (None, None, None);
         sink.open = Box::new(move |_| {
             let mut state = outside.lock();
             let (node, outside, schema) = (state.here, outside.clone(), schema.clone());

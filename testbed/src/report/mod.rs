@@ -21,7 +21,7 @@ pub const HTML_FILE: &str = "report.html";
 #[derive(Serialize)]
 pub struct Report {
     pub(crate) scenario: String,
-    pub passed: bool,
+    pub(crate) passed: bool,
     pub(crate) shaping: String,
     pub(crate) duration_s: f64,
     pub verdicts: Vec<Verdict>,

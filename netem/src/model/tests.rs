@@ -1,9 +1,20 @@
 use std::time::Duration;
 
-use garua_netem::{Arrival, Fate, Link, LinkModel, WanModel};
-use proptest::prelude::*;
+use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::{ms, network, seeded};
+use super::{
+    link::{Fate, LinkModel},
+    wan::{Arrival, WanModel},
+};
+use crate::{Link, Network};
+
+fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+fn wan(description: &str) -> WanModel<u32> {
+    WanModel::new(Network::from_toml(description, "net.toml").unwrap())
+}
 
 /// Each packet's time of sending, and its fate.
 fn run(link: Link, seed: u64, count: u32, interval: Duration) -> Vec<(Duration, Fate)> {
@@ -84,10 +95,9 @@ fn drain(model: &mut WanModel<u32>) -> Vec<Arrival<u32>> {
 
 #[test]
 fn an_access_link_is_shared_and_every_packet_is_counted() {
-    let mut model = WanModel::new(network(
-        "sites = { shop = { access = { bandwidth = '10Mbit/s', loss = '2%' } }, a = {}, b = {} }
-         links = [{ from = 'a', to = 'shop', delay = '50ms' }]",
-    ));
+    let mut model =
+        wan("sites = { shop = { access = { bandwidth = '10Mbit/s', loss = '2%' } }, a = {}, b = {} }
+         links = [{ from = 'a', to = 'shop', delay = '50ms' }]");
     // Each of the two alone would fill the link.
     for number in 0..10_000 {
         model.send(ms(1) * number, 1, 0, 1250, number);
@@ -106,11 +116,11 @@ fn an_access_link_is_shared_and_every_packet_is_counted() {
 
 #[test]
 fn a_route_adds_its_three_links_exactly() {
-    let mut model = WanModel::new(network(
+    let mut model = wan(
         "default_link = { delay = '20ms' }
          sites.a = { access = { up = { delay = '1ms' }, down = { delay = '2ms' } }, inside = { delay = '3ms' } }
          sites.b = { access = { up = { delay = '4ms' }, down = { delay = '8ms' } } }",
-    ));
+    );
     for (from, to) in [(0, 1), (1, 0), (0, 0), (0, 9)] {
         model.send(ms(0), from, to, 100, 0);
     }
@@ -121,7 +131,9 @@ fn a_route_adds_its_three_links_exactly() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
     fn any_link_is_causal_ordered_and_repeatable(
