@@ -8,9 +8,8 @@ use garua_netem::{
 use garua_plan::Role;
 use garua_stage::Timing;
 
-use super::names::{
-    END_KEYS, Ends, Names, Read, STAGE_KEYS, Standing, instance, optional, parse_count, parse_flag, required,
-};
+use super::names::{END_KEYS, Ends, Names, STAGE_KEYS, Standing};
+use super::values::{Read, instance, optional, parse_count, parse_flag, required};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::quantities::{bytes, milliseconds};

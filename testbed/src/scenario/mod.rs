@@ -6,7 +6,7 @@ mod names;
 mod run;
 mod sampler;
 mod timeline;
-mod upkeep;
+mod values;
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,8 +18,9 @@ use garua_plan::{Place, Plan, PlanText};
 use crate::error::Result;
 use crate::rehearsal::Rehearsal;
 use expectations::{EXPECTATIONS, Expectation};
-use names::{Names, Read, Standing, optional, required};
+use names::{Names, Standing};
 use timeline::Step;
+use values::{Read, field, optional, required};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_SAMPLE_EVERY: Duration = Duration::from_millis(500);
@@ -145,7 +146,7 @@ fn read_expectations(table: Option<Item>, names: &Names) -> Read<Vec<Expectation
     if let Some(table) = table {
         table.fields([], &Vec::from_iter(EXPECTATIONS.iter().map(|(key, _)| *key)))?;
         for (key, read) in EXPECTATIONS {
-            for item in names::field(table, key).iter().flat_map(Item::one_or_more) {
+            for item in field(table, key).iter().flat_map(Item::one_or_more) {
                 expectations.extend(read(item, names)?);
             }
         }

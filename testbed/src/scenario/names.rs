@@ -1,15 +1,13 @@
-//! The sites, nodes, plans and stages that a scenario may name, and the values that it gives them.
+//! The sites, nodes, plans and stages that a scenario may name.
 
 use std::path::Path;
 
-use garua_netem::units::parse_duration;
-use garua_netem::{COORDINATOR, Error, Item, Network};
+use garua_netem::{COORDINATOR, Item, Network};
 use garua_plan::{Role, StagePlan};
 
-use crate::recording::{Pair, Span};
+use super::values::{Read, field, required};
+use crate::recording::Pair;
 use crate::rehearsal::Rehearsal;
-
-pub(super) type Read<T> = Result<T, Error>;
 
 pub(super) struct Names<'a> {
     /// With the nodes and link settings of the timeline so far.
@@ -37,7 +35,6 @@ pub(super) struct Ends {
 
 pub(super) const END_KEYS: [&str; 3] = ["between", "from", "to"];
 pub(super) const STAGE_KEYS: [&str; 2] = ["plan", "stage"];
-pub(super) const SPAN_KEYS: [&str; 2] = ["since", "until"];
 
 impl<'a> Names<'a> {
     pub(super) fn site(&self, item: Item) -> Read<String> {
@@ -134,54 +131,4 @@ impl std::fmt::Display for Ends {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(formatter, "{} {} {}", self.from, if self.both_ways { "↔" } else { "→" }, self.to)
     }
-}
-
-pub(super) fn field<'a>(table: Item<'a>, key: &str) -> Option<Item<'a>> {
-    table.entries().ok()?.into_iter().find(|entry| entry.key == key)
-}
-
-pub(super) fn required<'a>(table: Item<'a>, key: &str, example: &str) -> Read<Item<'a>> {
-    field(table, key).ok_or_else(|| table.error(format!("{} has no {key}; add {key} = {example}", table.key)))
-}
-
-pub(super) fn optional<T>(
-    item: Option<Item>,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Read<Option<T>> {
-    item.map(|item| item.parse(parse)).transpose()
-}
-
-pub(super) fn parse_count<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|_| "write a whole number, zero or more, that is not too large".to_owned())
-}
-
-pub(super) fn parse_flag(text: &str) -> Result<bool, String> {
-    text.parse().map_err(|_| "write true or false".to_owned())
-}
-
-pub(super) fn parse_seconds(text: &str) -> Result<f64, String> {
-    parse_duration(text).map(|duration| duration.as_secs_f64())
-}
-
-/// From the key `instance`, if it is there.
-pub(super) fn instance(table: Item, stage: &StagePlan) -> Read<Option<u32>> {
-    optional(field(table, "instance"), |text| match (parse_count(text)?, stage.parallelism) {
-        (index, Some(parallelism)) if index >= parallelism.max => {
-            Err(format!("the instances of {:?} are numbered from 0 to {}", stage.name, parallelism.max - 1))
-        }
-        (index, _) => Ok(index),
-    })
-}
-
-/// From the keys `since` and `until`, with words for it that follow a title.
-pub(super) fn span(table: Item) -> Read<(Span, String)> {
-    let [since, until] = SPAN_KEYS.map(|key| optional(field(table, key), parse_seconds));
-    let (since, until) = (since?, until?);
-    let span = Span { since_s: since.unwrap_or(0.0), until_s: until.unwrap_or(f64::MAX) };
-    if span.seconds() == 0.0 {
-        return Err(table.error("until must be later than since"));
-    }
-    let words =
-        [(" from", since), (" until", until)].map(|(word, time)| time.map(|time| format!("{word} {time} s")));
-    Ok((span, words.into_iter().flatten().collect()))
 }

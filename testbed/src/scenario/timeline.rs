@@ -6,9 +6,8 @@ use garua_coordinator::api::{NodeStatus, PlanState};
 use garua_netem::Item;
 
 use super::actions::{ACTIONS, Action, Follow};
-use super::names::{
-    Names, Read, STAGE_KEYS, field, optional, parse_count, parse_flag, parse_seconds, required,
-};
+use super::names::{Names, STAGE_KEYS};
+use super::values::{Read, field, optional, parse_count, parse_flag, parse_seconds, required, word};
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::recording::{Pair, Recording};
@@ -67,12 +66,6 @@ impl Step {
             (optional(wait, parse_flag)?.unwrap_or(true), optional(may_fail, parse_flag)?.unwrap_or(false));
         Ok(Self { at_s, after_s, when, wait, may_fail, action })
     }
-}
-
-/// One of the API's words.
-pub(super) fn word<T: Copy + ToString>(item: Item, kind: &str, all: &[T]) -> Read<T> {
-    let words: Vec<String> = all.iter().map(T::to_string).collect();
-    Ok(all[item.choose(kind, words.iter().map(String::as_str))?])
 }
 
 impl Condition {

@@ -1,13 +1,16 @@
 //! Expectations of the cluster itself, and not of its records.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use garua_coordinator::api::EVENT_KINDS;
 use garua_netem::Item;
 use garua_netem::units::parse_size;
 
-use super::expectations::{BOUND_KEYS, Expectation, bounds, unobserved};
-use super::names::{Names, Read, SPAN_KEYS, required, span};
+use super::{BOUND_KEYS, Expectation, bounds, unobserved};
 use crate::quantities::bytes;
 use crate::report::EventReport;
+use crate::scenario::names::{Names, STAGE_KEYS};
+use crate::scenario::values::{Read, SPAN_KEYS, instance, optional, parse_count, required, span};
 
 const EVENTS_SHOWN: usize = 3;
 
@@ -51,5 +54,45 @@ pub(super) fn memory(item: Item, names: &Names) -> Read<Vec<Expectation>> {
         let within = samples.filter(|(at_s, _)| (span.since_s..=span.until_s).contains(at_s));
         let peak = within.map(|(_, resident)| *resident).max().ok_or_else(unobserved)? as f64;
         Ok((range.contains(&peak), bytes(peak)))
+    })])
+}
+
+pub(super) fn placement(item: Item, names: &Names) -> Read<Vec<Expectation>> {
+    let [node, site, nodes, _] = item.fields(["node", "site", "nodes", "instance"], &STAGE_KEYS)?;
+    let (stage, settings) = names.stage(item, None)?;
+    let index = instance(item, settings)?;
+    let (allowed, least, words): (Option<BTreeSet<String>>, usize, String) =
+        match (node, site, optional(nodes, parse_count)?) {
+            (Some(node), None, None) => {
+                (Some([names.node(node)?].into()), 1, format!("on {}", names.node(node)?))
+            }
+            (None, Some(site), None) => {
+                let site = names.site(site)?;
+                let there = names.network.nodes().iter().filter(|node| node.site == site);
+                (Some(there.map(|node| node.name.clone()).collect()), 1, format!("at {site}"))
+            }
+            (None, None, Some(least)) => (None, least, format!("on at least {least} nodes")),
+            _ => return Err(item.error("give one of node = \"NAME\", site = \"NAME\" and nodes = COUNT")),
+        };
+    let title = format!(
+        "{}{} ends up {words}",
+        names.label(&stage),
+        index.map(|index| format!("[{index}]")).unwrap_or_default()
+    );
+    Ok(vec![Expectation::new(title, move |evidence| {
+        let instances = evidence.recording.plans.get(&stage.0).ok_or_else(unobserved)?.instances.iter();
+        let mut hosts: BTreeMap<&str, usize> = BTreeMap::new();
+        for instance in
+            instances.filter(|each| each.stage == stage.1 && index.is_none_or(|index| each.index == index))
+        {
+            *hosts.entry(&instance.node).or_default() += 1;
+        }
+        let passed = hosts.len() >= least
+            && allowed.as_ref().is_none_or(|allowed| hosts.keys().all(|host| allowed.contains(*host)));
+        let observed = match allowed {
+            Some(_) if !hosts.is_empty() => format!("on {}", Vec::from_iter(hosts.into_keys()).join(", ")),
+            _ => format!("{} instances on {} nodes", hosts.values().sum::<usize>(), hosts.len()),
+        };
+        Ok((passed, observed))
     })])
 }
