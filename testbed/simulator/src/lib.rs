@@ -17,13 +17,13 @@ mod network;
 mod node;
 mod outside;
 mod plans;
-#[cfg(test)]
-mod policies;
 mod process;
 mod reference;
 mod scenario;
 mod sinks;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::fmt;
@@ -31,7 +31,8 @@ use std::panic::catch_unwind;
 
 use dice::Dice;
 use scenario::Scenario;
-pub use tally::{Path, Tally};
+use tally::Path;
+pub use tally::Tally;
 use world::World;
 
 #[derive(Debug)]

@@ -6,13 +6,13 @@ use std::fmt;
 macro_rules! paths {
     ($($name:ident: $text:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Path {
+        pub(crate) enum Path {
             $($name,)*
         }
 
         impl Path {
             /// Each with its description.
-            pub const ALL: &[(Self, &str)] = &[$((Self::$name, $text),)*];
+            pub(crate) const ALL: &[(Self, &str)] = &[$((Self::$name, $text),)*];
         }
     };
 }
@@ -63,12 +63,12 @@ paths! {
 pub struct Tally {
     counts: BTreeMap<Path, u64>,
     /// Virtual time, in microseconds.
-    pub simulated: i64,
-    pub events: u64,
+    pub(crate) simulated: i64,
+    pub(crate) events: u64,
 }
 
 impl Tally {
-    pub fn of(&self, path: Path) -> u64 {
+    pub(crate) fn of(&self, path: Path) -> u64 {
         self.counts.get(&path).copied().unwrap_or(0)
     }
 

@@ -1,15 +1,29 @@
 //! The seeds that every change must pass. `scripts/simulate` runs any others.
 
-use garua_simulator::{Path, Tally, simulate};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use parking_lot::Mutex;
+
+use crate::{Path, Tally, simulate};
 
 const SEEDS: u64 = 400;
 
 #[test]
 fn the_first_seeds_pass_and_take_every_path() {
-    let mut tally = Tally::default();
-    for seed in 0..SEEDS {
-        tally.add(&simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}")));
-    }
+    let (next, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
+    let work = || {
+        while let seed @ ..SEEDS = next.fetch_add(1, Ordering::Relaxed) {
+            let more = simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
+            tally.lock().add(&more);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    let tally = tally.into_inner();
     for (path, text) in Path::ALL {
         assert!(tally.of(*path) >= 3, "too few {text}:\n{tally}");
     }
