@@ -5,22 +5,15 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, wait_for, wait_until};
-
-const NODE_FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
+use crate::harness::plans::{assert_all_numbers, numbers};
+use crate::harness::{Cluster, LISTENING, wait_for, wait_until};
 
 fn back_up(cluster: &Cluster) {
-    cluster.scratch.garua("backup saved --dir coordinator").expect(0, &[]);
+    cluster.garua("backup saved").expect(0, &[]);
 }
 
-/// Kills the coordinator, loses its folder, and starts one on the backup at the same address.
 fn restore(cluster: &mut Cluster) {
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    fs::remove_dir_all(cluster.scratch.path("coordinator")).unwrap();
-    cluster.scratch.garua("restore saved --data coordinator").expect(0, &[]);
-    cluster.start_coordinator(&listen);
+    cluster.restore_coordinator("saved");
     cluster.wait_for_nodes();
 }
 
@@ -46,7 +39,7 @@ fn a_restored_coordinator_is_the_same_cluster_and_picks_its_plans_up() {
     assert_eq!(cluster.events("coordinator-restored").len(), 1);
     let impostor = cluster.node_arguments("a").replace("nodes/a", "nodes/impostor");
     cluster.scratch.garua(&impostor).expect(1, &["belongs to another node"]);
-    cluster.start_node("c", NODE_FLAGS);
+    cluster.start_node("c", LISTENING);
     cluster.move_to("p", "pass", 0, "c");
     cluster.run_out("p", "in");
     assert_all_numbers(&cluster, "out.jsonl");
@@ -62,8 +55,8 @@ fn a_stale_backup_reuses_no_number_and_tells_what_it_stops() {
     back_up(&cluster);
 
     // The backup knows nothing of all this.
-    cluster.scratch.garua("delete deleted --dir coordinator").expect(0, &[]);
-    cluster.start_node("c", NODE_FLAGS);
+    cluster.garua("delete deleted").expect(0, &[]);
+    cluster.start_node("c", LISTENING);
     let mut last_operation = 0;
     let mut last_run = 0;
     for _ in 0..2 {
@@ -89,7 +82,7 @@ fn a_stale_backup_reuses_no_number_and_tells_what_it_stops() {
     assert!(reason.as_str().unwrap().contains("since the backup"), "{reason}");
 
     // Only a deployment with a higher revision tells the others where a new node is.
-    cluster.start_node("d", NODE_FLAGS);
+    cluster.start_node("d", LISTENING);
     cluster.move_to("p", "pass", 0, "d");
     cluster.run_out("p", "in");
     assert_all_numbers(&cluster, "out.jsonl");

@@ -4,11 +4,9 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
+use crate::harness::plans::COSTLY;
 use crate::harness::{Cluster, Scratch, wait_for, wait_until};
 use crate::testbed::up;
-
-/// A number that takes far longer to compute than a record takes to make.
-pub(crate) const COSTLY: &str = "length(reverse(repeat(concat(n, 'abc'), 400)))";
 
 fn bottleneck(cluster: &Cluster, stage: &str, cause: &str) -> Value {
     let has_it = |instance: &Value| instance["bottleneck"]["cause"] == cause;
@@ -62,10 +60,7 @@ fn a_full_link_is_named_with_its_capacity() {
          [sinks.out]\ntype = 'file'\ninputs = ['in']\npath = '/dev/null'\nplace = { site = 'a' }",
     );
     let _testbed = up(&scratch, "net.toml");
-    let ask = |what: &str| -> Value {
-        serde_json::from_str(&scratch.garua(&format!("{what} --dir cluster --json")).expect(0, &[]).stdout)
-            .unwrap()
-    };
+    let ask = |what: &str| scratch.json(&format!("{what} --dir cluster"));
     ask("apply p.toml");
     wait_until("the alarm", || {
         let found = &ask("status p")["instances"][0]["bottleneck"];

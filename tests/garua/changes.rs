@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Finished, field, wait_for, wait_until};
+use crate::harness::{Cluster, LISTENING, field, wait_until};
 
 const COUNT: u64 = 60_000;
 
@@ -28,11 +28,6 @@ fn start(plan: &str) -> Cluster {
     cluster
 }
 
-fn apply(cluster: &Cluster, plan: &str, flags: &str) -> Finished {
-    cluster.scratch.write("p.toml", plan);
-    cluster.garua(&format!("apply p.toml {flags}"))
-}
-
 fn number(row: &Value, name: &str) -> u64 {
     row[name].as_u64().unwrap_or_else(|| panic!("no {name} in {row}"))
 }
@@ -52,13 +47,13 @@ fn a_filter_is_changed_and_a_sink_added_and_rolled_back_and_each_record_has_one_
     let cluster = start(PLAN);
     let second =
         format!("{PLAN}{COPY}").replace("n % 2 = 0", "true").replace(r#"version = "1""#, r#"version = "2""#);
-    let told = apply(&cluster, &second, "--dry-run").expect(0, &[]).stdout.clone();
+    let told = cluster.apply_file(&second, "--dry-run").expect(0, &[]).stdout.clone();
     for words in ["version 2", r#"where: "n % 2 = 0" -> "true""#, "added `copy`"] {
         assert!(told.contains(words) && !told.contains("`seen`"), "{told}");
     }
     assert_eq!(cluster.get("/v1/plans/p")["version"], 1);
 
-    apply(&cluster, &second, "").expect(0, &[]);
+    cluster.apply_file(&second, "").expect(0, &[]);
     cluster.wait_for_output("copy.jsonl");
     assert_eq!(cluster.json("rollback p")["version"], 3);
     assert_eq!(cluster.instances("p", "copy").len(), 0);
@@ -88,11 +83,11 @@ fn fields_are_added_widened_and_dropped_around_state_that_stays() {
     let cluster = start(&plan(r#"x = "1", old = "'o'""#, ""));
     cluster.garua("scale p seen 3").expect(0, &[]);
     let second = plan(r#"new = "'n'", x = "1.0""#, r#", most = "max(n)""#);
-    let told = apply(&cluster, &second, "--dry-run").stdout;
+    let told = cluster.apply_file(&second, "--dry-run").stdout;
     for words in ["field `new` is added", "field `old` is dropped", "field `x`: int -> float"] {
         assert!(told.contains(words), "{told}");
     }
-    apply(&cluster, &second, "").expect(0, &[]);
+    cluster.apply_file(&second, "").expect(0, &[]);
     assert_eq!(cluster.instances("p", "seen").len(), 3);
     cluster.run_out("p", "in");
 
@@ -110,15 +105,17 @@ fn fields_are_added_widened_and_dropped_around_state_that_stays() {
 fn state_is_discarded_only_on_request() {
     let cluster = start(PLAN);
     let second = PLAN.replace(r#"key = ["key"]"#, r#"key = ["n"]"#);
-    let told = apply(&cluster, &second, "--dry-run").expect(0, &[]).stdout.clone();
+    let told = cluster.apply_file(&second, "--dry-run").expect(0, &[]).stdout.clone();
     assert!(told.contains("replaced `seen`") && told.contains("needs --discard-state"), "{told}");
-    apply(&cluster, &second, "")
+    cluster
+        .apply_file(&second, "")
         .expect(1, &["`seen` would lose its state", "its `key` was key (int)", "--discard-state"]);
-    apply(&cluster, &PLAN.replace("operators.seen", "# ").replace(r#"["seen"]"#, r#"["in"]"#), "")
+    cluster
+        .apply_file(&PLAN.replace("operators.seen", "# ").replace(r#"["seen"]"#, r#"["in"]"#), "")
         .expect(1, &["`seen` would lose"]);
     let renamed = PLAN.replace("sources.in", "sources.new").replace(r#"["in"]"#, r#"["new"]"#);
-    apply(&cluster, &renamed, "").expect(1, &["`in` would lose its position"]);
-    apply(&cluster, &second, "--discard-state").expect(0, &[]);
+    cluster.apply_file(&renamed, "").expect(1, &["`in` would lose its position"]);
+    cluster.apply_file(&second, "--discard-state").expect(0, &[]);
     cluster.garua("rollback p").expect(1, &["--discard-state"]);
     cluster.run_out("p", "in");
 
@@ -137,16 +134,18 @@ fn a_change_that_cannot_be_made_leaves_the_plan_running_as_it_was() {
         "\nsinks.port = {{ type = 'tcp', inputs = ['tag'], listen = '{}' }}",
         taken.local_addr().unwrap()
     );
-    apply(&cluster, &(plan.clone() + &listening), "").expect(1, &["was not changed", "instance 0 of `port`"]);
+    cluster
+        .apply_file(&(plan.clone() + &listening), "")
+        .expect(1, &["was not changed", "instance 0 of `port`"]);
     for (old, new, words) in [
         ("n % 2 = 0", "m % 2 = 0", "`m`"),
         (r#"version = "1""#, r#"edition = "1""#, "another header"),
         ("sinks.out", "sinks.renamed", "`out` has"),
         (r#"node = "c""#, r#"node = "z""#, "no node matches"),
     ] {
-        apply(&cluster, &plan.replace(old, new), "").expect(2, &[words]);
+        cluster.apply_file(&plan.replace(old, new), "").expect(2, &[words]);
     }
-    apply(&cluster, &plan.replace("copy.csv", "next.csv"), "").expect(0, &[]);
+    cluster.apply_file(&plan.replace("copy.csv", "next.csv"), "").expect(0, &[]);
     assert_eq!(cluster.run_out("p", "in")["version"], 2);
     assert!(
         rows_in_order(&cluster, "out.jsonl").iter().map(|row| number(row, "n")).eq((0..COUNT).step_by(2))
@@ -161,15 +160,16 @@ fn a_stage_follows_its_place_and_a_source_its_rate() {
     cluster.garua("rate p in 400").expect(0, &[]);
     cluster.garua("drain c").expect(0, &[]);
     let second = PLAN.replace("parallelism = 2", r#"parallelism = 3, place = { node = "c" }"#);
-    apply(&cluster, &second, "")
+    cluster
+        .apply_file(&second, "")
         .expect(1, &["version 2 is in force", "outside its `place`", "`c` is draining"]);
     assert!(cluster.get("/v1/plans/p")["notes"].to_string().contains("has yet to move"));
     cluster.garua("drain c --undo").expect(0, &[]);
     wait_until("its instances to move", || cluster.instances("p", "seen").iter().all(|it| it["node"] == "c"));
     let second = second.replace(r#"3, place = { node = "c" }"#, r#"3, place = { node = "b" }"#);
-    apply(&cluster, &second, "").expect(0, &[]);
+    cluster.apply_file(&second, "").expect(0, &[]);
     assert_eq!(field(&cluster.instances("p", "seen"), "node"), json!(["b", "b", "b"]));
-    apply(&cluster, &second.replace("rate = 500,", ""), "--wait").expect(0, &[]);
+    cluster.apply_file(&second.replace("rate = 500,", ""), "--wait").expect(0, &[]);
     let rows = rows_in_order(&cluster, "out.jsonl");
     assert!(rows.len() as u64 == COUNT / 2 && rows.iter().all(has_kept_count));
     cluster.garua("rollback p").expect(1, &["has ended", "--discard-state"]);
@@ -187,8 +187,8 @@ fn a_sink_that_takes_nothing_refuses_all_changes_but_those_that_may_cure_it() {
     cluster
         .garua("scale p pass 2")
         .expect(1, &["instance 0 of `out`", "takes no records", "budget is spent"]);
-    apply(&cluster, &plan.replace("true", "n >= 0"), "").expect(1, &["takes no records"]);
-    apply(&cluster, &plan.replace("64kB", "1GB"), "").expect(0, &[]);
+    cluster.apply_file(&plan.replace("true", "n >= 0"), "").expect(1, &["takes no records"]);
+    cluster.apply_file(&plan.replace("64kB", "1GB"), "").expect(0, &[]);
     cluster.garua("scale p pass 2").expect(0, &[]);
 }
 
@@ -201,10 +201,7 @@ fn a_live_source_keeps_its_connections_and_a_subscriber_its_place() {
                    sinks.out = { type = "file", inputs = ["in"], path = "out.jsonl" }"#;
     cluster.apply("collect", collect);
     cluster.apply("store", store);
-    let address = wait_for("its port", || {
-        let status = cluster.instance("collect", "in", 0)["connection"].as_str()?.to_owned();
-        status.split([' ', ',']).find(|word| word.starts_with("127.")).map(String::from)
-    });
+    let address = cluster.wait_for_address("collect", "in");
     let mut sensor = TcpStream::connect(address).unwrap();
     let mut send = |n: usize| {
         writeln!(sensor, r#"{{"n": {n}, "unit": "K"}}"#).unwrap();
@@ -226,9 +223,9 @@ fn a_paused_plan_reads_nothing_through_a_change_and_restarts_and_then_goes_on() 
     let read = cluster.instance("p", "in", 0)["records_in"].as_u64().unwrap();
     wait_until("all that was read", || cluster.scratch.rows("out.jsonl").len() as u64 == read.div_ceil(2));
 
-    apply(&cluster, &PLAN.replace("n % 2 = 0", "true"), "").expect(0, &[]);
+    cluster.apply_file(&PLAN.replace("n % 2 = 0", "true"), "").expect(0, &[]);
     cluster.restart_coordinator();
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("a", LISTENING);
     cluster.garua("scale p seen 1").expect(0, &[]);
     assert_eq!(cluster.instance("p", "in", 0)["records_in"], read);
 

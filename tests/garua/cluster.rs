@@ -3,47 +3,33 @@
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::harness::plans::{assert_all_numbers, numbers};
 use crate::harness::{Cluster, Process, Scratch, field, wait_until};
-
-/// Numbers from node `a` to a file on node `b`.
-pub(crate) fn numbers(file: &str) -> String {
-    format!(
-        r#"sources.in = {{ type = "generator", count = 50000, rate = 200, keep = ["n"], place = {{ site = "a" }} }}
-           operators.pass = {{ type = "filter", inputs = ["in"], where = "n >= 0" }}
-           sinks.out = {{ type = "file", inputs = ["pass"], path = "{file}", place = {{ node = "b" }} }}"#
-    )
-}
-
-pub(crate) fn assert_all_numbers(cluster: &Cluster, file: &str) {
-    assert!(field(&cluster.scratch.rows(file), "n") == json!((0..50_000).collect::<Vec<_>>()));
-}
 
 #[test]
 fn the_client_commands_operate_several_plans_at_once() {
     let cluster = Cluster::start(&["a", "b"]);
-    let garua = |arguments: &str| cluster.scratch.garua(&format!("{arguments} --dir coordinator"));
-    let json = |arguments: &str| {
-        serde_json::from_str::<Value>(&garua(&format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
-    };
     for name in ["one", "two"] {
         cluster.scratch.write(&format!("{name}.toml"), numbers(&format!("{name}.jsonl")));
-        garua(&format!("apply {name}.toml")).expect(0, &[]);
+        cluster.garua(&format!("apply {name}.toml")).expect(0, &[]);
     }
-    assert_eq!(field(json("nodes").as_array().unwrap(), "status"), json!(["up", "up"]));
-    assert_eq!(json("migrate one pass --to b")["state"], "done");
-    assert!(garua("status one").stdout.lines().any(|line| line.contains("pass") && line.contains(" b ")));
-    assert!(garua("events").stdout.contains("pass"));
-    garua("migrate one out --to a").expect(2, &["place"]);
-    garua("migrate one pass --to nowhere").expect(2, &["nowhere"]);
+    assert_eq!(field(cluster.json("nodes").as_array().unwrap(), "status"), json!(["up", "up"]));
+    assert_eq!(cluster.json("migrate one pass --to b")["state"], "done");
+    assert!(
+        cluster.garua("status one").stdout.lines().any(|line| line.contains("pass") && line.contains(" b "))
+    );
+    assert!(cluster.garua("events").stdout.contains("pass"));
+    cluster.garua("migrate one out --to a").expect(2, &["place"]);
+    cluster.garua("migrate one pass --to nowhere").expect(2, &["nowhere"]);
 
-    let applied_at = json("status one")["applied_at"].clone();
+    let applied_at = cluster.json("status one")["applied_at"].clone();
     cluster.apply("one", &format!("# Only a comment is new.\n{}", numbers("one.jsonl")));
-    assert!(applied_at.is_string() && json("status one")["applied_at"] == applied_at);
+    assert!(applied_at.is_string() && cluster.json("status one")["applied_at"] == applied_at);
 
-    garua("delete two").expect(0, &[]);
-    garua("status two").expect(2, &["two"]);
+    cluster.garua("delete two").expect(0, &[]);
+    cluster.garua("status two").expect(2, &["two"]);
     cluster.run_out("one", "in");
     assert_all_numbers(&cluster, "one.jsonl");
 }
@@ -141,12 +127,11 @@ fn records_flow_while_the_coordinator_is_away() {
     let mut cluster = Cluster::start(&["a", "b"]);
     cluster.apply("p", &numbers("out.jsonl"));
     cluster.wait_for_progress("p", "out", 0);
-    let listen = cluster.join_address();
     cluster.coordinator = None;
     let before = cluster.scratch.rows("out.jsonl").len();
     wait_until("more records", || cluster.scratch.rows("out.jsonl").len() > before + 50);
 
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     wait_until("the nodes", || {
         field(cluster.get("/v1/nodes").as_array().unwrap(), "status") == json!(["up", "up"])
     });

@@ -6,11 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, Process, field, wait_for, wait_until};
-use crate::moves::{CHAIN, assert_same_rows};
+use crate::harness::plans::{CHAIN, assert_all_numbers, assert_same_rows, numbers, numbers_as_csv};
+use crate::harness::{Cluster, LISTENING, Process, field, wait_for, wait_until};
 
-const FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
 /// Longer than any test waits, so a node that ends has not waited for its deadline.
 const PATIENT: &str = "--listen 127.0.0.1:0 --allow-path . --drain-deadline 1h";
 
@@ -37,7 +35,7 @@ fn has_part(cluster: &Cluster, plan: &str, node: &str) -> bool {
 }
 
 fn start_copying(cluster: &Cluster) -> String {
-    let input: String = ["n\n".to_owned()].into_iter().chain((0..20_000).map(|n| format!("{n}\n"))).collect();
+    let input = numbers_as_csv(20_000);
     cluster.scratch.write("in.csv", &input);
     cluster.apply("p", COPY);
     cluster.wait_for_output("new/out.csv");
@@ -106,7 +104,7 @@ fn a_drained_node_gives_its_files_to_a_newcomer_and_gets_no_work_until_that_is_u
     let mut cluster = Cluster::start(&["a"]);
     let input = start_copying(&cluster);
     cluster.start_node("bare", "--listen 127.0.0.1:0");
-    cluster.start_node("late", FLAGS);
+    cluster.start_node("late", LISTENING);
     let drained = cluster.json("drain a");
     assert_eq!(
         [&drained["state"], &drained["moved"], &drained["stayed"]],
@@ -134,7 +132,7 @@ fn a_drained_node_gives_its_files_to_a_newcomer_and_gets_no_work_until_that_is_u
 fn stages_with_files_fail_over_to_a_node_that_joined_later() {
     let mut cluster = Cluster::start(&["a"]);
     let input = start_copying(&cluster);
-    cluster.start_node("late", FLAGS);
+    cluster.start_node("late", LISTENING);
     wait_until("it to hold the region", || has_part(&cluster, "p", "late"));
     cluster.wait_for_output("new/out.csv");
     cluster.nodes.remove("a");
@@ -236,7 +234,7 @@ fn operations_are_cancelled_and_a_drain_ends_at_its_deadline_or_a_second_signal(
 #[test]
 fn a_move_to_a_full_node_is_refused() {
     let mut cluster = Cluster::start(&["a"]);
-    cluster.start_node("small", &format!("{FLAGS} --disk-budget 1MB"));
+    cluster.start_node("small", &format!("{LISTENING} --disk-budget 1MB"));
     assert!(wait_for("its memory", || cluster.node("small")["free_memory_bytes"].as_u64()) > 0);
     cluster.apply(
         "large",
@@ -270,7 +268,7 @@ fn a_removed_node_is_refused_and_its_name_is_free() {
     cluster.restart_coordinator();
     cluster.scratch.garua(&cluster.node_arguments("c")).expect(1, &["node `c` has been removed"]);
     std::fs::remove_dir_all(cluster.scratch.path("nodes/c")).unwrap();
-    cluster.start_node("c", FLAGS);
+    cluster.start_node("c", LISTENING);
     cluster.wait_for_nodes();
     cluster.move_to("p", "pass", 0, "c");
     cluster.run_out("p", "in");
@@ -294,6 +292,6 @@ fn nodes_refuse_one_that_was_removed_by_force_even_after_a_restart_with_no_coord
     drop(removed);
     cluster.coordinator = None;
     cluster.restart_node("b", &format!("--listen {address} --allow-path ."));
-    let arguments = format!("{} {FLAGS}", cluster.node_arguments("a"));
+    let arguments = format!("{} {LISTENING}", cluster.node_arguments("a"));
     cluster.scratch.garua(&arguments).expect(1, &["b refused this node", "revoked"]);
 }

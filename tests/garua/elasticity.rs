@@ -1,9 +1,9 @@
 //! Stages are scaled and regrouped unasked, on real node processes. No test here depends on a gain in speed.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::bottlenecks::COSTLY;
-use crate::harness::{Cluster, field, wait_for, wait_until};
+use crate::harness::plans::COSTLY;
+use crate::harness::{Cluster, field, wait_until};
 
 /// It has more records than it can take, and `top` goes before its stages.
 fn overloaded(top: &str, key: &str, parallelism: &str) -> String {
@@ -33,16 +33,12 @@ fn overloaded(top: &str, key: &str, parallelism: &str) -> String {
     )
 }
 
-fn first(cluster: &Cluster, kind: &str) -> Value {
-    wait_for(kind, || cluster.events(kind).into_iter().next())
-}
-
 #[test]
 fn more_instances_for_one_key_are_tried_and_undone_and_no_record_is_lost() {
     let cluster = Cluster::start(&["a", "b"]);
     cluster.apply("p", &overloaded("", "0", "{ min = 1, max = 2 }"));
-    assert!(first(&cluster, "adapt-started")["message"].to_string().contains("scale from 1 to 2"));
-    let undone = first(&cluster, "adapt-undone");
+    assert!(cluster.wait_for_event("adapt-started")["message"].to_string().contains("scale from 1 to 2"));
+    let undone = cluster.wait_for_event("adapt-undone");
     assert!(undone["message"].to_string().contains("do not spread"), "{undone}");
     assert!(
         undone["details"]["seen_gain"].as_f64() <= Some(1.0) && undone["details"]["expected_gain"] == 2.0
@@ -67,7 +63,7 @@ fn busy_key_groups_go_to_an_idle_instance() {
     cluster.apply("p", &overloaded("", "if(n % 2 = 0, 'a', 'b')", "2"));
     let keys = || field(&cluster.instances("p", "totals"), "keys");
     wait_until("both keys on one instance", || keys() == json!([2, 0]) || keys() == json!([0, 2]));
-    assert!(first(&cluster, "adapt-started")["message"].to_string().contains("move key groups"));
+    assert!(cluster.wait_for_event("adapt-started")["message"].to_string().contains("move key groups"));
     wait_until("a key on each", || keys() == json!([1, 1]));
 }
 
@@ -78,6 +74,8 @@ fn advice_changes_nothing() {
     let (status, refusal) = cluster.try_apply("p", &plan.replace("advise", "maybe"));
     assert!(status == 422 && refusal["fix"].to_string().contains("advise"), "{refusal}");
     cluster.apply("p", &plan);
-    assert!(first(&cluster, "adapt-advised")["message"].to_string().contains("should scale from 1 to 2"));
+    assert!(
+        cluster.wait_for_event("adapt-advised")["message"].to_string().contains("should scale from 1 to 2")
+    );
     assert_eq!(cluster.get("/v1/operations"), json!([]));
 }

@@ -141,9 +141,8 @@ fn a_quiet_connection_stops_holding_back_the_others() {
            operators.windows = { type = "window", inputs = ["in"], size = "10s", aggregate = { n = "count(*)" } }
            sinks.out = { type = "file", inputs = ["windows"], path = "out.jsonl" }"#,
     );
-    let status = cluster.instance("p", "in", 0)["connection"].as_str().unwrap().to_owned();
-    let address = status.split([' ', ',', ';']).find(|word| word.starts_with("127.0.0.1:")).unwrap();
-    let [mut quiet, mut busy] = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+    let address = cluster.wait_for_address("p", "in");
+    let [mut quiet, mut busy] = [(); 2].map(|()| TcpStream::connect(&address).unwrap());
     quiet.write_all(seconds(&[1]).as_bytes()).unwrap();
     wait_until("the first record", || cluster.instance("p", "windows", 0)["records_in"] == 1);
     wait_until("the window", || {

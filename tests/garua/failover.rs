@@ -5,11 +5,10 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cluster::{assert_all_numbers, numbers};
+use crate::harness::plans::{CHAIN, assert_all_numbers, assert_same_rows, numbers};
 use crate::harness::{Cluster, Etcd, Finished, Process, Scratch, wait_until};
-use crate::moves::{CHAIN, assert_same_rows};
 
 const ANY_PORTS: &str = "--listen 127.0.0.1:0 --api 127.0.0.1:0";
 
@@ -164,17 +163,15 @@ fn a_write_is_fenced_by_the_leader_key_whatever_the_leader_believes() {
     let Some(mut pair) = Pair::start("http", &["a", "b"]) else { return };
     pair.coordinators.remove("two");
     pair.cluster.apply("p", &numbers("out.jsonl"));
-    let etcd = |path: &str, request: Value| -> Value {
-        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-        let answer = agent.post(format!("{}/v3/kv/{path}", pair.etcd.url)).send(request.to_string());
-        serde_json::from_str(&answer.unwrap().body_mut().read_to_string().unwrap()).unwrap()
-    };
     // `/garua/leader` and `usurper`, as base64.
-    let usurped = etcd("put", json!({ "key": "L2dhcnVhL2xlYWRlcg==", "value": "dXN1cnBlcg==" }));
+    let usurped = pair.etcd.ask("put", &json!({ "key": "L2dhcnVhL2xlYWRlcg==", "value": "dXN1cnBlcg==" }));
     let (status, problem) = pair.cluster.ask_to_move("p", "pass", 0, "b");
     assert!(matches!(status, 500 | 503), "{status}: {problem}");
     wait_until("it to stand by", || pair.coordinators["one"].stderr().contains("standing by"));
-    assert_eq!(etcd("range", json!({ "key": "AA==" }))["header"]["revision"], usurped["header"]["revision"]);
+    assert_eq!(
+        pair.etcd.ask("range", &json!({ "key": "AA==" }))["header"]["revision"],
+        usurped["header"]["revision"]
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Finished, Process, Scratch, field, rows, wait_until};
+use crate::harness::{Cluster, Finished, LISTENING, Process, Scratch, field, rows, wait_until};
 
 const PRINT: &str = "\n[sinks.out]\ntype = 'stdout'\ninputs = ['input']\n";
 
@@ -82,7 +82,7 @@ fn a_follower_and_a_rolling_sink_are_moved_and_their_node_is_killed() {
     }
     append(&cluster.scratch, "logs/app.jsonl", 2000..2500);
     let node = cluster.instance("p", "out", 0)["node"].as_str().unwrap().to_owned();
-    cluster.restart_node(&node, "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node(&node, LISTENING);
     wait_until("all records", || published(&cluster.scratch).len() >= 2500);
     assert_eq!(published(&cluster.scratch), Vec::from_iter(0..2500));
 

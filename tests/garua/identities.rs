@@ -1,15 +1,12 @@
 //! Replacing a dead node under its name, and refusing a copy of a data folder.
 
-use std::fs;
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, Finished, Process, field, wait_until};
-
-const NODE_FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
+use crate::harness::plans::{assert_all_numbers, numbers};
+use crate::harness::{Cluster, Finished, LISTENING, Process, field, wait_until};
 
 fn copy(cluster: &Cluster, from: &str, to: &str) {
     let [from, to] = [from, to].map(|folder| cluster.scratch.path(folder));
@@ -18,7 +15,7 @@ fn copy(cluster: &Cluster, from: &str, to: &str) {
 
 fn start_on(cluster: &Cluster, name: &str, folder: &str) -> Process {
     let arguments = cluster.node_arguments(name).replace(&format!("nodes/{name}"), folder);
-    Process::start(cluster.scratch.command(&format!("{arguments} --label {folder} {NODE_FLAGS}")))
+    Process::start(cluster.scratch.command(&format!("{arguments} --label {folder} {LISTENING}")))
 }
 
 fn run_on(cluster: &Cluster, name: &str, folder: &str) -> Finished {
@@ -34,13 +31,7 @@ fn wait_until_up_on(cluster: &Cluster, name: &str, folder: &str) {
 
 fn restart(cluster: &mut Cluster, name: &str) {
     cluster.nodes.remove(name);
-    cluster.start_node(name, NODE_FLAGS);
-}
-
-fn restart_coordinator(cluster: &mut Cluster) {
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    cluster.start_coordinator(&listen);
+    cluster.start_node(name, LISTENING);
 }
 
 #[test]
@@ -61,7 +52,7 @@ fn a_dead_node_is_replaced_under_its_name_and_its_key_is_refused_from_then_on() 
     assert_all_numbers(&cluster, "out.jsonl");
 
     drop(replacement);
-    restart_coordinator(&mut cluster);
+    cluster.restart_coordinator();
     run_on(&cluster, "a", "nodes/a").expect(1, &["node `a` has been replaced"]);
 }
 
@@ -119,7 +110,6 @@ fn a_stale_copy_is_refused_however_often_it_starts_and_a_moved_folder_is_not() {
 #[test]
 fn starts_that_the_coordinator_missed_make_no_node_a_copy() {
     let mut cluster = Cluster::start(&["a"]);
-    let listen = cluster.join_address();
     for starts in [3, 18] {
         cluster.coordinator = None;
         cluster.nodes.clear();
@@ -127,25 +117,21 @@ fn starts_that_the_coordinator_missed_make_no_node_a_copy() {
             let offline = start_on(&cluster, "a", "nodes/a");
             wait_until("the node to start", || offline.stderr().contains("listens at"));
         }
-        cluster.start_coordinator(&listen);
-        cluster.start_node("a", NODE_FLAGS);
+        cluster.restart_coordinator();
+        cluster.start_node("a", LISTENING);
     }
 }
 
 #[test]
 fn a_restored_coordinator_accepts_the_starts_and_replacements_since_its_backup() {
     let mut cluster = Cluster::start(&["a", "b"]);
-    cluster.scratch.garua("backup saved --dir coordinator").expect(0, &[]);
+    cluster.garua("backup saved").expect(0, &[]);
     restart(&mut cluster, "a");
     restart(&mut cluster, "a");
     cluster.nodes.insert("b".into(), start_on(&cluster, "b", "fresh"));
     wait_until_up_on(&cluster, "b", "fresh");
 
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    fs::remove_dir_all(cluster.scratch.path("coordinator")).unwrap();
-    cluster.scratch.garua("restore saved --data coordinator").expect(0, &[]);
-    cluster.start_coordinator(&listen);
+    cluster.restore_coordinator("saved");
     cluster.wait_for_nodes();
     assert_eq!(field(&cluster.events("node-replaced"), "node"), json!(["b"]));
     run_on(&cluster, "b", "nodes/b").expect(1, &["node `b` has been replaced"]);

@@ -5,15 +5,8 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Scratch, public_data, sorted, wait_until};
-
-/// What `garua run` writes to `out.jsonl` for this plan, at full speed.
-pub(crate) fn in_one_process(plan: &str) -> Scratch {
-    let scratch = Scratch::new();
-    scratch.run(&plan.replace("rate =", "# rate =")).expect(0, &[]);
-    assert!(!scratch.read("out.jsonl").is_empty());
-    scratch
-}
+use crate::harness::plans::{CHAIN, assert_same_rows, in_one_process, numbers_as_csv};
+use crate::harness::{Cluster, public_data, wait_until};
 
 /// Moves the stage `windows` twenty times, each time with more of `file` read.
 fn twenty_moves(file: &str, time: &str, window: &str, results: usize) {
@@ -71,41 +64,6 @@ fn hourly_windows_of_a_temperature_series_are_moved_twenty_times() {
         window,
         1891,
     );
-}
-
-pub(crate) const CHAIN: &str = r#"
-    [sources.in]
-    type = "generator"
-    count = 30000
-    rate = 300
-    interval = "25ms"
-    set = { key = "'sensor-' || (hash(n) % 2000)", level = "hash(n) % 1000 / 7.0" }
-    time = { field = "ts" }
-    [operators.smooth]
-    type = "kalman"
-    inputs = ["in"]
-    key = ["key"]
-    field = "level"
-    q = 0.1
-    r = 2
-    parallelism = 2
-    [operators.sessions]
-    type = "window"
-    inputs = ["smooth"]
-    key = ["key"]
-    gap = "1m"
-    aggregate = { n = "count(*)", last = "last(level)" }
-    parallelism = 2
-    [sinks.out]
-    type = "file"
-    inputs = ["sessions"]
-    path = "out.jsonl"
-"#;
-
-pub(crate) fn assert_same_rows(cluster: &Cluster, plan: &str) {
-    let [got, expected] = [&cluster.scratch, &in_one_process(plan)].map(|it| sorted(it.rows("out.jsonl")));
-    let first_difference = got.iter().zip(&expected).find(|(got, expected)| got != expected);
-    assert_eq!((got.len(), first_difference), (expected.len(), None));
 }
 
 #[test]
@@ -174,7 +132,7 @@ fn a_blocked_instance_moves_with_all_that_it_has_in_flight() {
 fn a_file_source_moves_only_to_a_node_that_may_read_its_file() {
     let mut cluster = Cluster::start(&["a", "b"]);
     cluster.start_node("bare", "--listen 127.0.0.1:0");
-    let input: String = ["n\n".to_owned()].into_iter().chain((0..20_000).map(|n| format!("{n}\n"))).collect();
+    let input = numbers_as_csv(20_000);
     cluster.scratch.write("in.csv", &input);
     cluster.apply(
         "p",

@@ -7,8 +7,7 @@ use std::net::TcpListener;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Scratch, field, rows, sorted, wait_for, wait_until};
-use crate::recovery::LISTENING;
+use crate::harness::{Cluster, LISTENING, Scratch, field, rows, sorted, wait_for, wait_until};
 
 /// Each stage's name and keys. All but the joins read `in`.
 const STATEFUL: &[(&str, &str)] = &[
@@ -73,7 +72,7 @@ fn every_stateful_type_is_moved_and_loses_its_node_and_gives_the_same() {
     cluster.wait_for_output("before.jsonl");
     assert_eq!(cluster.instance("p", "in", 0)["state"], "running");
     cluster.restart_node("b", LISTENING);
-    wait_until("the recovery", || !cluster.events("region-restarted").is_empty());
+    cluster.wait_for_event("region-restarted");
     cluster.wait_for_nodes();
     cluster.wait_for_output("before.jsonl");
     cluster.run_out("p", "in");

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Scratch, field, server, wait_until};
+use crate::harness::{Cluster, LISTENING, Scratch, field, server, wait_until};
 
 const WORD_COUNT: &str = include_str!("../../examples/word-count/plan.toml");
 
@@ -72,9 +72,9 @@ fn a_spout_and_bolts_move_and_are_killed_with_their_state() {
     }
     cluster.wait_for_output("out.jsonl");
     for node in ["a2", "a1"] {
-        cluster.restart_node(node, "--listen 127.0.0.1:0 --allow-path .");
+        cluster.restart_node(node, LISTENING);
     }
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.wait_for_event("region-restarted");
     cluster.wait_for_state("p", "running");
     cluster.run_out("p", "sentences");
     assert_eq!(counts(&cluster.scratch.rows("out.jsonl")), expected_counts(500));
@@ -210,8 +210,8 @@ fn rust_stages_run_in_their_own_binary_and_move_with_their_state() {
         cluster.move_on("p", stage, 0);
     }
     let node = cluster.instance("p", "totals", 0)["node"].as_str().unwrap().to_owned();
-    cluster.restart_node(&node, "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node(&node, LISTENING);
+    cluster.wait_for_event("region-restarted");
     cluster.wait_for_state("p", "running");
     cluster.run_out("p", "readings");
     let expected = (0..9000).map(|n| format!("meter {} is at {}", n % 3, n / 3 * 400));

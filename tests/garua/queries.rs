@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, field, wait_until};
+use crate::harness::{Cluster, LISTENING, field, wait_until};
 
 #[test]
 fn the_latest_records_can_be_filtered_and_outlive_a_move_and_a_crash() {
@@ -51,7 +51,7 @@ fn the_latest_records_can_be_filtered_and_outlive_a_move_and_a_crash() {
         numbers(ask(cluster, "by_count", "where=n%25500%3D0")) == Some(json!([2000, 2500]))
     };
     wait_until("the records after the move", || is_whole(&cluster));
-    cluster.restart_node("a2", "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node("a2", LISTENING);
+    cluster.wait_for_event("region-restarted");
     wait_until("the records after the crash", || is_whole(&cluster));
 }

@@ -8,11 +8,8 @@ use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::cluster::{assert_all_numbers, numbers};
-use crate::harness::{Cluster, field, sorted, wait_for, wait_until};
-use crate::moves::in_one_process;
-
-pub(crate) const LISTENING: &str = "--listen 127.0.0.1:0 --allow-path .";
+use crate::harness::plans::{assert_all_numbers, in_one_process, numbers, numbers_as_csv};
+use crate::harness::{Cluster, LISTENING, field, sorted, wait_for, wait_until};
 
 /// One shared region, which the node of its sink leads.
 const COUNTING: &str = r#"
@@ -74,14 +71,13 @@ fn a_leader_fails_instances_over_while_there_is_no_coordinator() {
     cluster.wait_for_output("out.jsonl");
     // Only the coordinator could replace a holder.
     let (lost, stage) = if region(&cluster, "in")["holders"][1] == "a" { ("b", "seen") } else { ("a", "in") };
-    let listen = cluster.join_address();
     cluster.coordinator = None;
     cluster.nodes.remove(lost);
     wait_until("the failover", || {
         cluster.nodes["c"].stderr().contains(&format!("node `{lost}` fell silent"))
     });
     cluster.wait_for_output("out.jsonl");
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     wait_until("the news", || cluster.instance("p", stage, 0)["node"] != lost);
     finish_counting(&cluster);
 }
@@ -148,7 +144,7 @@ fn a_plan_is_not_given_to_a_node_that_has_just_died() {
 #[test]
 fn a_failing_instance_is_retried_with_its_state_until_its_cause_is_mended() {
     let mut cluster = Cluster::start(&["a"]);
-    let input: String = ["n\n".to_owned()].into_iter().chain((0..50_000).map(|n| format!("{n}\n"))).collect();
+    let input = numbers_as_csv(50_000);
     cluster.scratch.write("in.csv", input);
     cluster.apply(
         "p",
@@ -252,7 +248,6 @@ const ACROSS_SITES: &str = r#"
 fn survive_kills(kills: u32, seed: u64) {
     let names = ["a1", "a2", "b", "c"];
     let (mut cluster, mut random) = (Cluster::start(&names), Xoshiro256PlusPlus::seed_from_u64(seed));
-    let listen = cluster.join_address();
     cluster.apply("p", ACROSS_SITES);
     let mut shown = String::new();
     for _ in 0..kills {
@@ -274,8 +269,7 @@ fn survive_kills(kills: u32, seed: u64) {
         (0..random.random_range(0..8)).for_each(|_| drop(cluster.get("/v1/plans")));
         match names.get(random.random_range(0..=names.len())) {
             None => {
-                cluster.coordinator = None;
-                cluster.start_coordinator(&listen);
+                cluster.restart_coordinator();
             }
             Some(name) => {
                 cluster.nodes.remove(*name);

@@ -4,7 +4,7 @@
 //! `cargo test --test garua write_the_samples_of_savepoints -- --ignored`.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use garua_coordinator::client::Client;
@@ -12,7 +12,8 @@ use garua_coordinator::verify_savepoint;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Cluster, Finished, Process, Scratch, field, wait_for, wait_until};
+use crate::harness::{Cluster, Finished, LISTENING, Process, Scratch, field, wait_for, wait_until};
+use crate::stored_formats::samples_folder;
 
 /// Three regions, with keyed state in the middle one. Its output has one order.
 const TOTALS: &str = r#"
@@ -47,19 +48,13 @@ fn apply_from(cluster: &Cluster, name: &str, plan: &str, savepoint: &str) -> Fin
     cluster.garua(&format!("apply {name}.toml --from-savepoint {savepoint}"))
 }
 
-fn wait_for_growth(cluster: &Cluster, file: &str) {
-    let length = || fs::metadata(cluster.scratch.path(file)).map_or(0, |found| found.len());
-    let before = length();
-    wait_until("more output", || length() > before);
-}
-
 /// Runs `plan` as `p`, and takes the savepoint `first` with output before it and after it.
 fn start_and_save(plan: &str) -> Cluster {
     let cluster = Cluster::start(&["a", "b"]);
     cluster.apply("p", plan);
-    wait_for_growth(&cluster, "old.jsonl");
+    cluster.wait_for_output("old.jsonl");
     cluster.garua("savepoint take p first").expect(0, &[]);
-    (0..3).for_each(|_| wait_for_growth(&cluster, "old.jsonl"));
+    (0..3).for_each(|_| cluster.wait_for_output("old.jsonl"));
     cluster
 }
 
@@ -107,10 +102,10 @@ fn another_cluster_goes_on_from_an_exported_savepoint_and_survives_a_kill() {
     let plan = TOTALS.replace("old.jsonl", "new.jsonl").replace("\"a\"", "\"x\"").replace("\"b\"", "\"y\"");
     apply_from(&second, "q", &plan, "moved").expect(0, &[]);
     let old_bytes = old_bytes(&second, "q");
-    wait_for_growth(&second, "new.jsonl");
+    second.wait_for_output("new.jsonl");
     second.nodes.remove("x");
-    second.start_node("x", "--listen 127.0.0.1:0 --allow-path .");
-    wait_for_growth(&second, "new.jsonl");
+    second.start_node("x", LISTENING);
+    second.wait_for_output("new.jsonl");
     second.run_out("q", "in");
     let joined = first.scratch.read("old.jsonl")[..old_bytes].to_owned() + &second.scratch.read("new.jsonl");
     assert!(joined == in_one_process(TOTALS));
@@ -123,10 +118,10 @@ fn in_its_old_file_no_record_shows_twice_however_often_it_goes_back() {
     let applied = apply_from(&cluster, "p", TOTALS, "first");
     assert!(applied.expect(0, &[]).stdout.contains("`out` goes on in"), "{}", applied.stdout);
     assert_ne!(cluster.get("/v1/plans/p")["run"], run);
-    wait_for_growth(&cluster, "old.jsonl");
+    cluster.wait_for_output("old.jsonl");
 
     cluster.garua("savepoint take p second").expect(0, &[]);
-    wait_for_growth(&cluster, "old.jsonl");
+    cluster.wait_for_output("old.jsonl");
     // At its old rate it would not finish in time.
     cluster.post("/v1/plans/p/stages/in/rate", json!({ "rate": 0.001 }));
     cluster.garua("savepoint take p slow").expect(0, &[]);
@@ -156,7 +151,7 @@ fn a_file_source_goes_on_with_the_files_that_it_had() {
     let cluster = Cluster::start(&["a", "b"]);
     cluster.scratch.write("in/b.jsonl", lines(0..20_000));
     cluster.apply("p", plan);
-    wait_for_growth(&cluster, "old.csv");
+    cluster.wait_for_output("old.csv");
     cluster.garua("savepoint take p first").expect(0, &[]);
 
     cluster.scratch.write("in/a.jsonl", lines(0..10));
@@ -192,7 +187,7 @@ fn a_plan_of_another_shape_is_refused_and_the_running_one_goes_on() {
     apply_from(&cluster, "p", TOTALS, "frist").expect(2, &["there is no savepoint", "first"]);
     assert_eq!(cluster.request("PUT", "/v1/plans/p?savepiont=first", "application/toml", TOTALS).0, 400);
     assert_eq!(cluster.get("/v1/plans/p")["run"], run);
-    wait_for_growth(&cluster, "old.jsonl");
+    cluster.wait_for_output("old.jsonl");
 
     let elsewhere = TOTALS.replace("site = \"b\"", "site = \"a\"").replace("old.jsonl", "new.jsonl");
     apply_from(&cluster, "p", &elsewhere, "first").expect(0, &[]);
@@ -214,7 +209,7 @@ fn regions_that_form_a_cycle_are_saved_at_full_speed_with_frequent_checkpoints()
         cluster.apply("p", &plan);
         assert_eq!(cluster.get("/v1/plans/p")["regions"].as_array().unwrap().len(), regions);
         for nth in 0..3 {
-            wait_for_growth(&cluster, "old.jsonl");
+            cluster.wait_for_output("old.jsonl");
             cluster.garua(&format!("savepoint take p busy-{nth}")).expect(0, &[]);
         }
         let read = cluster.instance("p", "in", 0)["records_out"].as_u64().unwrap();
@@ -263,10 +258,10 @@ fn a_failed_plan_is_not_saved() {
     let plan = r#"sources.in = { type = "file", path = "in.jsonl", rate = 200 }
                   sinks.out = { type = "file", inputs = ["in"], path = "old.jsonl" }"#;
     cluster.apply("p", plan);
-    wait_for_growth(&cluster, "old.jsonl");
+    cluster.wait_for_output("old.jsonl");
     cluster.nodes.clear();
     cluster.scratch.write("in.jsonl", "");
-    cluster.start_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.start_node("a", LISTENING);
     cluster.wait_for_state("p", "failed");
     cluster.garua("savepoint take p first").expect(1, &["`p` is failed", "in.jsonl"]);
     assert!(files_in(&cluster, "coordinator/savepoints").is_empty());
@@ -328,16 +323,12 @@ fn a_full_disk_is_told_and_leaves_no_file() {
         .current_dir(cluster.scratch.path(""));
     cluster.coordinator = Some(Process::start(command));
     wait_until("the coordinator", || cluster.scratch.path("coordinator/api.url").exists());
-    cluster.start_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.start_node("a", LISTENING);
     start_large(&cluster);
     let (status, problem) = cluster.post("/v1/plans/p/savepoints", json!({ "name": "large" }));
     assert!(status == 507 && problem["detail"].as_str().unwrap().contains("no room"), "{problem}");
     assert!(files_in(&cluster, "coordinator/savepoints").is_empty());
     cluster.wait_for_progress("p", "wrong", 0);
-}
-
-fn samples_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/garua/samples")
 }
 
 fn present_sample() -> PathBuf {

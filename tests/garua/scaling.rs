@@ -3,10 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, field, wait_for, wait_until};
-use crate::moves::{CHAIN, assert_same_rows};
-
-const FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
+use crate::harness::plans::{CHAIN, assert_same_rows};
+use crate::harness::{Cluster, LISTENING, field, wait_for, wait_until};
 
 fn ask_to_scale(cluster: &Cluster, stage: &str, parallelism: u32) -> (u16, Value) {
     cluster.post(&format!("/v1/plans/p/stages/{stage}/scale"), json!({ "parallelism": parallelism }))
@@ -20,7 +18,7 @@ fn shares(cluster: &Cluster, stage: &str) -> Vec<usize> {
 fn stages_are_scaled_out_and_in_and_onto_a_node_that_joined_later() {
     let mut cluster = Cluster::start(&["a", "b"]);
     cluster.apply("p", CHAIN);
-    cluster.start_node("late", FLAGS);
+    cluster.start_node("late", LISTENING);
     for (stage, parallelism, expected) in [
         ("smooth", 4, vec![32; 4]),
         ("sessions", 3, vec![43, 43, 42]),
@@ -49,11 +47,11 @@ fn what_is_asked_for_at_once_runs_in_turn_though_the_coordinator_and_a_node_are_
     cluster.wait_for_progress("p", "sessions", 0);
     let asked = [("smooth", 3), ("sessions", 1), ("sessions", 4)]
         .map(|(stage, to)| ask_to_scale(&cluster, stage, to));
-    wait_until("the first to begin", || !cluster.events("change-started").is_empty());
+    cluster.wait_for_event("change-started");
     cluster.restart_coordinator();
     wait_until("the second to begin", || cluster.events("change-started").len() > 1);
     let host = cluster.instance("p", "smooth", 2)["node"].as_str().unwrap().to_owned();
-    cluster.restart_node(&host, FLAGS);
+    cluster.restart_node(&host, LISTENING);
     for answer in asked {
         assert_eq!(cluster.follow(answer)["state"], "done");
     }
@@ -66,14 +64,14 @@ fn what_is_asked_for_at_once_runs_in_turn_though_the_coordinator_and_a_node_are_
 fn a_scaling_that_has_begun_is_cancelled_and_can_be_asked_for_again() {
     let mut cluster = Cluster::start(&["a"]);
     cluster.apply("p", CHAIN);
-    cluster.start_node("b", FLAGS);
+    cluster.start_node("b", LISTENING);
     wait_until("it to have the plan", || {
         cluster.get("/v1/plans/p")["regions"][0]["holders"] == json!(["a", "b"])
     });
     // The new instance goes to the node that has none, and cannot open there.
     cluster.nodes["b"].signal(Signal::STOP);
     let id = cluster.json("scale p smooth 3 --no-wait")["id"].clone();
-    wait_until("it to begin", || !cluster.events("change-started").is_empty());
+    cluster.wait_for_event("change-started");
     assert_eq!(cluster.json(&format!("cancel {id}"))["state"], "cancelled");
     assert_eq!(shares(&cluster, "smooth"), [64, 64]);
     cluster.nodes["b"].signal(Signal::CONT);
@@ -91,19 +89,14 @@ fn a_scaled_plan_is_saved_and_restored_as_it_is() {
     cluster.garua("backup before").expect(0, &[]);
     cluster.garua("scale p sessions 3").expect(0, &[]);
 
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    std::fs::remove_dir_all(cluster.scratch.path("coordinator")).unwrap();
-    cluster.scratch.garua("restore before --data coordinator").expect(0, &[]);
-    cluster.start_coordinator(&listen);
-    wait_until("it to catch up", || !cluster.events("plan-adopted").is_empty());
+    cluster.restore_coordinator("before");
+    cluster.wait_for_event("plan-adopted");
     assert_eq!(shares(&cluster, "sessions"), [43, 43, 42]);
 
     cluster.garua("scale p smooth 1").expect(0, &[]);
     cluster.garua("pause p").expect(0, &[]);
     cluster.garua("savepoint take p scaled").expect(0, &[]);
-    cluster.scratch.write("p.toml", format!("name = 'p'\n{CHAIN}"));
-    cluster.garua("apply p.toml --from-savepoint scaled").expect(0, &[]);
+    cluster.apply_file(&format!("name = 'p'\n{CHAIN}"), "--from-savepoint scaled").expect(0, &[]);
     assert_eq!([shares(&cluster, "smooth").len(), shares(&cluster, "sessions").len()], [1, 3]);
     cluster.garua("scale p sessions 2").expect(0, &[]);
     cluster.run_out("p", "in");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Scratch, field, sorted, wait_until};
+use crate::harness::{Cluster, LISTENING, Scratch, field, sorted, wait_until};
 
 /// Two sites whose fields differ, with late records. `keys` are the window's.
 fn plan(keys: &str) -> String {
@@ -71,8 +71,7 @@ fn a_window_is_split_joined_scaled_and_restarted_in_mid_stream_and_gives_the_sam
     let mut cluster = Cluster::start(&["a", "b", "c"]);
     let change = |cluster: &Cluster, keys| {
         cluster.wait_for_progress("p", "a", 0);
-        cluster.scratch.write("p.toml", plan(keys));
-        cluster.garua("apply p.toml").expect(0, &[]);
+        cluster.apply_file(&plan(keys), "").expect(0, &[]);
     };
     cluster.apply("p", &plan(""));
     assert_eq!(
@@ -85,9 +84,9 @@ fn a_window_is_split_joined_scaled_and_restarted_in_mid_stream_and_gives_the_sam
     change(&cluster, "");
     cluster.garua("scale p stats@b 3").expect(0, &[]);
     cluster.wait_for_progress("p", "stats@b", 0);
-    cluster.restart_node("b", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("b", LISTENING);
     // Until the restart is known, the node is still listed as up, and its last output may still arrive.
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.wait_for_event("region-restarted");
     cluster.wait_for_nodes();
     cluster.wait_for_state("p", "running");
     cluster.wait_for_progress("p", "b", 0);

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Process, Scratch, field, wait_for, wait_until};
-use crate::recovery::LISTENING;
+use crate::harness::{Cluster, LISTENING, Process, Scratch, field, wait_for, wait_until};
 
 const RECORDS: usize = 40_000;
 
@@ -54,12 +53,11 @@ fn a_site_goes_on_alone_through_a_restart_and_catches_up() {
         let source = cluster.instance("p", "in", 0);
         source["spooling_for"] == "far[0]" && source["journalled"].as_u64() > Some(8000)
     });
-    let listen = cluster.join_address();
     cluster.coordinator = None;
     cluster.restart_node("a", LISTENING);
     wait_until("all of its own output", || count_lines(&cluster.scratch, "local.jsonl") == RECORDS);
 
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     wait_until("the report", || cluster.node("a")["disk"]["used_bytes"].as_u64() > Some(30_000_000));
     cluster.start_node("b", LISTENING);
     cluster.wait_for_state("p", "finished");

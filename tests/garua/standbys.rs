@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Cluster, wait_for};
-use crate::moves::{CHAIN, assert_same_rows};
+use crate::harness::plans::{CHAIN, assert_same_rows};
+use crate::harness::{Cluster, LISTENING, wait_for};
 
 #[test]
 fn a_standby_at_another_site_takes_over_and_is_followed_by_another() {
@@ -12,7 +12,7 @@ fn a_standby_at_another_site_takes_over_and_is_followed_by_another() {
     cluster.apply("p", &plan);
     assert!(cluster.get("/v1/plans/p")["notes"].to_string().contains("`smooth` has no standby"));
     for name in ["milan2", "turin1", "turin2"] {
-        cluster.start_node(name, "--listen 127.0.0.1:0 --allow-path .");
+        cluster.start_node(name, LISTENING);
     }
     let ready_at = |cluster: &Cluster, site: &str| {
         wait_for("a standby", || {

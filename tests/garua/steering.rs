@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Scratch, field, wait_for, wait_until};
+use crate::harness::{Cluster, LISTENING, Scratch, field, wait_for, wait_until};
 
 /// `dear` costs three times as much as `cheap`, and `edge` more still.
 fn priced_cluster() -> Cluster {
@@ -30,10 +30,6 @@ fn thrifty(top: &str, source: &str) -> String {
 
 const PACED: &str = "type = 'generator', rate = 200";
 
-fn first(cluster: &Cluster, kind: &str) -> Value {
-    wait_for(kind, || cluster.events(kind).into_iter().next())
-}
-
 #[track_caller]
 fn assert_counted(cluster: &Cluster) {
     let rows = cluster.scratch.rows("out.jsonl");
@@ -51,7 +47,6 @@ fn a_leader_moves_an_instance_with_the_coordinator_down_and_tells_of_it_later() 
     wait_until("the leader to look", || {
         cluster.json("explain p count")["instances"][0]["stays_because"].to_string().contains("records flow")
     });
-    let listen = cluster.join_address();
     cluster.coordinator = None;
 
     let mut sent = 0;
@@ -60,14 +55,15 @@ fn a_leader_moves_an_instance_with_the_coordinator_down_and_tells_of_it_later() 
         sent += 1;
         cluster.nodes["dear"].stderr().contains("to node `cheap`, since other nodes are cheaper")
     });
-    cluster.start_coordinator(&listen);
-    let (started, back) = (first(&cluster, "adapt-started"), cluster.events("coordinator-active").pop());
+    cluster.restart_coordinator();
+    let (started, back) =
+        (cluster.wait_for_event("adapt-started"), cluster.events("coordinator-active").pop());
     assert_eq!(
         started["details"]["moves"],
         json!([{"stage": "count", "instance": 0, "from": "dear", "to": "cheap"}])
     );
     assert!(back.is_none_or(|back| started["time"].as_str() < back["time"].as_str()), "{started}");
-    assert_eq!(first(&cluster, "move-done")["details"]["operation"], Value::Null);
+    assert_eq!(cluster.wait_for_event("move-done")["details"]["operation"], Value::Null);
     wait_until("every record", || cluster.scratch.rows("out.jsonl").len() == sent);
     assert_counted(&cluster);
 }
@@ -76,7 +72,7 @@ fn a_leader_moves_an_instance_with_the_coordinator_down_and_tells_of_it_later() 
 fn a_move_is_explained_its_holders_follow_and_a_users_move_stands() {
     let cluster = priced_cluster();
     cluster.apply("p", &thrifty("", PACED));
-    first(&cluster, "adapt-assessed");
+    cluster.wait_for_event("adapt-assessed");
     wait_until("the lead to follow", || {
         let regions = cluster.get("/v1/plans/p")["regions"].take();
         regions
@@ -119,7 +115,7 @@ fn advice_moves_nothing_until_the_plan_allows_it() {
     let cluster = priced_cluster();
     cluster.apply("p", &thrifty("adapt = 'advise'", PACED));
     assert!(
-        first(&cluster, "adapt-advised")["message"]
+        cluster.wait_for_event("adapt-advised")["message"]
             .to_string()
             .contains("should move from `dear` to `cheap`")
     );
@@ -128,7 +124,7 @@ fn advice_moves_nothing_until_the_plan_allows_it() {
     });
     assert_eq!(cluster.instance("p", "count", 0)["node"], "dear");
     cluster.apply("p", &thrifty("", PACED));
-    assert_eq!(first(&cluster, "move-done")["details"]["to"], "cheap");
+    assert_eq!(cluster.wait_for_event("move-done")["details"]["to"], "cheap");
 }
 
 #[test]
@@ -151,12 +147,12 @@ fn work_goes_to_a_gateway_behind_nat_and_leaves_it_when_its_link_degrades() {
             { when = { stage = "count", on = "hub" }, rate = { stage = "in", to = "unlimited" } },
         ]
         expect = { state = "finished", output = { order = "same" }, events = { kind = "region-restarted", at_most = 0 } }"#;
-    let finished = scratch
+    scratch
         .write("net.toml", network)
         .write("p.toml", plan)
         .write("s.toml", scenario)
-        .garua("testbed run s.toml");
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+        .garua("testbed run s.toml")
+        .assert_passed();
 }
 
 #[test]
@@ -164,7 +160,7 @@ fn much_state_on_a_node_that_has_been_away_gets_a_standby_that_takes_over() {
     let mut cluster = Cluster::start(&["a", "b", "c"]);
     cluster.nodes.remove("b");
     wait_until("its record to suffer", || cluster.node("b")["availability"].as_f64() < Some(0.985));
-    cluster.start_node("b", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.start_node("b", LISTENING);
     let plan = r#"
         placement = "r-storm"
         sources.in = { type = "generator", rate = 100, noise = 40000, set = { key = "n % 400" }, start_on = "a" }
@@ -172,12 +168,14 @@ fn much_state_on_a_node_that_has_been_away_gets_a_standby_that_takes_over() {
         operators.small = { type = "map", inputs = ["last"], keep = ["n"], start_on = "b" }
         sinks.out = { type = "file", inputs = ["small"], path = "out.jsonl", start_on = "a" }"#;
     cluster.apply("p", plan);
-    assert!(first(&cluster, "standby-added")["message"].to_string().contains("node `b` is often away"));
+    assert!(
+        cluster.wait_for_event("standby-added")["message"].to_string().contains("node `b` is often away")
+    );
     let standby = wait_for("it to be ready", || {
         Some(cluster.instance("p", "last", 0)["standby"].take()).filter(|standby| standby["ready"] == true)
     });
     cluster.nodes.remove("b");
-    first(&cluster, "standby-dropped");
+    cluster.wait_for_event("standby-dropped");
     assert_ne!(standby["node"], "b");
     cluster.wait_for_output("out.jsonl");
     assert!(cluster.scratch.rows("out.jsonl").iter().zip(0..).all(|(row, n)| row["n"] == n));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Process, Scratch, wait_until};
+use crate::harness::{Cluster, LISTENING, Process, Scratch, wait_until};
 use crate::stored_formats::{PRESENT, files_under, samples, samples_folder, tar};
 
 const ARCHIVE: &str = "checkpoints.tar.gz";
@@ -130,7 +130,7 @@ fn the_sampled_cluster_goes_on() {
     for sample in samples() {
         let mut cluster = unpack(&sample, "cluster");
         cluster.start_coordinator("127.0.0.1:0");
-        ["a", "b"].iter().for_each(|name| cluster.start_node(name, "--listen 127.0.0.1:0 --allow-path ."));
+        ["a", "b"].iter().for_each(|name| cluster.start_node(name, LISTENING));
         cluster.wait_for_state("p", "finished");
         assert_eq!(json!(cluster.events("guarantee-broken")), json!([]));
         assert_as_in_one_go(&cluster.scratch);

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Etcd, Process, Scratch, field, wait_until};
+use crate::harness::{Cluster, Etcd, Process, Scratch, field, rows, wait_until};
 
 pub(crate) const PRESENT: &str = "version-1";
 const COORDINATOR: &str = "coordinator --data coordinator --listen 127.0.0.1:0 --api 127.0.0.1:0";
@@ -44,19 +44,13 @@ fn unpack(sample: &Path, names: &str) -> Cluster {
     cluster
 }
 
-fn ask(etcd: &Etcd, method: &str, request: &Value) -> Value {
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let answer = agent.post(format!("{}/v3/kv/{method}", etcd.url)).send(request.to_string());
-    serde_json::from_str(&answer.unwrap().body_mut().read_to_string().unwrap()).unwrap()
-}
-
 fn all_in(etcd: &Etcd) -> Value {
-    ask(etcd, "range", &json!({ "key": "AA==", "range_end": "AA==" }))
+    etcd.ask("range", &json!({ "key": "AA==", "range_end": "AA==" }))
 }
 
 fn fill(etcd: &Etcd, sample: &Path) {
-    let pairs = crate::harness::rows(&fs::read_to_string(sample.join("etcd.jsonl")).unwrap());
-    pairs.iter().for_each(|pair| drop(ask(etcd, "put", pair)));
+    let pairs = rows(&fs::read_to_string(sample.join("etcd.jsonl")).unwrap());
+    pairs.iter().for_each(|pair| drop(etcd.ask("put", pair)));
 }
 
 fn start_in(cluster: &mut Cluster, etcd: &Etcd) {
@@ -88,7 +82,7 @@ fn write_the_samples() {
     let mut cluster = Cluster::start(&[]);
     cluster.start_node("a", "--label sampled");
     cluster.nodes.clear();
-    cluster.scratch.garua("backup saved --dir coordinator").expect(0, &[]);
+    cluster.garua("backup saved").expect(0, &[]);
     fs::write(sample.join("backup"), fs::read(cluster.scratch.path("saved")).unwrap()).unwrap();
     cluster.coordinator.take().unwrap().interrupt().expect(0, &[]);
     tar(
@@ -167,7 +161,7 @@ fn a_newer_state_in_etcd_is_refused_by_name_with_nothing_written() {
     // As base64: the text `9`, and the byte 9.
     for (key, nine) in [(FORMAT_IN_ETCD, "OQ=="), (CREDENTIALS_IN_ETCD, "CQ==")] {
         fill(&etcd, &samples_folder().join(PRESENT));
-        ask(&etcd, "put", &json!({ "key": key, "value": nine }));
+        etcd.ask("put", &json!({ "key": key, "value": nine }));
         let before = all_in(&etcd);
         let finished = Scratch::new().garua(&format!("{COORDINATOR} {}", etcd.flags));
         finished.expect(1, &["in etcd", "format 9", "upgrade Garua"]);
@@ -181,7 +175,7 @@ fn a_standby_does_not_stand_for_a_state_that_has_become_too_new() {
     let [mut active, mut standby] = [Cluster::unstarted(), Cluster::unstarted()];
     start_in(&mut active, &etcd);
     start_in(&mut standby, &etcd);
-    ask(&etcd, "put", &json!({ "key": FORMAT_IN_ETCD, "value": "OQ==" }));
+    etcd.ask("put", &json!({ "key": FORMAT_IN_ETCD, "value": "OQ==" }));
     active.coordinator.take().unwrap().interrupt().expect(0, &[]);
     let before = all_in(&etcd);
     wait_until("its refusal", || standby.coordinator.as_ref().unwrap().stderr().contains("format 9"));

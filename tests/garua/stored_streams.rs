@@ -6,11 +6,9 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, field, wait_until};
+use crate::harness::{Cluster, LISTENING, field, wait_until};
 use crate::stored_formats::{PRESENT, files_under, samples, samples_folder, tar};
 use crate::streams::{collect, store, wait_for_rows};
-
-const FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
 
 fn unpack(cluster: &Cluster, sample: &Path) {
     tar(&cluster.scratch, "--no-same-owner -xzf", &sample.join("streams.tar.gz"), "");
@@ -24,10 +22,10 @@ fn write_the_stream_sample() {
     for (plan, file) in [("idle", "idle.jsonl"), ("store", "out.jsonl")] {
         cluster.apply(plan, &store("raw", "schema = { n = \"int\" }", file));
     }
-    cluster.scratch.garua("delete idle --dir coordinator").expect(0, &[]);
+    cluster.garua("delete idle").expect(0, &[]);
     cluster.apply("collect", &collect("count = 2", ""));
     wait_for_rows(&cluster, "out.jsonl", 2);
-    cluster.scratch.garua("delete store --dir coordinator").expect(0, &[]);
+    cluster.garua("delete store").expect(0, &[]);
     cluster.apply("collect", &collect("count = 3\nset = { word = \"'w' || n\" }", ""));
     cluster.wait_for_state("collect", "finished");
     cluster.nodes.clear();
@@ -40,7 +38,7 @@ fn the_sampled_streams_are_read_on_from_their_cursors() {
     for sample in samples() {
         let mut cluster = Cluster::start(&[]);
         unpack(&cluster, &sample);
-        cluster.start_node("a1", FLAGS);
+        cluster.start_node("a1", LISTENING);
         let schema = "schema = { n = \"int\", word = \"text\" }";
         cluster.apply("store", &store("raw", schema, "out.jsonl"));
         cluster.apply("idle", &store("raw", schema, "idle.jsonl"));

@@ -5,9 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Scratch, field, wait_for, wait_until};
-
-const FLAGS: &str = "--listen 127.0.0.1:0 --allow-path .";
+use crate::harness::{Cluster, LISTENING, Scratch, field, wait_for, wait_until};
 
 /// The numbers from 0, a millisecond apart, into the stream `raw` on node `a1`.
 pub(crate) fn collect(source_keys: &str, sink_keys: &str) -> String {
@@ -76,7 +74,7 @@ fn wait_for_more(cluster: &Cluster, name: &str, pointer: &str) {
 
 #[track_caller]
 fn delete(cluster: &Cluster, plan: &str) {
-    cluster.scratch.garua(&format!("delete {plan} --dir coordinator")).expect(0, &[]);
+    cluster.garua(&format!("delete {plan}")).expect(0, &[]);
 }
 
 pub(crate) fn wait_for_rows(cluster: &Cluster, file: &str, count: u64) -> Vec<Value> {
@@ -146,9 +144,9 @@ fn killing_the_home_costs_no_record_and_windows_close_by_the_publishers_watermar
         cluster.wait_for_output("copy.jsonl");
         if stays_away {
             cluster.nodes.remove("a1");
-            wait_until("a failover", || !cluster.events("leader-replaced").is_empty());
+            cluster.wait_for_event("leader-replaced");
         }
-        cluster.restart_node("a1", FLAGS);
+        cluster.restart_node("a1", LISTENING);
     }
     cluster.wait_for_output("copy.jsonl");
     cluster.run_out("collect", "numbers");
@@ -169,11 +167,7 @@ fn a_collector_of_two_regions_publishes_all_that_it_read_before_it_is_deleted() 
         sources.in = { type = "tcp", listen = "127.0.0.1:0", schema = { n = "int" } }
         sinks.out = { type = "stream", inputs = ["in"], name = "raw" }"#;
     cluster.apply("collect", plan);
-    let address = wait_for("the port", || {
-        let connection = cluster.instance("collect", "in", 0)["connection"].as_str()?.to_owned();
-        let mut words = connection.split([' ', ',', ';']);
-        words.find(|word| word.starts_with("127.0.0.1:")).map(String::from)
-    });
+    let address = cluster.wait_for_address("collect", "in");
     let lines: String = (0..1000).map(|n| format!("{}\n", json!({ "n": n }))).collect();
     TcpStream::connect(address).unwrap().write_all(lines.as_bytes()).unwrap();
     wait_until("the records", || cluster.instance("collect", "in", 0)["records_in"] == 1000);
@@ -190,13 +184,13 @@ fn a_subscriber_goes_back_to_a_savepoint_while_the_stream_keeps_the_records() {
     cluster.apply("keeper", &subscriber);
     delete(&cluster, "keeper");
     cluster.apply("store", &subscriber);
-    cluster.scratch.garua("savepoint take store start --dir coordinator").expect(0, &[]);
+    cluster.garua("savepoint take store start").expect(0, &[]);
     cluster.apply("collect", &collect("count = 100", ""));
     wait_for_rows(&cluster, "out.jsonl", 100);
     delete(&cluster, "store");
 
     cluster.scratch.write("store.toml", subscriber).write("out.jsonl", "");
-    cluster.scratch.garua("apply store.toml --from-savepoint start --dir coordinator").expect(0, &[]);
+    cluster.garua("apply store.toml --from-savepoint start").expect(0, &[]);
     assert_numbers(&wait_for_rows(&cluster, "out.jsonl", 100), 0..100);
 }
 
@@ -204,7 +198,7 @@ fn a_subscriber_goes_back_to_a_savepoint_while_the_stream_keeps_the_records() {
 fn a_spent_budget_makes_the_publisher_wait_for_a_subscriber() {
     let cluster = Cluster::start(&["a1"]);
     cluster.apply("collect", &collect("count = 60000", "budget = \"64kB\""));
-    wait_until("the event", || !cluster.events("stream-full").is_empty());
+    cluster.wait_for_event("stream-full");
     let kept = stream(&cluster, "raw")["kept"].clone();
     assert!(kept["full"] == true && kept["bytes"].as_u64() < Some(128_000), "{kept}");
     wait_until("the node's report", || cluster.node("a1")["disk"]["used_bytes"].as_u64() >= Some(64_000));
@@ -268,12 +262,10 @@ fn streams_are_guarded_listed_and_deleted_and_outlive_the_coordinator() {
     assert_refused(cluster.try_apply("other", &named("other.jsonl")), 409, "as `archive`");
     assert_refused(cluster.ask_to_move("store", "in", 0, "b1"), 422, "its stream is on that node");
 
-    let listen = cluster.join_address();
-    cluster.coordinator = None;
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     cluster.wait_for_nodes();
-    let garua = |arguments: &str| cluster.scratch.garua(&format!("streams {arguments} --dir coordinator"));
-    let listed: Value = serde_json::from_str(&garua("list --json").expect(0, &[]).stdout).unwrap();
+    let garua = |arguments: &str| cluster.garua(&format!("streams {arguments}"));
+    let listed = cluster.json("streams list");
     let raw = &listed[0];
     assert_eq!(
         json!([raw["node"], raw["publisher"], raw["budget_bytes"], raw["subscriptions"][0]["plan"]]),
@@ -296,10 +288,10 @@ fn a_home_that_has_lost_a_stream_is_reported() {
     let mut cluster = Cluster::start(&["a1"]);
     cluster.apply("collect", &collect("count = 60000", "budget = \"64kB\""));
     // The coordinator has then seen the log.
-    wait_until("the event", || !cluster.events("stream-full").is_empty());
+    cluster.wait_for_event("stream-full");
     cluster.nodes.clear();
     std::fs::remove_dir_all(cluster.scratch.path("nodes/a1/streams")).unwrap();
-    cluster.restart_node("a1", FLAGS);
+    cluster.restart_node("a1", LISTENING);
     let event = wait_for("the event", || cluster.events("guarantee-broken").pop());
     assert_eq!(event["details"]["stream"], "raw");
 }
@@ -324,7 +316,7 @@ fn check_takes_a_plan_with_streams_and_run_refuses_it() {
 #[test]
 fn records_pass_through_a_stream_whose_node_they_have_filled() {
     let mut cluster = Cluster::start(&["b1"]);
-    cluster.start_node("a1", &format!("{FLAGS} --disk-budget 1MB"));
+    cluster.start_node("a1", &format!("{LISTENING} --disk-budget 1MB"));
     cluster.wait_for_nodes();
     cluster.apply("collect", &collect("count = 8000\nnoise = 500\nplace.node = 'a1'", ""));
     cluster.apply("store", &store("raw", "", "out.jsonl"));

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Scratch, field, wait_for, wait_until};
+use crate::harness::{Process, Scratch, field, http_client, say_skipped, wait_for, wait_until};
 
 const MATRIX: &str = "site,a,b,c\na,0,4,6\nb,4,0,\nc,6,8,0\n";
 
@@ -196,7 +196,7 @@ throughput = { stage = "out", at_least = 1 }
 "#,
     );
     let finished = scratch.garua("testbed run s.toml");
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    finished.assert_passed();
     assert!(finished.stdout.contains(&format!("of {READINGS} records, 0 lost, 0 repeated")));
     assert!(finished.stderr.contains("move out[0] to b: failed"));
     assert_eq!(processes(&scratch), []);
@@ -228,7 +228,7 @@ placement = { stage = "totals", nodes = 2 }
 "#,
     );
     let finished = scratch.garua("testbed run s.toml");
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    finished.assert_passed();
     assert!(finished.stderr.contains("scale totals to 3"), "{}", finished.stderr);
 }
 
@@ -253,7 +253,7 @@ expect = { state = "finished", output = { order = "same" }, placement = { stage 
 "#,
     );
     let finished = scratch.garua("testbed run s.toml");
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    finished.assert_passed();
     assert!(finished.stderr.contains("add late: started, with no coordinator"), "{}", finished.stderr);
     let log = scratch.read("reports/s/cluster/logs/@coordinator.log");
     let starts: Vec<_> = log.lines().filter_map(|line| Some(line.split_once("nodes join at")?.1)).collect();
@@ -470,11 +470,9 @@ expect = { state = "finished", output = { order = "same" }, wan_bytes = { from =
     );
     let finished = scratch.garua("testbed run s.toml --backend namespaces");
     if finished.stderr.contains("network namespaces need") {
-        // Past the test runner's capture, so that it shows for a test that passes.
-        let note = format!("skipped the testbed's namespaces: {}", finished.stderr);
-        return std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+        return say_skipped(&finished.stderr);
     }
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    finished.assert_passed();
     assert!(report(&scratch)["shaping"].as_str().unwrap().contains("namespaces"));
     assert_eq!(processes(&scratch), []);
 }
@@ -494,7 +492,7 @@ fn the_demo_signs_in_tells_its_story_loses_nothing_and_cleans_up() {
     };
     let link = printed("http://");
     let (address, code) = link.split_once("/#/link/").unwrap();
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    let agent = http_client();
     for _ in 0..2 {
         let request = agent.post(format!("http://{address}/auth/link")).content_type("application/json");
         assert!(

@@ -14,8 +14,7 @@ fn from_b_to_c(link: &str, source: &str, scenario: &str) {
     scratch.write("p.toml", plan).write("net.toml", network);
     scratch
         .write("s.toml", format!("network = 'net.toml'\nplans = ['p.toml']\ntimeout = '100s'\n{scenario}"));
-    let finished = scratch.garua("testbed run s.toml");
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    scratch.garua("testbed run s.toml").assert_passed();
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::peers::secured;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::secrets::secured;
+use crate::harness::{Cluster, LISTENING, wait_until};
 
 const RECORDS_A_ROUND: u64 = 50;
 
@@ -41,8 +41,8 @@ fn disturb(
     flow(cluster);
     cluster.move_to("p", stage, 0, "a2");
     flow(cluster);
-    cluster.restart_node("a2", "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node("a2", LISTENING);
+    cluster.wait_for_event("region-restarted");
     flow(cluster);
 }
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::conformance::{self, Peer, wait_for_connection};
-use super::peers::{PASSWORD, accept_tls, connect_tls, secured};
-use crate::harness::{Cluster, field, lasting_port, rows, wait_for, wait_until};
+use super::peers::{accept_tls, connect_tls};
+use crate::harness::secrets::{PASSWORD, secured};
+use crate::harness::{Cluster, LISTENING, field, lasting_port, rows, wait_for, wait_until};
 
 const SERVER_KEYS: &str =
     r#"type = "http", token = { file = "password" }, tls = { cert = "cert.pem", key = "key.pem" }"#;
@@ -87,8 +88,8 @@ fn an_answer_tells_what_became_of_the_records_and_those_outlive_a_crash() {
     assert_eq!((status, &answer["accepted"], &answer["rejected"]), (200, &json!(1), &json!(1)), "{answer}");
     assert_eq!(request(port, &post("\r\nidempotency-key: 7"), "{\"n\":1}").unwrap().0, 200);
 
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node("a", LISTENING);
+    cluster.wait_for_event("region-restarted");
     cluster.garua("pause p").expect(0, &[]);
     wait_until("the records", || cluster.scratch.rows("out.jsonl").len() >= 2);
     let expected =

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::conformance::{self, wait_for_connection};
 use super::peers::kafka::{Kafka, Mock};
-use super::peers::secured;
-use crate::harness::{Cluster, field, rows, wait_until};
+use crate::harness::secrets::secured;
+use crate::harness::{Cluster, LISTENING, field, rows, wait_until};
 
 fn objects(numbers: std::ops::Range<u64>) -> impl Iterator<Item = String> {
     numbers.map(|n| format!(r#"{{"n":{n}}}"#))
@@ -41,7 +41,7 @@ fn a_transaction_that_committed_just_before_a_crash_is_not_repeated() {
     cluster.apply("p", &plan);
     wait_until("the commit", || !kafka.gate.lock().unwrap().swallows_a_commit);
     assert!(!numbers(&kafka).is_empty());
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("a", LISTENING);
     cluster.wait_for_state("p", "finished");
     let mut all = numbers(&kafka);
     all.sort_unstable();

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::conformance::{Peer, connection};
 use super::peers::postgres::Postgres;
-use super::peers::secured;
-use crate::harness::{Cluster, Scratch, field, wait_until};
+use crate::harness::secrets::secured;
+use crate::harness::{Cluster, LISTENING, Scratch, field, wait_until};
 
 #[test]
 fn a_file_gives_each_record_the_fields_of_its_key() {
@@ -61,8 +61,8 @@ fn a_table_is_waited_for_is_refreshed_and_serves_while_its_database_is_down() {
     });
     database.sql("UPDATE rooms SET room = 'lab'");
     wait_until("the new row", || cluster.scratch.read("out.jsonl").contains("lab"));
-    cluster.restart_node("a2", "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node("a2", LISTENING);
+    cluster.wait_for_event("region-restarted");
     (0..2).for_each(|_| cluster.wait_for_output("out.jsonl"));
     let all = cluster.scratch.rows("out.jsonl");
     assert!(

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::conformance::{self, connection, wait_for_connection};
 use super::peers::mosquitto::Mosquitto;
 use super::peers::postgres::Postgres;
-use super::peers::{PASSWORD, secured};
-use crate::harness::{Cluster, field, rows, wait_until};
+use crate::harness::secrets::{PASSWORD, secured};
+use crate::harness::{Cluster, LISTENING, field, rows, wait_until};
 
 fn lines(numbers: std::ops::Range<u64>) -> String {
     numbers.map(|n| format!("{{\"n\":{n}}}\n")).collect()
@@ -107,7 +107,7 @@ fn what_is_not_on_disk_is_not_acknowledged_and_comes_again_flagged() {
     wait_until("a record", || cluster.scratch.rows("out.jsonl").len() == 1);
     cluster.nodes["a"].signal(rustix::process::Signal::STOP);
     broker.publish_lines("n", &lines(0..3));
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("a", LISTENING);
     wait_until("the records", || cluster.scratch.rows("out.jsonl").len() >= 3);
     let all = cluster.scratch.rows("out.jsonl");
     assert_eq!(
@@ -122,12 +122,13 @@ fn a_source_gives_only_its_own_topics_and_each_retained_message_once() {
     let Some(broker) = Mosquitto::start("") else { return };
     let cluster = Cluster::start_in(secured(), &["a"]);
     let apply = |topics: &str| {
-        let source =
-            format!("checkpoint_every = '100ms'\nsources.it = {{ {}, topic = {topics} }}", broker.keys());
-        cluster
-            .scratch
-            .write("p.toml", source + "\nsinks.out = { type = 'file', inputs = ['it'], path = 'out.jsonl' }");
-        cluster.garua("apply p.toml").expect(0, &[]);
+        let plan = format!(
+            "checkpoint_every = '100ms'
+             sources.it = {{ {}, topic = {topics} }}
+             sinks.out = {{ type = 'file', inputs = ['it'], path = 'out.jsonl' }}",
+            broker.keys()
+        );
+        cluster.apply_file(&plan, "").expect(0, &[]);
         wait_for_connection(&cluster, "it");
     };
     let topics = |count: usize| {

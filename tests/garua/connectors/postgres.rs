@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::conformance::{self, connection, wait_for_connection};
 use super::peers::postgres::Postgres;
-use super::peers::{PASSWORD, secured};
-use crate::harness::{Cluster, field, wait_until};
+use crate::harness::secrets::{PASSWORD, secured};
+use crate::harness::{Cluster, LISTENING, field, wait_until};
 
 #[test]
 fn the_source_conforms() {
@@ -88,7 +88,7 @@ fn a_commit_whose_answer_a_crash_has_taken_is_not_repeated() {
     cluster.nodes.remove("a");
     database.sql("INSERT INTO gate DEFAULT VALUES");
     wait_until("its rows", || database.sql("SELECT count(*) FROM numbers") != ["0"]);
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("a", LISTENING);
     cluster.wait_for_state("p", "finished");
     assert_eq!(database.sql("SELECT count(*), count(DISTINCT n) FROM numbers"), ["500|500"]);
 }
@@ -210,8 +210,7 @@ fn a_sink_that_is_stuck_is_mended_by_a_change() {
     };
     cluster.apply("p", &plan("wrong"));
     wait_until("the cause", || connection(&cluster, "it").contains("has no column"));
-    cluster.scratch.write("p.toml", plan("numbers"));
-    cluster.garua("apply p.toml").expect(0, &[]);
+    cluster.apply_file(&plan("numbers"), "").expect(0, &[]);
     cluster.run_out("p", "numbers");
     assert_eq!(database.sql("SELECT count(*), count(DISTINCT n) FROM numbers"), ["5000|5000"]);
 }

@@ -12,8 +12,7 @@ fn apply(cluster: &Cluster, expression: &str, flags: &str) -> Finished {
            operators.work = {{ type = "map", each.label = "shop", inputs = ["in"], set.m = "{expression}" }}
            sinks.out = {{ type = "file", inputs = ["work"], path = "out.jsonl" }}"#
     );
-    cluster.scratch.write("p.toml", plan);
-    cluster.garua(&format!("apply p.toml {flags}"))
+    cluster.apply_file(&plan, flags)
 }
 
 fn versions(cluster: &Cluster) -> Value {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{add_shop, numbers_of, share, wait_for_share, with_shops};
-use crate::harness::{Cluster, field, sorted, wait_until};
+use crate::harness::{Cluster, field, lasting_port, sorted, wait_until};
 
 const FAST: &str = "checkpoint_every = '100ms'";
 
@@ -35,7 +35,7 @@ fn a_site_that_lacks_a_variable_a_path_or_a_secret_is_named_and_starts_once_mend
            sinks.hook = {{ type = "http", each.label = "shop", inputs = ["none"], url = "http://127.0.0.1:{}", token.file = "key" }}
            sinks.out = {{ type = "file", inputs = ["in"], path = "out.jsonl" }}
            sinks.bad = {{ type = "file", inputs = ["in.rejected"], path = "bad.jsonl" }}"#,
-        crate::harness::lasting_port()
+        lasting_port()
     );
     let (code, status) = cluster.try_apply("p", &plan);
     assert_eq!((code, &status["state"]), (201, &json!("degraded")), "{status}");
@@ -70,9 +70,7 @@ fn a_site_that_lacks_a_variable_a_path_or_a_secret_is_named_and_starts_once_mend
     assert_eq!(field(rejected.as_array().unwrap(), "site"), json!(["astray", "bare", "good", "keyless"]));
     let bad = sorted(cluster.scratch.rows("bad.jsonl"));
     assert_eq!(field(&bad, "site"), json!(["astray", "bare", "good", "keyless"]));
-    let metrics = cluster.scratch.read("coordinator/api.url").trim().to_owned() + "/metrics";
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let metrics = agent.get(metrics).call().unwrap().body_mut().read_to_string().unwrap();
+    let metrics = cluster.metrics();
     assert!(metrics.contains(r#"rejected_total{plan="p",stage="in",index="0",site="bare"} 1"#), "{metrics}");
     assert_eq!(field(cluster.get("/v1/plans").as_array().unwrap(), "name"), json!(["p"]));
 }
@@ -99,14 +97,13 @@ fn records_arrive_once_through_crashes_of_a_shop_the_core_and_the_coordinator() 
     wait_until("a backlog", || cluster.get("/v1/sites/b")["backlog_records"].as_u64().unwrap() > 100);
     cluster.wait_for_output("b/near.jsonl");
     // They find each other again with no coordinator.
-    let listen = cluster.join_address();
     cluster.coordinator = None;
     cluster.restart_node("a", "--label shop --allow-path a");
     cluster.restart_node("cloud", &cloud);
     more_from(&cluster, "a");
     more_from(&cluster, "b");
 
-    cluster.start_coordinator(&listen);
+    cluster.restart_coordinator();
     cluster.wait_for_nodes();
     cluster.garua("scale p in 2").expect(2, &["`in` runs at each site; name one, as in `p@SITE`"]);
     cluster.garua("delete p@a").expect(2, &["take its label away"]);

@@ -37,8 +37,7 @@ fn a_peer_that_does_not_answer_is_a_sites_problem_and_halts_a_rollout() {
                sources.in = {{ type = "tcp", each.label = "shop", connect = "{address}", format = "text" }}
                sinks.out = {{ type = "file", inputs = ["in"], path = "out.jsonl" }}"#
         );
-        cluster.scratch.write("p.toml", plan);
-        cluster.garua(&format!("apply p.toml {flags}")).expect(0, &[]);
+        cluster.apply_file(&plan, flags).expect(0, &[]);
     };
     apply("${site.till}", "");
     let error = wait_for("an error", || {
@@ -86,8 +85,7 @@ fn a_site_that_was_away_for_two_versions_has_the_leave_that_came_with_the_first(
                operators.sums = {{ type = "window", each.label = "shop", inputs = ["in"], size = "{size}", aggregate.n = "count(*)" }}
                sinks.out = {{ type = "file", inputs = ["sums"], path = "out.jsonl" }}"#
         );
-        cluster.scratch.write("p.toml", plan);
-        cluster.garua(&format!("apply p.toml {flags}")).expect(0, &[]);
+        cluster.apply_file(&plan, flags).expect(0, &[]);
     };
     apply(&cluster, "10s", 20, "");
     cluster.nodes.remove("a");

@@ -1,7 +1,7 @@
 //! Advertised addresses, host names and IPv6.
 
-use super::{DIALS, LISTENS, assert_all_arrive, numbers};
-use crate::harness::{Cluster, Process, lasting_port, say_skipped, wait_until};
+use super::{DIALS, assert_all_arrive, numbers};
+use crate::harness::{Cluster, LISTENING, Process, lasting_port, say_skipped, wait_until};
 
 #[test]
 fn nodes_join_by_name_and_by_ipv6_and_dial_what_is_advertised() {
@@ -17,7 +17,7 @@ fn nodes_join_by_name_and_by_ipv6_and_dial_what_is_advertised() {
 
     // It can neither dial an IPv6 address nor be given one.
     let arguments = cluster.node_arguments("four").replace("[::1]", "localhost");
-    let four = Process::start(cluster.scratch.command(&format!("{arguments} {LISTENS}")));
+    let four = Process::start(cluster.scratch.command(&format!("{arguments} {LISTENING}")));
     cluster.nodes.insert("four".into(), four);
     cluster.wait_for_nodes();
     cluster.apply("p", &numbers("four", "six"));

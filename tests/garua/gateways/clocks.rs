@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{DIALS, LISTENS, assert_all_arrive, local_status, numbers};
-use crate::harness::{Cluster, say_skipped, wait_until};
+use super::{DIALS, assert_all_arrive, local_status, numbers};
+use crate::harness::{Cluster, LISTENING, say_skipped, wait_until};
 
 fn libfaketime() -> Option<PathBuf> {
     let folders =
@@ -73,7 +73,7 @@ fn a_gateway_that_boots_in_1970_collects_alone_and_rejoins_and_its_skew_shows() 
     }
 
     cluster.restart_coordinator();
-    cluster.restart_node("cloud", LISTENS);
+    cluster.restart_node("cloud", LISTENING);
     assert_all_arrive(&cluster);
     let skew_s = |node: &str| cluster.node(node)["clock_skew_s"].as_f64().unwrap();
     assert!(skew_s("shop") < -1.7e9 && skew_s("cloud").abs() < 100.0);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::json;
 
 use super::{DIALS, local_status};
-use crate::harness::{Cluster, wait_for, wait_until};
+use crate::harness::{Cluster, LISTENING, field, wait_for, wait_until};
 
 /// 20 MB a day.
 const IDLE_BYTES_PER_S: f64 = 20e6 / 86_400.0;
@@ -81,7 +81,7 @@ fn a_metered_node_takes_only_its_own_sites_work() {
     let (status, problem) = cluster.try_apply("anywhere", &plan(""));
     assert!(status == 422 && problem.to_string().contains("refuse other sites' work"), "{problem}");
 
-    cluster.start_node("cloud", super::LISTENS);
+    cluster.start_node("cloud", LISTENING);
     cluster.start_node("willing", &format!("{DIALS} --metered --refuse none"));
     cluster.apply("anywhere", &plan(""));
     cluster.apply("own", &plan(", place = { site = 'annex' }"));
@@ -89,10 +89,7 @@ fn a_metered_node_takes_only_its_own_sites_work() {
     assert_eq!(cluster.node("annex")["uplink"]["refuses"], json!(["work", "checkpoints", "relaying"]));
     assert_eq!(cluster.ask_to_move("anywhere", "odd", 0, "annex").0, 422);
     cluster.move_to("anywhere", "odd", 0, "willing");
-    assert_eq!(
-        crate::harness::field(local_status(&cluster, "annex")["plans"].as_array().unwrap(), "name"),
-        json!(["own"])
-    );
+    assert_eq!(field(local_status(&cluster, "annex")["plans"].as_array().unwrap(), "name"), json!(["own"]));
 }
 
 #[test]
@@ -119,11 +116,7 @@ fn a_backlog_behind_a_limit_holds_no_other_plan_up_and_is_counted() {
     assert_eq!(uplink["upload_limit_bytes_per_s"], 50_000);
     assert!(uplink["sent_bytes"].as_u64().unwrap() > 8 * taken("out") / 2, "{uplink}");
     assert!(cluster.garua("nodes").stdout.contains("SENT"));
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let metrics = agent.get(cluster.file("coordinator", "api.url") + "/metrics").call();
-    assert!(
-        metrics.unwrap().body_mut().read_to_string().unwrap().contains("node_sent_bytes_total{node=\"shop\"")
-    );
+    assert!(cluster.metrics().contains("node_sent_bytes_total{node=\"shop\""));
 }
 
 #[test]

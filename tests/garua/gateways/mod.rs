@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, field};
 
-const LISTENS: &str = "--listen 127.0.0.1:0 --allow-path .";
 const DIALS: &str = "--allow-path .";
 const COUNT: u64 = 20_000;
 
@@ -30,6 +29,5 @@ fn assert_all_arrive(cluster: &Cluster) {
 }
 
 fn local_status(cluster: &Cluster, node: &str) -> Value {
-    let finished = cluster.scratch.garua(&format!("status --data nodes/{node} --json"));
-    serde_json::from_str(&finished.expect(0, &[]).stdout).unwrap()
+    cluster.scratch.json(&format!("status --data nodes/{node}"))
 }

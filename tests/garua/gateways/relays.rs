@@ -1,12 +1,12 @@
 //! Plans between nodes that only dial out.
 
-use super::{DIALS, LISTENS, assert_all_arrive, numbers};
-use crate::harness::{Cluster, Scratch, wait_until};
+use super::{DIALS, assert_all_arrive, numbers};
+use crate::harness::{Cluster, LISTENING, Scratch, say_skipped, wait_until};
 
 #[test]
 fn two_nodes_that_only_dial_out_outlast_the_coordinator_and_then_their_relay() {
     let mut cluster = Cluster::start(&["hub"]);
-    cluster.start_node("choosy", &format!("{LISTENS} --refuse relaying"));
+    cluster.start_node("choosy", &format!("{LISTENING} --refuse relaying"));
     ["x", "y"].iter().for_each(|name| cluster.start_node(name, DIALS));
     cluster.apply("p", &numbers("x", "y"));
     let relay_is = |cluster: &Cluster, relay: &str| {
@@ -71,8 +71,8 @@ fn a_plan_between_two_real_nats_survives_their_changes_of_address() {
     scratch.write("net.toml", network).write("p.toml", numbers("milan", "lyon")).write("s.toml", scenario);
     let mut finished = scratch.garua("testbed run s.toml --backend namespaces");
     if finished.stderr.contains("network namespaces need") {
-        crate::harness::say_skipped(&format!("the kernel's NAT, for a modelled one: {}", finished.stderr));
+        say_skipped(&format!("the kernel's NAT, for a modelled one: {}", finished.stderr));
         finished = scratch.garua("testbed run s.toml");
     }
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    finished.assert_passed();
 }

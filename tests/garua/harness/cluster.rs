@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Finished, PATIENCE, Process, Scratch, wait_for, wait_until};
+use super::{Finished, PATIENCE, Process, Scratch, http_client, wait_for, wait_until};
+
+/// The flags of a node that others can dial, and that may touch the scratch folder.
+pub(crate) const LISTENING: &str = "--listen 127.0.0.1:0 --allow-path .";
 
 pub(crate) struct Cluster {
     pub(crate) nodes: BTreeMap<String, Process>,
@@ -19,7 +22,7 @@ impl Cluster {
         Self { nodes: BTreeMap::new(), coordinator: None, asked: "coordinator", scratch: Scratch::new() }
     }
 
-    /// Each node is at a site of its own name, less any digits at its end, and may touch the scratch folder.
+    /// Each node is at a site of its own name, less any digits at its end.
     pub(crate) fn start(nodes: &[&str]) -> Self {
         Self::start_in(Scratch::new(), nodes)
     }
@@ -27,7 +30,7 @@ impl Cluster {
     pub(crate) fn start_in(scratch: Scratch, nodes: &[&str]) -> Self {
         let mut cluster = Self { scratch, ..Self::unstarted() };
         cluster.start_coordinator("127.0.0.1:0");
-        nodes.iter().for_each(|name| cluster.start_node(name, "--listen 127.0.0.1:0 --allow-path ."));
+        nodes.iter().for_each(|name| cluster.start_node(name, LISTENING));
         cluster
     }
 
@@ -76,16 +79,31 @@ impl Cluster {
         self.scratch.garua(&format!("{arguments} --dir coordinator"))
     }
 
-    /// What one prints with `--json`, provided that it succeeds.
-    #[track_caller]
-    pub(crate) fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.garua(&format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
+    /// `garua apply` of this text, as the file `p.toml`.
+    pub(crate) fn apply_file(&self, plan: &str, flags: &str) -> Finished {
+        self.scratch.write("p.toml", plan);
+        self.garua(&format!("apply p.toml {flags}"))
     }
 
-    /// As by `kill -9`, and with its folder and port.
+    /// What a client command prints with `--json`, provided that it succeeds.
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        self.scratch.json(&format!("{arguments} --dir coordinator"))
+    }
+
+    /// As by `kill -9` if it runs, and with its folder and port.
     pub(crate) fn restart_coordinator(&mut self) {
         let listen = self.join_address();
         self.coordinator = None;
+        self.start_coordinator(&listen);
+    }
+
+    /// Kills it, loses its folder, and starts one on the backup at the same address.
+    pub(crate) fn restore_coordinator(&mut self, backup: &str) {
+        let listen = self.join_address();
+        self.coordinator = None;
+        std::fs::remove_dir_all(self.scratch.path("coordinator")).unwrap();
+        self.scratch.garua(&format!("restore {backup} --data coordinator")).expect(0, &[]);
         self.start_coordinator(&listen);
     }
 
@@ -119,6 +137,12 @@ impl Cluster {
             answer.status().as_u16(),
             serde_json::from_str(&answer.body_mut().read_to_string().unwrap()).unwrap_or_default(),
         )
+    }
+
+    /// The page for Prometheus, as it is served without a token.
+    pub(crate) fn metrics(&self) -> String {
+        let answer = http_client().get(self.file(self.asked, "api.url") + "/metrics").call();
+        answer.unwrap().body_mut().read_to_string().unwrap()
     }
 
     #[track_caller]
@@ -159,6 +183,22 @@ impl Cluster {
     pub(crate) fn events(&self, kind: &str) -> Vec<Value> {
         let all = self.get("/v1/events");
         all.as_array().unwrap().iter().filter(|event| event["kind"] == kind).cloned().collect()
+    }
+
+    /// The first of its kind.
+    #[track_caller]
+    pub(crate) fn wait_for_event(&self, kind: &str) -> Value {
+        wait_for(kind, || self.events(kind).into_iter().next())
+    }
+
+    /// Where a source that was given port 0 listens.
+    #[track_caller]
+    pub(crate) fn wait_for_address(&self, plan: &str, source: &str) -> String {
+        wait_for("its port", || {
+            let status = self.instance(plan, source, 0);
+            let mut words = status["connection"].as_str()?.split([' ', ',', ';']);
+            words.find(|word| word.starts_with("127.0.0.1:")).map(String::from)
+        })
     }
 
     #[track_caller]

@@ -3,9 +3,10 @@
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use serde_json::Value;
 
-use super::{Process, Scratch, server, wait_for};
+use super::secrets::secured;
+use super::{Process, Scratch, http_client, server, wait_for};
 
 pub(crate) struct Etcd {
     pub(crate) process: Process,
@@ -21,7 +22,7 @@ impl Etcd {
         let binary = server("etcd")?;
         // Another test may take a port before etcd does.
         Some(wait_for("etcd to get its ports", || {
-            let folder = Scratch::new();
+            let folder = secured();
             let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
             let [client, peer] = ports.map(|listener| listener.local_addr().unwrap());
             let url = format!("{scheme}://{client}");
@@ -32,10 +33,11 @@ impl Etcd {
                  --initial-cluster only=http://{peer}"
             );
             if scheme == "https" {
-                write_certificates(&folder);
-                arguments += " --trusted-ca-file ca --cert-file cert --key-file key --client-cert-auth";
+                arguments +=
+                    " --trusted-ca-file ca.pem --cert-file cert.pem --key-file key.pem --client-cert-auth";
                 for name in ["ca", "cert", "key"] {
-                    flags += &format!(" --etcd-{name}-file {}", folder.path(name).display());
+                    flags +=
+                        &format!(" --etcd-{name}-file {}", folder.path(&format!("{name}.pem")).display());
                 }
             }
             let mut command = Command::new(&binary);
@@ -50,15 +52,10 @@ impl Etcd {
             is_ready.then_some(Self { process, url, flags, _folder: folder })
         }))
     }
-}
 
-/// A CA, and one certificate for both ends.
-fn write_certificates(folder: &Scratch) {
-    let (ca_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
-    let mut ca = CertificateParams::default();
-    ca.distinguished_name.push(DnType::CommonName, "etcd's CA");
-    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    folder.write("ca", ca.self_signed(&ca_key).unwrap().pem()).write("key", key.serialize_pem());
-    let both_ends = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    folder.write("cert", both_ends.signed_by(&key, &Issuer::new(ca, ca_key)).unwrap().pem());
+    /// A method of its key-value API, in which keys and values are base64.
+    pub(crate) fn ask(&self, method: &str, request: &Value) -> Value {
+        let answer = http_client().post(format!("{}/v3/kv/{method}", self.url)).send(request.to_string());
+        serde_json::from_str(&answer.unwrap().body_mut().read_to_string().unwrap()).unwrap()
+    }
 }

@@ -2,7 +2,9 @@
 
 mod cluster;
 mod etcd;
+pub(crate) mod plans;
 mod process;
+pub(crate) mod secrets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-pub(crate) use cluster::Cluster;
+pub(crate) use cluster::{Cluster, LISTENING};
 pub(crate) use etcd::Etcd;
 pub(crate) use process::Process;
 
@@ -75,6 +77,12 @@ impl Scratch {
         Process::start(self.command(arguments)).wait()
     }
 
+    /// What it prints with `--json`, provided that it succeeds.
+    #[track_caller]
+    pub(crate) fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.garua(&format!("{arguments} --json")).expect(0, &[]).stdout).unwrap()
+    }
+
     pub(crate) fn run(&self, plan: &str) -> Finished {
         self.write("plan.toml", plan).garua("run plan.toml")
     }
@@ -90,6 +98,12 @@ impl Finished {
     pub(crate) fn rows(&self) -> Vec<Value> {
         self.expect(0, &[]);
         rows(&self.stdout)
+    }
+
+    /// For a program that tells on standard output what it has missed.
+    #[track_caller]
+    pub(crate) fn assert_passed(&self) {
+        assert_eq!(self.status, Some(0), "{}{}", self.stdout, self.stderr);
     }
 
     /// Checks the exit status, and that standard error has each of `words`.
@@ -135,6 +149,11 @@ pub(crate) fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
+}
+
+/// It uses no proxy, whatever the environment says.
+pub(crate) fn http_client() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).build().new_agent()
 }
 
 /// One that stays free while its server restarts: the kernel picks its own from 32768 on.

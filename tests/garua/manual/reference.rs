@@ -78,7 +78,7 @@ fn keys(forms: &Value) -> Names {
 
 #[test]
 fn it_has_every_type_of_stage_and_every_key() {
-    let all: Value = serde_json::from_str(&Scratch::new().garua("stages --json").stdout).unwrap();
+    let all = Scratch::new().json("stages");
     for (role, heading) in [("source", "Sources"), ("operator", "Operators"), ("sink", "Sinks")] {
         let (mut listed, mut real) = (listed_by_subject(heading), Names::new());
         listed.retain(|name| cfg!(feature = "kafka") || !name.starts_with("kafka"));

@@ -15,7 +15,7 @@ use crate::connectors::http;
 use crate::connectors::peers::kafka::{self, Kafka};
 use crate::connectors::peers::mosquitto::Mosquitto;
 use crate::connectors::peers::postgres::Postgres;
-use crate::connectors::peers::{PASSWORD, secured};
+use crate::harness::secrets::{PASSWORD, secured};
 use crate::harness::{Process, Scratch, lasting_port};
 use crate::own_code::with_python;
 

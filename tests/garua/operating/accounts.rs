@@ -61,11 +61,7 @@ fn accounts_tokens_saved_stages_and_the_audit_log_are_restored_from_a_backup() {
     let stage = json!({"role": "source", "text": "type = 'generator'"});
     let (saved, history) = (ann.expect(201, "PUT /v1/saved-stages/ticks", stage), ann.get("/v1/audit"));
     cluster.garua("backup kept").expect(0, &[]);
-
-    cluster.coordinator = None;
-    std::fs::remove_dir_all(cluster.scratch.path("coordinator")).unwrap();
-    cluster.scratch.garua("restore kept --data coordinator").expect(0, &[]);
-    cluster.start_coordinator("127.0.0.1:0");
+    cluster.restore_coordinator("kept");
     let program = Caller::stranger(&cluster).bearing(text(&token["token"]));
     assert_eq!([program.get("/v1/saved-stages/ticks"), program.get("/v1/audit")], [saved, history]);
     Caller::stranger(&cluster).sign_in("ann", PASSWORD);

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::{EVENS, list, text};
-use crate::harness::{Cluster, Process, lasting_port, server, wait_for, wait_until};
+use crate::harness::{Cluster, Process, http_client, lasting_port, server, wait_for, wait_until};
 
 const CONFIGURATION: &str = include_str!("../../../monitoring/prometheus.yml");
 const ALERTS: &str = include_str!("../../../monitoring/alerts.yml");
@@ -22,8 +22,7 @@ fn prometheus_scrapes_every_node_over_tls_and_fills_the_dashboard() {
         cluster.restart_node(name, "--listen 127.0.0.1:0 --allow-path . --disk-budget 1GB");
     }
     wait_until("the nodes", || list(&cluster.json("nodes")).len() == 2);
-    cluster.scratch.write("p.toml", EVENS.replace("path =", "place = { node = \"b\" }, path ="));
-    cluster.garua("apply p.toml").expect(0, &[]);
+    cluster.apply_file(&EVENS.replace("path =", "place = { node = \"b\" }, path ="), "").expect(0, &[]);
 
     let target = cluster.file("coordinator", "api.url").replace("https://", "");
     (cluster.scratch)
@@ -38,7 +37,7 @@ fn prometheus_scrapes_every_node_over_tls_and_fills_the_dashboard() {
     command.arg(format!("--web.listen-address={address}"));
     let _prometheus = Process::start(command);
 
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    let agent = http_client();
     let results = |query: &str| {
         wait_for(query, || {
             let mut answer =
@@ -71,6 +70,5 @@ fn each_alert_fires_for_its_fault_and_none_without() {
         "rules",
         concat!(env!("CARGO_MANIFEST_DIR"), "/tests/garua/operating/alert_cases.yml"),
     ]);
-    let finished = Process::start(command).wait();
-    assert_eq!(finished.status, Some(0), "{}{}", finished.stdout, finished.stderr);
+    Process::start(command).wait().assert_passed();
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::{ffmpeg, ffmpeg_command, files};
-use crate::harness::{Cluster, Process, Scratch, rows, server, wait_for, wait_until};
+use crate::harness::{Cluster, LISTENING, Process, Scratch, rows, server, wait_for, wait_until};
 
 const PASSWORD: &str = "s3c@r#t";
 
@@ -226,8 +226,8 @@ fn behind_a_camera_most_checkpoints_keep_an_older_model_and_a_crash_goes_on_from
     assert!(saves <= began.elapsed().as_secs() / 5, "{saves}");
 
     is_frozen.store(true, Ordering::Relaxed);
-    cluster.restart_node("a", "--listen 127.0.0.1:0 --allow-path .");
-    wait_until("the restart", || !cluster.events("region-restarted").is_empty());
+    cluster.restart_node("a", LISTENING);
+    cluster.wait_for_event("region-restarted");
     wait_until("the model, with no frame to make another", || {
         let status = |stage| cluster.instance("p", stage, 0);
         !status("cam")["connection"].to_string().contains("connected to") && status("moving")["keys"] == 1

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{copying, crossing, ffmpeg, files, pixels, plan};
-use crate::harness::{Cluster, Process, Scratch, field, public_data, wait_for, wait_until};
+use crate::harness::{Cluster, LISTENING, Process, Scratch, field, public_data, wait_for, wait_until};
 
 #[test]
 fn a_model_moves_and_is_restored_in_mid_stream() {
@@ -18,7 +18,7 @@ fn a_model_moves_and_is_restored_in_mid_stream() {
         cluster.wait_for_progress("p", "moving", 0);
         cluster.move_to("p", stage, 0, node);
     }
-    cluster.restart_node("c", "--listen 127.0.0.1:0 --allow-path .");
+    cluster.restart_node("c", LISTENING);
     cluster.wait_for_nodes();
     cluster.wait_for_progress("p", "moving", 0);
     cluster.run_out("p", "cam");
@@ -145,8 +145,7 @@ fn a_large_model_switches_device_moves_and_is_scaled_with_no_frame_lost() {
     };
     cluster.apply("p", &on("cpu"));
     works_on("moving", "cpu");
-    cluster.scratch.write("p.toml", on("gpu"));
-    cluster.garua("apply p.toml").expect(0, &[]);
+    cluster.apply_file(&on("gpu"), "").expect(0, &[]);
     works_on("moving", "gpu (");
     for (node, device) in [("a", "gpu ("), ("c", "cpu (no GPU: `--gpu none`"), ("b", "gpu (")] {
         cluster.move_to("p", "moving", 0, node);

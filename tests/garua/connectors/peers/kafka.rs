@@ -10,9 +10,10 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use super::{LOGIN, PASSWORD, accept_tls};
+use super::{LOGIN, accept_tls};
 use crate::connectors::conformance::Peer;
 use crate::harness::PATIENCE;
+use crate::harness::secrets::PASSWORD;
 
 pub(crate) const TOPIC: &str = "numbers";
 

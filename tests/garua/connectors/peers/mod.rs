@@ -1,4 +1,4 @@
-//! The servers, and the certificates and the password that all of them use.
+//! The servers, and TLS for those that the tests play themselves.
 
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;
@@ -6,45 +6,16 @@ pub(crate) mod mosquitto;
 pub(crate) mod postgres;
 
 use std::net::TcpStream;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
-use crate::harness::Scratch;
-
-pub(crate) const PASSWORD: &str = "s3c 'r\"t@/";
+use crate::harness::secrets::SECRETS;
 
 /// The keys of a stage that logs in.
 pub(super) const LOGIN: &str = r#"user = "garua", password = { file = "password" }, tls = { ca = "ca.pem" }"#;
-
-/// The names and contents of their files.
-pub(super) static SECRETS: LazyLock<[(&str, String); 5]> = LazyLock::new(|| {
-    let authority = |name: &str| {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-    };
-    let (ca, key) = (authority("ours"), KeyPair::generate().unwrap());
-    let cert = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
-    [
-        ("ca.pem", ca.pem()),
-        ("cert.pem", cert.pem()),
-        ("key.pem", key.serialize_pem()),
-        ("other-ca.pem", authority("theirs").pem()),
-        ("password", format!("{PASSWORD}\n")),
-    ]
-});
-
-/// A folder that has them.
-pub(crate) fn secured() -> Scratch {
-    let scratch = Scratch::new();
-    SECRETS.iter().for_each(|(name, content)| _ = scratch.write(name, content));
-    scratch
-}
 
 #[allow(deprecated, reason = "it is the one that the product uses")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {

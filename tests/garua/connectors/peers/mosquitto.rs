@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, RwLock};
 
-use super::{LOGIN, PASSWORD, secured};
+use super::LOGIN;
 use crate::connectors::conformance::Peer;
+use crate::harness::secrets::{PASSWORD, secured};
 use crate::harness::{Process, Scratch, lasting_port, server, wait_until};
 
 pub(crate) struct Mosquitto {

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::RwLock;
 
-use super::{LOGIN, PASSWORD, SECRETS, secured};
+use super::LOGIN;
 use crate::connectors::conformance::Peer;
+use crate::harness::secrets::{PASSWORD, SECRETS, secured};
 use crate::harness::{Process, Scratch, lasting_port, server, wait_until};
 
 /// The server refuses to run as root.
