@@ -1,50 +1,19 @@
 //! Tests that start the `garua` binary.
+//!
+//! They start in the order of their names. Keep long ones out of `wan`, or they end alone with the other cores idle.
 
-mod backups;
-mod bad_plans;
-mod bad_records;
-mod bottlenecks;
-mod changes;
-mod checkpoints;
+mod changing;
 mod cluster;
 mod connectors;
-mod console;
-mod draining;
-mod editing;
-mod elasticity;
-mod event_time;
-mod failover;
-mod files;
 mod fleet;
 mod gateways;
-mod groupings;
 mod harness;
-mod identities;
 mod manual;
-mod moves;
-mod needs;
-mod nexmark;
 mod operating;
-mod operators;
-mod own_code;
-mod placement;
-mod plan_tests;
-mod public_sensors;
-mod public_suites;
-mod queries;
-mod recovery;
-mod running;
-mod savepoints;
-mod scaling;
-mod splitting;
-mod spooling;
-mod stage_keys;
-mod standbys;
-mod steering;
-mod stored_checkpoints;
-mod stored_formats;
-mod stored_streams;
-mod streams;
+mod placing;
+mod plans;
+mod published;
+mod stored;
 mod testbed;
 mod video;
 mod wan;

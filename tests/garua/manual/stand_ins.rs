@@ -17,7 +17,7 @@ use crate::connectors::peers::mosquitto::Mosquitto;
 use crate::connectors::peers::postgres::Postgres;
 use crate::harness::secrets::{PASSWORD, secured};
 use crate::harness::{Process, Scratch, lasting_port};
-use crate::own_code::with_python;
+use crate::plans::own_code::with_python;
 
 const FILES: &[(&str, &str)] = &[
     ("air.csv", "Date;Time;CO\n13/03/2024;18.00.00;2,6\n13/03/2024;19.00.00;-200\n"),

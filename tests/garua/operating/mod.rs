@@ -1,10 +1,14 @@
-//! Operating a cluster: who may do what, watching a plan, metrics, and the API's description.
+//! Operating a cluster: who may do what, watching and editing a plan, metrics, and the API's description.
 
 mod accounts;
+mod bottlenecks;
 mod confinement;
+mod console;
 mod description;
+mod editing;
 mod fleets;
 mod monitoring;
+mod queries;
 mod roles;
 mod watching;
 

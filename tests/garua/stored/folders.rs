@@ -1,42 +1,20 @@
-//! What earlier releases stored is opened, and what later ones store is refused untouched.
-//!
-//! Each folder in `samples/` is one throwaway cluster in every stored form. To write that of the present formats:
-//! `cargo test --test garua write_the_samples -- --ignored`. Those of a release are never written again.
+//! The folders of a coordinator and a node, a backup, and the keys in etcd.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::net::UdpSocket;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::{PRESENT, files_under, samples, samples_folder, tar};
 use crate::harness::{Cluster, Etcd, Process, Scratch, field, rows, wait_until};
 
-pub(crate) const PRESENT: &str = "version-1";
 const COORDINATOR: &str = "coordinator --data coordinator --listen 127.0.0.1:0 --api 127.0.0.1:0";
-/// The node's store is in `stored_checkpoints`.
+/// The node's store is in `checkpoints`.
 const FOLDERS: &str = "coordinator nodes/a/identity.keys nodes/a/node.keys nodes/a/boots.keys";
 /// `/garua/state/format` and `/garua/credentials`, as base64.
 const FORMAT_IN_ETCD: &str = "L2dhcnVhL3N0YXRlL2Zvcm1hdA==";
 const CREDENTIALS_IN_ETCD: &str = "L2dhcnVhL2NyZWRlbnRpYWxz";
-
-pub(crate) fn samples_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/garua/samples")
-}
-
-pub(crate) fn samples() -> Vec<PathBuf> {
-    let entries = fs::read_dir(samples_folder()).unwrap().map(|entry| entry.unwrap().path());
-    let samples: Vec<_> = entries.filter(|path| path.join("folders.tar.gz").exists()).collect();
-    assert!(samples.contains(&samples_folder().join(PRESENT)));
-    samples
-}
-
-pub(crate) fn tar(scratch: &Scratch, flags: &str, archive: &Path, names: &str) {
-    let mut command = Command::new("tar");
-    command.args(flags.split_whitespace()).arg(archive).args(names.split_whitespace());
-    assert!(command.current_dir(scratch.path("")).status().unwrap().success());
-}
 
 fn unpack(sample: &Path, names: &str) -> Cluster {
     let cluster = Cluster::unstarted();
@@ -57,13 +35,6 @@ fn start_in(cluster: &mut Cluster, etcd: &Etcd) {
     let process = Process::start(cluster.scratch.command(&format!("{COORDINATOR} {}", etcd.flags)));
     wait_until("the coordinator", || process.stderr().contains("the API is at"));
     cluster.coordinator = Some(process);
-}
-
-pub(crate) fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => [(path.to_owned(), fs::read(path).unwrap())].into(),
-    }
 }
 
 #[track_caller]

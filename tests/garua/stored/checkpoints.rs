@@ -1,12 +1,12 @@
-//! Plans that an earlier release stopped half way go on. See `stored_formats` for how the samples are written.
+//! Plans that an earlier release stopped half way go on.
 
 use std::net::UdpSocket;
 use std::path::Path;
 
 use serde_json::json;
 
+use super::{PRESENT, files_under, samples, samples_folder, tar};
 use crate::harness::{Cluster, LISTENING, Process, Scratch, wait_until};
-use crate::stored_formats::{PRESENT, files_under, samples, samples_folder, tar};
 
 const ARCHIVE: &str = "checkpoints.tar.gz";
 const RUN: &str = "run plan.toml --data data";

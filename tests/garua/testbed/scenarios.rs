@@ -1,22 +1,12 @@
-//! `garua testbed` and `garua demo`.
+//! `garua testbed run`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Scratch, field, http_client, say_skipped, wait_for, wait_until};
-
-const MATRIX: &str = "site,a,b,c\na,0,4,6\nb,4,0,\nc,6,8,0\n";
-
-const NETWORK: &str = r#"
-default_link = { delay = "2ms" }
-sites = { a = {}, b = {}, c = { nat = true }, d = {} }
-links = [{ from = "c", to = "d", bandwidth = "100Mbit/s" }]
-nodes = { a = {}, b = { cpu = 1, memory = "1GiB", disk = "2GiB" }, c = { labels = ["edge"] }, spare = { site = "a" } }
-"#;
+use super::{NETWORK, processes};
+use crate::harness::{Process, Scratch, field, say_skipped, wait_until};
 
 /// At its own rate it would take two minutes, so a timeline ends by lifting that.
 const PLAN: &str = r#"adapt = false
@@ -56,111 +46,6 @@ fn with_scenario(rest: &str) -> Scratch {
 
 fn report(scratch: &Scratch) -> Value {
     serde_json::from_str(&scratch.read("reports/s/report.json")).unwrap()
-}
-
-pub(crate) fn up(scratch: &Scratch, arguments: &str) -> Process {
-    let mut command = scratch.command(&format!("testbed up {arguments} --dir cluster"));
-    // A node that inherited this would not start.
-    command.env("GARUA_WORKERS", "many");
-    let testbed = Process::start(command);
-    wait_until("the cluster", || {
-        assert!(!testbed.stderr().contains("error:"));
-        testbed.stdout().contains("Ctrl-C")
-    });
-    testbed
-}
-
-fn nodes(scratch: &Scratch) -> Vec<Value> {
-    serde_json::from_str(&scratch.garua("nodes --dir cluster --json").expect(0, &[]).stdout).unwrap()
-}
-
-/// The live processes that were started in the scratch folder, with their command lines.
-fn processes(scratch: &Scratch) -> Vec<(Pid, String)> {
-    let folder = scratch.path("").canonicalize().unwrap();
-    let all = fs::read_dir("/proc").unwrap().flatten();
-    let ours = all.filter(|entry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == folder));
-    let named = ours.filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, fs::read_to_string(entry.path().join("cmdline")).ok()?))
-    });
-    named.collect()
-}
-
-fn node_process(scratch: &Scratch, name: &str) -> Pid {
-    processes(scratch).into_iter().find(|(_, words)| words.contains(&format!("--name={name}\0"))).unwrap().0
-}
-
-#[test]
-fn up_serves_the_client_commands_and_starts_again_in_the_same_folder() {
-    let scratch = Scratch::new();
-    let plan = "[sources.in]\ntype = 'file'\npath = 'IN'\nplace = { site = 'b' }\n\
-                [sinks.out]\ntype = 'file'\ninputs = ['in']\npath = 'out.jsonl'\nplace = { site = 'c' }";
-    let plan = plan.replace("IN", scratch.path("cluster/in.jsonl").to_str().unwrap());
-    scratch.write("rtt.csv", MATRIX).write("copy.toml", plan).write("cluster/in.jsonl", "{\"n\":1}\n");
-    let testbed = up(&scratch, "rtt.csv");
-    assert_eq!(field(&nodes(&scratch), "status"), json!(["up", "up", "up"]));
-    assert_eq!(
-        fs::metadata(scratch.path("cluster/admin.token")).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
-    scratch.garua("apply copy.toml --wait --dir cluster").expect(0, &[]);
-    assert_eq!(scratch.rows("cluster/work/out.jsonl"), [json!({"n": 1})]);
-
-    scratch.garua("testbed up rtt.csv --dir cluster").expect(1, &["another testbed"]);
-    assert!(scratch.path("cluster/api.url").exists());
-    testbed.interrupt().expect(0, &[]);
-    assert!(!scratch.path("cluster/api.url").exists());
-    assert_eq!(processes(&scratch), []);
-
-    scratch.garua("testbed up rtt.csv --sites b,c --dir cluster").expect(2, &["lacks (a)", "--fresh"]);
-    let testbed = up(&scratch, "rtt.csv");
-    assert!(testbed.stdout().contains("3 of 3 nodes are up"));
-    assert!(scratch.garua("status --dir cluster").stdout.contains("finished"));
-    testbed.signal(Signal::TERM);
-    testbed.wait().expect(0, &[]);
-
-    let testbed = up(&scratch, "rtt.csv --sites b,c --fresh");
-    assert_eq!(field(&nodes(&scratch), "name"), json!(["b", "c"]));
-    assert!(!scratch.garua("status --dir cluster").stdout.contains("finished"));
-    assert_eq!(scratch.rows("cluster/work/out.jsonl"), [json!({"n": 1})]);
-    scratch.write("discard.toml", scratch.read("copy.toml").replace("out.jsonl", "/dev/null"));
-    scratch.garua("apply discard.toml --wait --dir cluster").expect(0, &[]);
-    testbed.interrupt().expect(0, &[]);
-}
-
-#[test]
-fn no_process_outlives_a_killed_testbed_not_even_a_frozen_one() {
-    let scratch = Scratch::new();
-    let testbed = up(scratch.write("net.toml", NETWORK), "net.toml");
-    let nodes = nodes(&scratch);
-    assert_eq!((&nodes[1]["cores"], &nodes[2]["labels"]), (&json!(1), &json!(["edge"])));
-    assert_eq!(field(&nodes, "dial_only"), json!([false, false, true, false]));
-    let limited = node_process(&scratch, "b");
-    let budgeted =
-        processes(&scratch).into_iter().filter(|(_, words)| words.contains("--disk-budget=2147483648\0"));
-    assert_eq!(budgeted.map(|(pid, _)| pid).collect::<Vec<_>>(), [limited]);
-    let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", limited.as_raw_pid())).unwrap();
-    assert_ne!(cgroups.contains("garua-"), testbed.stderr().contains("not enforced"), "{cgroups}");
-
-    kill_process(node_process(&scratch, "spare"), Signal::KILL).unwrap();
-    wait_until("the warning", || testbed.stderr().contains("node spare ended"));
-    kill_process(limited, Signal::STOP).unwrap();
-    testbed.signal(Signal::KILL);
-    wait_until("the processes to end", || processes(&scratch).is_empty());
-}
-
-#[test]
-fn a_node_that_cannot_start_is_reported_with_its_log() {
-    let scratch = Scratch::new();
-    scratch
-        .write("rtt.csv", MATRIX)
-        .write("cluster/nodes/b", "not a folder")
-        .write("cluster/api.url", "stale");
-    scratch
-        .garua("testbed up rtt.csv --dir cluster")
-        .expect(1, &["node b ended", "b.log", "cannot use the data folder"]);
-    assert!(!scratch.path("cluster/api.url").exists());
-    assert_eq!(processes(&scratch), []);
 }
 
 #[test]
@@ -409,38 +294,6 @@ fn a_bad_scenario_is_refused_with_its_place_and_a_fix() {
 }
 
 #[test]
-fn a_bad_network_is_refused_with_its_place() {
-    let scratch = Scratch::new();
-    scratch.write("rtt.csv", MATRIX).write("ragged.csv", "site,a,b\na,0,1\nb,1,0,7\n");
-    scratch.write("net.toml", "[sites.a]\n[[links]]\nbetween = ['a', 'z']");
-    scratch.write("jitter.toml", "sites = { a = {}, b = {} }\ndefault_link = { jitter = '5ms' }");
-    for (arguments, words) in [
-        ("jitter.toml", "jitter.toml:2:27: jitter varies"),
-        ("ragged.csv", "ragged.csv:3"),
-        ("net.toml", "net.toml:3"),
-        ("missing.toml", "cannot read"),
-        ("rtt.csv --sites a,mars", "unknown site"),
-    ] {
-        scratch.garua(&format!("testbed up {arguments} --dir cluster")).expect(2, &[words]);
-        scratch.garua(&format!("testbed measure {arguments}")).expect(2, &[words]);
-    }
-    assert!(!scratch.path("cluster").exists());
-}
-
-#[test]
-fn measure_sets_the_measured_beside_the_described() {
-    let scratch = Scratch::new();
-    let finished = scratch
-        .write("rtt.csv", MATRIX)
-        .garua("testbed measure rtt.csv --from a --to c --duration 200ms --json");
-    let way = &serde_json::from_str::<Value>(&finished.stdout).unwrap()[0];
-    assert_eq!(way["round_trip_ms"]["described"], 6.0);
-    assert!(way["round_trip_ms"]["measured"].as_f64().unwrap() >= 6.0);
-    // On a busy machine it may not agree, but the exit status must say which.
-    assert_eq!(finished.status, Some(i32::from(way["agrees"] == false)));
-}
-
-#[test]
 fn the_shipped_scenarios_are_valid() {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/scenarios")).unwrap();
     let scenarios: Vec<_> = folder.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
@@ -474,52 +327,5 @@ expect = { state = "finished", output = { order = "same" }, wan_bytes = { from =
     }
     finished.assert_passed();
     assert!(report(&scratch)["shaping"].as_str().unwrap().contains("namespaces"));
-    assert_eq!(processes(&scratch), []);
-}
-
-#[test]
-fn the_demo_signs_in_tells_its_story_loses_nothing_and_cleans_up() {
-    let scratch = Scratch::new();
-    fs::create_dir(scratch.path("tmp")).unwrap();
-    let mut command = scratch.command("demo --watch 0s --keep");
-    command.env("TMPDIR", scratch.path("tmp"));
-    let demo = Process::start(command);
-    let printed = |start: &str| {
-        wait_for(start, || {
-            assert!(!demo.stderr().contains("error:"), "{}", demo.stderr());
-            Some(demo.stdout().split_once(start)?.1.split_once('\n')?.0.to_owned())
-        })
-    };
-    let link = printed("http://");
-    let (address, code) = link.split_once("/#/link/").unwrap();
-    let agent = http_client();
-    for _ in 0..2 {
-        let request = agent.post(format!("http://{address}/auth/link")).content_type("application/json");
-        assert!(
-            request.send(json!({ "code": code }).to_string()).unwrap().headers().contains_key("set-cookie")
-        );
-    }
-
-    printed("3. A site is cut off");
-    let folder = printed("garua status --dir ");
-    let plans = scratch.garua(&format!("status --json --dir {folder}")).stdout;
-    assert!(plans.contains("factories") && !plans.contains("stopped"), "{plans}");
-    wait_until("a boat to be counted", || {
-        let results = fs::read_to_string(format!("{folder}/work/boats.jsonl")).unwrap_or_default();
-        let mut rows = results.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        rows.any(|row| row["inbound"].as_u64() > Some(0) && row["outbound"].as_u64() > Some(0))
-    });
-    let finished = demo.interrupt();
-    for words in [
-        "of state along",
-        "by itself, since",
-        "catches up",
-        "from its checkpoint",
-        "missing: 0",
-        "Nothing was lost",
-    ] {
-        assert!(finished.expect(0, &[]).stdout.contains(words), "no {words:?} in: {}", finished.stdout);
-    }
-    assert_eq!(fs::read_dir(scratch.path("tmp")).unwrap().count(), 0);
     assert_eq!(processes(&scratch), []);
 }

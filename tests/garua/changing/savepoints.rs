@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::{Cluster, Finished, LISTENING, Process, Scratch, field, wait_for, wait_until};
-use crate::stored_formats::samples_folder;
+use crate::stored::samples_folder;
 
 /// Three regions, with keyed state in the middle one. Its output has one order.
 const TOTALS: &str = r#"

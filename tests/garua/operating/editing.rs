@@ -66,7 +66,7 @@ fn the_types_of_stage_are_shown_with_and_without_a_cluster() {
     scratch.garua("stages windw").expect(2, &["did you mean `window`?"]);
 
     let own = scratch.json("stages");
-    assert_eq!(own["types"].as_array().unwrap().len(), crate::stage_keys::registry().types().len());
+    assert_eq!(own["types"].as_array().unwrap().len(), crate::plans::stage_keys::registry().types().len());
     let mut cluster = Cluster::start(&[]);
     assert_eq!((cluster.json("stages"), cluster.get("/v1/stage-types")), (own.clone(), own));
     cluster.coordinator = None;

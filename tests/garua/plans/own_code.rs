@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, LISTENING, Scratch, field, server, wait_until};
 
-const WORD_COUNT: &str = include_str!("../../examples/word-count/plan.toml");
+const WORD_COUNT: &str = include_str!("../../../examples/word-count/plan.toml");
 
 /// A folder with the example's scripts, in which `python3` has pystorm.
 pub(crate) fn with_python() -> Option<Scratch> {
@@ -192,7 +192,7 @@ fn with_own_stages() -> Scratch {
 
 #[test]
 fn rust_stages_run_in_their_own_binary_and_move_with_their_state() {
-    let plan = include_str!("../../examples/own-stages/plan.toml").replace("/dev/stdout", "report.txt");
+    let plan = include_str!("../../../examples/own-stages/plan.toml").replace("/dev/stdout", "report.txt");
     let scratch = with_own_stages();
     scratch.run(&plan).expect(0, &[]);
     assert!(scratch.read("report.txt").ends_with("meter 1 is at 1200\nmeter 2 is at 1200\n"));

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::{PRESENT, files_under, samples, samples_folder, tar};
+use crate::cluster::streams::{collect, store, wait_for_rows};
 use crate::harness::{Cluster, LISTENING, field, wait_until};
-use crate::stored_formats::{PRESENT, files_under, samples, samples_folder, tar};
-use crate::streams::{collect, store, wait_for_rows};
 
 fn unpack(cluster: &Cluster, sample: &Path) {
     tar(&cluster.scratch, "--no-same-owner -xzf", &sample.join("streams.tar.gz"), "");

@@ -1,0 +1,5 @@
+//! Plans whose sites are joined by bad links.
+
+mod links;
+mod splitting;
+mod spooling;
