@@ -4,8 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
+from harness.processes import unwind_on_signals
+from harness.waiting import Failure
+
 from . import footprint, growth, network, nexmark, sensors
-from .bench import Bench, BenchError
+from .bench import Bench
 
 PARTS = {
     "sensors": sensors.measure,
@@ -35,13 +38,14 @@ def main() -> int:
 
     kit = given.kit and given.kit.resolve()
     bench = Bench(given.garua.resolve(), given.work.resolve(), given.rounds, kit, given.nexmark_events)
+    unwind_on_signals()
     try:
         for part in parts:
             print(f"\n{part}", flush=True)
             for figure in PARTS[part](bench):
                 print(f"  {figure}", flush=True)
-    except BenchError as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (Failure, KeyboardInterrupt) as error:
+        print(f"error: {str(error) or 'interrupted'}", file=sys.stderr)
         return 1
     return 0
 

@@ -3,16 +3,12 @@
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-PATIENCE_SECONDS = 300
-
-
-class BenchError(Exception):
-    """A run failed or gave a wrong result, so it has no figure."""
+from harness.waiting import Failure
 
 
 @dataclass(frozen=True)
@@ -55,16 +51,8 @@ class Bench:
 def output_of(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise BenchError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+        raise Failure(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout
-
-
-def wait_until(what: str, holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not holds():
-        if time.monotonic() > deadline:
-            raise BenchError(f"gave up waiting until {what}")
-        time.sleep(0.02)
 
 
 def count_lines(path: Path) -> int:

@@ -1,12 +1,15 @@
 """What a node takes when it is idle, and with small plans."""
 
-import getpass
 import subprocess
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 
-from .bench import Bench, count_lines, wait_until
-from .cluster import Process, cluster_of, free_port, running
+from harness.broker import Broker
+from harness.waiting import wait_until
+
+from .bench import Bench, count_lines
+from .cluster import Process, cluster_of
 from .figure import Figure
 
 WATCHED_SECONDS = 30
@@ -39,20 +42,17 @@ def idle(bench: Bench) -> Iterator[Figure]:
 
 
 def with_mqtt(bench: Bench) -> Iterator[Figure]:
-    port, settings = free_port(), bench.folder("mqtt") / "mosquitto.conf"
-    log = settings.with_suffix(".log")
-    settings.write_text(f"user {getpass.getuser()}\nlistener {port} 127.0.0.1\nallow_anonymous true\n")
-    source = f'type = "mqtt", url = "mqtt://127.0.0.1:{port}", topic = "t", schema = {{ sensor = "int", temp = "float" }}'
-    with running(log, "mosquitto", "-c", settings), cluster_of(bench, 1) as cluster:
-        wait_until("Mosquitto runs", lambda: "running" in log.read_text())
+    with ExitStack() as servers, cluster_of(bench, 1) as cluster:
+        broker = Broker(bench.folder("mqtt"), servers)
+        source = f'type = "mqtt", url = "{broker.url}", topic = "t", schema = {{ sensor = "int", temp = "float" }}'
         cluster.apply("small", SMALL_PLAN.format(name="small", source=source))
         cluster.wait_for("small", "running")
-        command = ["mosquitto_pub", "-h", "127.0.0.1", "-p", str(port), "-q", "1", "-t", "t", "-l"]
+        command = [*broker.client("mosquitto_pub", "t"), "-l"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as publisher:
             for n in range(MESSAGES_A_SECOND * WATCHED_SECONDS):
                 print(f'{{"sensor":{n % 100},"temp":{n % 41}}}', file=publisher.stdin, flush=True)
                 time.sleep(1 / MESSAGES_A_SECOND)
-        wait_until("the plan has results", lambda: count_lines(cluster.files / "small.jsonl") > 0)
+        wait_until("the plan's results", lambda: count_lines(cluster.files / "small.jsonl") > 0)
         yield peak("with a small MQTT plan", cluster.nodes[0], 40)
 
 
@@ -63,7 +63,7 @@ def with_many_plans(bench: Bench) -> Iterator[Figure]:
         before = node.mib()
         for name in names:
             cluster.apply(name, SMALL_PLAN.format(name=name, source=source))
-        wait_until("all have results", lambda: all(count_lines(cluster.files / f"{name}.jsonl") for name in names))
+        wait_until("results of all", lambda: all(count_lines(cluster.files / f"{name}.jsonl") for name in names))
         beside = f"{percent_of_a_core(node):.0f}% of a core for all"
         yield Figure(f"each of {PLANS} small plans", (node.mib("VmHWM") - before) / PLANS, "MiB", None, 1, beside)
 

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 
-from .bench import Bench, BenchError, Cost
+from harness.waiting import Failure
+
+from .bench import Bench, Cost
 from .cluster import cluster_of
 from .figure import Figure
 
@@ -25,7 +27,7 @@ def source(name: str, records: int, keys: int, node: int = 0) -> str:
 
 def check_total(output: str, records: int) -> None:
     if not output.rstrip().endswith(f'"n":{records}}}'):
-        raise BenchError(f"{records} records were counted as {output}")
+        raise Failure(f"{records} records were counted as {output}")
 
 
 def alone(bench: Bench, records: int, keys: int, stages: int = 0) -> Cost:

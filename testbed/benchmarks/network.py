@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from statistics import median
 
-from .bench import PATIENCE_SECONDS, Bench, BenchError, warm
+from harness.waiting import PATIENCE_S, Failure
+
+from .bench import Bench, warm
 from .cluster import cluster_of
 from .figure import Figure
 
@@ -97,7 +99,7 @@ def crossing_seconds(bench: Bench) -> float:
         seconds = time.perf_counter() - began
         counted = sum(json.loads(line)["n"] for line in (cluster.files / "out.jsonl").read_text().splitlines())
     if counted != RECORDS:
-        raise BenchError(f"{counted} of {RECORDS} records crossed")
+        raise Failure(f"{counted} of {RECORDS} records crossed")
     return seconds
 
 
@@ -105,10 +107,10 @@ def delays_ms(bench: Bench) -> list[float]:
     """Of every record after the warm-up, in rising order. They are parsed afterwards, to keep the reader quick."""
     count = RATE * (WARM_UP_SECONDS + TIMED_SECONDS)
     with cluster_of(bench, 2) as cluster, socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(PATIENCE_SECONDS)
+        server.settimeout(PATIENCE_S)
         cluster.apply("latency", THREE_STAGES.format(count=count, rate=RATE, port=server.getsockname()[1]))
         with server.accept()[0] as connection:
-            connection.settimeout(PATIENCE_SECONDS)
+            connection.settimeout(PATIENCE_S)
             arrivals = [(block, time.time()) for block in iter(lambda: connection.recv(1 << 16), b"")]
     delays: list[float] = []
     rest = b""
@@ -116,7 +118,7 @@ def delays_ms(bench: Bench) -> list[float]:
         *lines, rest = (rest + block).split(b"\n")
         delays += ((arrival - datetime.fromisoformat(json.loads(line)["ts"]).timestamp()) * 1000 for line in lines)
     if len(delays) != count:
-        raise BenchError(f"{len(delays)} of {count} records arrived")
+        raise Failure(f"{len(delays)} of {count} records arrived")
     return sorted(delays[RATE * WARM_UP_SECONDS :])
 
 

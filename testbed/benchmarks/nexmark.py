@@ -9,9 +9,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from harness.waiting import Failure
+
 from . import auctions
 from .auctions import Record
-from .bench import Bench, BenchError, Cost, warm
+from .bench import Bench, Cost, warm
 from .figure import Figure
 
 PLANS = Path(__file__).parents[2] / "examples/nexmark"
@@ -98,10 +100,10 @@ def measure(bench: Bench) -> Iterator[Figure]:
         cost = Cost.median(bench.run(plan) for _ in range(bench.rounds))
         found, expected = Counter(rows_of(folder / "out.jsonl")), Counter(model(events))
         if not expected:
-            raise BenchError(f"{name} has no result to check; use more events")
+            raise Failure(f"{name} has no result to check; use more events")
         if found != expected:
             lacking, extra = list(expected - found)[:3], list(found - expected)[:3]
-            raise BenchError(f"{name} is wrong: it lacks {lacking}, and should not have {extra}")
+            raise Failure(f"{name} is wrong: it lacks {lacking}, and should not have {extra}")
         read = sum(len(events[kind]) for kind in kinds)
         beside = f"{read:,} read, {found.total():,} results, all right; peak {cost.peak_mib:.0f} MiB"
         yield Figure(name, read / cost.seconds / 1e6, "million a second", beside=beside)

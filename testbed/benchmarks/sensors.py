@@ -11,7 +11,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .bench import Bench, BenchError, Cost, output_of, warm
+from harness.waiting import Failure
+
+from .bench import Bench, Cost, output_of, warm
 from .figure import Figure
 
 RECORDS = 5_000_000
@@ -67,7 +69,7 @@ def first_result_ms(bench: Bench, job: Path) -> float:
         seconds = time.perf_counter() - began
         run.kill()
     if not has_result:
-        raise BenchError(f"{plan} gave no result")
+        raise Failure(f"{plan} gave no result")
     return seconds * 1000
 
 

@@ -2,14 +2,15 @@
 
 import argparse
 import shutil
-import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness.processes import unwind_on_signals
+from harness.waiting import Failure
+
 from .inputs import Inputs
 from .run import Soak
-from .waiting import SoakError
 
 MINUTES = range(2, 241)
 
@@ -29,12 +30,11 @@ def main() -> int:
         shutil.rmtree(folder)
     folder.mkdir()
     print(f"soaking for {arguments.minutes} minutes with seed {arguments.seed}; the logs are in {folder}\n", flush=True)
-    for ending in [signal.SIGTERM, signal.SIGHUP]:
-        signal.signal(ending, signal.default_int_handler)
+    unwind_on_signals()
     try:
         with ExitStack() as stack:
             verdict = Soak(Inputs(arguments.seed, 60 * arguments.minutes), folder, stack).run(arguments.garua)
-    except (SoakError, KeyboardInterrupt) as error:
+    except (Failure, KeyboardInterrupt) as error:
         print(f"error: {str(error) or 'interrupted'}", file=sys.stderr)
         return 1
     print(verdict)

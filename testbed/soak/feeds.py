@@ -9,10 +9,12 @@ from itertools import islice
 from pathlib import Path
 from threading import Event
 
+from harness.broker import Broker
+from harness.processes import running
+from harness.waiting import PATIENCE_S, Failure
+
+from .database import Database
 from .inputs import ORDERS_PER_S, READINGS_PER_S, Inputs, Payment
-from .processes import running
-from .servers import Broker, Database
-from .waiting import PATIENCE_S, SoakError
 
 TOPICS = [*(f"{site}/readings" for site in READINGS_PER_S), "shop/orders"]
 PAYMENTS_TABLE = "CREATE TABLE payments (seq bigint PRIMARY KEY, ts timestamptz, paid bigint)"
@@ -42,7 +44,7 @@ class Feed:
                     client.stdin.flush()
                 client.stdin.close()
                 if client.wait(PATIENCE_S) != 0:
-                    raise SoakError(f"{self.command[0]} failed; see {log}")
+                    raise Failure(f"{self.command[0]} failed; see {log}")
 
 
 def _insertion(payment: Payment | None) -> str:

@@ -7,9 +7,10 @@ from random import Random
 from threading import Event
 from typing import Any
 
+from harness.api import Api, Refused
+from harness.waiting import wait_until
+
 from . import network, plans
-from .api import Api, Refused
-from .waiting import wait_until
 
 PAUSE_S = (3, 12)
 KINDS = ["moves", "scalings", "updates"]
@@ -88,6 +89,7 @@ class Operations:
                 return stop.is_set()
             return stop.is_set() or operation["state"] not in ("queued", "running")
 
-        wait_until(f"operation {operation['id']}, a {operation['kind']} of {operation['plan']}, to end", has_ended)
+        what = f"operation {operation['id']}, a {operation['kind']} of {operation['plan']}, to end"
+        wait_until(what, has_ended, every_s=0.5)
         if operation["state"] != "done":
             raise Refused(f"{operation['kind']} of {operation['plan']}: {operation['error']}")

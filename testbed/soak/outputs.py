@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.waiting import wait_until
+
 from . import model
+from .database import Database
 from .inputs import Inputs
-from .servers import Database
-from .waiting import wait_until
 
 # No round of faults lasts a minute, and a calm follows each.
 MAX_SILENCE_S = 180

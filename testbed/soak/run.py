@@ -10,15 +10,17 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 from threading import Event
 
+from harness.api import Api
+from harness.broker import Broker
+from harness.processes import Process, running
+from harness.waiting import PATIENCE_S, Failure, wait_until
+
 from . import faults, feeds, network, outputs, plans, scene
-from .api import Api
+from .database import Database
 from .gauges import Gauges
 from .inputs import Inputs
 from .operations import Operations
-from .processes import Process, running
-from .servers import Broker, Database
 from .verdict import Verdict
-from .waiting import PATIENCE_S, SoakError, wait_until
 
 
 class Soak:
@@ -46,7 +48,7 @@ class Soak:
             self._work(jobs, testbed)
             self._drain(api)
             wait_until("the testbed to see the plans end", lambda: testbed.poll() is not None)
-        except (SoakError, OSError, TimeoutExpired) as error:
+        except (Failure, OSError, TimeoutExpired) as error:
             verdict.misses.append(str(error))
             testbed.terminate()
             testbed.wait(PATIENCE_S)
@@ -76,7 +78,7 @@ class Soak:
         testbed = self._stack.enter_context(running([garua, "testbed", "run", scenario, "--out", folder], log))
         wait_until("the plans to start", lambda: testbed.poll() is not None or "\nrunning" in log.read_text())
         if testbed.poll() is not None:
-            raise SoakError(f"the testbed did not start: {log.read_text()}")
+            raise Failure(f"the testbed did not start: {log.read_text()}")
         return testbed
 
     def _work(self, jobs: list[Callable[[Event], None]], testbed: Process) -> None:
@@ -90,7 +92,7 @@ class Soak:
                     for job in ended:
                         job.result()
                     if testbed.poll() is not None:
-                        raise SoakError("the testbed ended before its time")
+                        raise Failure("the testbed ended before its time")
             finally:
                 stop.set()
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
+from harness.broker import Broker
+
 from .. import scene
-from ..servers import Broker, Database
+from ..database import Database
 
 NAMES = ["sensors", "join", "video"]
 

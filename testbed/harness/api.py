@@ -7,17 +7,17 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from .waiting import PATIENCE_S, SoakError
+from .waiting import PATIENCE_S, Failure
 
 
-class Refused(SoakError):
+class Refused(Failure):
     """It may work later: the coordinator is away, or a fault stands in the way."""
 
 
 class Api:
-    def __init__(self, cluster: Path) -> None:
-        self._url = (cluster / "api.url").read_text().strip()
-        self._token = (cluster / "admin.token").read_text().strip()
+    def __init__(self, folder: Path) -> None:
+        self._url = (folder / "api.url").read_text().strip()
+        self._token = (folder / "admin.token").read_text().strip()
         self._opener = build_opener(ProxyHandler({}))
 
     def call(self, method: str, path: str, body: dict[str, Any] | str | None = None) -> Any:
@@ -30,6 +30,6 @@ class Api:
                 return json.load(answer)
         except HTTPError as error:
             problem = f"{method} {path}: {error.code} {error.read().decode()}"
-            raise (Refused if error.code in (409, 503) else SoakError)(problem) from None
+            raise (Refused if error.code in (409, 503) else Failure)(problem) from None
         except (OSError, HTTPException) as error:
             raise Refused(f"{method} {path}: {error}") from None

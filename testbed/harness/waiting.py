@@ -7,13 +7,13 @@ from collections.abc import Callable
 PATIENCE_S = 300
 
 
-class SoakError(Exception):
-    """The soak cannot go on."""
+class Failure(Exception):
+    """A run cannot go on, or has given a wrong result."""
 
 
-def wait_until(what: str, holds: Callable[[], bool], every_s: float = 0.5) -> None:
+def wait_until(what: str, holds: Callable[[], bool], every_s: float = 0.02) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not holds():
         if time.monotonic() > deadline:
-            raise SoakError(f"waited {PATIENCE_S} s in vain for {what}")
+            raise Failure(f"waited {PATIENCE_S} s in vain for {what}")
         time.sleep(every_s)

@@ -1,46 +1,18 @@
-"""A Mosquitto and a PostgreSQL of the soak's own, on loopback."""
+"""A PostgreSQL of the soak's own, on loopback."""
 
-import getpass
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .processes import running
-from .waiting import SoakError, wait_until
+from harness.processes import free_port, running
+from harness.waiting import Failure, wait_until
 
 NOBODY = 65534
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-class Broker:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self.port = free_port()
-        self.url = f"mqtt://127.0.0.1:{self.port}"
-        self._log = folder / "mosquitto.log"
-        settings = folder / "mosquitto.conf"
-        settings.write_text(
-            f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\n"
-            + "".join(f"log_type {kind}\n" for kind in ["error", "warning", "notice", "information", "subscribe"])
-        )
-        stack.enter_context(running(["mosquitto", "-c", settings], self._log))
-        wait_until(f"Mosquitto to start; see {self._log}", lambda: " running" in self._log.read_text())
-
-    def client(self, program: str, topic: str) -> list[str]:
-        return [program, "-h", "127.0.0.1", "-p", str(self.port), "-q", "1", "-t", topic]
-
-    def await_subscriber(self, topic: str) -> None:
-        """The broker keeps nothing that is published before."""
-        wait_until(f"a subscriber to {topic}", lambda: f" 1 {topic}\n" in self._log.read_text())
 
 
 class Database:
@@ -65,7 +37,7 @@ class Database:
         create = f"initdb -D data -U garua --pwfile {password.name} -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         with running(create.split(), log, **owner) as initdb:
             if initdb.wait() != 0:
-                raise SoakError(f"initdb failed; see {log}")
+                raise Failure(f"initdb failed; see {log}")
         serve = f"postgres -D data -F -h 127.0.0.1 -p {port} --unix_socket_directories="
         stack.enter_context(running(serve.split(), log, **owner))
         wait_until(f"PostgreSQL to start; see {log}", lambda: "ready to accept connections" in log.read_text())
@@ -75,5 +47,5 @@ class Database:
         command = [*self.client, "-c", statements]
         answer = subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False)
         if answer.returncode != 0:
-            raise SoakError(f"psql failed: {answer.stderr.strip()}")
+            raise Failure(f"psql failed: {answer.stderr.strip()}")
         return answer.stdout.splitlines()
