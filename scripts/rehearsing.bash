@@ -1,21 +1,8 @@
 # shellcheck shell=bash
-# What the benchmarks that rehearse scenarios share.
+# Rehearsing scenarios in the work folder.
 
-die() { echo "$1" >&2 && exit "${2:-1}"; }
-
-# enter_work_folder NAME: builds the binary unless GARUA names one, and sets `garua` and `work`.
-enter_work_folder() {
-    garua=${GARUA:+$(realpath "$GARUA")}
-    unset "${!GARUA_@}"
-    cd "$(dirname "$0")/.." || exit
-    if [[ -z $garua ]]; then
-        cargo build --release --locked
-        garua=$(realpath "${CARGO_TARGET_DIR:-target}/release/garua")
-    fi
-    work=$(realpath "${CARGO_TARGET_DIR:-target}")/$1
-    mkdir -p "$work"
-    cd "$work" || exit
-}
+# shellcheck source=scripts/preparing.bash
+source "$(dirname "$0")/preparing.bash"
 
 costly="length(reverse(repeat(concat(n, 'abc'), 4000)))"
 
