@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import inf
 from random import Random
 
 from . import network
@@ -23,7 +24,7 @@ class Fault:
 
 
 def _kill(random: Random, share: float) -> Fault:
-    mortal = [name for name in network.NODES if share < SPARED_FROM.get(name, 1)]
+    mortal = [name for name in network.NODES if share < SPARED_FROM.get(name, inf)]
     return _kill_of(random.choice(mortal), random)
 
 

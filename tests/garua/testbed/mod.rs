@@ -4,6 +4,7 @@ mod clusters;
 mod demo;
 mod networks;
 mod scenarios;
+mod soak;
 
 use std::fs;
 
