@@ -1,21 +1,22 @@
 //! The task that drives a run's `Share`: it feeds it events and the time, and carries out its effects.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use garua_instance::{InstanceId, Notice};
 use garua_plan::OUTBOX_TYPE;
 use garua_region::{Done, Effect, Location, Share, Standing};
 use garua_transport::PeerName;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::envelope::{Content, Envelope};
+use crate::memory;
 use crate::run::{OnNotice, Run};
 use crate::store::RunFolder;
-use crate::{lock, memory};
 
 /// How often it looks for packets from the nodes that it watches, and at which nodes it needs.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
@@ -116,7 +117,7 @@ impl Driver {
 
     /// Ends its instances and its jobs. The files stay as a crash would leave them.
     pub(crate) async fn stop(&self) {
-        let Some((stop, task)) = lock(&self.task).take() else { return };
+        let Some((stop, task)) = self.task.lock().take() else { return };
         drop(stop);
         let _ = task.await;
     }

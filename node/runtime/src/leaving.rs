@@ -1,13 +1,12 @@
 //! What a node does between being told to stop and stopping.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use garua_transport::COORDINATOR;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::lock;
 use crate::member::Member;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
@@ -27,7 +26,7 @@ pub(crate) struct Leaving {
 
 impl Leaving {
     pub(crate) fn drain_within(&self) -> Option<Duration> {
-        lock(&self.drain_ends_at).map(|end| end.saturating_duration_since(Instant::now()))
+        self.drain_ends_at.lock().map(|end| end.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn hear(&self, is_drained: bool) {
@@ -41,7 +40,7 @@ pub(crate) async fn leave(member: &Member, within: Duration) {
     }
     let deadline = Instant::now() + within;
     let reserve = MOST_RESERVE.min(within / 4);
-    *lock(&member.leaving.drain_ends_at) = Some(deadline - reserve);
+    *member.leaving.drain_ends_at.lock() = Some(deadline - reserve);
     // The coordinator ends the drain by itself, and is given a little longer to say so.
     match timeout_at(deadline - reserve / 2, await_drain(member)).await {
         Ok(true) => tracing::info!("its drain has ended"),

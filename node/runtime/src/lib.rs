@@ -30,15 +30,8 @@ mod uplink;
 mod watching;
 mod workers;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
 pub use local_status::{LocalInstance, LocalPlan, LocalProcess, LocalStatus};
 pub use logbook::Logbook;
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;
-
-/// Our locks guard plain data that stays whole, so a panic elsewhere must not spread through them.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

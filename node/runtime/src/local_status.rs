@@ -24,8 +24,8 @@ use tokio::net::UnixListener;
 
 use crate::member::Member;
 use crate::protocol::{Deployment, InstanceReport, RunReport};
+use crate::reporter;
 use crate::store::Store;
-use crate::{lock, reporter};
 
 const SOCKET: &str = "status.sock";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -168,7 +168,7 @@ fn status(member: &Member) -> LocalStatus {
         metered: report.info.terms.is_metered,
         join: member.uplink.coordinators.iter().map(ToString::to_string).collect(),
         coordinator_error: member.transport().trouble_with(COORDINATOR),
-        clock_skew_s: lock(&member.uplink.clock_skew).map(|skew| skew as f64 / SECOND as f64),
+        clock_skew_s: member.uplink.clock_skew.lock().map(|skew| skew as f64 / SECOND as f64),
         sent_bytes: report.uplink.traffic.sent_bytes,
         received_bytes: report.uplink.traffic.received_bytes,
         relayed_peers: relayed.collect(),
@@ -178,7 +178,7 @@ fn status(member: &Member) -> LocalStatus {
         disk_full: report.disk.is_full,
     };
     let plans = report.runs.into_iter().filter_map(|run| plan(member, run)).collect();
-    LocalStatus::of(&lock(&member.uplink.identity), plans, Some(process))
+    LocalStatus::of(&member.uplink.identity.lock(), plans, Some(process))
 }
 
 fn plan(member: &Member, report: RunReport) -> Option<LocalPlan> {
@@ -208,5 +208,5 @@ fn plan(member: &Member, report: RunReport) -> Option<LocalPlan> {
     };
     let (troubles, instances) =
         (conditions.chain(cuts).collect(), report.instances.into_iter().map(instance).collect());
-    Some(LocalPlan { troubles, instances, ..LocalPlan::of(&lock(&deployed.deployment)) })
+    Some(LocalPlan { troubles, instances, ..LocalPlan::of(&deployed.deployment.lock()) })
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::{Debug, Write};
-use std::sync::Mutex;
 
 use garua_instance::InstanceId;
 use garua_record::time::now;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
@@ -14,7 +14,6 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::lock;
 use crate::protocol::RunId;
 
 const MAX_LINES: usize = 200;
@@ -54,7 +53,7 @@ struct Words(String);
 /// Oldest first.
 pub(crate) fn read(run: RunId, id: InstanceId) -> Vec<LogLine> {
     let author = Author { run, stage: id.stage.into(), index: id.index.into() };
-    lock(&LOGS).lines.get(&author).into_iter().flatten().cloned().collect()
+    LOGS.lock().lines.get(&author).into_iter().flatten().cloned().collect()
 }
 
 impl Logs {
@@ -106,7 +105,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Logbook {
         event.record(&mut words);
         let level = event.metadata().level().as_str().to_lowercase();
         let message = words.0.trim_start().chars().take(MAX_LINE_CHARS).collect();
-        lock(&LOGS).add(author, LogLine { time: now(), level, message });
+        LOGS.lock().add(author, LogLine { time: now(), level, message });
     }
 }
 

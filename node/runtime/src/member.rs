@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use garua_plan::{Fragment, PlanError};
@@ -13,6 +13,7 @@ use garua_region::{Charter, Setting, Share};
 use garua_stage::{Editions, Host, Registry};
 use garua_streams::{Exchange, Streams};
 use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::driver::{Driver, Wiring};
@@ -28,7 +29,7 @@ use crate::steering::{Deeds, Flows, HeldFlows};
 use crate::store::{RunFolder, Store};
 use crate::uplink::Uplink;
 use crate::workers::Workers;
-use crate::{lock, memory, reporter};
+use crate::{memory, reporter};
 
 pub(crate) struct Member {
     pub(crate) name: PeerName,
@@ -84,11 +85,11 @@ impl Member {
     }
 
     pub(crate) fn run(&self, run: RunId) -> Result<Arc<Deployed>, String> {
-        lock(&self.runs).get(&run).cloned().ok_or_else(|| "it does not have the plan".to_owned())
+        self.runs.lock().get(&run).cloned().ok_or_else(|| "it does not have the plan".to_owned())
     }
 
     pub(crate) fn all_runs(&self) -> Vec<Arc<Deployed>> {
-        lock(&self.runs).values().cloned().collect()
+        self.runs.lock().values().cloned().collect()
     }
 
     async fn obey(self: &Arc<Self>, command: Command) -> Result<Reply, String> {
@@ -121,10 +122,10 @@ impl Member {
             Command::Log(run, id) => return self.log(run, id),
             Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
             Command::Recite(run) => {
-                return Ok(Reply::Deployment(Box::new(lock(&self.run(run)?.deployment).clone())));
+                return Ok(Reply::Deployment(Box::new(self.run(run)?.deployment.lock().clone())));
             }
             Command::Explain(run) => {
-                let mut reasonings = lock(&self.run(run)?.reasonings).clone();
+                let mut reasonings = self.run(run)?.reasonings.lock().clone();
                 reasonings.values_mut().for_each(|it| it.time = self.scouting.now().saturating_sub(it.time));
                 return Ok(Reply::Reasonings(reasonings));
             }
@@ -160,11 +161,11 @@ impl Member {
 
     /// It may wait for the disk.
     pub(crate) fn folder(&self, run: RunId) -> Result<Arc<RunFolder>, String> {
-        if let Some(folder) = lock(&self.folders).get(&run) {
+        if let Some(folder) = self.folders.lock().get(&run) {
             return Ok(folder.clone());
         }
         let folder = RunFolder::open(&self.store, run).map_err(cannot_store)?;
-        Ok(lock(&self.folders).entry(run).or_insert(folder).clone())
+        Ok(self.folders.lock().entry(run).or_insert(folder).clone())
     }
 
     /// Does nothing for a run that it has.
@@ -193,7 +194,7 @@ impl Member {
             reasonings: Mutex::default(),
         };
         self.tell_links(&deployed, &deployment);
-        lock(&self.runs).insert(deployment.run, Arc::new(deployed));
+        self.runs.lock().insert(deployment.run, Arc::new(deployed));
         Ok(())
     }
 
@@ -244,7 +245,7 @@ impl Member {
         let deployed = self.run(deployment.run)?;
         self.take_editions_on(&deployed, &deployment).await?;
         {
-            let (mut known, editions) = (lock(&deployed.deployment), lock(&deployed.editions).clone());
+            let (mut known, editions) = (deployed.deployment.lock(), deployed.editions.lock().clone());
             // A coordinator that was restored from a backup may be behind.
             if known.revision < deployment.revision && editions.serial == deployment.blueprints.serial {
                 let before = std::mem::replace(&mut *known, deployment.clone());
@@ -256,7 +257,7 @@ impl Member {
             }
         }
         let mut saved = deployed.saved.lock().await;
-        let (latest, folder) = (lock(&deployed.deployment).clone(), deployed.driver.folder.clone());
+        let (latest, folder) = (deployed.deployment.lock().clone(), deployed.driver.folder.clone());
         if *saved < latest.revision {
             *saved = self.blocking(move |_| save(&folder, &latest).map(|()| latest.revision)).await??;
         }
@@ -271,8 +272,8 @@ impl Member {
         deployment: &Deployment,
     ) -> Result<(), String> {
         let is_later = || {
-            let serial = lock(&deployed.editions).serial;
-            let is_hushing = || lock(&deployed.deployment).charter.hush < deployment.charter.hush;
+            let serial = deployed.editions.lock().serial;
+            let is_hushing = || deployed.deployment.lock().charter.hush < deployment.charter.hush;
             serial < deployment.blueprints.serial || serial == deployment.blueprints.serial && is_hushing()
         };
         if !is_later() {
@@ -281,13 +282,13 @@ impl Member {
         let mut saved = deployed.saved.lock().await;
         if is_later() && *saved < deployment.revision {
             let (given, known, folder) =
-                (deployment.clone(), lock(&deployed.editions).clone(), deployed.driver.folder.clone());
+                (deployment.clone(), deployed.editions.lock().clone(), deployed.driver.folder.clone());
             let build = move |member: &Self| {
                 let editions = given.blueprints.build(&given.name, &member.registry, Some(&known))?;
                 save(&folder, &given).map(|()| editions)
             };
             let editions = self.blocking(build).await??;
-            (*lock(&deployed.editions), *saved) = (editions, deployment.revision);
+            (*deployed.editions.lock(), *saved) = (editions, deployment.revision);
         }
         Ok(())
     }
@@ -299,9 +300,9 @@ impl Member {
             deployed.driver.stop().await;
             *deployed.saved.lock().await = u64::MAX;
         }
-        lock(&self.runs).remove(&run);
+        self.runs.lock().remove(&run);
         self.peers_changed.notify_one();
-        let Some(folder) = lock(&self.folders).remove(&run) else { return };
+        let Some(folder) = self.folders.lock().remove(&run) else { return };
         if let Ok(Err(error)) = self.blocking(move |_| folder.remove_all()).await {
             tracing::warn!("cannot remove old state: {error}");
         }
@@ -320,7 +321,7 @@ impl Member {
             let scouted_before = std::mem::replace(&mut scouted, needed.clone());
             needed.extend(self.exchange_contacts());
             for deployed in self.all_runs() {
-                let (deployment, outlook) = (lock(&deployed.deployment), deployed.driver.outlook.borrow());
+                let (deployment, outlook) = (deployed.deployment.lock(), deployed.driver.outlook.borrow());
                 needed.extend(
                     outlook
                         .peers
@@ -383,7 +384,7 @@ impl Inbox for MemberInbox {
             }
             (Content::Scouting, _) | (_, Err(_)) => {}
             (Content::Frame(address), Ok(deployed)) => deployed.driver.run.receive(from, address, content),
-            (Content::Flows, Ok(deployed)) => lock(&deployed.flows).hear(&content, &deployed.driver.run),
+            (Content::Flows, Ok(deployed)) => deployed.flows.lock().hear(&content, &deployed.driver.run),
             (Content::Region { .. }, Ok(deployed)) => {
                 if let (Ok(message), from) = (decode(&content), from.clone()) {
                     deployed.driver.tell(move |share, now| share.receive(&from, message, now));

@@ -13,7 +13,6 @@ use garua_monitor::{
 use garua_region::Location;
 use garua_transport::PeerName;
 
-use crate::lock;
 use crate::member::Member;
 use crate::protocol::RunId;
 use crate::run::Run;
@@ -55,7 +54,7 @@ pub(crate) async fn keep_measuring(member: Arc<Member>) {
     for bucket in (0..BUCKETS_IN_ROUND).cycle() {
         // On an overloaded node looking takes long, which must not slow the pace.
         let due = tokio::time::Instant::now() + BUCKET;
-        if bucket == 0 || !lock(&member.runs).is_empty() {
+        if bucket == 0 || !member.runs.lock().is_empty() {
             let observe = move |member: &Member| {
                 monitor.observe(member, began.elapsed(), bucket == 0);
                 monitor
@@ -102,7 +101,7 @@ impl Monitor {
         }
         if ends_round {
             self.tell_planners(member, &loads);
-            *lock(&member.measurements) = Measurements { node: self.node.clone(), instances: loads };
+            *member.measurements.lock() = Measurements { node: self.node.clone(), instances: loads };
         }
     }
 

@@ -9,7 +9,6 @@ use garua_record::encoding::{decode, encode};
 use garua_region::Tempo;
 use garua_transport::COORDINATOR;
 
-use crate::lock;
 use crate::member::{Deployed, Member};
 use crate::protocol::{Directions, NodeInfo, NodeReport, RunReport};
 
@@ -36,8 +35,8 @@ pub(crate) async fn keep_reporting(member: Arc<Member>) {
         let Ok(Ok(directions)) = reply.map(|bytes| decode::<Directions>(&bytes)) else { continue };
         // A coordinator that stands by knows nothing of the node, and has kept nothing of its report.
         if let Some(repute) = directions.repute {
-            *lock(&member.repute) = repute;
-            lock(&member.deeds).forget_until(report.deeds.last().map_or(0, |deed| deed.number));
+            *member.repute.lock() = repute;
+            member.deeds.lock().forget_until(report.deeds.last().map_or(0, |deed| deed.number));
         }
         directions.uplink.iter().for_each(|uplink| member.hear_time(uplink.time, report.uplink.time));
         directions.contact.iter().for_each(|(name, address)| member.scouting.meet(name, Some(*address)));
@@ -81,13 +80,13 @@ async fn follow(member: Arc<Member>, Directions { stop, updates, revoked, uplink
 pub(crate) fn report(member: &Member) -> NodeReport {
     let of_run = |deployed: &Arc<Deployed>| {
         let (revision, serial) = {
-            let deployment = lock(&deployed.deployment);
+            let deployment = deployed.deployment.lock();
             (deployment.revision, deployment.blueprints.serial)
         };
         let run = &deployed.driver.run;
         let mut instances = run.reports();
         for instance in &mut instances {
-            instance.load = lock(&member.measurements).of(run.id, instance.id, &instance.location).cloned();
+            instance.load = member.measurements.lock().of(run.id, instance.id, &instance.location).cloned();
         }
         let running = instances.iter().filter(|instance| instance.status.phase == Phase::Running);
         let mut unreachable = run.nodes_next_to(running.map(|instance| instance.id));
@@ -101,13 +100,13 @@ pub(crate) fn report(member: &Member) -> NodeReport {
             instances,
             unreachable,
             standings,
-            wanted: lock(&deployed.reasonings).values().flat_map(|it| it.wanted.clone()).collect(),
+            wanted: deployed.reasonings.lock().values().flat_map(|it| it.wanted.clone()).collect(),
         }
     };
-    let dormant = Vec::from_iter(lock(&member.folders).keys().copied());
+    let dormant = Vec::from_iter(member.folders.lock().keys().copied());
     let listen = member.address();
     let (coordinate, scouting) = {
-        let scout = lock(&member.scouting.scout);
+        let scout = member.scouting.scout.lock();
         (scout.advert().coordinate, scout.counters())
     };
     NodeReport {
@@ -119,10 +118,10 @@ pub(crate) fn report(member: &Member) -> NodeReport {
         disk: member.store.budget.usage(),
         exchange: member.exchange.status(),
         uplink: member.uplink_report(),
-        load: lock(&member.measurements).node.clone(),
+        load: member.measurements.lock().node.clone(),
         coordinate,
         scouting,
-        deeds: lock(&member.deeds).report(),
+        deeds: member.deeds.lock().report(),
         drain_within: member.leaving.drain_within(),
         revoked_digest: member.revocations.digest(),
     }

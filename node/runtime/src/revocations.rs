@@ -1,12 +1,12 @@
 //! Refusing the nodes that were removed or replaced, also while no coordinator is there.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use garua_transport::{Claim, Denial, RevokedKeys, TransportError};
+use parking_lot::Mutex;
 
-use crate::lock;
 use crate::member::Member;
 
 const REFUSAL: &str = "its key is revoked, since it has been removed or replaced; to use this machine again, start \
@@ -30,7 +30,7 @@ impl Revocations {
     }
 
     pub(crate) fn vet(&self, claim: &Claim) -> Result<(), Denial> {
-        if lock(&self.keys).contains(&claim.public_key) { Err(REFUSAL.into()) } else { Ok(()) }
+        if self.keys.lock().contains(&claim.public_key) { Err(REFUSAL.into()) } else { Ok(()) }
     }
 }
 
@@ -38,7 +38,7 @@ impl Member {
     /// Takes the coordinator's list in. Until that is on the disk, the coordinator sends it again.
     pub(crate) async fn revoke(self: &Arc<Self>, told: RevokedKeys) {
         let keys = {
-            let mut keys = lock(&self.revocations.keys);
+            let mut keys = self.revocations.keys.lock();
             keys.add(&told);
             keys.clone()
         };

@@ -1,8 +1,8 @@
 //! The instances of one run that a node has, and the routes to all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use actix::ArbiterHandle;
 use bytes::Bytes;
@@ -12,9 +12,9 @@ use garua_record::Reject;
 use garua_region::{Location, Locations};
 use garua_stage::{Editions, Graph, Query};
 use garua_transport::{PeerName, Transport};
+use parking_lot::Mutex;
 
 use crate::envelope::{Content, Envelope, FrameAddress};
-use crate::lock;
 use crate::protocol::{InstanceReport, RunId};
 use crate::workers::Workers;
 
@@ -76,15 +76,15 @@ impl Run {
     }
 
     pub(crate) fn editions(&self) -> Editions {
-        lock(&self.routes).editions.clone()
+        self.routes.lock().editions.clone()
     }
 
     pub(crate) fn graph(&self) -> Arc<Graph> {
-        lock(&self.routes).editions.current.clone()
+        self.routes.lock().editions.current.clone()
     }
 
     pub(crate) fn follow(&self, editions: Editions, locations: &Locations) {
-        let routes = &mut *lock(&self.routes);
+        let routes = &mut *self.routes.lock();
         routes.locations.retain(|id, _| locations.contains_key(id));
         routes.arbiters.retain(|id, _| locations.contains_key(id));
         for (id, location) in locations {
@@ -94,7 +94,7 @@ impl Run {
     }
 
     pub(crate) fn adopt(self: &Arc<Self>, instance: Instance, location: Location, on_notice: OnNotice) {
-        let (id, mut routes) = (instance.id(), lock(&self.routes));
+        let (id, mut routes) = (instance.id(), self.routes.lock());
         if !routes.arbiters.contains_key(&id) {
             // Those that are about to follow are spread over the workers together with it.
             let is_due = |(other, at): &(&InstanceId, &Location)| {
@@ -112,22 +112,22 @@ impl Run {
 
     /// Ends an instance. The future only waits for that.
     pub(crate) fn release(&self, id: InstanceId) -> Option<impl Future<Output = Option<()>> + use<>> {
-        lock(&self.routes).local.remove(&id).map(|(_, handle)| handle.stop())
+        self.routes.lock().local.remove(&id).map(|(_, handle)| handle.stop())
     }
 
     pub(crate) fn order(&self, id: InstanceId, order: Order) {
-        if let Some((_, handle)) = lock(&self.routes).local.get(&id) {
+        if let Some((_, handle)) = self.routes.lock().local.get(&id) {
             handle.order(order);
         }
     }
 
     pub(crate) fn order_all(&self, order: impl Fn() -> Order) {
-        lock(&self.routes).local.values().for_each(|(_, handle)| handle.order(order()));
+        self.routes.lock().local.values().for_each(|(_, handle)| handle.order(order()));
     }
 
     /// Takes note of where an instance is, unless something later is known.
     pub(crate) fn learn(&self, id: InstanceId, location: Location) {
-        let mut routes = lock(&self.routes);
+        let mut routes = self.routes.lock();
         if let Some(known) = routes.locations.get_mut(&id).filter(|known| location.is_later_than(known)) {
             *known = location;
             let (editions, moved) = (routes.editions.clone(), Arc::new(BTreeSet::from([id])));
@@ -139,7 +139,7 @@ impl Run {
 
     /// The connection to `peer` is new, so frames to its instances may have been lost.
     pub(crate) fn doubt_link(&self, peer: &PeerName) {
-        let routes = lock(&self.routes);
+        let routes = self.routes.lock();
         let there = routes.locations.iter().filter(|(_, at)| at.node == *peer).map(|(id, _)| *id);
         let there: Arc<BTreeSet<InstanceId>> = Arc::new(there.collect());
         drop(routes);
@@ -164,7 +164,7 @@ impl Run {
     }
 
     fn destination(&self, id: InstanceId) -> Option<Destination> {
-        let routes = lock(&self.routes);
+        let routes = self.routes.lock();
         match &routes.locations.get(&id)?.node {
             node if *node == self.node => Some(Destination::Here(routes.local.get(&id)?.1.clone())),
             node => Some(Destination::Peer(node.clone())),
@@ -177,19 +177,19 @@ impl Run {
         instances: impl IntoIterator<Item = InstanceId>,
     ) -> BTreeSet<PeerName> {
         let graph = self.graph();
-        let locations = lock(&self.routes).locations.clone();
+        let locations = self.routes.lock().locations.clone();
         let neighbours = instances.into_iter().flat_map(|id| id.neighbours(&graph));
         let nodes = neighbours.filter_map(|neighbour| Some(&locations.get(&neighbour)?.node));
         nodes.filter(|node| **node != self.node).cloned().collect()
     }
 
     pub(crate) fn node_of(&self, id: InstanceId) -> Option<PeerName> {
-        Some(lock(&self.routes).locations.get(&id)?.node.clone())
+        Some(self.routes.lock().locations.get(&id)?.node.clone())
     }
 
     /// The instances here, in order.
     pub(crate) fn instances(&self) -> Vec<(InstanceId, Location, InstanceHandle)> {
-        lock(&self.routes).local.iter().map(|(id, (at, handle))| (*id, at.clone(), handle.clone())).collect()
+        self.routes.lock().local.iter().map(|(id, (at, handle))| (*id, at.clone(), handle.clone())).collect()
     }
 
     pub(crate) fn reports(&self) -> Vec<InstanceReport> {
@@ -199,7 +199,7 @@ impl Run {
             status: handle.status(),
             load: None,
         };
-        lock(&self.routes).local.iter().map(report).collect()
+        self.routes.lock().local.iter().map(report).collect()
     }
 
     pub(crate) async fn kept_rejects(&self) -> Vec<(InstanceId, Reject)> {
@@ -244,7 +244,7 @@ impl Links for InstanceLinks {
     }
 
     fn is_remote(&self, instance: InstanceId) -> bool {
-        !lock(&self.run.routes).local.contains_key(&instance)
+        !self.run.routes.lock().local.contains_key(&instance)
     }
 
     fn is_metered(&self) -> bool {

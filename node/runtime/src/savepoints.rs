@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use garua_region::{Condition, Manifest, Share, read_segment, write_first_manifest, write_segment};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::driver::Driver;
-use crate::lock;
 use crate::member::{Deployed, Member, cannot_store};
 use crate::protocol::{PIN_LEASE, Reply, RunId, SavepointStep};
 use crate::store::RunFolder;
@@ -31,14 +31,17 @@ impl Member {
                 let deployed = self.run(run)?;
                 let pinned =
                     timeout(CHECKPOINT_TIMEOUT, pin(&deployed.driver, region as usize, reader)).await;
-                if lock(&deployed.leases.0).insert(reader, Instant::now() + PIN_LEASE).is_none() {
+                if deployed.leases.0.lock().insert(reader, Instant::now() + PIN_LEASE).is_none() {
                     tokio::spawn(unpin_on_expiry(Arc::downgrade(&deployed), reader));
                 }
                 let late = |_| format!("no checkpoint committed within {} s", CHECKPOINT_TIMEOUT.as_secs());
                 return pinned.map_err(late)?.map(Reply::Checkpoint);
             }
             SavepointStep::Renew { reader } => {
-                lock(&self.run(run)?.leases.0)
+                self.run(run)?
+                    .leases
+                    .0
+                    .lock()
                     .entry(reader)
                     .and_modify(|end| *end = Instant::now() + PIN_LEASE);
             }
@@ -98,13 +101,13 @@ async fn pin(driver: &Driver, region: usize, reader: u64) -> Result<Manifest, St
 }
 
 fn unpin(deployed: &Deployed, reader: u64) {
-    lock(&deployed.leases.0).remove(&reader);
+    deployed.leases.0.lock().remove(&reader);
     deployed.driver.tell(move |share, _| share.unpin(reader));
 }
 
 async fn unpin_on_expiry(deployed: Weak<Deployed>, reader: u64) {
     while let Some(deployed) = deployed.upgrade() {
-        let Some(end) = lock(&deployed.leases.0).get(&reader).copied() else { return };
+        let Some(end) = deployed.leases.0.lock().get(&reader).copied() else { return };
         if end <= Instant::now() {
             return unpin(&deployed, reader);
         }

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garua_placement::{MAX_KNOWN_NODES, Message, NodeId, Scout, TICK};
 use garua_record::encoding::decode;
 use garua_transport::{COORDINATOR, PeerName, validate_name};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::envelope::{Content, Envelope};
-use crate::lock;
 use crate::member::Member;
 
 /// A connection that only the scout needed is ended after so long without a word.
@@ -54,13 +54,13 @@ impl Scouting {
     }
 
     pub(crate) fn name_of(&self, node: NodeId) -> Option<PeerName> {
-        lock(&self.directory).names.get(&node).map(|(name, _)| name.clone())
+        self.directory.lock().names.get(&node).map(|(name, _)| name.clone())
     }
 
     /// Takes note of a member of the cluster, and gossips with it if it is news.
     pub(crate) fn meet(&self, name: &PeerName, address: Option<SocketAddr>) {
-        let (node, mut scout) = (id_of(name), lock(&self.scout));
-        lock(&self.directory).names.insert(node, (name.clone(), address));
+        let (node, mut scout) = (id_of(name), self.scout.lock());
+        self.directory.lock().names.insert(node, (name.clone(), address));
         if address.is_some() && scout.knows(node).is_none_or(|known| known.offer.address != address) {
             scout.introduce(node);
         }
@@ -68,14 +68,14 @@ impl Scouting {
 
     /// The nodes that it needs a connection to.
     pub(crate) fn contacts(&self) -> BTreeMap<PeerName, Option<SocketAddr>> {
-        lock(&self.directory).contacts.iter().map(|(name, (address, _))| (name.clone(), *address)).collect()
+        self.directory.lock().contacts.iter().map(|(name, (address, _))| (name.clone(), *address)).collect()
     }
 }
 
 pub(crate) async fn keep_scouting(member: Arc<Member>) {
     let _ = member.may_act.subscribe().wait_for(|may| *may).await;
     loop {
-        lock(&member.scouting.scout).tick(member.scouting.now());
+        member.scouting.scout.lock().tick(member.scouting.now());
         member.post_for_scout();
         member.forget_strangers();
         tokio::time::sleep(TICK).await;
@@ -90,21 +90,21 @@ impl Member {
         let introduced = message.introduces();
         let names = names.iter().take(introduced.len()).filter(|name| validate_name(name).is_ok());
         for name in names.chain([from]).filter(|_| message.is_within_limits()) {
-            lock(&self.scouting.directory).names.entry(id_of(name)).or_insert_with(|| (name.clone(), None));
+            self.scouting.directory.lock().names.entry(id_of(name)).or_insert_with(|| (name.clone(), None));
         }
         if let Some(link) =
             matches!(message, Message::Pong { .. }).then(|| self.transport().link(from)).flatten()
         {
-            lock(&self.scouting.scout).note_least_round_trip(id_of(from), link.least_rtt);
+            self.scouting.scout.lock().note_least_round_trip(id_of(from), link.least_rtt);
         }
-        lock(&self.scouting.scout).receive(id_of(from), message, self.scouting.now());
+        self.scouting.scout.lock().receive(id_of(from), message, self.scouting.now());
         self.post_for_scout();
     }
 
     /// Keeps a connection to `node` for a while, and gives its name.
     pub(crate) fn keep_in_touch(&self, node: NodeId) -> Option<PeerName> {
-        let gossiped = lock(&self.scouting.scout).knows(node).and_then(|advert| advert.offer.address);
-        let mut directory = lock(&self.scouting.directory);
+        let gossiped = self.scouting.scout.lock().knows(node).and_then(|advert| advert.offer.address);
+        let mut directory = self.scouting.directory.lock();
         let (name, given) = directory.names.get(&node)?.clone();
         let address = gossiped.or(given);
         if directory
@@ -120,13 +120,13 @@ impl Member {
     fn post_for_scout(&self) {
         let (own, scouting) = (id_of(&self.name), &self.scouting);
         loop {
-            let messages = lock(&scouting.scout).messages();
+            let messages = scouting.scout.lock().messages();
             if messages.is_empty() {
                 return;
             }
             for (to, message) in messages {
                 if to == own {
-                    lock(&scouting.scout).receive(own, message, scouting.now());
+                    scouting.scout.lock().receive(own, message, scouting.now());
                 } else if self.is_worth_sending(to, &message)
                     && let Some(peer) = self.keep_in_touch(to)
                 {
@@ -148,8 +148,8 @@ impl Member {
     }
 
     fn forget_strangers(&self) {
-        let (now, scout) = (self.scouting.now(), lock(&self.scouting.scout));
-        let Directory { names, contacts } = &mut *lock(&self.scouting.directory);
+        let (now, scout) = (self.scouting.now(), self.scouting.scout.lock());
+        let Directory { names, contacts } = &mut *self.scouting.directory.lock();
         if contacts.extract_if(.., |_, (_, at)| now > *at + IDLE).count() > 0 {
             self.peers_changed.notify_one();
         }

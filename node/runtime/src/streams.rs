@@ -7,7 +7,6 @@ use garua_instance::{Order, Rest};
 use garua_streams::Reading;
 use serde::{Deserialize, Serialize};
 
-use crate::lock;
 use crate::member::Member;
 use crate::protocol::{Reply, RunId};
 
@@ -46,7 +45,7 @@ impl Member {
                 runtime.spawn(async move {
                     tokio::time::sleep(WIND_DOWN_LEASE).await;
                     if let Some(deployed) =
-                        deployed.upgrade().filter(|it| !lock(&it.deployment).charter.is_paused)
+                        deployed.upgrade().filter(|it| !it.deployment.lock().charter.is_paused)
                     {
                         deployed.driver.run.order_all(|| Order::Rest(Rest::Not));
                     }

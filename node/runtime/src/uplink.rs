@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use garua_record::time::now;
 use garua_transport::{Address, Identity, PeerName, Traffic, write_private};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::lock;
 use crate::member::Member;
 
 pub const MAX_RELAYS: usize = 2;
@@ -105,14 +105,14 @@ impl Uplink {
     }
 
     pub(crate) fn relays(&self) -> Relays {
-        lock(&self.relays).clone()
+        self.relays.lock().clone()
     }
 }
 
 impl Member {
     /// Where others are to dial it. With port 0 only the transport knows the port.
     pub(crate) fn address(&self) -> Option<SocketAddr> {
-        self.info.listen.map(|_| lock(&self.uplink.advertised).unwrap_or(self.transport().local_addr()))
+        self.info.listen.map(|_| self.uplink.advertised.lock().unwrap_or(self.transport().local_addr()))
     }
 
     pub(crate) fn is_metered_to(&self, peer: &str) -> bool {
@@ -123,16 +123,16 @@ impl Member {
         UplinkReport {
             traffic: self.transport().traffic(),
             relayed: self.transport().relayed_peers().into_iter().collect(),
-            is_advertised: lock(&self.uplink.advertised).is_some(),
+            is_advertised: self.uplink.advertised.lock().is_some(),
             time: now(),
-            certificate_ends_at: lock(&self.uplink.identity).ends_at(),
+            certificate_ends_at: self.uplink.identity.lock().ends_at(),
         }
     }
 
     /// `asked_at` is the time in the report that was answered.
     pub(crate) fn hear_time(&self, told: i64, asked_at: i64) {
         self.transport().set_time(told);
-        *lock(&self.uplink.clock_skew) = Some(asked_at.midpoint(now()).saturating_sub(told));
+        *self.uplink.clock_skew.lock() = Some(asked_at.midpoint(now()).saturating_sub(told));
     }
 
     pub(crate) async fn follow_uplink(self: &Arc<Self>, directions: UplinkDirections) {
@@ -143,7 +143,7 @@ impl Member {
             }
         }
         if let Some(relays) = directions.relays.filter(|relays| *relays != self.uplink.relays()) {
-            *lock(&self.uplink.relays) = relays.into_iter().take(MAX_RELAYS).collect();
+            *self.uplink.relays.lock() = relays.into_iter().take(MAX_RELAYS).collect();
             self.peers_changed.notify_one();
             if let Ok(Err(error)) =
                 self.blocking(|it| save_relays(&it.uplink.folder, &it.uplink.relays())).await
@@ -155,9 +155,9 @@ impl Member {
 
     /// Even if the disk fails, the certificate serves until the next start, when another is given.
     fn renew(&self, certificate: Vec<u8>) -> Result<(), String> {
-        let renewed = lock(&self.uplink.identity).renewed(certificate).map_err(|error| error.to_string())?;
+        let renewed = self.uplink.identity.lock().renewed(certificate).map_err(|error| error.to_string())?;
         self.transport().present(&renewed).map_err(|error| error.to_string())?;
-        *lock(&self.uplink.identity) = renewed.clone();
+        *self.uplink.identity.lock() = renewed.clone();
         self.news.notify_one();
         renewed.save(&self.uplink.folder).map_err(|error| error.to_string())
     }
@@ -169,7 +169,7 @@ pub(crate) async fn keep_advertising(member: Arc<Member>, address: Address) {
     loop {
         match address.resolve().await {
             Ok(found) => {
-                let mut advertised = lock(&member.uplink.advertised);
+                let mut advertised = member.uplink.advertised.lock();
                 if advertised.is_none_or(|known| !found.contains(&known)) {
                     *advertised = found.first().copied();
                     member.news.notify_one();

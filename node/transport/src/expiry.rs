@@ -2,18 +2,14 @@
 //!
 //! A gateway's own clock may be decades out, so TLS judges no dates. The hello does, by the coordinator's time.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use garua_record::time::{self, DAY, SECOND};
+use parking_lot::Mutex;
 use rustls::{
     pki_types::{CertificateDer, UnixTime},
     time_provider::TimeProvider,
 };
-
-use crate::lock;
 
 /// Of a node's certificate, in microseconds. It is renewed once a third of that has passed.
 pub(crate) const CERTIFICATE_LIFE: i64 = 365 * DAY;
@@ -36,11 +32,12 @@ pub(crate) struct ClusterClock(Mutex<Option<(Instant, i64)>>);
 
 impl ClusterClock {
     pub(crate) fn set(&self, now: i64) {
-        *lock(&self.0) = Some((Instant::now(), now));
+        *self.0.lock() = Some((Instant::now(), now));
     }
 
     pub(crate) fn now(&self) -> i64 {
-        lock(&self.0)
+        self.0
+            .lock()
             .map_or_else(time::now, |(at, told)| told.saturating_add(at.elapsed().as_micros() as i64))
     }
 }

@@ -3,11 +3,12 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     io,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use quinn::{Connection, SendStream};
 use tokio::{
     runtime::Handle,
@@ -18,7 +19,6 @@ use crate::{
     budget::{Budget, Charge},
     error::Close,
     frame::{self, Kind, MAX_MESSAGE_BYTES},
-    lock,
     meter::{self, Meter},
     pace::{Pace, Path},
     transport::Settings,
@@ -100,7 +100,7 @@ impl Outbox {
         }
         let budget = if lane == Lane::Control { &self.control } else { &self.data };
         let Some(charge) = budget.charge(message.len() + MESSAGE_OVERHEAD_BYTES) else { return false };
-        let mut lanes = lock(&self.lanes);
+        let mut lanes = self.lanes.lock();
         let Some(lanes) = lanes.as_mut() else { return false };
         let full = lanes.len() >= MAX_LANES && lane != Lane::Control;
         let queue = match lanes.entry(lane) {
@@ -120,11 +120,11 @@ impl Outbox {
     }
 
     pub(crate) fn open_lanes(&self) -> usize {
-        lock(&self.lanes).as_ref().map_or(0, HashMap::len)
+        self.lanes.lock().as_ref().map_or(0, HashMap::len)
     }
 
     pub(crate) fn close(&self) {
-        *lock(&self.lanes) = None;
+        *self.lanes.lock() = None;
     }
 
     async fn run_lane(self: Arc<Self>, lane: Lane, mut queue: UnboundedReceiver<Queued>) {
@@ -136,7 +136,7 @@ impl Outbox {
                 }
                 return;
             }
-            let mut lanes = lock(&self.lanes);
+            let mut lanes = self.lanes.lock();
             if queue.is_empty() {
                 lanes.as_mut().map(|lanes| lanes.remove(&lane));
                 return;
@@ -207,7 +207,7 @@ impl Outbox {
     fn with_pace<T>(&self, action: impl FnOnce(&mut Pace, Instant, Path) -> T) -> T {
         let (now, stats) = (Instant::now(), self.connection.stats().path);
         let path = Path { round_trip: stats.rtt, window_bytes: stats.cwnd };
-        action(lock(&self.pace).get_or_insert_with(|| Pace::new(now, path)), now, path)
+        action(self.pace.lock().get_or_insert_with(|| Pace::new(now, path)), now, path)
     }
 
     /// Whether the queued data, leaving at one congestion window a round trip, has long to wait.

@@ -42,8 +42,6 @@ mod tls;
 mod token;
 mod transport;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use address::Address;
 pub use authority::Authority;
 pub use boots::{Boot, Boots};
@@ -64,8 +62,3 @@ pub use rival::COPY_ADVICE;
 pub use secret::{random_secret, secret_digest, secrets_match, write_private};
 pub use token::JoinToken;
 pub use transport::{Inbox, Transport, TransportOptions, Uplink};
-
-/// A panic in an inbox leaves our state whole, so it must not spread through a lock.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

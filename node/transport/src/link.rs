@@ -4,12 +4,13 @@ use std::{
     io,
     net::SocketAddr,
     sync::{
-        Arc, PoisonError, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use quinn::{Connection, ConnectionError, RecvStream};
 use tokio::{sync::Semaphore, task::JoinSet};
 
@@ -145,12 +146,12 @@ impl Link {
 
     /// After this nothing more is delivered, so no old message follows one from the next link.
     pub(crate) fn retire(&self) {
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) = false;
+        *self.current.write() = false;
         self.outbox.close();
     }
 
     pub(crate) fn while_current<T>(&self, deliver: impl FnOnce() -> T) -> Option<T> {
-        let current = self.current.read().unwrap_or_else(PoisonError::into_inner);
+        let current = self.current.read();
         current.then(deliver)
     }
 

@@ -7,18 +7,16 @@ use std::{
     collections::HashMap,
     io,
     net::SocketAddr,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use quinn::SendStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{address::canonical, lock};
+use crate::address::canonical;
 
 /// Of IP and UDP.
 const IPV4_HEADER_BYTES: usize = 28;
@@ -83,22 +81,22 @@ impl Meter {
 
     /// What cannot be held back has used the limit up for now.
     pub(crate) fn is_overdrawn(&self) -> bool {
-        self.limit.as_ref().is_some_and(|it| lock(&it.account).paid_until > Instant::now() + MOST_DEBT / 8)
+        self.limit.as_ref().is_some_and(|it| it.account.lock().paid_until > Instant::now() + MOST_DEBT / 8)
     }
 
     pub(crate) fn add_neighbour(&self, address: SocketAddr, link: u64) {
-        lock(&self.neighbours).insert(canonical(address), link);
+        self.neighbours.lock().insert(canonical(address), link);
     }
 
     pub(crate) fn remove_neighbour(&self, link: u64) {
-        lock(&self.neighbours).retain(|_, known| *known != link);
+        self.neighbours.lock().retain(|_, known| *known != link);
     }
 
     pub(crate) fn count_sent(&self, to: SocketAddr, bytes: usize, segment_bytes: usize) {
         let bytes = self.on_uplink(to, bytes, segment_bytes);
         self.sent_bytes.fetch_add(bytes as u64, Relaxed);
         if let Some(limit) = &self.limit {
-            let account = &mut *lock(&limit.account);
+            let account = &mut *limit.account.lock();
             let covered = account.prepaid_bytes.min(bytes as f64);
             account.prepaid_bytes -= covered;
             limit.charge(account, bytes as f64 - covered);
@@ -115,7 +113,7 @@ impl Meter {
 
     fn on_uplink(&self, peer: SocketAddr, bytes: usize, segment_bytes: usize) -> usize {
         let peer = canonical(peer);
-        if lock(&self.neighbours).contains_key(&peer) {
+        if self.neighbours.lock().contains_key(&peer) {
             return 0;
         }
         let header_bytes = if peer.is_ipv4() { IPV4_HEADER_BYTES } else { IPV6_HEADER_BYTES };
@@ -133,12 +131,12 @@ impl Limit {
     /// Waits for a turn, and gives how many of `bytes` may go.
     async fn admit(&self, bytes: usize) -> usize {
         let _turn = self.turn.lock().await;
-        let due = lock(&self.account).paid_until;
+        let due = self.account.lock().paid_until;
         if due > Instant::now() {
             tokio::time::sleep_until(due.into()).await;
         }
         let slice = (self.bytes_per_s * SLICE.as_secs_f64()).clamp(SLICE_BYTES.0, SLICE_BYTES.1);
-        let (admitted, account) = (bytes.min(slice as usize), &mut *lock(&self.account));
+        let (admitted, account) = (bytes.min(slice as usize), &mut *self.account.lock());
         self.charge(account, admitted as f64);
         // What a stalled connection has piled up is charged again when it leaves.
         account.prepaid_bytes = (account.prepaid_bytes + admitted as f64).min(4.0 * slice);

@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     net::SocketAddr,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use quinn::{Connection, Endpoint};
 use tokio::{runtime::Handle, sync::watch, task::AbortHandle};
 
@@ -18,7 +19,6 @@ use crate::{
     expiry::ClusterClock,
     hello::{Greeted, Hello},
     link::Link,
-    lock,
     log_limit::LogLimit,
     meter::Meter,
     quic,
@@ -115,11 +115,11 @@ impl Peers {
     }
 
     pub(crate) fn link(&self, peer: &str) -> Option<Arc<Link>> {
-        lock(&self.table).peers.get(peer)?.link.clone()
+        self.table.lock().peers.get(peer)?.link.clone()
     }
 
     pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        lock(&self.table).peers.values().filter_map(|peer| peer.link.clone()).collect()
+        self.table.lock().peers.values().filter_map(|peer| peer.link.clone()).collect()
     }
 
     pub(crate) fn needs_link(&self, peer: &str) -> bool {
@@ -127,7 +127,7 @@ impl Peers {
     }
 
     pub(crate) fn is_dialling(&self, peer: &str) -> bool {
-        lock(&self.table).peers.get(peer).is_some_and(|entry| !entry.diallers.is_empty())
+        self.table.lock().peers.get(peer).is_some_and(|entry| !entry.diallers.is_empty())
     }
 
     pub(crate) fn wake_diallers(&self) {
@@ -137,15 +137,15 @@ impl Peers {
     pub(crate) fn last_rtt(&self, peer: &str) -> Option<Duration> {
         self.link(peer)
             .map(|link| link.connection.rtt())
-            .or_else(|| lock(&self.table).peers.get(peer)?.last_rtt)
+            .or_else(|| self.table.lock().peers.get(peer)?.last_rtt)
     }
 
     fn inbox(&self) -> Option<Arc<dyn Inbox>> {
-        lock(&self.table).running.as_ref().map(|(_, inbox)| inbox.clone())
+        self.table.lock().running.as_ref().map(|(_, inbox)| inbox.clone())
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        lock(&self.table).running.is_none()
+        self.table.lock().running.is_none()
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -159,13 +159,13 @@ impl Peers {
     }
 
     pub(crate) fn endpoint_for(&self, address: SocketAddr) -> Option<Endpoint> {
-        let table = lock(&self.table);
+        let table = self.table.lock();
         let (Endpoints { direct, relayed, .. }, _) = table.running.as_ref()?;
         Some(if PeerId::at(address).is_some() { relayed } else { direct }.clone())
     }
 
     pub(crate) fn has_route(&self, to: SocketAddr) -> bool {
-        let local = lock(&self.table).running.as_ref().and_then(|(endpoints, _)| endpoints.routed_from);
+        let local = self.table.lock().running.as_ref().and_then(|(endpoints, _)| endpoints.routed_from);
         local.is_none_or(|local| address::has_route(local, to))
     }
 
@@ -173,7 +173,7 @@ impl Peers {
     pub(crate) fn present(&self, identity: &Identity) -> Result<(), TransportError> {
         let server = quic::server_config(identity, false)?;
         let client = quic::client_config(&identity.ca, Some(identity))?;
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let (Endpoints { direct, relayed, listens, .. }, _) =
             table.running.as_mut().ok_or(TransportError::Closed)?;
         direct.set_server_config(listens.then(|| server.clone()));
@@ -185,7 +185,7 @@ impl Peers {
 
     /// Keeps dialling `peer` in each of `ways`, or with none stops.
     pub(crate) fn dial(self: &Arc<Self>, peer: &str, ways: Vec<Way>) {
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let Table { running: Some(_), peers, .. } = &mut *table else { return };
         let known = peers.get(peer).into_iter().flat_map(|entry| &entry.diallers);
         if known.map(|dialler| &dialler.way).eq(&ways) || peer == &*self.name {
@@ -203,13 +203,13 @@ impl Peers {
 
     /// Returns whether the error differs from the one before.
     pub(crate) fn note_error(&self, peer: &PeerName, error: String) -> bool {
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let last = &mut table.peers.entry(peer.clone()).or_default().last_error;
         last.replace(error) != *last
     }
 
     pub(crate) fn why_not_connected(&self, peer: &str) -> TransportError {
-        let table = lock(&self.table);
+        let table = self.table.lock();
         if table.running.is_none() {
             return self.expulsion.get().cloned().unwrap_or(TransportError::Closed);
         }
@@ -225,7 +225,7 @@ impl Peers {
     }
 
     pub(crate) fn hello_for(&self, peer: &str) -> Hello {
-        let table = lock(&self.table);
+        let table = self.table.lock();
         let unlinked =
             table.peers.get(peer).filter(|entry| !entry.link.as_ref().is_some_and(|l| l.is_open()));
         Hello {
@@ -250,7 +250,7 @@ impl Peers {
         replaceable: Option<u64>,
         decided: Option<u64>,
     ) -> Result<Option<u64>, String> {
-        let _announcing = lock(&self.announcing);
+        let _announcing = self.announcing.lock();
         let Some(inbox) = self.inbox() else { return Ok(None) };
         let refuse = |close: Close, reason: String| {
             close.apply(connection, &reason);
@@ -278,7 +278,7 @@ impl Peers {
             Denial::Final(reason) => refuse(Close::Expelled, reason),
             Denial::ForNow(reason) => refuse(Close::Later, reason),
         })?;
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let Table { peers, last_link_id, .. } = &mut *table;
         let entry = peers.entry(peer.clone()).or_default();
         *last_link_id += 1;
@@ -309,7 +309,7 @@ impl Peers {
 
     /// Also ends a link that had been vetted, and was just coming up.
     pub(crate) fn expel(&self, peer: &str, reason: &str) {
-        let _announcing = lock(&self.announcing);
+        let _announcing = self.announcing.lock();
         if let Some(link) = self.link(peer) {
             link.retire();
             Close::Expelled.apply(&link.connection, reason);
@@ -317,7 +317,7 @@ impl Peers {
     }
 
     pub(crate) fn expel_revoked(&self, keys: &RevokedKeys, reason: &str) {
-        let _announcing = lock(&self.announcing);
+        let _announcing = self.announcing.lock();
         for link in self.links().iter().filter(|link| keys.contains(&link.greeted.claim.public_key)) {
             link.retire();
             Close::Expelled.apply(&link.connection, reason);
@@ -330,7 +330,7 @@ impl Peers {
         let Some(reason) = connection.close_reason() else { return };
         let error = TransportError::handshake(peer, connection.remote_address(), reason);
         let was_accepted =
-            lock(&self.table).peers.get(COORDINATOR).is_some_and(|it| it.last_link_id.is_some());
+            self.table.lock().peers.get(COORDINATOR).is_some_and(|it| it.last_link_id.is_some());
         if matches!(error, TransportError::Expelled { .. })
             && *self.name != *COORDINATOR
             && (**peer == *COORDINATOR || !was_accepted)
@@ -349,10 +349,10 @@ impl Peers {
             }
         };
         self.heed_expulsion(&link.peer, &link.connection);
-        let _announcing = lock(&self.announcing);
+        let _announcing = self.announcing.lock();
         link.retire();
         self.meter.remove_neighbour(link.id);
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let closing = table.running.is_none();
         let Some(entry) = table.peers.get_mut(&link.peer) else { return };
         if entry.link.take_if(|present| Arc::ptr_eq(present, &link)).is_none() {
@@ -373,7 +373,7 @@ impl Peers {
     /// Stops dialling and closes every connection.
     pub(crate) fn close(&self) {
         let running = {
-            let mut table = lock(&self.table);
+            let mut table = self.table.lock();
             table.peers.values_mut().for_each(|peer| peer.diallers.clear());
             table.running.take()
         };

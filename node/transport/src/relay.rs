@@ -16,13 +16,14 @@
 use std::{
     collections::{BTreeSet, HashMap},
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use quinn::Connection;
 
-use crate::{COORDINATOR, PeerName, address::canonical, lock, secret};
+use crate::{COORDINATOR, PeerName, address::canonical, secret};
 
 /// No QUIC packet begins so, as long as its fixed bit is not greased.
 const TO_RELAY: u8 = 1;
@@ -116,14 +117,14 @@ impl Switchboard {
         let (id, ticket) = (PeerId::of(peer), u64::from_le_bytes(ticket));
         let leg = Arc::new(Leg { peer: peer.clone(), id, ticket, connection: connection.clone() });
         let _replaced = self.unplug(peer);
-        let board = &mut *lock(&self.0);
+        let board = &mut *self.0.lock();
         board.by_ticket.insert(ticket, leg.clone());
         board.by_id.insert(id, leg);
     }
 
     /// Gives the leg, which must not be dropped under the lock.
     pub(crate) fn unplug(&self, peer: &str) -> Option<Arc<Leg>> {
-        let (id, board) = (PeerId::of(peer), &mut *lock(&self.0));
+        let (id, board) = (PeerId::of(peer), &mut *self.0.lock());
         let leg = board.by_id.remove(&id)?;
         board.by_ticket.remove(&leg.ticket);
         Some(leg)
@@ -131,30 +132,30 @@ impl Switchboard {
 
     /// Its connections hold the socket that holds it.
     pub(crate) fn clear(&self) {
-        let _board = std::mem::take(&mut *lock(&self.0));
+        let _board = std::mem::take(&mut *self.0.lock());
     }
 
     pub(crate) fn set_relays(&self, relays: BTreeSet<PeerName>) {
-        lock(&self.0).relays = relays;
+        self.0.lock().relays = relays;
     }
 
     /// The links to all the relays that it may use.
     pub(crate) fn relays(&self) -> Vec<Arc<Leg>> {
-        lock(&self.0).relay_legs()
+        self.0.lock().relay_legs()
     }
 
     pub(crate) fn relay_to(&self, peer: PeerId) -> Option<PeerName> {
-        Some(lock(&self.0).routes.get(&peer)?.relay.clone())
+        Some(self.0.lock().routes.get(&peer)?.relay.clone())
     }
 
     /// Its next packets try every relay.
     pub(crate) fn forget_route(&self, peer: PeerId) {
-        lock(&self.0).routes.remove(&peer);
+        self.0.lock().routes.remove(&peer);
     }
 
     /// What to send so that `packet` reaches `peer`.
     pub(crate) fn dispatch(&self, peer: PeerId, packet: &[u8]) -> Vec<Datagram> {
-        let legs = lock(&self.0).legs_to(peer, Instant::now());
+        let legs = self.0.lock().legs_to(peer, Instant::now());
         legs.iter().map(|leg| leg.wrap(TO_RELAY, peer, packet)).collect()
     }
 
@@ -162,15 +163,15 @@ impl Switchboard {
     pub(crate) fn sort(&self, source: SocketAddr, datagram: &[u8], is_relay: bool) -> Option<Errand> {
         let (header, packet) = datagram.split_first_chunk::<HEADER_BYTES>()?;
         let [ticket, other] = [1, 9].map(|at| header[at..].first_chunk().map(|it| u64::from_le_bytes(*it)));
-        let (leg, other) = (lock(&self.0).by_ticket.get(&ticket?)?.clone(), PeerId(other?));
+        let (leg, other) = (self.0.lock().by_ticket.get(&ticket?)?.clone(), PeerId(other?));
         if canonical(leg.connection.remote_address()) != canonical(source) {
             return None;
         }
         if header[0] == FROM_RELAY {
-            lock(&self.0).hear(other, &leg.peer, Instant::now());
+            self.0.lock().hear(other, &leg.peer, Instant::now());
             return Some(Errand::Deliver { from: other.address(), packet: packet.to_vec() });
         }
-        let onward = lock(&self.0).by_id.get(&other).filter(|_| is_relay)?.clone();
+        let onward = self.0.lock().by_id.get(&other).filter(|_| is_relay)?.clone();
         Some(Errand::Forward(onward.wrap(FROM_RELAY, leg.id, packet)))
     }
 }

@@ -5,10 +5,11 @@ use std::{
     io::{self, IoSliceMut},
     net::SocketAddr,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
+use parking_lot::Mutex;
 use quinn::{
     AsyncUdpSocket, UdpPoller,
     udp::{RecvMeta, Transmit},
@@ -16,7 +17,6 @@ use quinn::{
 use tokio::sync::mpsc;
 
 use crate::{
-    lock,
     meter::Meter,
     quic,
     relay::{self, Datagram, Errand, PeerId, Switchboard},
@@ -155,7 +155,7 @@ impl AsyncUdpSocket for RelayedSocket {
         metas: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
         let mut arrived = Vec::new();
-        ready!(lock(&self.arrivals).poll_recv_many(context, &mut arrived, buffers.len().min(metas.len())));
+        ready!(self.arrivals.lock().poll_recv_many(context, &mut arrived, buffers.len().min(metas.len())));
         for ((addr, packet), (buffer, meta)) in arrived.iter().zip(buffers.iter_mut().zip(metas)) {
             let len = packet.len().min(buffer.len());
             buffer[..len].copy_from_slice(&packet[..len]);

@@ -10,7 +10,6 @@ use garua_monitor::{Cause, InstanceLoad, NodeLoad};
 use garua_placement::{Offer, Processors, Resources, Strain};
 use garua_transport::PeerName;
 
-use crate::lock;
 use crate::member::Member;
 use crate::protocol::Favour;
 use crate::run::Run;
@@ -39,7 +38,7 @@ impl Condition {
     ) {
         let now = member.scouting.now();
         let (offer, strains) = (self.offer(member, node, instances, now), self.strains(node, instances, now));
-        lock(&member.scouting.scout).describe(offer, strains);
+        member.scouting.scout.lock().describe(offer, strains);
     }
 
     fn offer(
@@ -68,7 +67,7 @@ impl Condition {
                 used_millicores: millicores(self.used_cores[at]),
             })
         });
-        let repute = *lock(&member.repute);
+        let repute = *member.repute.lock();
         let listen = member.address();
         Offer {
             address: listen.filter(|address| !address.ip().is_unspecified()).or(repute.address),

@@ -9,7 +9,6 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::{Content, Envelope};
-use crate::lock;
 use crate::member::{Deployed, Member};
 use crate::run::Run;
 use crate::scouting::id_of;
@@ -89,7 +88,7 @@ pub(crate) fn tell_leaders<'a>(
     let (run, mut letters) = (&deployed.driver.run, BTreeMap::<PeerName, Vec<_>>::new());
     let graph = run.graph();
     for (id, load) in loads {
-        let deployment = lock(&deployed.deployment);
+        let deployment = deployed.deployment.lock();
         let stages = load.outputs.iter().map(|channel| channel.to.stage).chain([id.stage]);
         let leader = |stage: u32| {
             Some(&deployment.charter.terms.get(graph.stages.get(stage as usize)?.region)?.leader)
@@ -109,11 +108,11 @@ pub(crate) fn tell_leaders<'a>(
     }
     for (leader, flows) in letters {
         if leader == member.name {
-            lock(&deployed.flows).take_in(flows, run);
+            deployed.flows.lock().take_in(flows, run);
             continue;
         }
         let due = match member.is_metered_to(&leader) {
-            true => lock(&deployed.held_flows).hold(&leader, flows, run),
+            true => deployed.held_flows.lock().hold(&leader, flows, run),
             false => Some(flows),
         };
         if let Some(flows) = due {

@@ -21,7 +21,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::condition::Condition;
 pub(crate) use self::flows::{Flows, HeldFlows, tell_leaders};
 use self::pilot::Pilot;
-use crate::lock;
 use crate::member::Member;
 use crate::protocol::RunId;
 
@@ -105,7 +104,7 @@ impl Deeds {
 
 impl Member {
     fn tell_of(&self, run: RunId, deed: Deed) {
-        let Deeds { last_number, untold } = &mut *lock(&self.deeds);
+        let Deeds { last_number, untold } = &mut *self.deeds.lock();
         *last_number += 1;
         untold
             .push_back((Instant::now(), DeedReport { number: *last_number, run, age: Duration::ZERO, deed }));
@@ -120,7 +119,7 @@ pub(crate) async fn keep_steering(member: Arc<Member>) {
     let mut pilots = BTreeMap::new();
     loop {
         tokio::time::sleep(TICK).await;
-        let steers = member.all_runs().iter().any(|it| !lock(&it.deployment).steering.stages.is_empty());
+        let steers = member.all_runs().iter().any(|it| !it.deployment.lock().steering.stages.is_empty());
         if steers || !pilots.is_empty() {
             pilots = member.blocking(move |member| steer(member, pilots)).await.unwrap_or_default();
         }
@@ -132,7 +131,7 @@ fn steer(member: &Member, mut before: BTreeMap<(RunId, usize), Pilot>) -> BTreeM
     let mut pilots = BTreeMap::new();
     for deployed in member.all_runs() {
         let (run, graph) = (deployed.driver.run.id, deployed.driver.run.graph());
-        let stages = Vec::from_iter(lock(&deployed.deployment).steering.stages.keys().copied());
+        let stages = Vec::from_iter(deployed.deployment.lock().steering.stages.keys().copied());
         let regions = stages.into_iter().filter_map(|stage| Some(graph.stages.get(stage as usize)?.region));
         for region in BTreeSet::from_iter(regions) {
             let lead = deployed
@@ -148,7 +147,7 @@ fn steer(member: &Member, mut before: BTreeMap<(RunId, usize), Pilot>) -> BTreeM
             pilot.step(member, &deployed, &lead);
             pilots.insert((run, region), pilot);
         }
-        lock(&deployed.reasonings).retain(|region, _| pilots.contains_key(&(run, *region)));
+        deployed.reasonings.lock().retain(|region, _| pilots.contains_key(&(run, *region)));
     }
     pilots
 }

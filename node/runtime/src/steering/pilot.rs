@@ -8,7 +8,6 @@ use garua_region::{Condition, Lead, MoveOrder, MoveOutcome};
 
 use super::situation::Shape;
 use super::{Deed, Reasoning, Step};
-use crate::lock;
 use crate::member::{Deployed, Member};
 
 /// After this long, an instance that has not been heard of counts as sending nothing.
@@ -50,7 +49,7 @@ impl Pilot {
         if !is_free || !self.planner.is_due(now) || run.editions().next.is_some() {
             return;
         }
-        let (graph, steering) = (run.graph(), lock(&deployed.deployment).steering.clone());
+        let (graph, steering) = (run.graph(), deployed.deployment.lock().steering.clone());
         let obstacle = |shape: &Shape| match member.info.terms.is_metered {
             true => Some("its region's leader is metered, and so surveys no other nodes".to_owned()),
             false => shape.obstacle(),
@@ -59,11 +58,11 @@ impl Pilot {
             let shape = Shape::new(&graph, self.region, &steering);
             (self.planner, self.shaped_at) = (Planner::default(), now);
             let obstacle = obstacle(&shape);
-            lock(&deployed.reasonings).insert(self.region, Reasoning { obstacle, ..Reasoning::default() });
+            deployed.reasonings.lock().insert(self.region, Reasoning { obstacle, ..Reasoning::default() });
             shape
         });
         let situation = {
-            let flows = lock(&deployed.flows);
+            let flows = deployed.flows.lock();
             let is_ready = shape.is_measured(&flows) || now > self.shaped_at + FLOWS_AWAITED;
             (is_ready && obstacle(&shape).is_none())
                 .then(|| shape.situation(run, &flows, &steering.ready))
@@ -71,7 +70,7 @@ impl Pilot {
         };
         if let Some(situation) = situation {
             let searched_at = self.planner.findings().map(|findings| findings.at);
-            let answers = lock(&member.scouting.scout).answer(self.planner.questions(), now);
+            let answers = member.scouting.scout.lock().answer(self.planner.questions(), now);
             match self.planner.step(&situation, &answers, now) {
                 Some(Verdict::Move(proposal)) => self.decide(proposal, &shape, member, deployed),
                 Some(Verdict::Seen { before, after }) => {
@@ -88,7 +87,7 @@ impl Pilot {
                 {
                     member.news.notify_one();
                 }
-                lock(&deployed.reasonings).insert(self.region, reasoning);
+                deployed.reasonings.lock().insert(self.region, reasoning);
             }
         }
         self.shape = Some(shape);
@@ -124,7 +123,7 @@ impl Pilot {
     fn go_on(&mut self, action: Action, member: &Member, deployed: &Deployed) {
         let now = member.scouting.now();
         let is_allowed = |step: &&Step| {
-            let steering = &lock(&deployed.deployment).steering;
+            let steering = &deployed.deployment.lock().steering;
             steering.ready.contains(&step.to)
                 && self.shape.as_ref().is_none_or(|it| it.fits(&deployed.driver.run.graph(), steering))
         };

@@ -45,7 +45,7 @@ async fn failed_calls_name_their_cause() {
 async fn calls_beyond_the_bound_wait_their_turn() {
     let (a, b) = Cluster::new().pair(Default::default()).await;
     let calls: Vec<_> = (0..2 * MAX_OPEN_CALLS).map(|_| hold(&a, false)).collect();
-    let open = || lock(&b.inbox.requests).len() as u32;
+    let open = || b.inbox.requests.lock().len() as u32;
     // The hello's stream may not have been handed back yet.
     eventually("the bound is reached", || open() >= MAX_OPEN_CALLS - 1).await;
     assert!(a.send("b", Lane::Data(0), "behind the calls".into()));
@@ -61,6 +61,6 @@ async fn calls_beyond_the_bound_wait_their_turn() {
 async fn bulk_leaves_room_for_ordinary_calls() {
     let (a, b) = Cluster::new().pair(Default::default()).await;
     let _calls: Vec<_> = (0..2 * MAX_OPEN_CALLS).map(|_| hold(&a, true)).collect();
-    eventually("bulk calls are open", || !lock(&b.inbox.requests).is_empty()).await;
+    eventually("bulk calls are open", || !b.inbox.requests.lock().is_empty()).await;
     assert_eq!(a.call("b", "urgent".into(), DEADLINE).await.unwrap(), "urgent");
 }

@@ -4,11 +4,12 @@ use std::{
     net::SocketAddr,
     ops::Deref,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
@@ -49,11 +50,11 @@ pub(super) struct Recorder {
 
 impl Inbox for Recorder {
     fn message(&self, from: &PeerName, bytes: Bytes) {
-        lock(&self.messages).push((from.clone(), bytes));
+        self.messages.lock().push((from.clone(), bytes));
     }
 
     fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>> {
-        lock(&self.requests).push(from.clone());
+        self.requests.lock().push(from.clone());
         let mut release = self.release.subscribe();
         Box::pin(async move {
             if bytes == "hold" {
@@ -64,7 +65,7 @@ impl Inbox for Recorder {
     }
 
     fn link_changed(&self, peer: &PeerName, up: bool) {
-        lock(&self.links).push((peer.clone(), up));
+        self.links.lock().push((peer.clone(), up));
     }
 }
 
@@ -108,12 +109,12 @@ impl Node {
 
     /// Waits for `count` messages, and takes all there are.
     pub(super) async fn take(&self, count: usize) -> Vec<Bytes> {
-        eventually("the messages arrive", || lock(&self.inbox.messages).len() >= count).await;
-        lock(&self.inbox.messages).drain(..).map(|(_, bytes)| bytes).collect()
+        eventually("the messages arrive", || self.inbox.messages.lock().len() >= count).await;
+        self.inbox.messages.lock().drain(..).map(|(_, bytes)| bytes).collect()
     }
 
     pub(super) fn link_events(&self) -> Vec<bool> {
-        lock(&self.inbox.links).iter().map(|&(_, up)| up).collect()
+        self.inbox.links.lock().iter().map(|&(_, up)| up).collect()
     }
 
     pub(super) async fn dial_fails_with(&self, peer: &str, cause: &str) {
@@ -128,9 +129,9 @@ impl Node {
     }
 
     pub(super) fn assert_heard_nothing(&self) {
-        assert_eq!(*lock(&self.inbox.messages), []);
-        assert_eq!(*lock(&self.inbox.requests), []);
-        assert_eq!(*lock(&self.inbox.links), []);
+        assert_eq!(*self.inbox.messages.lock(), []);
+        assert_eq!(*self.inbox.requests.lock(), []);
+        assert_eq!(*self.inbox.links.lock(), []);
     }
 }
 
@@ -175,7 +176,7 @@ impl Cluster {
             if !authority.accepts_secret(secret) {
                 return Err("the join token is wrong".into());
             }
-            let mut admitted = lock(&admitted);
+            let mut admitted = admitted.lock();
             if admitted.iter().any(|(known, known_key)| known == name && known_key != key) {
                 return Err(format!("the name {name} is taken").into());
             }

@@ -1,8 +1,6 @@
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use quinn::Runtime;
 
 use super::{
@@ -187,7 +185,7 @@ async fn the_socket_can_be_wrapped() {
     let wrapped = Arc::new(Mutex::new(Vec::new()));
     let ports = wrapped.clone();
     let wrap_socket: Option<WrapSocket> = Some(Arc::new(move |socket| {
-        lock(&ports).push(socket.local_addr()?.port());
+        ports.lock().push(socket.local_addr()?.port());
         quinn::TokioRuntime.wrap_udp_socket(socket)
     }));
     let identity =
@@ -196,5 +194,5 @@ async fn the_socket_can_be_wrapped() {
         TransportOptions { identity, listen: None, uplink: Uplink::default(), admission: None, wrap_socket };
     let a = Node::from_options(options, Settings::default());
     a.connect(&coordinator, coordinator.local_addr()).await;
-    assert_eq!(lock(&wrapped)[1..], [coordinator.link("a").unwrap().remote.port()]);
+    assert_eq!(wrapped.lock()[1..], [coordinator.link("a").unwrap().remote.port()]);
 }

@@ -23,7 +23,7 @@ async fn a_node_joins_and_talks_under_its_saved_identity() {
     let node = Node::start(identity, None, Settings::default());
     node.connect(&coordinator, coordinator.local_addr()).await;
     assert_eq!(node.call(COORDINATOR, "hi".into(), DEADLINE).await.unwrap(), "hi");
-    assert_eq!(*lock(&coordinator.inbox.requests), ["Shop_7.a".into()]);
+    assert_eq!(*coordinator.inbox.requests.lock(), ["Shop_7.a".into()]);
 }
 
 #[tokio::test]
@@ -33,7 +33,7 @@ async fn a_node_that_lost_the_answer_rejoins_with_the_same_key_and_no_other_gets
     join(&dir, coordinator.local_addr(), &token, "a").await.unwrap();
     std::fs::remove_file(dir.path().join("identity.keys")).unwrap();
     join(&dir, coordinator.local_addr(), &token, "a").await.unwrap();
-    assert!(matches!(&lock(&cluster.admitted)[..], [first, second] if first == second));
+    assert!(matches!(&cluster.admitted.lock()[..], [first, second] if first == second));
     assert!(refusal(&coordinator, &token, "a").await.contains("the name a is taken"));
 }
 
@@ -48,7 +48,7 @@ async fn refusals_are_permanent_and_name_their_cause() {
     );
     assert!(refusal(&coordinator, &token, COORDINATOR).await.contains("'@'"));
     assert!(refusal(&cluster.node("b"), &token, "a").await.contains("is not @coordinator"));
-    assert_eq!(*lock(&cluster.admitted), []);
+    assert_eq!(*cluster.admitted.lock(), []);
 }
 
 #[tokio::test]
@@ -64,5 +64,5 @@ async fn the_coordinator_checks_a_request_itself() {
         assert!(join::ask(&connection, &request).await.is_err());
         assert!(connection.closed().await.to_string().contains(cause));
     }
-    assert_eq!(*lock(&cluster.admitted), []);
+    assert_eq!(*cluster.admitted.lock(), []);
 }

@@ -1,10 +1,8 @@
 //! Host names, and IPv6.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex},
-};
+use std::{io, net::SocketAddr, sync::Arc};
+
+use parking_lot::Mutex;
 
 use super::cluster::{Cluster, DEADLINE, Node, eventually, loopback};
 use crate::{transport::Settings, *};
@@ -14,22 +12,22 @@ async fn a_name_is_resolved_again_when_dialling_fails_and_remembered_while_its_s
     let cluster = Cluster::new();
     let answer = Arc::new(Mutex::new(None::<Vec<SocketAddr>>));
     let served = answer.clone();
-    let look_up = Arc::new(move |_: &str, _| lock(&served).clone().ok_or(io::Error::other("no name server")));
+    let look_up = Arc::new(move |_: &str, _| served.lock().clone().ok_or(io::Error::other("no name server")));
     let a = Node::start(cluster.identity("a"), None, Settings { look_up, ..Settings::default() });
     a.want_any("b", &["hub.test:7400".parse().unwrap()]);
     a.dial_fails_with("b", "cannot resolve hub.test: no name server").await;
 
     let (identity, other) = (cluster.identity("b"), cluster.node("other"));
     let first = Node::start(identity.clone(), loopback(), Settings::default());
-    *lock(&answer) = Some(vec![other.local_addr(), first.local_addr()]);
+    *answer.lock() = Some(vec![other.local_addr(), first.local_addr()]);
     first.connected("a", DEADLINE).await.unwrap();
 
-    *lock(&answer) = None;
+    *answer.lock() = None;
     first.hang_up("to be dialled again");
     eventually("it is back", || first.link_events() == [true, false, true]).await;
 
     let moved = Node::start(identity, loopback(), Settings::default());
-    *lock(&answer) = Some(vec![moved.local_addr()]);
+    *answer.lock() = Some(vec![moved.local_addr()]);
     first.close().await;
     moved.connected("a", DEADLINE).await.unwrap();
 }

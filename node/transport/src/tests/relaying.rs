@@ -32,7 +32,7 @@ fn relay_of(node: &Node) -> Option<String> {
 }
 
 fn changes_with(node: &Node, peer: &str) -> usize {
-    lock(&node.inbox.links).iter().filter(|(other, _)| **other == *peer).count()
+    node.inbox.links.lock().iter().filter(|(other, _)| **other == *peer).count()
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn a_relay_carries_what_it_can_neither_read_nor_claim() {
     assert!(a.send("b", Lane::Data(1), much.clone()));
     assert_eq!(b.take(1).await, [much]);
     assert_eq!(b.call("a", "request".into(), DEADLINE).await.unwrap(), "request");
-    assert!(lock(&r.inbox.messages).is_empty() && lock(&r.inbox.requests).is_empty());
+    assert!(r.inbox.messages.lock().is_empty() && r.inbox.requests.lock().is_empty());
     assert!(r.traffic().relayed_bytes > 1 << 20);
 
     // Whoever a relay leads to has to prove the name that was asked for.
