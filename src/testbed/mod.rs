@@ -203,7 +203,7 @@ fn read_plan(path: &Path, registry: &Registry) -> Result<(PlanText, Plan), Failu
     let is_source =
         |name: &String| plan.stages.iter().any(|stage| stage.name == *name && stage.role == Role::Source);
     let site = plan_file::SiteFlags::default().or_made_up();
-    let obstacles = plan_file::check_here(path, plan_file::read(path)?, registry, 1, &site)?.obstacles;
+    let obstacles = plan_file::check_here(path, (text.clone(), plan.clone()), registry, 1, &site)?.obstacles;
     match obstacles.iter().find(|obstacle| obstacle.stage.as_ref().is_some_and(is_source)) {
         Some(obstacle) => Err(plan_file::invalid(path, obstacle)),
         None => Ok((text, plan)),

@@ -22,7 +22,7 @@ pub use coordinate::Coordinate;
 pub use first::{Demand, Room, Rooms};
 pub use garua_plan::{Aim, Placement, Policy};
 pub use graph::{Graph, GraphError, Instance, InstanceId, Link, MAX_INSTANCES, MAX_LINKS};
-pub use message::{MAX_STRAINS, Message};
+pub use message::Message;
 pub use planner::{Cost, Findings, Ground, Planner, Proposal, Situation, Verdict};
 pub use probes::{MAX_PROBED_PEERS, Reading};
 pub use scout::{Counters, Scout, TICK};

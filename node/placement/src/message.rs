@@ -10,7 +10,7 @@ use crate::probes::{MAX_ROUND_TRIP, Reading};
 
 pub(crate) const MAX_ADVERTS: usize = 32;
 pub(crate) const MAX_TARGETS: usize = 64;
-pub const MAX_STRAINS: usize = 32;
+pub(crate) const MAX_STRAINS: usize = 32;
 
 /// Each is under 8 KiB.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use std::time::Duration;
 use garua_stage::{Grants, Host, Registry};
 use garua_streams::{Exchange, Streams};
 use garua_transport::{
-    Address, COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket,
-    join_through, validate_name,
+    Address, COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join,
+    validate_name,
 };
 use tokio::task::JoinSet;
 
@@ -281,7 +281,7 @@ async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
             let mut causes = Vec::new();
             let addresses = coordinator.resolve().await.map_err(|cause| causes.push(cause));
             for address in addresses.unwrap_or_default() {
-                match join_through(data, address, token, name, wrap_socket.clone()).await {
+                match join(data, address, token, name, wrap_socket.clone()).await {
                     // A machine without IPv6 may have another address to try.
                     Err(error) if !error.is_permanent() || matches!(error, TransportError::Socket { .. }) => {
                         causes.push(error.to_string())

@@ -59,16 +59,6 @@ pub async fn join(
     coordinator: SocketAddr,
     token: &JoinToken,
     name: &str,
-) -> Result<Identity, TransportError> {
-    join_through(dir, coordinator, token, name, None).await
-}
-
-/// [`join`] over a wrapped socket.
-pub async fn join_through(
-    dir: impl AsRef<Path>,
-    coordinator: SocketAddr,
-    token: &JoinToken,
-    name: &str,
     wrap_socket: Option<WrapSocket>,
 ) -> Result<Identity, TransportError> {
     validate_name(name).map_err(TransportError::Name)?;

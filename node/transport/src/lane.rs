@@ -119,6 +119,7 @@ impl Outbox {
         self.control.held_bytes() + self.data.held_bytes()
     }
 
+    #[cfg(test)]
     pub(crate) fn open_lanes(&self) -> usize {
         self.lanes.lock().as_ref().map_or(0, HashMap::len)
     }

@@ -51,7 +51,7 @@ pub use expiry::EARLIEST_SET_CLOCK;
 pub use frame::MAX_MESSAGE_BYTES;
 pub use hello::Claim;
 pub use identity::Identity;
-pub use join::{Admission, Admit, Denial, join, join_through};
+pub use join::{Admission, Admit, Denial, join};
 pub use lane::Lane;
 pub use link::LinkStats;
 pub use meter::Traffic;

@@ -53,7 +53,6 @@ pub struct LinkStats {
     pub lost_packets: u64,
     /// Messages on lanes that the peer has yet to acknowledge.
     pub queued_bytes: usize,
-    pub open_lanes: usize,
 }
 
 pub(crate) struct Link {
@@ -140,7 +139,6 @@ impl Link {
             sent_packets: stats.path.sent_packets,
             lost_packets: stats.path.lost_packets,
             queued_bytes: self.outbox.queued_bytes(),
-            open_lanes: self.outbox.open_lanes(),
         }
     }
 

@@ -265,17 +265,6 @@ impl Transport {
         }
     }
 
-    /// Waits for a connection to `peer`. The error tells of the last attempt to make one.
-    pub async fn connected(&self, peer: &str, timeout: Duration) -> Result<(), TransportError> {
-        let peers = &self.0.peers;
-        match tokio::time::timeout(timeout, peers.until(|| peers.is_closed() || self.is_connected(peer)))
-            .await
-        {
-            Ok(()) if !peers.is_closed() => Ok(()),
-            _ => Err(peers.why_not_connected(peer)),
-        }
-    }
-
     pub fn link(&self, peer: &str) -> Option<LinkStats> {
         self.0.peers.link(peer).map(|link| link.stats())
     }

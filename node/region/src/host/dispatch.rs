@@ -126,14 +126,15 @@ impl Dispatch {
 
 /// In at least one part.
 fn spread(chunks: Vec<Chunk>) -> Vec<Vec<Chunk>> {
-    let (mut parts, mut filled) = (vec![Vec::new()], 0);
+    let (mut parts, mut part, mut filled) = (Vec::new(), Vec::new(), 0);
     for chunk in chunks {
         if filled > 0 && filled + chunk.bytes.len() > LAST_PARCEL_BYTES {
-            parts.push(Vec::new());
+            parts.push(std::mem::take(&mut part));
             filled = 0;
         }
         filled += chunk.bytes.len();
-        parts.last_mut().into_iter().zip([chunk]).for_each(|(part, chunk)| part.push(chunk));
+        part.push(chunk);
     }
+    parts.push(part);
     parts
 }

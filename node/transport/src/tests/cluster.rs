@@ -101,6 +101,17 @@ impl Node {
         Self { transport: Transport::start_with(options, inbox.clone(), settings).unwrap(), inbox }
     }
 
+    /// Waits for a connection to `peer`. The error tells of the last attempt to make one.
+    pub(super) async fn connected(&self, peer: &str, timeout: Duration) -> Result<(), TransportError> {
+        let peers = self.peers();
+        match tokio::time::timeout(timeout, peers.until(|| peers.is_closed() || self.is_connected(peer)))
+            .await
+        {
+            Ok(()) if !peers.is_closed() => Ok(()),
+            _ => Err(peers.why_not_connected(peer)),
+        }
+    }
+
     pub(super) async fn connect(&self, other: &Self, address: SocketAddr) {
         self.want(other.name(), Some(address));
         self.connected(other.name(), DEADLINE).await.unwrap();

@@ -188,8 +188,7 @@ async fn the_socket_can_be_wrapped() {
         ports.lock().push(socket.local_addr()?.port());
         quinn::TokioRuntime.wrap_udp_socket(socket)
     }));
-    let identity =
-        join_through(&dir, coordinator.local_addr(), &token, "a", wrap_socket.clone()).await.unwrap();
+    let identity = join(&dir, coordinator.local_addr(), &token, "a", wrap_socket.clone()).await.unwrap();
     let options =
         TransportOptions { identity, listen: None, uplink: Uplink::default(), admission: None, wrap_socket };
     let a = Node::from_options(options, Settings::default());

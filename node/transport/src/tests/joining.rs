@@ -5,7 +5,7 @@ use crate::{transport::Settings, *};
 
 async fn refusal(at: &Node, token: &JoinToken, name: &str) -> String {
     let dir = TempDir::new().unwrap();
-    let error = join(&dir, at.local_addr(), token, name).await.unwrap_err();
+    let error = join(&dir, at.local_addr(), token, name, None).await.unwrap_err();
     assert!(error.is_permanent(), "{error}");
     assert!(Identity::load(&dir).unwrap().is_none());
     error.to_string()
@@ -15,7 +15,7 @@ async fn refusal(at: &Node, token: &JoinToken, name: &str) -> String {
 async fn a_node_joins_and_talks_under_its_saved_identity() {
     let (cluster, dir) = (Cluster::new(), TempDir::new().unwrap());
     let (coordinator, token) = (cluster.coordinator(), cluster.authority.join_token());
-    join(&dir, coordinator.local_addr(), &token, "Shop_7.a").await.unwrap();
+    join(&dir, coordinator.local_addr(), &token, "Shop_7.a", None).await.unwrap();
     coordinator.assert_heard_nothing();
 
     let identity = Identity::load(&dir).unwrap().unwrap();
@@ -30,9 +30,9 @@ async fn a_node_joins_and_talks_under_its_saved_identity() {
 async fn a_node_that_lost_the_answer_rejoins_with_the_same_key_and_no_other_gets_its_name() {
     let (cluster, dir) = (Cluster::new(), TempDir::new().unwrap());
     let (coordinator, token) = (cluster.coordinator(), cluster.authority.join_token());
-    join(&dir, coordinator.local_addr(), &token, "a").await.unwrap();
+    join(&dir, coordinator.local_addr(), &token, "a", None).await.unwrap();
     std::fs::remove_file(dir.path().join("identity.keys")).unwrap();
-    join(&dir, coordinator.local_addr(), &token, "a").await.unwrap();
+    join(&dir, coordinator.local_addr(), &token, "a", None).await.unwrap();
     assert!(matches!(&cluster.admitted.lock()[..], [first, second] if first == second));
     assert!(refusal(&coordinator, &token, "a").await.contains("the name a is taken"));
 }

@@ -30,7 +30,8 @@ async fn each_lane_keeps_its_order_while_its_stream_closes_and_reopens() {
     for tag in 0..3 {
         assert!(received.iter().filter(|message| message[0] == tag as u8).cloned().eq(messages(tag)));
     }
-    eventually("only the control lane is open", || a.link("b").unwrap().open_lanes == 1).await;
+    eventually("only the control lane is open", || a.peers().link("b").unwrap().outbox.open_lanes() == 1)
+        .await;
     assert!(a.send("b", Lane::Data(1), Bytes::new()));
     assert_eq!(b.take(1).await, [""]);
     assert_eq!(a.link_events(), [true]);
@@ -45,7 +46,7 @@ async fn thousands_of_lanes_are_open_at_once() {
     let mut received = b.take(LANES as usize).await;
     received.sort();
     assert!(received.into_iter().eq((0..LANES).map(|lane| lane.to_be_bytes().to_vec())));
-    assert_eq!(a.link("b").unwrap().open_lanes, LANES as usize);
+    assert_eq!(a.peers().link("b").unwrap().outbox.open_lanes(), LANES as usize);
 }
 
 #[tokio::test]
