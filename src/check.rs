@@ -7,7 +7,7 @@ use garua_plan::{Plan, PlanError, Port};
 use garua_stage::{Graph, Registry, Release, Stage, check, written_name};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan, SiteFlags};
+use crate::plan_file::{self, CheckedPlan, SiteFlags};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub(crate) fn check(arguments: CheckArguments, registry: &Registry) -> Result<()
     let (text, plan) = plan_file::read(&arguments.plan)?;
     let is_fleet = plan.stages.iter().any(|stage| stage.each.is_some());
     let on_a_cluster = (text, if is_fleet { plan } else { registry.split(plan) });
-    let LocalPlan { mut graph, plan, obstacles, .. } =
+    let CheckedPlan { mut graph, plan, obstacles, .. } =
         plan_file::check_here(&arguments.plan, on_a_cluster, registry, 1, &arguments.site.or_made_up())?;
     let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
     check::cut(&mut graph, &pins);

@@ -41,7 +41,7 @@ impl SiteFlags {
 }
 
 /// A plan as it would run in this process.
-pub(crate) struct LocalPlan {
+pub(crate) struct CheckedPlan {
     pub(crate) text: PlanText,
     pub(crate) plan: Plan,
     pub(crate) facts: Vec<Facts>,
@@ -52,7 +52,7 @@ pub(crate) struct LocalPlan {
     pub(crate) obstacles: Vec<PlanError>,
 }
 
-impl LocalPlan {
+impl CheckedPlan {
     pub(crate) fn refuse_obstacles(&self, path: &Path) -> Result<(), Failure> {
         self.obstacles.first().map_or(Ok(()), |obstacle| Err(invalid(path, obstacle)))
     }
@@ -80,7 +80,7 @@ pub(crate) fn check_here(
     registry: &Registry,
     readers: u32,
     site: &SiteFlags,
-) -> Result<LocalPlan, Failure> {
+) -> Result<CheckedPlan, Failure> {
     check_in(host_of(path)?, plan, registry, readers, site).map_err(|error| invalid(path, &error))
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn check_in(
     registry: &Registry,
     readers: u32,
     flags: &SiteFlags,
-) -> Result<LocalPlan, PlanError> {
+) -> Result<CheckedPlan, PlanError> {
     let Some(fleet) = Fleet::of(&text, &plan)? else {
         return check_bound(host, (text, plan), registry, readers, &|_| true);
     };
@@ -115,9 +115,9 @@ pub(crate) fn check_in(
         true => check::with_stand_ins(&fleet, &given, check_at),
         false => check_at(&given).map_err(|error| fleet.locate(error)),
     };
-    checked.map(|local| LocalPlan {
-        obstacles: local.obstacles.into_iter().map(|it| fleet.locate(it)).collect(),
-        ..local
+    checked.map(|checked| CheckedPlan {
+        obstacles: checked.obstacles.into_iter().map(|it| fleet.locate(it)).collect(),
+        ..checked
     })
 }
 
@@ -127,7 +127,7 @@ fn check_bound(
     registry: &Registry,
     readers: u32,
     is_inspected: &dyn Fn(&StagePlan) -> bool,
-) -> Result<LocalPlan, PlanError> {
+) -> Result<CheckedPlan, PlanError> {
     let mut obstacles = Vec::new();
     let mut inspect = |stage| match is_inspected(stage) {
         true => registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default(),
@@ -143,7 +143,7 @@ fn check_bound(
     })?;
     check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)?;
     obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
-    Ok(LocalPlan { text, plan, facts, readers, graph, host, obstacles })
+    Ok(CheckedPlan { text, plan, facts, readers, graph, host, obstacles })
 }
 
 pub(crate) fn invalid(path: &Path, error: &PlanError) -> Failure {

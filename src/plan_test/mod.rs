@@ -77,20 +77,20 @@ pub(crate) async fn test(
 ) -> Result<(), Failure> {
     let outputs = tempfile::tempdir()
         .map_err(|error| Failure::running(format!("cannot make a temporary folder: {error}")))?;
-    let local = stand_ins::check_with_files(&arguments, outputs.path(), registry)?;
+    let checked = stand_ins::check_with_files(&arguments, outputs.path(), registry)?;
     let expectation = |Binding { stage, path }: &Binding| {
-        let sink = local.graph.stages.iter().find(|sink| sink.name == *stage);
+        let sink = checked.graph.stages.iter().find(|sink| sink.name == *stage);
         let read = Expectation::read(
             stage,
             path,
             &sink.map(|sink| sink.input.clone()).unwrap_or_default(),
-            &local.host,
+            &checked.host,
         );
         read.map_err(|cause| Failure::usage(format!("--expect {stage}={path}: {cause}")))
     };
     let expectations: Vec<Expectation> =
         arguments.expect.iter().map(expectation).collect::<Result<_, _>>()?;
-    run::run_to_the_end(local, &arguments.flags, settings).await?;
+    run::run_to_the_end(checked, &arguments.flags, settings).await?;
 
     let mut failed = 0;
     for expectation in expectations {

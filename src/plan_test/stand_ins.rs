@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Binding, TestArguments};
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan};
+use crate::plan_file::{self, CheckedPlan};
 
 /// They say how a source's bytes are read, and so hold for a file of the same format.
 const READING_KEYS: [&str; 8] =
@@ -27,7 +27,7 @@ pub(super) fn check_with_files(
     arguments: &TestArguments,
     outputs: &Path,
     registry: &Registry,
-) -> Result<LocalPlan, Failure> {
+) -> Result<CheckedPlan, Failure> {
     let (path, (_, written)) = (&arguments.plan, plan_file::read(&arguments.plan)?);
     check_names("--input", &arguments.input, Role::Source, &written)?;
     check_names("--expect", &arguments.expect, Role::Sink, &written)?;
@@ -55,10 +55,10 @@ pub(super) fn check_with_files(
     let text = PlanText { syntax: Syntax::Json, text: tree.to_string() };
     let as_written = |error| invalid(at_written_line(error, &written));
     let plan = Plan::parse(&text, None).map_err(as_written)?;
-    let local =
+    let checked =
         plan_file::check_in(plan_file::host_of(path)?, (text, plan), registry, 1, &arguments.flags.site)
             .map_err(as_written)?;
-    local.obstacles.first().cloned().map_or(Ok(local), |obstacle| Err(as_written(obstacle)))
+    checked.obstacles.first().cloned().map_or(Ok(checked), |obstacle| Err(as_written(obstacle)))
 }
 
 fn check_names(flag: &str, bindings: &[Binding], role: Role, plan: &Plan) -> Result<(), Failure> {

@@ -13,7 +13,7 @@ use garua_node::{EmbeddedNode, Mishap};
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan, SiteFlags};
+use crate::plan_file::{self, CheckedPlan, SiteFlags};
 use crate::serve::{GpuUse, Workers};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
@@ -61,7 +61,7 @@ pub(crate) async fn run(
     let started = Instant::now();
     let workers = arguments.flags.workers.count(settings)?;
     arguments.flags.gpu.allow(settings)?;
-    let mut local = plan_file::check_here(
+    let mut checked = plan_file::check_here(
         &arguments.plan,
         plan_file::read(&arguments.plan)?,
         registry,
@@ -70,14 +70,14 @@ pub(crate) async fn run(
     )?;
     // Only the flag counts: `data` in a machine's settings is its node's folder.
     let folder = match &arguments.data {
-        Some(folder) => Some(resume::open_folder(folder, &arguments.plan, &mut local, registry)?),
-        None => local.refuse_obstacles(&arguments.plan).map(|()| None)?,
+        Some(folder) => Some(resume::open_folder(folder, &arguments.plan, &mut checked, registry)?),
+        None => checked.refuse_obstacles(&arguments.plan).map(|()| None)?,
     };
     let resumes = matches!(folder, Some((_, None)));
-    let graph = Arc::new(local.graph);
+    let graph = Arc::new(checked.graph);
     let signals = StopSignals::catch()?;
     let node =
-        EmbeddedNode::start(graph.clone(), &local.host, workers, folder).await.map_err(Failure::running)?;
+        EmbeddedNode::start(graph.clone(), &checked.host, workers, folder).await.map_err(Failure::running)?;
     if let Some(folder) = arguments.data.as_deref().filter(|_| resumes).map(Path::display) {
         if node.is_finished() {
             terminal::note(&format!("The plan had already finished. Remove {folder} to run it anew."));
@@ -93,15 +93,15 @@ pub(crate) async fn run(
 
 /// Runs a plan whose sources all end, with no checkpoints.
 pub(crate) async fn run_to_the_end(
-    local: LocalPlan,
+    checked: CheckedPlan,
     flags: &RunFlags,
     settings: &Settings,
 ) -> Result<(), Failure> {
     let (started, workers) = (Instant::now(), flags.workers.count(settings)?);
     flags.gpu.allow(settings)?;
-    let (graph, signals) = (Arc::new(local.graph), StopSignals::catch()?);
+    let (graph, signals) = (Arc::new(checked.graph), StopSignals::catch()?);
     let node =
-        EmbeddedNode::start(graph.clone(), &local.host, workers, None).await.map_err(Failure::running)?;
+        EmbeddedNode::start(graph.clone(), &checked.host, workers, None).await.map_err(Failure::running)?;
     finish(node, &graph, signals, flags.strict, started).await
 }
 

@@ -6,14 +6,14 @@ use garua_node::{CheckpointFolder, SavedPlan};
 use garua_stage::{Graph, Registry, check};
 
 use crate::failure::Failure;
-use crate::plan_file::{self, LocalPlan};
+use crate::plan_file::{self, CheckedPlan};
 
 /// The folder, and the plan if it is new to the folder. Otherwise the graph becomes the one that the checkpoints
 /// were taken of, whatever files and cores there are now.
 pub(super) fn open_folder(
     folder: &Path,
     path: &Path,
-    local: &mut LocalPlan,
+    checked: &mut CheckedPlan,
     registry: &Registry,
 ) -> Result<(CheckpointFolder, Option<SavedPlan>), Failure> {
     let unusable =
@@ -21,11 +21,15 @@ pub(super) fn open_folder(
     let opened = CheckpointFolder::open(folder).map_err(unusable)?;
     let new_plan = match opened.plan().map_err(unusable)? {
         None => {
-            local.refuse_obstacles(path)?;
-            Some(SavedPlan { text: local.text.clone(), facts: local.facts.clone(), readers: local.readers })
+            checked.refuse_obstacles(path)?;
+            Some(SavedPlan {
+                text: checked.text.clone(),
+                facts: checked.facts.clone(),
+                readers: checked.readers,
+            })
         }
-        Some(saved) if saved.text.means_the_same(&local.text) => {
-            local.graph = rebuild(&saved, local, path, registry)?;
+        Some(saved) if saved.text.means_the_same(&checked.text) => {
+            checked.graph = rebuild(&saved, checked, path, registry)?;
             None
         }
         Some(_) => {
@@ -36,11 +40,16 @@ pub(super) fn open_folder(
             )));
         }
     };
-    check::cut(&mut local.graph, &[]);
+    check::cut(&mut checked.graph, &[]);
     Ok((opened, new_plan))
 }
 
-fn rebuild(saved: &SavedPlan, local: &LocalPlan, path: &Path, registry: &Registry) -> Result<Graph, Failure> {
-    check::check(&local.plan, registry, &saved.facts, saved.readers)
+fn rebuild(
+    saved: &SavedPlan,
+    checked: &CheckedPlan,
+    path: &Path,
+    registry: &Registry,
+) -> Result<Graph, Failure> {
+    check::check(&checked.plan, registry, &saved.facts, saved.readers)
         .map_err(|error| plan_file::invalid(path, &error))
 }

@@ -17,7 +17,7 @@ const LEAST_BATCHES: u64 = 8;
 const MOST_ROUNDS: usize = 10;
 
 /// What an instance runs in.
-pub struct Outlook<'a> {
+pub struct Environment<'a> {
     pub node: &'a NodeLoad,
     pub is_disk_full: bool,
     /// It is a sink that writes to its node's disk.
@@ -38,7 +38,7 @@ impl InstanceWatch {
         Self { latest: (now, readings.clone()), rounds: [(now, readings)].into(), detector: Detector::new() }
     }
 
-    pub fn observe(&mut self, now: Duration, readings: Readings, outlook: &Outlook<'_>) {
+    pub fn observe(&mut self, now: Duration, readings: Readings, environment: &Environment<'_>) {
         let (then, before) = std::mem::replace(&mut self.latest, (now, readings));
         let (readings, elapsed) = (&self.latest.1, now.saturating_sub(then));
         let has_turned = readings.levels.edition != before.levels.edition;
@@ -50,8 +50,8 @@ impl InstanceWatch {
         }
         let (load, times) = (figures(readings, &before, elapsed), &readings.times);
         let filling = readings.levels.in_flight_bytes.iter().filter(|(_, bytes)| *bytes >= FILLING_BYTES);
-        let is_full = |peer: &Arc<str>| outlook.node.links.get(peer).is_some_and(|link| link.is_full);
-        let full_link_to = filling.filter_map(|(receiver, _)| (outlook.node_of)(*receiver)).find(is_full);
+        let is_full = |peer: &Arc<str>| environment.node.links.get(peer).is_some_and(|link| link.is_full);
+        let full_link_to = filling.filter_map(|(receiver, _)| (environment.node_of)(*receiver)).find(is_full);
         let waits = Waits {
             stalled_share: share(times.stalled, before.times.stalled, elapsed),
             full_link_to: full_link_to.as_deref(),
@@ -64,7 +64,7 @@ impl InstanceWatch {
             acknowledged_per_s: load.acknowledged_per_s,
             out_per_s: load.records_out_per_s,
         };
-        self.detector.observe(&vitals, symptoms::find(&load, &waits, outlook));
+        self.detector.observe(&vitals, symptoms::find(&load, &waits, environment));
     }
 
     /// Ends a round.

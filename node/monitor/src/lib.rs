@@ -17,7 +17,7 @@ mod symptoms;
 use std::time::Duration;
 
 pub use gauges::Gauges;
-pub use instance::{InstanceWatch, Outlook};
+pub use instance::{Environment, InstanceWatch};
 pub use link::{LinkCounters, LinkWatch};
 pub use load::{Bottleneck, Cause, ChannelLoad, InstanceLoad, LinkLoad, NodeLoad, Pool, Quantiles};
 pub use machine::MachineWatch;

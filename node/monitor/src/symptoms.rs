@@ -1,7 +1,7 @@
 //! What could be holding an instance up, going by one bucket's figures.
 
 use crate::load::SATURATED;
-use crate::{Bottleneck, Cause, InstanceLoad, Outlook};
+use crate::{Bottleneck, Cause, Environment, InstanceLoad};
 
 pub(crate) struct Symptom {
     pub(crate) bottleneck: Bottleneck,
@@ -19,8 +19,8 @@ pub(crate) struct Waits<'a> {
 }
 
 /// The likeliest cause comes first: a node that is short of memory, say, also looks slow.
-pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>) -> Option<Symptom> {
-    let (node, percent) = (outlook.node, |share: f64| format!("{:.0}%", share * 100.0));
+pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, environment: &Environment<'_>) -> Option<Symptom> {
+    let (node, percent) = (environment.node, |share: f64| format!("{:.0}%", share * 100.0));
     // A full link or a slow disk delays records only after the instance has handled them.
     let pressing = |cause, evidence| {
         Some(Symptom { bottleneck: Bottleneck { cause, evidence }, is_pressing: true, is_certain: true })
@@ -35,16 +35,16 @@ pub(crate) fn find(load: &InstanceLoad, waits: &Waits<'_>, outlook: &Outlook<'_>
         );
     }
     if waits.stalled_share > 0.5 {
-        let cause = if outlook.writes_to_disk { Cause::Disk } else { Cause::Outside };
+        let cause = if environment.writes_to_disk { Cause::Disk } else { Cause::Outside };
         return pressing(
             cause,
             format!("it waits {} of the time for what it writes to", percent(waits.stalled_share)),
         );
     }
-    if outlook.is_disk_full && load.blocked_share > 0.5 {
+    if environment.is_disk_full && load.blocked_share > 0.5 {
         return pressing(Cause::Disk, "its node's disk is full, or its disk budget spent".to_owned());
     }
-    if node.has_slow_disk() && (outlook.writes_to_disk || load.state_bytes > 0) {
+    if node.has_slow_disk() && (environment.writes_to_disk || load.state_bytes > 0) {
         let share = percent(node.disk_busy_share);
         return pressing(
             Cause::Disk,

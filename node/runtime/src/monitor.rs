@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use garua_instance::{InstanceHandle, InstanceId, Order};
 use garua_monitor::{
-    BUCKET, Gauges, InstanceLoad, InstanceWatch, LinkCounters, LinkLoad, LinkWatch, MachineWatch, NodeLoad,
-    Outlook,
+    BUCKET, Environment, Gauges, InstanceLoad, InstanceWatch, LinkCounters, LinkLoad, LinkWatch,
+    MachineWatch, NodeLoad,
 };
 use garua_region::Location;
 use garua_transport::PeerName;
@@ -16,7 +16,7 @@ use garua_transport::PeerName;
 use crate::member::Member;
 use crate::protocol::RunId;
 use crate::run::Run;
-use crate::steering::{Condition, tell_leaders};
+use crate::steering::{Advertiser, tell_leaders};
 use crate::switching::{Switching, has_gpu};
 
 /// The machine is looked at, and loads are summed up, once in so many buckets.
@@ -40,7 +40,7 @@ struct Monitor {
     links: BTreeMap<PeerName, LinkWatch>,
     instances: ByInstance<(InstanceWatch, Switching)>,
     node: NodeLoad,
-    condition: Condition,
+    advertiser: Advertiser,
 }
 
 impl Measurements {
@@ -84,7 +84,7 @@ impl Monitor {
                         let writes_to_disk =
                             graph.stages.get(id.stage as usize).is_some_and(|it| it.writes_to_disk());
                         let outlook =
-                            Outlook { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
+                            Environment { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
                         watch.observe(now, handle.readings(), &outlook);
                         if ends_round {
                             let mut load = watch.sum_up(handle.take_latencies());
@@ -116,7 +116,7 @@ impl Monitor {
             tell_leaders(member, deployed, own.clone(), overhead);
             instances.extend(own.map(|(id, load)| (run, id, load)));
         }
-        self.condition.publish(member, &self.node, &instances);
+        self.advertiser.publish(member, &self.node, &instances);
     }
 
     fn observe_links(&mut self, member: &Member, now: Duration) {

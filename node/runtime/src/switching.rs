@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use garua_instance::{InstanceHandle, InstanceId, Order};
 use garua_monitor::{
-    BUCKET, Gauges, InstanceLoad, InstanceWatch, MachineWatch, NodeLoad, Outlook, Switch, Switcher,
+    BUCKET, Environment, Gauges, InstanceLoad, InstanceWatch, MachineWatch, NodeLoad, Switch, Switcher,
 };
 use garua_plan::{Adapt, Needs};
 use garua_stage::Graph;
@@ -60,7 +60,8 @@ pub(crate) async fn keep_switching(run: Weak<Run>) {
         if bucket == 0 {
             node = machine.observe(now, Gauges::read(Path::new("/")), Duration::ZERO);
         }
-        let outlook = Outlook { node: &node, is_disk_full: false, writes_to_disk: false, node_of: &|_| None };
+        let outlook =
+            Environment { node: &node, is_disk_full: false, writes_to_disk: false, node_of: &|_| None };
         for (id, _, handle) in run.instances().into_iter().filter(|(.., handle)| handle.device().is_some()) {
             let (watch, switching) = watches
                 .entry(id)

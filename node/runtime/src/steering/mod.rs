@@ -1,9 +1,9 @@
 //! A node's part in placing the work, which needs no coordinator.
 //!
-//! Every node tells the others of its `condition`, and its instances' leaders of their `flows`. For each region that
-//! it leads, a `pilot` shows a planner the `situation`, and makes the moves that it proposes.
+//! A node's `advertiser` tells the others how it is, and its instances' leaders hear of their `flows`. For each region
+//! that it leads, a `pilot` shows a planner the `situation`, and makes the moves that it proposes.
 
-mod condition;
+mod advertiser;
 mod flows;
 mod pilot;
 mod situation;
@@ -18,7 +18,7 @@ use garua_region::MoveOutcome;
 use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::condition::Condition;
+pub(crate) use self::advertiser::Advertiser;
 pub(crate) use self::flows::{Flows, HeldFlows, tell_leaders};
 use self::pilot::Pilot;
 use crate::member::Member;

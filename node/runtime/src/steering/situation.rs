@@ -9,7 +9,7 @@ use garua_plan::Adapt;
 use garua_transport::PeerName;
 
 use super::Steering;
-use super::condition::millicores;
+use super::advertiser::millicores;
 use super::flows::Flows;
 use crate::run::Run;
 use crate::scouting::id_of;

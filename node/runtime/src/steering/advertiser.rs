@@ -20,7 +20,7 @@ const STRAINED_FOR: Duration = Duration::from_secs(600);
 const LINK_TROUBLE_FOR: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(crate) struct Condition {
+pub(crate) struct Advertiser {
     used_cores: [f64; 2],
     strained_until: Duration,
     /// By peer, each with until when it counts.
@@ -28,7 +28,7 @@ pub(crate) struct Condition {
     losses: BTreeMap<PeerName, (f64, Duration)>,
 }
 
-impl Condition {
+impl Advertiser {
     /// Once a second, with every instance here.
     pub(crate) fn publish(
         &mut self,
