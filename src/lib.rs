@@ -9,6 +9,7 @@ mod command_line;
 mod demo;
 mod doctor;
 mod failure;
+mod flags;
 mod infer;
 mod library;
 mod logging;

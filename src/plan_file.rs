@@ -8,7 +8,7 @@ use garua_plan::{Fleet, MAX_PLAN_BYTES, Plan, PlanError, PlanText, SITE_NAME, Si
 use garua_stage::{Facts, Graph, Host, Registry, check};
 
 use crate::failure::Failure;
-use crate::serve::Variable;
+use crate::flags::Variable;
 
 const DEFAULT_SITE: &str = "local";
 

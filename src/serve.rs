@@ -1,7 +1,6 @@
 //! `garua coordinator` and `garua node`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -13,12 +12,12 @@ use garua_netem::units::parse_size;
 use garua_node::{Node, NodeError, NodeOptions};
 use garua_plan::Needs;
 use garua_record::time::parse_duration;
-use garua_shaders::Allowance;
 use garua_stage::Registry;
-use garua_transport::{JoinToken, WrapSocket};
+use garua_transport::{Address, JoinToken, WrapSocket};
 
 use crate::doctor;
 use crate::failure::Failure;
+use crate::flags::{GpuUse, Variable, Workers};
 use crate::plan_file;
 use crate::settings::Settings;
 use crate::signals::StopSignals;
@@ -36,10 +35,10 @@ pub(crate) struct CoordinatorArguments {
     data: Option<PathBuf>,
     /// The UDP address that nodes join at
     #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<Address>,
+    listen: Option<ListenAddress>,
     /// The address of the REST API: plain HTTP on loopback, TLS on any other
     #[arg(long, value_name = "HOST:PORT")]
-    api: Option<Address>,
+    api: Option<ListenAddress>,
     #[command(flatten)]
     emulation: Emulation,
     #[command(flatten)]
@@ -79,10 +78,10 @@ pub(crate) struct NodeArguments {
     site: Option<String>,
     /// The UDP address that other nodes reach it at. Without one it only dials out
     #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<Address>,
+    listen: Option<ListenAddress>,
     /// The coordinator's --listen address, or those of several
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
-    join: Vec<garua_transport::Address>,
+    join: Vec<Address>,
     /// A copy of the coordinator's join.token; needed at the first start
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -106,10 +105,10 @@ pub(crate) struct NodeArguments {
     price: Option<f32>,
     /// The most that checkpoints, journals and streams may take of the disk, such as 10GB [default: what is free]
     #[arg(long, value_name = "SIZE")]
-    disk_budget: Option<Size>,
+    disk_budget: Option<DiskBudget>,
     /// How long it may take to move its work away on SIGTERM or Ctrl-C; 0 stops at once [default: 25s]
     #[arg(long, value_name = "DURATION")]
-    drain_deadline: Option<Deadline>,
+    drain_deadline: Option<DrainDeadline>,
     #[command(flatten)]
     workers: Workers,
     #[command(flatten)]
@@ -127,33 +126,16 @@ struct Emulation {
     tunnel: Option<Tunnel>,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Workers {
-    /// How many threads run instances [default: one a core]
-    #[arg(long, value_name = "COUNT")]
-    workers: Option<NonZeroU8>,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct GpuUse {
-    /// What counts as a GPU: none, hardware, or software too, which is only good for tests [default: hardware]
-    #[arg(long, value_name = "KIND")]
-    gpu: Option<Allowance>,
-}
-
-/// One to listen at: an IP address or a host name, and a port.
+/// An IP address or a host name, and a port.
 #[derive(Clone)]
-struct Address(SocketAddr);
-
-#[derive(Clone)]
-pub(crate) struct Variable(pub(crate) String, pub(crate) String);
+struct ListenAddress(SocketAddr);
 
 /// In bytes.
 #[derive(Clone)]
-struct Size(u64);
+struct DiskBudget(u64);
 
 #[derive(Clone)]
-struct Deadline(Duration);
+struct DrainDeadline(Duration);
 
 pub(crate) async fn coordinator(
     arguments: CoordinatorArguments,
@@ -290,22 +272,7 @@ impl Emulation {
     }
 }
 
-impl GpuUse {
-    pub(crate) fn allow(&self, settings: &Settings) -> Result<Allowance, Failure> {
-        let allowance = settings.pick(self.gpu, "gpu")?.unwrap_or_default();
-        garua_shaders::allow(allowance);
-        Ok(allowance)
-    }
-}
-
-impl Workers {
-    pub(crate) fn count(&self, settings: &Settings) -> Result<usize, Failure> {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(settings.pick(self.workers, "workers")?.map_or_else(cores, |count| count.get().into()))
-    }
-}
-
-impl FromStr for Address {
+impl FromStr for ListenAddress {
     type Err = String;
 
     /// A name with both kinds of address gives its IPv4 one, so that `localhost` means the same everywhere.
@@ -317,7 +284,7 @@ impl FromStr for Address {
     }
 }
 
-impl FromStr for Size {
+impl FromStr for DiskBudget {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -328,7 +295,7 @@ impl FromStr for Size {
     }
 }
 
-impl FromStr for Deadline {
+impl FromStr for DrainDeadline {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -336,15 +303,5 @@ impl FromStr for Deadline {
             within if within <= MAX_DRAIN_DEADLINE => Ok(Self(within)),
             _ => Err(format!("{text:?} is over the limit of {}h", MAX_DRAIN_DEADLINE.as_secs() / 3600)),
         }
-    }
-}
-
-impl FromStr for Variable {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-        pair.map(|(key, value)| Self(key.to_owned(), value.to_owned()))
-            .ok_or_else(|| "expected KEY=VALUE".to_owned())
     }
 }

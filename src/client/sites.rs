@@ -9,7 +9,7 @@ use garua_testbed::quantities::bytes;
 use super::tables::{self, NOTHING, listing};
 use super::{Options, Session, failure};
 use crate::failure::Failure;
-use crate::serve::Variable;
+use crate::flags::Variable;
 use crate::terminal::grouped;
 
 const MAX_ERROR_CHARS: usize = 100;

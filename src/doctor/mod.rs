@@ -14,6 +14,7 @@ use garua_stage::Registry;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
+use crate::flags::GpuUse;
 use crate::main_thread::block_on;
 use crate::settings::Settings;
 use crate::terminal;
@@ -29,7 +30,7 @@ pub(crate) struct DoctorArguments {
     #[arg(long, value_name = "RECORDING", num_args = 0..=1)]
     benchmark: Option<Option<PathBuf>>,
     #[command(flatten)]
-    gpu: crate::serve::GpuUse,
+    gpu: GpuUse,
     /// Set by a node that looks for its GPU, and whose settings this process inherits
     #[arg(long, hide = true)]
     no_checks: bool,

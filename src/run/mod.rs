@@ -13,8 +13,8 @@ use garua_node::{EmbeddedNode, Mishap};
 use garua_stage::{Behaviour, Graph, Registry};
 
 use crate::failure::Failure;
+use crate::flags::{GpuUse, Workers};
 use crate::plan_file::{self, CheckedPlan, SiteFlags};
-use crate::serve::{GpuUse, Workers};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::terminal;

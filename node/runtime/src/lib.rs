@@ -5,10 +5,12 @@
 //! that started the node, so that no backlog of records can starve them.
 
 mod blueprint;
+mod connections;
 mod driver;
 mod embedded;
 mod envelope;
 mod exchange;
+mod inbox;
 mod leaving;
 mod local_status;
 mod logbook;

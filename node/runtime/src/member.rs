@@ -1,26 +1,21 @@
-//! A cluster member's runs, and what it does with requests and messages from its peers.
+//! A cluster member's runs: opening, updating and removing them.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-use garua_plan::{Fragment, PlanError};
-use garua_record::encoding::{decode, encode};
 use garua_region::{Charter, Setting, Share};
 use garua_stage::{Editions, Host, Registry};
 use garua_streams::{Exchange, Streams};
-use garua_transport::{COORDINATOR, Claim, Denial, Inbox, PeerName, Transport};
+use garua_transport::{PeerName, Transport};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::driver::{Driver, Wiring};
-use crate::envelope::{Content, Envelope};
 use crate::leaving::Leaving;
+use crate::memory;
 use crate::monitor::Measurements;
-use crate::protocol::{Command, Deployment, NodeInfo, Reasoning, Reply, Repute, RunId};
+use crate::protocol::{Deployment, NodeInfo, Reasoning, Repute, RunId};
 use crate::revocations::Revocations;
 use crate::run::Run;
 use crate::savepoints::Leases;
@@ -29,7 +24,6 @@ use crate::steering::{Deeds, Flows, HeldFlows};
 use crate::store::{RunFolder, Store};
 use crate::uplink::Uplink;
 use crate::workers::Workers;
-use crate::{memory, reporter};
 
 pub(crate) struct Member {
     pub(crate) name: PeerName,
@@ -92,56 +86,6 @@ impl Member {
         self.runs.lock().values().cloned().collect()
     }
 
-    async fn obey(self: &Arc<Self>, command: Command) -> Result<Reply, String> {
-        match command {
-            Command::Inspect { name, text, stage } => {
-                let inspect = move |member: &Self| {
-                    // An editor asks about the stages of a plan that is not yet whole.
-                    let plan = Fragment::parse(&text, &name)?.plan;
-                    let position = plan
-                        .position(&stage)
-                        .ok_or_else(|| PlanError::new(format!("unknown stage `{stage}`")))?;
-                    member.registry.inspect(&plan.stages[position], &member.host)
-                };
-                return self.blocking(inspect).await.map(Reply::Inspected);
-            }
-            Command::Open(deployment) => {
-                self.open(deployment.clone(), false).await?;
-                self.update(deployment).await?;
-            }
-            Command::Update(deployment) => self.update(deployment).await?,
-            Command::Stop(run) => self.remove(run).await,
-            Command::Rejects(run) => {
-                return Ok(Reply::Rejects(self.run(run)?.driver.run.kept_rejects().await));
-            }
-            Command::Query(run, stage, query) => {
-                return Ok(Reply::Records(self.run(run)?.driver.run.query(stage, query).await));
-            }
-            Command::Sample(run, stage, side) => return self.sample(run, stage, side).await,
-            Command::Frame(run, stage, side, field) => return self.frame(run, stage, side, field).await,
-            Command::Log(run, id) => return self.log(run, id),
-            Command::Report => return Ok(Reply::Report(Box::new(reporter::report(self)))),
-            Command::Recite(run) => {
-                return Ok(Reply::Deployment(Box::new(self.run(run)?.deployment.lock().clone())));
-            }
-            Command::Explain(run) => {
-                let mut reasonings = self.run(run)?.reasonings.lock().clone();
-                reasonings.values_mut().for_each(|it| it.time = self.scouting.now().saturating_sub(it.time));
-                return Ok(Reply::Reasonings(reasonings));
-            }
-            Command::Savepoint(run, step) => return self.serve_savepoint(run, step).await,
-            Command::Duties(duties) => {
-                self.blocking(move |member| member.exchange.take_on(duties)).await??;
-                self.peers_changed.notify_one();
-            }
-            Command::EndSources(run) => {
-                self.run(run)?.driver.run.order_all(|| garua_instance::Order::EndSource)
-            }
-            Command::Stream(step) => return self.serve_streams(step).await,
-        }
-        Ok(Reply::Done)
-    }
-
     /// Takes up the runs on its disk. One that it cannot stays dormant until the coordinator speaks.
     pub(crate) async fn resume_runs(self: &Arc<Self>) -> Result<(), String> {
         for run in self.blocking(|member| member.store.runs()).await?.map_err(|error| error.to_string())? {
@@ -169,7 +113,7 @@ impl Member {
     }
 
     /// Does nothing for a run that it has.
-    async fn open(self: &Arc<Self>, deployment: Deployment, is_saved: bool) -> Result<(), String> {
+    pub(crate) async fn open(self: &Arc<Self>, deployment: Deployment, is_saved: bool) -> Result<(), String> {
         let _turn = self.turn.lock().await;
         if self.run(deployment.run).is_ok() {
             return Ok(());
@@ -233,7 +177,7 @@ impl Member {
         }
     }
 
-    fn tell_link(&self, deployed: &Deployed, peer: &PeerName, is_up: bool) {
+    pub(crate) fn tell_link(&self, deployed: &Deployed, peer: &PeerName, is_up: bool) {
         let (peer, is_metered) = (peer.clone(), is_up.then(|| self.is_metered_to(peer)));
         deployed.driver.tell(move |share, _| {
             is_metered.inspect(|is_metered| share.set_metered(&peer, *is_metered));
@@ -309,46 +253,6 @@ impl Member {
         tokio::spawn(memory::release_after(async {}));
     }
 
-    /// Keeps connections to just the nodes that its runs and its scout need, and to relays if they need those.
-    pub(crate) async fn keep_connections(self: Arc<Self>) {
-        let mut wanted: BTreeMap<PeerName, Option<SocketAddr>> = BTreeMap::new();
-        let mut scouted = BTreeMap::new();
-        loop {
-            self.peers_changed.notified().await;
-            let mut needed = self.scouting.contacts();
-            // No probe is worth a relay.
-            needed.retain(|_, address| address.is_some());
-            let scouted_before = std::mem::replace(&mut scouted, needed.clone());
-            needed.extend(self.exchange_contacts());
-            for deployed in self.all_runs() {
-                let (deployment, outlook) = (deployed.deployment.lock(), deployed.driver.outlook.borrow());
-                needed.extend(
-                    outlook
-                        .peers
-                        .iter()
-                        .filter_map(|peer| Some((peer.clone(), *deployment.peers.get(peer)?))),
-                );
-            }
-            let relays = self.uplink.relays();
-            self.transport().set_relays(relays.keys().cloned().collect());
-            if self.info.listen.is_none() && needed.values().any(Option::is_none) {
-                needed.extend(relays.into_iter().map(|(relay, address)| (relay, Some(address))));
-            }
-            for peer in wanted.keys().filter(|peer| !needed.contains_key(*peer)) {
-                self.transport().unwant(peer);
-                // Nothing else has needed it for minutes, and probes reach ever more nodes.
-                if scouted_before.contains_key(peer) {
-                    self.transport().hang_up_on(peer, "it is idle");
-                }
-            }
-            for (peer, address) in needed.iter().filter(|(peer, address)| wanted.get(*peer) != Some(address))
-            {
-                self.transport().want(peer, *address);
-            }
-            wanted = needed;
-        }
-    }
-
     /// Runs what may wait for the disk, or take long, off the thread that serves the network.
     pub(crate) async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
@@ -367,74 +271,4 @@ fn save(folder: &RunFolder, deployment: &Deployment) -> Result<(), String> {
 
 pub(crate) fn cannot_store(error: std::io::Error) -> String {
     format!("cannot write to its data folder: {error}")
-}
-
-/// Weak, because the member owns the transport that owns this.
-pub(crate) struct MemberInbox(pub(crate) Weak<Member>);
-
-impl Inbox for MemberInbox {
-    fn message(&self, from: &PeerName, bytes: Bytes) {
-        let (Some(member), Ok((envelope, content))) = (self.0.upgrade(), Envelope::unwrap(&bytes)) else {
-            return;
-        };
-        match (envelope.content, member.run(envelope.run)) {
-            (Content::Scouting, _) if *member.may_act.borrow() => member.hear_scout(from, &content),
-            (Content::Note, _) => {
-                decode(&content).into_iter().for_each(|note| member.exchange.receive(from, note))
-            }
-            (Content::Scouting, _) | (_, Err(_)) => {}
-            (Content::Frame(address), Ok(deployed)) => deployed.driver.run.receive(from, address, content),
-            (Content::Flows, Ok(deployed)) => deployed.flows.lock().hear(&content, &deployed.driver.run),
-            (Content::Region { .. }, Ok(deployed)) => {
-                if let (Ok(message), from) = (decode(&content), from.clone()) {
-                    deployed.driver.tell(move |share, now| share.receive(&from, message, now));
-                }
-            }
-        }
-    }
-
-    fn request(&self, from: &PeerName, bytes: Bytes) -> Pin<Box<dyn Future<Output = Vec<u8>> + Send>> {
-        let (member, from_coordinator) = (self.0.upgrade(), **from == *COORDINATOR);
-        let answer = async move {
-            let member = member.ok_or("the node is shutting down")?;
-            if !from_coordinator {
-                return Err("only the coordinator gives commands".to_owned());
-            }
-            member.may_act.send_replace(true);
-            member.obey(decode(&bytes).map_err(|error| error.to_string())?).await
-        };
-        // On a task of its own, so that a caller who gives up leaves nothing half done.
-        let answer = tokio::spawn(answer);
-        Box::pin(async {
-            encode(
-                &answer.await.unwrap_or_else(|error| Err(error.to_string())).unwrap_or_else(Reply::Refused),
-            )
-        })
-    }
-
-    fn vet(&self, _peer: &PeerName, claim: &Claim) -> Result<(), Denial> {
-        self.0.upgrade().map_or(Ok(()), |member| member.revocations.vet(claim))
-    }
-
-    fn link_changed(&self, peer: &PeerName, up: bool) {
-        let Some(member) = self.0.upgrade() else { return };
-        match (**peer == *COORDINATOR, up) {
-            (true, true) => {
-                tracing::info!("connected to the coordinator");
-                member.news.notify_one();
-            }
-            (true, false) => tracing::warn!("lost the coordinator; plans go on"),
-            (false, _) => {
-                if up {
-                    member.exchange.doubt_link(peer);
-                }
-                for deployed in member.all_runs() {
-                    if up {
-                        deployed.driver.run.doubt_link(peer);
-                    }
-                    member.tell_link(&deployed, peer, up);
-                }
-            }
-        }
-    }
 }

@@ -16,14 +16,15 @@ use garua_transport::{
 use tokio::task::JoinSet;
 
 use crate::exchange::{MemberWire, keep_searching};
-use crate::member::{Member, MemberInbox};
+use crate::inbox::MemberInbox;
+use crate::member::Member;
 use crate::protocol::{Favour, NodeInfo, Terms};
 use crate::revocations::Revocations;
 use crate::scouting::Scouting;
 use crate::store::Store;
 use crate::uplink::Uplink;
 use crate::workers::Workers;
-use crate::{leaving, local_status, monitor, reporter, scouting, steering, uplink};
+use crate::{connections, leaving, local_status, monitor, reporter, scouting, steering, uplink};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
@@ -168,7 +169,7 @@ impl Node {
         transport.want_any(COORDINATOR, &options.coordinators);
         let mut tasks = JoinSet::new();
         tasks.spawn(reporter::keep_reporting(member.clone()));
-        tasks.spawn(member.clone().keep_connections());
+        tasks.spawn(connections::keep_connections(member.clone()));
         tasks.spawn(local_status::keep_answering(member.clone(), folder));
         if let Some(name @ Address::Host(..)) = options.advertise {
             tasks.spawn(uplink::keep_advertising(member.clone(), name));
