@@ -15,10 +15,10 @@ use tokio::sync::{Notify, watch};
 
 use crate::StoreError;
 use crate::driver::{Driver, Screen, Wiring};
+use crate::monitor::keep_switching;
 use crate::protocol::{InstanceReport, RunId};
 use crate::run::{OnNotice, Run};
 use crate::store::{RunFolder, Store};
-use crate::switching::keep_switching;
 use crate::workers::Workers;
 
 const NODE: &str = "local";

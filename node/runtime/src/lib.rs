@@ -11,6 +11,7 @@ mod embedded;
 mod envelope;
 mod exchange;
 mod inbox;
+mod instance_watches;
 mod leaving;
 mod local_status;
 mod logbook;

@@ -2,30 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use garua_instance::{InstanceHandle, InstanceId, Order};
 use garua_monitor::{
-    BUCKET, Environment, Gauges, InstanceLoad, InstanceWatch, LinkCounters, LinkLoad, LinkWatch,
-    MachineWatch, NodeLoad,
+    BUCKET, Gauges, InstanceLoad, LinkCounters, LinkLoad, LinkWatch, MachineWatch, NodeLoad,
 };
 use garua_region::Location;
 use garua_transport::PeerName;
 
+use crate::instance_watches::{ByInstance, InstanceWatches};
 use crate::member::Member;
 use crate::protocol::RunId;
 use crate::run::Run;
 use crate::steering::{Advertiser, tell_leaders};
-use crate::switching::{Switching, has_gpu};
+use crate::switching::has_gpu;
 
 /// The machine is looked at, and loads are summed up, once in so many buckets.
-pub(crate) const BUCKETS_IN_ROUND: u32 = 4;
+const BUCKETS_IN_ROUND: u32 = 4;
 /// Beyond so many times its instances' processor time, what a node uses is not on their account.
 const MOST_OVERHEAD: f64 = 4.0;
-
-/// An instance that comes back, or is restarted, has another location, and its counters begin anew.
-type ByInstance<T> = BTreeMap<(RunId, InstanceId), (Location, T)>;
 
 /// Of the latest round.
 #[derive(Default)]
@@ -38,7 +35,7 @@ pub(crate) struct Measurements {
 struct Monitor {
     machine: MachineWatch,
     links: BTreeMap<PeerName, LinkWatch>,
-    instances: ByInstance<(InstanceWatch, Switching)>,
+    instances: InstanceWatches,
     node: NodeLoad,
     advertiser: Advertiser,
 }
@@ -65,6 +62,23 @@ pub(crate) async fn keep_measuring(member: Arc<Member>) {
     }
 }
 
+/// For a plan that runs with no cluster, where measurements serve only to switch to a GPU and back.
+pub(crate) async fn keep_switching(run: Weak<Run>) {
+    let (began, mut machine, mut node) = (Instant::now(), MachineWatch::default(), NodeLoad::default());
+    let mut instances = InstanceWatches::default();
+    for bucket in (0..BUCKETS_IN_ROUND).cycle() {
+        tokio::time::sleep(BUCKET).await;
+        let (Some(runs), now) = (run.upgrade().map(|run| [run]), began.elapsed()) else { return };
+        if bucket == 0 {
+            node = machine.observe(now, Gauges::read(Path::new("/")), Duration::ZERO);
+        }
+        instances.observe(&runs, now, &node, false);
+        if bucket == 0 {
+            instances.sum_up(&runs, now, &node, false);
+        }
+    }
+}
+
 impl Monitor {
     fn observe(&mut self, member: &Member, now: Duration, ends_round: bool) {
         if ends_round {
@@ -72,34 +86,15 @@ impl Monitor {
                 self.machine.observe(now, Gauges::read(Path::new("/")), member.store.writes.busy_time());
         }
         self.observe_links(member, now);
-        let (mut watches, mut loads) = (std::mem::take(&mut self.instances), ByInstance::new());
-        let is_disk_full = member.store.budget.usage().is_full;
-        for deployed in member.all_runs() {
-            let run = &deployed.driver.run;
-            let (graph, node_of) = (run.graph(), |id| run.node_of(id));
-            for (id, location, handle) in run.instances() {
-                let watch = match watches.remove(&(run.id, id)).filter(|(at, _)| *at == location) {
-                    None => (InstanceWatch::new(now, handle.readings()), Switching::default()),
-                    Some((_, (mut watch, mut switching))) => {
-                        let writes_to_disk =
-                            graph.stages.get(id.stage as usize).is_some_and(|it| it.writes_to_disk());
-                        let outlook =
-                            Environment { node: &self.node, is_disk_full, writes_to_disk, node_of: &node_of };
-                        watch.observe(now, handle.readings(), &outlook);
-                        if ends_round {
-                            let mut load = watch.sum_up(handle.take_latencies());
-                            let node = (&self.node, has_gpu(&member.info.labels));
-                            switching.follow(now, (&graph, id, &handle), &mut load, node);
-                            loads.insert((run.id, id), (location.clone(), load));
-                            self.tell_distances(run, id, &handle);
-                        }
-                        (watch, switching)
-                    }
-                };
-                self.instances.insert((run.id, id), (location, watch));
-            }
-        }
+        let runs = Vec::from_iter(member.all_runs().iter().map(|it| it.driver.run.clone()));
+        self.instances.observe(&runs, now, &self.node, member.store.budget.usage().is_full);
         if ends_round {
+            let loads = self.instances.sum_up(&runs, now, &self.node, has_gpu(&member.info.labels));
+            for run in &runs {
+                let measured =
+                    run.instances().into_iter().filter(|(id, ..)| loads.contains_key(&(run.id, *id)));
+                measured.for_each(|(id, _, handle)| self.tell_distances(run, id, &handle));
+            }
             self.tell_planners(member, &loads);
             *member.measurements.lock() = Measurements { node: self.node.clone(), instances: loads };
         }

@@ -1,19 +1,11 @@
 //! Carrying out what the switcher decides for an instance that can use a GPU.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Weak;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use garua_instance::{InstanceHandle, InstanceId, Order};
-use garua_monitor::{
-    BUCKET, Environment, Gauges, InstanceLoad, InstanceWatch, MachineWatch, NodeLoad, Switch, Switcher,
-};
+use garua_monitor::{InstanceLoad, NodeLoad, Switch, Switcher};
 use garua_plan::{Adapt, Needs};
 use garua_stage::Graph;
-
-use crate::monitor::BUCKETS_IN_ROUND;
-use crate::run::Run;
 
 /// So many are reported, in case the coordinator has missed some.
 const KEPT_SWITCHES: usize = 4;
@@ -47,30 +39,5 @@ impl Switching {
         }
         load.switches.clone_from(&self.switches);
         load.gpu_helps = self.switcher.has_hope(&status, load, has_gpu);
-    }
-}
-
-/// For a plan that runs with no cluster, and so with no monitor.
-pub(crate) async fn keep_switching(run: Weak<Run>) {
-    let (began, mut machine, mut node) = (Instant::now(), MachineWatch::default(), NodeLoad::default());
-    let mut watches = BTreeMap::<InstanceId, (InstanceWatch, Switching)>::new();
-    for bucket in (0..BUCKETS_IN_ROUND).cycle() {
-        tokio::time::sleep(BUCKET).await;
-        let (Some(run), now) = (run.upgrade(), began.elapsed()) else { return };
-        if bucket == 0 {
-            node = machine.observe(now, Gauges::read(Path::new("/")), Duration::ZERO);
-        }
-        let outlook =
-            Environment { node: &node, is_disk_full: false, writes_to_disk: false, node_of: &|_| None };
-        for (id, _, handle) in run.instances().into_iter().filter(|(.., handle)| handle.device().is_some()) {
-            let (watch, switching) = watches
-                .entry(id)
-                .or_insert_with(|| (InstanceWatch::new(now, handle.readings()), Switching::default()));
-            watch.observe(now, handle.readings(), &outlook);
-            if bucket == 0 {
-                let mut load = watch.sum_up(handle.take_latencies());
-                switching.follow(now, (&run.graph(), id, &handle), &mut load, (&node, false));
-            }
-        }
     }
 }
