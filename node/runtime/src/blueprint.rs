@@ -37,6 +37,11 @@ impl Blueprint {
 }
 
 impl Blueprints {
+    /// Whether the run is a share or the core of a plan with `each`, which no change alters. It parses the text.
+    pub(crate) fn are_of_a_fleet(&self, name: &str) -> bool {
+        Plan::parse(&self.current.text, Some(name)).is_ok_and(|plan| plan.part.is_some())
+    }
+
     /// The graphs of `known` are not built again.
     pub(crate) fn build(
         &self,

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use garua_instance::Phase;
-use garua_plan::Plan;
 use garua_record::encoding::{decode, decode_next, encode};
 use garua_record::time::{SECOND, format_rfc3339};
 use garua_region::Condition;
@@ -103,7 +102,8 @@ impl LocalStatus {
             {
                 let saved = Store::saved_plans::<Deployment>(&folder.join("store"))
                     .map_err(|error| failed(&error))?;
-                Ok(Self::of(&identity, saved.iter().map(LocalPlan::of).collect(), None))
+                let plans = saved.iter().map(|it| LocalPlan::of(it, it.blueprints.are_of_a_fleet(&it.name)));
+                Ok(Self::of(&identity, plans.collect(), None))
             }
             Err(error) => Err(format!("the node on {} does not answer: {error}", folder.display())),
         }
@@ -116,11 +116,9 @@ impl LocalStatus {
 }
 
 impl LocalPlan {
-    fn of(deployment: &Deployment) -> Self {
-        let (name, blueprint) = (deployment.name.clone(), &deployment.blueprints.current);
-        let is_part = Plan::parse(&blueprint.text, Some(&name)).is_ok_and(|plan| plan.part.is_some());
-        let version = (!is_part).then_some(blueprint.version);
-        Self { name, version, troubles: Vec::new(), instances: Vec::new() }
+    fn of(Deployment { name, blueprints, .. }: &Deployment, is_of_a_fleet: bool) -> Self {
+        let version = (!is_of_a_fleet).then_some(blueprints.current.version);
+        Self { name: name.clone(), version, troubles: Vec::new(), instances: Vec::new() }
     }
 }
 
@@ -208,5 +206,9 @@ fn plan(member: &Member, report: RunReport) -> Option<LocalPlan> {
     };
     let (troubles, instances) =
         (conditions.chain(cuts).collect(), report.instances.into_iter().map(instance).collect());
-    Some(LocalPlan { troubles, instances, ..LocalPlan::of(&deployed.deployment.lock()) })
+    Some(LocalPlan {
+        troubles,
+        instances,
+        ..LocalPlan::of(&deployed.deployment.lock(), deployed.is_of_a_fleet)
+    })
 }

@@ -64,6 +64,7 @@ pub(crate) struct Deployed {
     pub(crate) deployment: Mutex<Deployment>,
     /// As built from that.
     editions: Mutex<Editions>,
+    pub(crate) is_of_a_fleet: bool,
     pub(crate) leases: Leases,
     pub(crate) flows: Mutex<Flows>,
     pub(crate) held_flows: Mutex<HeldFlows>,
@@ -119,7 +120,11 @@ impl Member {
             return Ok(());
         }
         let given = deployment.clone();
-        let (share, run, folder) = self.blocking(move |member| member.prepare(&given, is_saved)).await??;
+        let prepare = move |member: &Self| {
+            (member.prepare(&given, is_saved), given.blueprints.are_of_a_fleet(&given.name))
+        };
+        let (prepared, is_of_a_fleet) = self.blocking(prepare).await?;
+        let (share, run, folder) = prepared?;
         let wiring = Wiring {
             news: self.news.clone(),
             peers_changed: self.peers_changed.clone(),
@@ -132,6 +137,7 @@ impl Member {
             driver: Driver::start(share, run, folder, wiring),
             saved: deployment.revision.into(),
             deployment: Mutex::new(deployment.clone()),
+            is_of_a_fleet,
             leases: Leases::default(),
             flows: Mutex::default(),
             held_flows: Mutex::default(),
