@@ -194,14 +194,12 @@ impl Task {
         let Some(transport) = &self.run.transport else { return };
         let links: Vec<_> =
             self.share.watched().filter_map(|node| Some((node.clone(), transport.link(node)?))).collect();
+        let before = std::mem::take(&mut self.received_bytes);
         for (node, link) in links {
-            if self
-                .received_bytes
-                .insert(node.clone(), link.received_bytes)
-                .is_some_and(|before| before != link.received_bytes)
-            {
+            if before.get(&node).is_some_and(|bytes| *bytes != link.received_bytes) {
                 self.share.hear(&node, link.rtt.as_micros() as i64, self.now());
             }
+            self.received_bytes.insert(node, link.received_bytes);
         }
     }
 

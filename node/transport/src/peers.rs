@@ -27,6 +27,9 @@ use crate::{
     transport::Settings,
 };
 
+/// So many peers are remembered that are neither connected nor wanted.
+pub(crate) const MAX_IDLE_PEERS: usize = 1024;
+
 pub(crate) struct Peers {
     pub(crate) name: PeerName,
     pub(crate) log_limit: LogLimit,
@@ -74,6 +77,18 @@ struct Peer {
 struct Dialler {
     way: Way,
     task: AbortHandle,
+}
+
+impl Table {
+    fn entry(&mut self, peer: &PeerName) -> &mut Peer {
+        let is_idle = |entry: &Peer| entry.link.is_none() && entry.diallers.is_empty();
+        if !self.peers.contains_key(peer)
+            && self.peers.values().filter(|it| is_idle(it)).count() >= MAX_IDLE_PEERS
+        {
+            self.peers.retain(|_, entry| !is_idle(entry));
+        }
+        self.peers.entry(peer.clone()).or_default()
+    }
 }
 
 impl Drop for Dialler {
@@ -186,13 +201,12 @@ impl Peers {
     /// Keeps dialling `peer` in each of `ways`, or with none stops.
     pub(crate) fn dial(self: &Arc<Self>, peer: &str, ways: Vec<Way>) {
         let mut table = self.table.lock();
-        let Table { running: Some(_), peers, .. } = &mut *table else { return };
-        let known = peers.get(peer).into_iter().flat_map(|entry| &entry.diallers);
-        if known.map(|dialler| &dialler.way).eq(&ways) || peer == &*self.name {
+        let known = table.peers.get(peer).into_iter().flat_map(|entry| &entry.diallers);
+        if known.map(|dialler| &dialler.way).eq(&ways) || table.running.is_none() || peer == &*self.name {
             return;
         }
         let peer = PeerName::from(peer);
-        let entry = peers.entry(peer.clone()).or_default();
+        let entry = table.entry(&peer);
         entry.last_error = None;
         let diallers = ways.into_iter().map(|way| {
             let dialling = dial::keep_connected(self.clone(), peer.clone(), way.clone());
@@ -204,7 +218,7 @@ impl Peers {
     /// Returns whether the error differs from the one before.
     pub(crate) fn note_error(&self, peer: &PeerName, error: String) -> bool {
         let mut table = self.table.lock();
-        let last = &mut table.peers.entry(peer.clone()).or_default().last_error;
+        let last = &mut table.entry(peer).last_error;
         last.replace(error) != *last
     }
 
@@ -279,10 +293,9 @@ impl Peers {
             Denial::ForNow(reason) => refuse(Close::Later, reason),
         })?;
         let mut table = self.table.lock();
-        let Table { peers, last_link_id, .. } = &mut *table;
-        let entry = peers.entry(peer.clone()).or_default();
-        *last_link_id += 1;
-        let id = decided.unwrap_or(*last_link_id);
+        table.last_link_id += 1;
+        let id = decided.unwrap_or(table.last_link_id);
+        let entry = table.entry(peer);
         let link = Link::new(peer.clone(), id, greeted, connection.clone(), &self.settings, &self.meter);
         let replaced = entry.link.replace(link.clone());
         entry.last_link_id = Some(id);

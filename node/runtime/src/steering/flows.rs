@@ -106,6 +106,9 @@ pub(crate) fn tell_leaders<'a>(
             letters.entry(leader.clone()).or_default().push((id, (flow, 1)));
         }
     }
+    let leaders =
+        BTreeSet::from_iter(deployed.deployment.lock().charter.terms.iter().map(|term| term.leader.clone()));
+    deployed.held_flows.lock().0.retain(|leader, _| leaders.contains(leader));
     for (leader, flows) in letters {
         if leader == member.name {
             deployed.flows.lock().take_in(flows, run);

@@ -195,3 +195,15 @@ async fn the_socket_can_be_wrapped() {
     a.connect(&coordinator, coordinator.local_addr()).await;
     assert_eq!(wrapped.lock()[1..], [coordinator.link("a").unwrap().remote.port()]);
 }
+
+#[tokio::test]
+async fn of_ever_more_peers_only_those_in_use_are_kept() {
+    let (a, b) = Cluster::new().pair(Settings::default()).await;
+    let visitor = |number: usize| PeerName::from(format!("visitor-{number}"));
+    for number in 0..=crate::peers::MAX_IDLE_PEERS {
+        b.peers().note_error(&visitor(number), "it has left".into());
+    }
+    let is_remembered = |number| b.trouble_with(&visitor(number)).as_deref() == Some("it has left");
+    assert_eq!([0, crate::peers::MAX_IDLE_PEERS].map(is_remembered), [false, true]);
+    assert!(b.is_connected(a.name()));
+}
