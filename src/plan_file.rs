@@ -50,6 +50,8 @@ pub(crate) struct CheckedPlan {
     pub(crate) host: Host,
     /// Why stages cannot run here, such as a missing file. They might on another machine.
     pub(crate) obstacles: Vec<PlanError>,
+    /// For a plan with `each`: as it was written, and the one site that the rest is for.
+    pub(crate) fleet: Option<(Fleet, Site)>,
 }
 
 impl CheckedPlan {
@@ -109,16 +111,14 @@ pub(crate) fn check_in(
     let check_at = |site: &Site| {
         let text = fleet.whole(site)?;
         let plan = Plan::parse(&text, None)?;
-        check_bound(host.clone(), (text, plan), registry, readers, &is_real)
+        let checked = check_bound(host.clone(), (text, plan), registry, readers, &is_real)?;
+        let obstacles = checked.obstacles.into_iter().map(|it| fleet.locate(it)).collect();
+        Ok(CheckedPlan { obstacles, fleet: Some((fleet.clone(), site.clone())), ..checked })
     };
-    let checked = match flags.makes_up {
+    match flags.makes_up {
         true => check::with_stand_ins(&fleet, &given, check_at),
         false => check_at(&given).map_err(|error| fleet.locate(error)),
-    };
-    checked.map(|checked| CheckedPlan {
-        obstacles: checked.obstacles.into_iter().map(|it| fleet.locate(it)).collect(),
-        ..checked
-    })
+    }
 }
 
 fn check_bound(
@@ -143,7 +143,7 @@ fn check_bound(
     })?;
     check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)?;
     obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
-    Ok(CheckedPlan { text, plan, facts, readers, graph, host, obstacles })
+    Ok(CheckedPlan { text, plan, facts, readers, graph, host, obstacles, fleet: None })
 }
 
 pub(crate) fn invalid(path: &Path, error: &PlanError) -> Failure {

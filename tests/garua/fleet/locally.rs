@@ -31,6 +31,15 @@ fn one_process_is_one_site_and_its_variables_stay_text() {
 }
 
 #[test]
+fn check_lists_the_regions_of_a_share_and_of_the_core_apart() {
+    let plan = PLAN.replace("\"stdout\"", "\"stdout\", place.site = 'milan'");
+    let checked = Scratch::new().write("p.toml", plan).garua("check p.toml --site milan");
+    let words = Vec::from_iter(checked.expect(0, &[]).stdout.split_whitespace()).join(" ");
+    let regions = "each site site `milan` in, own, to-core core site `milan` from-sites, out SINK";
+    assert!(words.contains(regions), "{words}");
+}
+
+#[test]
 fn check_needs_no_variables_and_names_what_a_fleet_cannot_do() {
     let check = |plan: &str| Scratch::new().write("p.toml", plan).garua("check p.toml");
     let valid = check(PLAN);

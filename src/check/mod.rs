@@ -1,9 +1,10 @@
 //! `garua check`.
 
-use std::collections::BTreeSet;
+mod fleet;
+
 use std::path::PathBuf;
 
-use garua_plan::{Plan, PlanError, Port};
+use garua_plan::{PlanError, Port};
 use garua_stage::{Graph, Registry, Release, Stage, check, written_name};
 
 use crate::failure::Failure;
@@ -22,13 +23,14 @@ pub(crate) fn check(arguments: CheckArguments, registry: &Registry) -> Result<()
     let (text, plan) = plan_file::read(&arguments.plan)?;
     let is_fleet = plan.stages.iter().any(|stage| stage.each.is_some());
     let on_a_cluster = (text, if is_fleet { plan } else { registry.split(plan) });
-    let CheckedPlan { mut graph, plan, obstacles, .. } =
+    let mut checked =
         plan_file::check_here(&arguments.plan, on_a_cluster, registry, 1, &arguments.site.or_made_up())?;
-    let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
-    check::cut(&mut graph, &pins);
-    graph
-        .notes
-        .extend(fleet_notes(&plan, &graph).map_err(|error| plan_file::invalid(&arguments.plan, &error))?);
+    let invalid = |error| plan_file::invalid(&arguments.plan, &error);
+    cut_as_placed(&mut checked.graph);
+    let fleet_notes = fleet::notes(&checked.plan, &checked.graph).map_err(invalid)?;
+    let regions = region_table(&checked, registry).map_err(invalid)?;
+    let CheckedPlan { mut graph, obstacles, .. } = checked;
+    graph.notes.extend(fleet_notes);
     for obstacle in obstacles {
         terminal::note(&format!("warning: it cannot run on this machine: {obstacle}"));
     }
@@ -36,9 +38,7 @@ pub(crate) fn check(arguments: CheckArguments, registry: &Registry) -> Result<()
         graph.stages.iter().enumerate().map(|(position, stage)| row(&graph, position, stage)).collect();
     terminal::print(&format!("The plan `{}` is valid.\n\n", graph.name))?;
     terminal::print(&terminal::table(&["stage", "type", "instances", "inputs", "fields"], &rows))?;
-    let regions: Vec<Vec<String>> =
-        (0..graph.regions.len()).map(|region| region_row(&graph, region)).collect();
-    terminal::print(&format!("\n{}", terminal::table(&["region", "stages", "journals"], &regions)))?;
+    terminal::print(&format!("\n{regions}"))?;
     let sinks = graph.stages.iter().filter(|stage| stage.output().is_none());
     let sinks: Vec<Vec<String>> = sinks
         .map(|sink| {
@@ -57,25 +57,23 @@ pub(crate) fn check(arguments: CheckArguments, registry: &Registry) -> Result<()
     Ok(())
 }
 
-/// What one site stands for, and what leaves it.
-fn fleet_notes(plan: &Plan, graph: &Graph) -> Result<Vec<String>, PlanError> {
-    let labels = BTreeSet::from_iter(plan.stages.iter().filter_map(|stage| stage.each.as_deref()));
-    let Some(site) = plan.stages.iter().find_map(|stage| stage.own_site()) else { return Ok(Vec::new()) };
-    let labels = Vec::from_iter(labels).join("` or `");
-    let mut notes = vec![format!("site `{site}` stands for each site with the label `{labels}`")];
-    let is_each = |stage: usize| plan.stages[stage].each.is_some();
-    for edge in graph.edges.iter().filter(|edge| is_each(edge.from) && !is_each(edge.to)) {
-        let [from, to] = [edge.from, edge.to].map(|end| &graph.stages[end].name);
-        if graph.stages[edge.to].takes_images() {
-            let cause = format!("images cannot pass from `{from}`, which has `each`, to a stage without");
-            let mut error = PlanError::new(cause).with_fix("drop them in a `map` stage with `each`");
-            error.stage = Some(to.clone());
-            return Err(error);
-        }
-        let what = if edge.port == Port::Rejected { "rejects" } else { "puts out" };
-        notes.push(format!("all that `{from}` {what} leaves each site, for `{to}`"));
+/// As far as the plan alone tells its regions.
+fn cut_as_placed(graph: &mut Graph) {
+    let pins: Vec<_> = graph.stages.iter().map(|stage| stage.place.clone()).collect();
+    check::cut(graph, &pins);
+}
+
+fn region_table(checked: &CheckedPlan, registry: &Registry) -> Result<String, PlanError> {
+    const HEADER: [&str; 4] = ["part", "region", "stages", "journals"];
+    let rows_of = |graph: &Graph| Vec::from_iter((0..graph.regions.len()).map(|at| region_row(graph, at)));
+    let Some(at_site @ (fleet, _)) = &checked.fleet else {
+        return Ok(terminal::table(&HEADER[1..], &rows_of(&checked.graph)));
+    };
+    let mut rows = Vec::new();
+    for (part, graph) in fleet::parts(at_site, checked, registry).map_err(|error| fleet.locate(error))? {
+        rows.extend(rows_of(&graph).into_iter().map(|row| [vec![part.to_owned()], row].concat()));
     }
-    Ok(notes)
+    Ok(terminal::table(&HEADER, &rows))
 }
 
 fn when(waits_for_commits: bool) -> &'static str {
