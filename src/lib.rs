@@ -2,6 +2,8 @@
 //!
 //! Implement [`Source`], [`Operator`] or [`Sink`], and hand them to [`Garua`] in your `main`. The binary that
 //! results serves as coordinator, node and client. `examples/own_stages.rs` has one of each.
+//!
+//! A stage's `Config`, `Input` and `Output` are read and written as JSON would be, a record as one object.
 
 mod check;
 mod client;

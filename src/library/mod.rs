@@ -4,12 +4,15 @@ mod operator;
 mod sink;
 mod source;
 
+use std::process::ExitCode;
+
 use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Field, FieldType, Schema};
 use garua_stage::StageType;
 use serde::de::DeserializeOwned;
 
+use crate::failure::Failure;
 pub use operator::Operator;
 pub use sink::Sink;
 pub use source::{Read, Source};
@@ -33,6 +36,8 @@ pub enum Type {
 }
 
 /// The whole command line, with stages of your own beside the built-in ones.
+///
+/// A name has letters, digits, `-` and `_`, and serves for at most one source, one operator and one sink.
 #[derive(Default)]
 #[must_use]
 pub struct Garua {
@@ -50,10 +55,12 @@ impl Garua {
         self.with(operator::stage_type::<O>(name))
     }
 
+    /// As [`Self::operator`], for a source.
     pub fn source<S: Source>(self, name: &'static str) -> Self {
         self.with(source::stage_type::<S>(name))
     }
 
+    /// As [`Self::operator`], for a sink.
     pub fn sink<S: Sink>(self, name: &'static str) -> Self {
         self.with(sink::stage_type::<S>(name))
     }
@@ -63,9 +70,24 @@ impl Garua {
         self
     }
 
-    /// Does what the process's arguments say.
-    pub fn main(self) -> std::process::ExitCode {
-        crate::command_line::main(self.types)
+    /// Does what the process's arguments say. Call it from a plain `main`: it starts its own async runtime, sets
+    /// the process's `tracing` subscriber, and may run this binary again with other arguments.
+    #[must_use]
+    pub fn main(self) -> ExitCode {
+        match self.check_names() {
+            Ok(()) => crate::command_line::main(self.types),
+            Err(cause) => Failure::usage(format!("this binary's own stages: {cause}")).report(),
+        }
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        for (at, added) in self.types.iter().enumerate() {
+            garua_plan::validate_name(added.name)?;
+            if self.types[..at].iter().any(|other| other.name == added.name && other.role() == added.role()) {
+                return Err(format!("two {}s have the name `{}`", added.role(), added.name));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -99,5 +121,35 @@ impl Config {
 
     fn get<C: DeserializeOwned>(&self) -> Result<C, Error> {
         Ok(C::deserialize(&self.0)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Nowhere;
+
+    impl Sink for Nowhere {
+        type Config = ();
+        type Input = ();
+
+        fn open((): ()) -> Result<Self, Error> {
+            Ok(Self)
+        }
+
+        fn write(&mut self, _: Vec<()>) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_name_may_be_a_built_in_one_but_neither_an_inner_one_nor_given_twice() {
+        let with = |names: &[&'static str]| {
+            names.iter().copied().fold(Garua::new(), Garua::sink::<Nowhere>).check_names()
+        };
+        assert_eq!(with(&["file", "mine"]), Ok(()));
+        assert_eq!(with(&["mine", "mine"]), Err("two sinks have the name `mine`".to_owned()));
+        assert!(with(&["@outbox"]).is_err_and(|cause| cause.contains("@outbox")));
     }
 }

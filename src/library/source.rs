@@ -38,7 +38,8 @@ pub trait Source: Sized + 'static {
     fn read(&mut self, position: &mut Self::Position) -> Result<Read<Self::Output>, Error>;
 }
 
-#[derive(Debug)]
+/// What [`Source::read`] has found.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Read<T> {
     Record(T),
