@@ -2,6 +2,8 @@
 //!
 //! Implement [`Source`], [`Operator`] or [`Sink`], and hand them to [`Garua`] in your `main`. The binary that
 //! results serves as coordinator, node and client. `examples/own_stages.rs` has one of each.
+//!
+//! A stage's `Config`, `Input` and `Output` are read and written as JSON would be, a record as one object.
 
 mod check;
 mod client;
@@ -9,6 +11,7 @@ mod command_line;
 mod demo;
 mod doctor;
 mod failure;
+mod flags;
 mod infer;
 mod library;
 mod logging;

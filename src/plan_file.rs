@@ -8,7 +8,7 @@ use garua_plan::{Fleet, MAX_PLAN_BYTES, Plan, PlanError, PlanText, SITE_NAME, Si
 use garua_stage::{Facts, Graph, Host, Registry, check};
 
 use crate::failure::Failure;
-use crate::serve::Variable;
+use crate::flags::Variable;
 
 const DEFAULT_SITE: &str = "local";
 
@@ -41,7 +41,7 @@ impl SiteFlags {
 }
 
 /// A plan as it would run in this process.
-pub(crate) struct LocalPlan {
+pub(crate) struct CheckedPlan {
     pub(crate) text: PlanText,
     pub(crate) plan: Plan,
     pub(crate) facts: Vec<Facts>,
@@ -50,9 +50,11 @@ pub(crate) struct LocalPlan {
     pub(crate) host: Host,
     /// Why stages cannot run here, such as a missing file. They might on another machine.
     pub(crate) obstacles: Vec<PlanError>,
+    /// For a plan with `each`: as it was written, and the one site that the rest is for.
+    pub(crate) fleet: Option<(Fleet, Site)>,
 }
 
-impl LocalPlan {
+impl CheckedPlan {
     pub(crate) fn refuse_obstacles(&self, path: &Path) -> Result<(), Failure> {
         self.obstacles.first().map_or(Ok(()), |obstacle| Err(invalid(path, obstacle)))
     }
@@ -80,7 +82,7 @@ pub(crate) fn check_here(
     registry: &Registry,
     readers: u32,
     site: &SiteFlags,
-) -> Result<LocalPlan, Failure> {
+) -> Result<CheckedPlan, Failure> {
     check_in(host_of(path)?, plan, registry, readers, site).map_err(|error| invalid(path, &error))
 }
 
@@ -96,7 +98,7 @@ pub(crate) fn check_in(
     registry: &Registry,
     readers: u32,
     flags: &SiteFlags,
-) -> Result<LocalPlan, PlanError> {
+) -> Result<CheckedPlan, PlanError> {
     let Some(fleet) = Fleet::of(&text, &plan)? else {
         return check_bound(host, (text, plan), registry, readers, &|_| true);
     };
@@ -109,16 +111,14 @@ pub(crate) fn check_in(
     let check_at = |site: &Site| {
         let text = fleet.whole(site)?;
         let plan = Plan::parse(&text, None)?;
-        check_bound(host.clone(), (text, plan), registry, readers, &is_real)
+        let checked = check_bound(host.clone(), (text, plan), registry, readers, &is_real)?;
+        let obstacles = checked.obstacles.into_iter().map(|it| fleet.locate(it)).collect();
+        Ok(CheckedPlan { obstacles, fleet: Some((fleet.clone(), site.clone())), ..checked })
     };
-    let checked = match flags.makes_up {
+    match flags.makes_up {
         true => check::with_stand_ins(&fleet, &given, check_at),
         false => check_at(&given).map_err(|error| fleet.locate(error)),
-    };
-    checked.map(|local| LocalPlan {
-        obstacles: local.obstacles.into_iter().map(|it| fleet.locate(it)).collect(),
-        ..local
-    })
+    }
 }
 
 fn check_bound(
@@ -127,7 +127,7 @@ fn check_bound(
     registry: &Registry,
     readers: u32,
     is_inspected: &dyn Fn(&StagePlan) -> bool,
-) -> Result<LocalPlan, PlanError> {
+) -> Result<CheckedPlan, PlanError> {
     let mut obstacles = Vec::new();
     let mut inspect = |stage| match is_inspected(stage) {
         true => registry.inspect(stage, &host).map_err(|error| obstacles.push(error)).unwrap_or_default(),
@@ -143,7 +143,7 @@ fn check_bound(
     })?;
     check::check_files(&plan, &facts, |a, b| plan.stages[a].place == plan.stages[b].place)?;
     obstacles.extend(check::check_files(&plan, &facts, |_, _| true).err());
-    Ok(LocalPlan { text, plan, facts, readers, graph, host, obstacles })
+    Ok(CheckedPlan { text, plan, facts, readers, graph, host, obstacles, fleet: None })
 }
 
 pub(crate) fn invalid(path: &Path, error: &PlanError) -> Failure {

@@ -10,20 +10,21 @@ use std::time::Duration;
 use garua_stage::{Grants, Host, Registry};
 use garua_streams::{Exchange, Streams};
 use garua_transport::{
-    Address, COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket,
-    join_through, validate_name,
+    Address, COORDINATOR, Identity, JoinToken, Transport, TransportError, TransportOptions, WrapSocket, join,
+    validate_name,
 };
 use tokio::task::JoinSet;
 
 use crate::exchange::{MemberWire, keep_searching};
-use crate::member::{Member, MemberInbox};
+use crate::inbox::MemberInbox;
+use crate::member::Member;
 use crate::protocol::{Favour, NodeInfo, Terms};
 use crate::revocations::Revocations;
 use crate::scouting::Scouting;
 use crate::store::Store;
 use crate::uplink::Uplink;
 use crate::workers::Workers;
-use crate::{leaving, local_status, monitor, reporter, scouting, steering, uplink};
+use crate::{connections, leaving, local_status, monitor, reporter, scouting, steering, uplink};
 
 const JOIN_RETRY: Duration = Duration::from_secs(1);
 /// How long its runs wait for the coordinator's word that this node is no copy, before they start without it.
@@ -168,7 +169,7 @@ impl Node {
         transport.want_any(COORDINATOR, &options.coordinators);
         let mut tasks = JoinSet::new();
         tasks.spawn(reporter::keep_reporting(member.clone()));
-        tasks.spawn(member.clone().keep_connections());
+        tasks.spawn(connections::keep_connections(member.clone()));
         tasks.spawn(local_status::keep_answering(member.clone(), folder));
         if let Some(name @ Address::Host(..)) = options.advertise {
             tasks.spawn(uplink::keep_advertising(member.clone(), name));
@@ -281,7 +282,7 @@ async fn identity(options: &NodeOptions) -> Result<Identity, NodeError> {
             let mut causes = Vec::new();
             let addresses = coordinator.resolve().await.map_err(|cause| causes.push(cause));
             for address in addresses.unwrap_or_default() {
-                match join_through(data, address, token, name, wrap_socket.clone()).await {
+                match join(data, address, token, name, wrap_socket.clone()).await {
                     // A machine without IPv6 may have another address to try.
                     Err(error) if !error.is_permanent() || matches!(error, TransportError::Socket { .. }) => {
                         causes.push(error.to_string())

@@ -42,8 +42,6 @@ mod tls;
 mod token;
 mod transport;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use address::Address;
 pub use authority::Authority;
 pub use boots::{Boot, Boots};
@@ -53,7 +51,7 @@ pub use expiry::EARLIEST_SET_CLOCK;
 pub use frame::MAX_MESSAGE_BYTES;
 pub use hello::Claim;
 pub use identity::Identity;
-pub use join::{Admission, Admit, Denial, join, join_through};
+pub use join::{Admission, Admit, Denial, join};
 pub use lane::Lane;
 pub use link::LinkStats;
 pub use meter::Traffic;
@@ -64,8 +62,3 @@ pub use rival::COPY_ADVICE;
 pub use secret::{random_secret, secret_digest, secrets_match, write_private};
 pub use token::JoinToken;
 pub use transport::{Inbox, Transport, TransportOptions, Uplink};
-
-/// A panic in an inbox leaves our state whole, so it must not spread through a lock.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

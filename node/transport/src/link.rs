@@ -4,12 +4,13 @@ use std::{
     io,
     net::SocketAddr,
     sync::{
-        Arc, PoisonError, RwLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use quinn::{Connection, ConnectionError, RecvStream};
 use tokio::{sync::Semaphore, task::JoinSet};
 
@@ -52,7 +53,6 @@ pub struct LinkStats {
     pub lost_packets: u64,
     /// Messages on lanes that the peer has yet to acknowledge.
     pub queued_bytes: usize,
-    pub open_lanes: usize,
 }
 
 pub(crate) struct Link {
@@ -139,18 +139,17 @@ impl Link {
             sent_packets: stats.path.sent_packets,
             lost_packets: stats.path.lost_packets,
             queued_bytes: self.outbox.queued_bytes(),
-            open_lanes: self.outbox.open_lanes(),
         }
     }
 
     /// After this nothing more is delivered, so no old message follows one from the next link.
     pub(crate) fn retire(&self) {
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) = false;
+        *self.current.write() = false;
         self.outbox.close();
     }
 
     pub(crate) fn while_current<T>(&self, deliver: impl FnOnce() -> T) -> Option<T> {
-        let current = self.current.read().unwrap_or_else(PoisonError::into_inner);
+        let current = self.current.read();
         current.then(deliver)
     }
 

@@ -1,8 +1,6 @@
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use quinn::Runtime;
 
 use super::{
@@ -187,14 +185,25 @@ async fn the_socket_can_be_wrapped() {
     let wrapped = Arc::new(Mutex::new(Vec::new()));
     let ports = wrapped.clone();
     let wrap_socket: Option<WrapSocket> = Some(Arc::new(move |socket| {
-        lock(&ports).push(socket.local_addr()?.port());
+        ports.lock().push(socket.local_addr()?.port());
         quinn::TokioRuntime.wrap_udp_socket(socket)
     }));
-    let identity =
-        join_through(&dir, coordinator.local_addr(), &token, "a", wrap_socket.clone()).await.unwrap();
+    let identity = join(&dir, coordinator.local_addr(), &token, "a", wrap_socket.clone()).await.unwrap();
     let options =
         TransportOptions { identity, listen: None, uplink: Uplink::default(), admission: None, wrap_socket };
     let a = Node::from_options(options, Settings::default());
     a.connect(&coordinator, coordinator.local_addr()).await;
-    assert_eq!(lock(&wrapped)[1..], [coordinator.link("a").unwrap().remote.port()]);
+    assert_eq!(wrapped.lock()[1..], [coordinator.link("a").unwrap().remote.port()]);
+}
+
+#[tokio::test]
+async fn of_ever_more_peers_only_those_in_use_are_kept() {
+    let (a, b) = Cluster::new().pair(Settings::default()).await;
+    let visitor = |number: usize| PeerName::from(format!("visitor-{number}"));
+    for number in 0..=crate::peers::MAX_IDLE_PEERS {
+        b.peers().note_error(&visitor(number), "it has left".into());
+    }
+    let is_remembered = |number| b.trouble_with(&visitor(number)).as_deref() == Some("it has left");
+    assert_eq!([0, crate::peers::MAX_IDLE_PEERS].map(is_remembered), [false, true]);
+    assert!(b.is_connected(a.name()));
 }

@@ -10,7 +10,6 @@ use garua_monitor::{Cause, InstanceLoad, NodeLoad};
 use garua_placement::{Offer, Processors, Resources, Strain};
 use garua_transport::PeerName;
 
-use crate::lock;
 use crate::member::Member;
 use crate::protocol::Favour;
 use crate::run::Run;
@@ -21,7 +20,7 @@ const STRAINED_FOR: Duration = Duration::from_secs(600);
 const LINK_TROUBLE_FOR: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(crate) struct Condition {
+pub(crate) struct Advertiser {
     used_cores: [f64; 2],
     strained_until: Duration,
     /// By peer, each with until when it counts.
@@ -29,7 +28,7 @@ pub(crate) struct Condition {
     losses: BTreeMap<PeerName, (f64, Duration)>,
 }
 
-impl Condition {
+impl Advertiser {
     /// Once a second, with every instance here.
     pub(crate) fn publish(
         &mut self,
@@ -39,7 +38,7 @@ impl Condition {
     ) {
         let now = member.scouting.now();
         let (offer, strains) = (self.offer(member, node, instances, now), self.strains(node, instances, now));
-        lock(&member.scouting.scout).describe(offer, strains);
+        member.scouting.scout.lock().describe(offer, strains);
     }
 
     fn offer(
@@ -68,7 +67,7 @@ impl Condition {
                 used_millicores: millicores(self.used_cores[at]),
             })
         });
-        let repute = *lock(&member.repute);
+        let repute = *member.repute.lock();
         let listen = member.address();
         Offer {
             address: listen.filter(|address| !address.ip().is_unspecified()).or(repute.address),
