@@ -1,15 +1,16 @@
 //! The Vulkan devices of this machine, and which of them the process may use.
 
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use vulkano::VulkanLibrary;
 use vulkano::device::physical::{PhysicalDevice, PhysicalDeviceType};
 use vulkano::instance::{Instance, InstanceCreateInfo};
 use vulkano::memory::MemoryHeapFlags;
 
-use crate::{explain, lock};
+use crate::explain;
 
 /// Never dropped, since drivers do not all survive being unloaded.
 static INSTANCE: Mutex<Option<Arc<Instance>>> = Mutex::new(None);
@@ -71,7 +72,7 @@ pub(crate) fn choose(takes_software: bool) -> Result<(Arc<PhysicalDevice>, Adapt
 }
 
 fn devices() -> Result<Vec<Arc<PhysicalDevice>>, String> {
-    let mut loaded = lock(&INSTANCE);
+    let mut loaded = INSTANCE.lock();
     let instance = match &mut *loaded {
         Some(instance) => instance,
         empty => {

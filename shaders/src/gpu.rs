@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use vulkano::command_buffer::CommandBuffer;
 use vulkano::command_buffer::allocator::StandardCommandBufferAllocator;
 use vulkano::descriptor_set::allocator::StandardDescriptorSetAllocator;
@@ -15,7 +16,7 @@ use vulkano::pipeline::ComputePipeline;
 use vulkano::sync::fence::Fence;
 use vulkano::{VulkanError, VulkanObject};
 
-use crate::{Adapter, Buffer, Job, adapters, explain, lock, shader};
+use crate::{Adapter, Buffer, Job, adapters, explain, shader};
 
 /// A further job waits for the oldest.
 const MAX_JOBS: usize = 8;
@@ -51,7 +52,7 @@ impl Gpu {
     /// The one that the process shares, for as long as anything uses it and it works. Opening it may take seconds.
     pub fn shared(takes_software: bool) -> Result<Arc<Self>, String> {
         adapters::choose(takes_software)?;
-        let mut shared = lock(&SHARED);
+        let mut shared = SHARED.lock();
         if let Some(gpu) = shared.upgrade().filter(|gpu| gpu.loss().is_none()) {
             return Ok(gpu);
         }
@@ -114,13 +115,13 @@ impl Gpu {
     #[expect(unsafe_code)]
     pub(crate) fn submit(&self, commands: CommandBuffer, held: Held) -> Result<Arc<Submitted>, String> {
         let oldest =
-            Some(lock(&self.running)).filter(|it| it.len() >= MAX_JOBS).and_then(|it| it.front().cloned());
+            Some(self.running.lock()).filter(|it| it.len() >= MAX_JOBS).and_then(|it| it.front().cloned());
         oldest.map_or(Ok(()), |oldest| self.wait_for(&oldest))?;
         let device = self.queue.device();
         let fence = Fence::from_pool(device.clone()).map_err(explain)?;
         let handles = [commands.handle()];
         let info = ash::vk::SubmitInfo::default().command_buffers(&handles);
-        let mut running = lock(&self.running);
+        let mut running = self.running.lock();
         while running.pop_front_if(|job| job.fence.is_signaled() == Ok(true)).is_some() {}
         // SAFETY: the queue is locked, the commands have their barriers, and all that they use is held until the
         // fence is signalled. vulkano submits only commands that it has synchronised itself, which allows no overlap.
@@ -141,7 +142,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        let running = std::mem::take(&mut *lock(&self.running));
+        let running = std::mem::take(&mut *self.running.lock());
         if !running.iter().all(|job| self.loss().is_none() && self.wait_for(job).is_ok()) {
             // A device that hangs may still be using it.
             std::mem::forget(running);

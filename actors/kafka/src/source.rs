@@ -12,7 +12,7 @@ use garua_record::{FieldType, Value};
 use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
 use garua_services::{Fault, Feed, Link, inspect_credentials};
 use garua_stage::{Define, Host, PartitionId, SourceDefinition, SourceSetup, StageType};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -119,7 +119,7 @@ impl Feed for KafkaFeed {
     const PATIENCE: Option<usize> = None;
 
     fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
-        let (feed, mut read) = (self.clone(), self.taken().clone());
+        let (feed, mut read) = (self.clone(), self.taken.lock().clone());
         let reading = tokio::task::spawn_blocking(move || {
             while let Err(fault) = feed.consume(&mut read, &outbox)
                 && outbox.recover_blocking(&fault).is_ok()
@@ -129,11 +129,11 @@ impl Feed for KafkaFeed {
     }
 
     fn took(&mut self, (partition, offset): &mut Self::Mark, _: Outcome) {
-        self.taken().get_or_insert_default().insert(*partition, *offset + 1);
+        self.taken.lock().get_or_insert_default().insert(*partition, *offset + 1);
     }
 
     fn position(&self, _: &[Self::Mark]) -> Vec<u8> {
-        encode(&*self.taken())
+        encode(&*self.taken.lock())
     }
 }
 
@@ -147,10 +147,6 @@ fn partition_id(topic: usize, partition: i32) -> PartitionId {
 }
 
 impl KafkaFeed {
-    fn taken(&self) -> MutexGuard<'_, Offsets> {
-        self.taken.lock()
-    }
-
     /// `read` is after what was put in the outbox. It ends well only with the source.
     fn consume(&self, read: &mut Offsets, outbox: &Outbox<(PartitionId, i64)>) -> Result<(), Fault> {
         let (mut config, ear) = (self.subscription.cluster.config(&self.host)?, Ear::new(&outbox.link));
@@ -238,7 +234,7 @@ impl KafkaFeed {
         if !found.is_empty() {
             consumer.incremental_assign(&list).map_err(fault)?;
         }
-        self.taken().get_or_insert_with(|| ends.clone());
+        self.taken.lock().get_or_insert_with(|| ends.clone());
         read.get_or_insert(ends);
         Ok(found)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use garua_record::suggest::printable;
 use garua_stage::{Opening, StageError};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -83,42 +83,38 @@ impl Link {
         })))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
-
     /// Wakes the task when the status next changes.
     pub fn watch(&self, task: &Context<'_>) {
-        self.state().watcher = Some(task.waker().clone());
+        self.0.lock().watcher = Some(task.waker().clone());
     }
 
     /// It is connected, but the pauses go on growing if that does not last.
     pub fn connects(&self) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         let condition = format!("connected to {}", state.peer);
         state.set(Some(condition));
     }
 
     pub fn works(&self) {
         self.connects();
-        self.state().pause = Duration::ZERO;
+        self.0.lock().pause = Duration::ZERO;
     }
 
     pub fn works_as(&self, condition: String) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.pause = Duration::ZERO;
         state.set(Some(condition));
     }
 
     pub fn breaks(&self, cause: &str) {
         self.report(cause);
-        self.state().set(None);
+        self.0.lock().set(None);
     }
 
     /// Something is wrong, though the connection stands. The log has each error once, until another comes.
     pub fn report(&self, cause: &str) {
         let cause = printable(&cause.chars().take(MAX_CAUSE_CHARS).collect::<String>());
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if state.last_error.as_ref() != Some(&cause) {
             tracing::warn!(parent: &state.span, "{}: {}: {cause}", state.stage, state.peer);
             state.last_error = Some(cause);
@@ -129,7 +125,7 @@ impl Link {
     /// Gives the pause before the next attempt, or the error that ends the stage. On a node none does, since
     /// nobody may be there to start the plan again.
     pub fn fails(&self, fault: &Fault) -> Result<Duration, StageError> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if fault.is_refusal && state.is_attended && !state.has_worked {
             return Err(StageError(format!("{}: {}", state.peer, printable(&fault.cause))));
         }
@@ -141,12 +137,12 @@ impl Link {
     }
 
     pub fn is_broken(&self) -> bool {
-        let state = self.state();
+        let state = self.0.lock();
         state.condition.is_none() && state.last_error.is_some()
     }
 
     pub fn status(&self) -> String {
-        let State { peer, condition, last_error, .. } = &*self.state();
+        let State { peer, condition, last_error, .. } = &*self.0.lock();
         let condition = condition.clone().unwrap_or_else(|| format!("not connected to {peer}"));
         match last_error {
             Some(error) => format!("{condition}; last error: {error}"),

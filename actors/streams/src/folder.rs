@@ -8,15 +8,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, fs, io};
 
 use garua_plan::validate_name;
 use garua_stage::Host;
+use parking_lot::Mutex;
 
 use crate::allowance::{Allowance, WithLeeway};
 use crate::log::{Log, replace_file, sync_folder};
-use crate::{Exchange, Reading, StreamStatus, lock};
+use crate::{Exchange, Reading, StreamStatus};
 
 pub const MAX_STREAMS: usize = 256;
 
@@ -79,16 +80,16 @@ impl Streams {
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        lock(&self.logs).keys().cloned().collect()
+        self.logs.lock().keys().cloned().collect()
     }
 
     pub(crate) fn existing(&self, name: &str) -> Option<Result<Arc<Log>, String>> {
-        lock(&self.logs).get(name).cloned()
+        self.logs.lock().get(name).cloned()
     }
 
     /// Makes it if it is not there.
     pub(crate) fn log(&self, name: &str) -> Result<Arc<Log>, String> {
-        let mut logs = lock(&self.logs);
+        let mut logs = self.logs.lock();
         if let Some(log) = logs.get(name) {
             return log.clone();
         }
@@ -110,20 +111,20 @@ impl Streams {
 
     /// Each stream's status, or why it cannot be used.
     pub fn survey(&self) -> BTreeMap<String, Result<StreamStatus, String>> {
-        let logs = lock(&self.logs).clone();
+        let logs = self.logs.lock().clone();
         logs.into_iter().map(|(name, log)| (name, log.and_then(|log| log.status()))).collect()
     }
 
     /// To be called now and then: it tries again what has failed, and wakes publishers that wait for the disk.
     pub fn tend(&self) {
-        let logs: Vec<Arc<Log>> = lock(&self.logs).values().flatten().cloned().collect();
+        let logs: Vec<Arc<Log>> = self.logs.lock().values().flatten().cloned().collect();
         // A stage that depends on it meets the same error.
         logs.iter().for_each(|log| drop(log.tend()));
     }
 
     /// Says whether it was there.
     pub fn delete(&self, name: &str) -> Result<bool, String> {
-        let (mut logs, folder) = (lock(&self.logs), self.folder(name)?);
+        let (mut logs, folder) = (self.logs.lock(), self.folder(name)?);
         match logs.get(name) {
             None => return Ok(false),
             Some(Ok(log)) => log.close()?,
@@ -140,14 +141,14 @@ impl Streams {
 
     /// Says whether it was there.
     pub fn unsubscribe(&self, name: &str, subscription: &str) -> Result<bool, String> {
-        let log = lock(&self.logs).get(name).cloned().transpose()?;
+        let log = self.logs.lock().get(name).cloned().transpose()?;
         log.map_or(Ok(false), |log| log.unsubscribe(subscription))
     }
 
     /// For a plan that is about to be stopped, and has written out all up to `reading`: its subscription goes
     /// on from there. Says whether its source was still just there.
     pub fn release(&self, name: &str, subscription: &str, reading: Reading) -> Result<bool, String> {
-        let log = lock(&self.logs).get(name).cloned().transpose()?;
+        let log = self.logs.lock().get(name).cloned().transpose()?;
         log.map_or(Ok(false), |log| log.release(subscription, reading))
     }
 

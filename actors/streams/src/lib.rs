@@ -14,8 +14,6 @@ mod sink;
 mod source;
 mod status;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use allowance::Allowance;
 pub use conform::{check_readable, merge_fields};
 pub use exchange::{Duties, Exchange, ExchangeStatus, Member, Note, OutboxDuty, Roster, Wire};
@@ -25,11 +23,6 @@ pub use status::{Reading, StreamStatus, SubscriptionStatus};
 
 pub const STAGE_TYPES: &[garua_stage::StageType] =
     &[source::TYPE, sink::TYPE, exchange::INBOX, exchange::OUTBOX];
-
-/// What they guard stays whole at every step, so a panic in one instance must not spread through them.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// For identities that must differ between processes too.
 fn random() -> u64 {

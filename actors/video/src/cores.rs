@@ -1,12 +1,11 @@
 //! Sharing a frame's work among the processors.
 
 use std::num::NonZero;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::thread;
 
 use fearless_simd::Level;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 /// Fewer are not worth a thread.
 const LEAST_PIXELS: usize = 1 << 18;
@@ -31,7 +30,7 @@ pub(crate) fn share<Band>(
     work: impl Fn(Band) + Sync,
 ) {
     let bands = Mutex::new(bands);
-    let work = || std::iter::from_fn(|| lock(&bands).next()).for_each(&work);
+    let work = || std::iter::from_fn(|| bands.lock().next()).for_each(&work);
     thread::scope(|scope| {
         (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
         work();

@@ -44,7 +44,3 @@ pub fn raster(image: &garua_record::Image) -> Result<garua_record::Raster, Strin
         Image::Resident(resident) => resident.read(),
     }
 }
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -19,7 +19,7 @@ use hyper::header::{
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
@@ -218,7 +218,7 @@ impl Server {
         let incomplete = |_| (StatusCode::REQUEST_TIMEOUT, "the body did not come in time".to_owned());
         let (payload, room) = timeout(PATIENCE, self.read_body(body)).await.map_err(incomplete)??;
         let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| xxh3_64(key.as_bytes()));
-        let is_redelivered = key.is_some_and(|key| self.keys().contains(&key));
+        let is_redelivered = key.is_some_and(|key| self.keys.lock().contains(&key));
         let (to, answer) = oneshot::channel();
         let message = Message {
             partition: (0, self.name.clone()),
@@ -231,8 +231,9 @@ impl Server {
             self.outbox.send(Event::Message(message)).await.ok()?;
             drop(room);
             if let Some(key) = key {
-                self.keys().push_front(key);
-                self.keys().truncate(REMEMBERED_KEYS);
+                let mut keys = self.keys.lock();
+                keys.push_front(key);
+                keys.truncate(REMEMBERED_KEYS);
             }
             answer.await.ok()
         };
@@ -256,10 +257,6 @@ impl Server {
                 room.push(self.reading.try_acquire().map_err(|_| busy())?);
             }
         }
-    }
-
-    fn keys(&self) -> MutexGuard<'_, VecDeque<u64>> {
-        self.keys.lock()
     }
 }
 

@@ -14,7 +14,6 @@ use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::watch;
 use tokio::time::{Instant, interval_at};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -86,7 +85,7 @@ struct MqttFeed {
     subscription: Subscription,
     host: Host,
     client_id: String,
-    subscribed: watch::Sender<Subscribed>,
+    subscribed: Arc<Mutex<Subscribed>>,
     /// Bounded by what the broker leaves unacknowledged.
     receipts: Option<UnboundedSender<Vec<Receipt>>>,
     owed: Owed,
@@ -125,7 +124,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             subscription: subscription.clone(),
             host: opening.host.clone(),
             client_id: subscription.broker.client_id(opening),
-            subscribed: watch::Sender::new(subscribed),
+            subscribed: Arc::new(Mutex::new(subscribed)),
             receipts: None,
             owed: Arc::new(Mutex::new(owed)),
         };
@@ -180,7 +179,7 @@ impl Feed for MqttFeed {
     /// Those that a checkpoint has may be acknowledged by the time that it is read.
     fn position(&self, unsaved: &[Receipt]) -> Vec<u8> {
         let owed: HashMap<u16, u64> = unsaved.iter().filter_map(|it| Some((it.id?, it.hash))).collect();
-        encode(&(&*self.subscribed.borrow(), owed))
+        encode(&(&*self.subscribed.lock(), owed))
     }
 }
 
@@ -188,7 +187,7 @@ impl Feed for MqttFeed {
 struct Listener {
     name: Arc<str>,
     subscription: Subscription,
-    subscribed: watch::Sender<Subscribed>,
+    subscribed: Arc<Mutex<Subscribed>>,
     outbox: Outbox<Receipt>,
     receipts: UnboundedReceiver<Vec<Receipt>>,
     connection: u64,
@@ -244,7 +243,7 @@ impl Listener {
     /// Gives the filters that it has asked for. Asking for one again would bring its retained messages again.
     fn subscribe(&mut self, session: &mut Session) -> Result<Vec<String>, Fault> {
         let (Subscription { filters, broker, .. }, mut before) =
-            (&self.subscription, self.subscribed.borrow().clone());
+            (&self.subscription, self.subscribed.lock().clone());
         if !session.welcome.has_session {
             self.owed.lock().clear();
             if !std::mem::take(&mut before).filters.is_empty() && broker.acknowledges {
@@ -261,7 +260,7 @@ impl Listener {
         let is_new =
             |filter: &&String| before.acknowledges != broker.acknowledges || !before.filters.contains(filter);
         let new = Vec::from_iter(filters.iter().filter(is_new).cloned());
-        self.subscribed.send_replace(before);
+        *self.subscribed.lock() = before;
         match new.is_empty() {
             true => self.note_subscribed(&new, &[])?,
             false => {
@@ -278,8 +277,8 @@ impl Listener {
             return Err(Fault::refusal(format!("the broker refuses the topic {}: {reason}", quote(filter))));
         }
         let Subscription { filters, broker, .. } = &self.subscription;
-        self.subscribed
-            .send_modify(|it| (it.filters, it.acknowledges) = (filters.clone(), broker.acknowledges));
+        let mut subscribed = self.subscribed.lock();
+        (subscribed.filters, subscribed.acknowledges) = (filters.clone(), broker.acknowledges);
         self.outbox.link.connects();
         Ok(())
     }
@@ -288,7 +287,7 @@ impl Listener {
         let Publish { topic, payload, id, is_retained, is_redelivered } = publish;
         let hash = xxh3_64_with_seed(&payload, xxh3_64(topic.as_bytes()));
         let is_wanted = || self.subscription.filters.iter().any(|filter| topic::matches(filter, &topic));
-        let is_stray = self.subscribed.borrow().has_strays && !is_wanted();
+        let is_stray = self.subscribed.lock().has_strays && !is_wanted();
         if is_stray {
             self.outbox
                 .link

@@ -1,10 +1,9 @@
 //! Topic filters, and topics that are made from a record's fields.
 
-use std::fmt::Write;
-
 use garua_plan::{PlanError, Setting};
 use garua_record::{Column, Schema};
 use garua_stage::fields;
+use percent_encoding::percent_encode_byte;
 
 use super::MAX_TEXT_BYTES;
 use crate::courier::Packing;
@@ -109,9 +108,7 @@ impl Template {
             for sign in value.chars() {
                 let is_special = matches!(sign, '+' | '#') || matches!(sign, '/' | '%') && !keeps_levels;
                 if is_special || is_unsendable(sign) || sign == '$' && topic.is_empty() {
-                    for byte in sign.encode_utf8(&mut [0; 4]).bytes() {
-                        let _ = write!(topic, "%{byte:02X}");
-                    }
+                    topic.extend(sign.encode_utf8(&mut [0; 4]).bytes().map(percent_encode_byte));
                 } else {
                     topic.push(sign);
                 }

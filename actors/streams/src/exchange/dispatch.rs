@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use super::notes::{Ask, Body, Content, Note, Parcel, Piece};
 use super::portion::Portion;
 use super::{Exchange, SUBSCRIPTION};
-use crate::lock;
 use crate::log::{Log, Position, Read, Start, Subscriber};
 
 const PARCEL_PIECES: usize = 1024;
@@ -44,7 +43,7 @@ impl Exchange {
             return self.answer(reader, outbox, &ask, Err(cause));
         }
         ask.keep.into_iter().for_each(|position| self.keep(reader, outbox, position));
-        let (mut asks, latest) = (lock(&self.asks), (reader.to_owned(), ask));
+        let (mut asks, latest) = (self.asks.lock(), (reader.to_owned(), ask));
         let Some(sender) = asks.get(&outbox) else {
             let (sender, receiver) = watch::channel(latest);
             asks.insert(outbox, sender);

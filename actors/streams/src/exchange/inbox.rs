@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use garua_stage::{
     Define, Opening, Output, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup,
     StageError, StageType, Stamps,
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Sleep;
 
@@ -22,7 +23,7 @@ use super::notes::{Body, Note, Ticket};
 use super::supplier::{Patience, Progress, Supplier};
 use super::{Duties, Exchange, Mailbox};
 use crate::conform::{Conformer, keep_unknown_fields};
-use crate::{lock, random};
+use crate::random;
 
 /// Its durations are microseconds.
 pub(crate) const TYPE: StageType = StageType {
@@ -107,7 +108,7 @@ impl Inbox {
         let Saved { outboxes, watermark, latest } = opening.position.map_or(Ok(fresh), decode)?;
         let (exchange, now) = (Exchange::of(opening.host).map_err(StageError)?, Instant::now());
         let (mailbox, ticket) = (Arc::default(), Ticket { inbox: random(), number: 0 });
-        lock(&exchange.mailboxes).insert(ticket.inbox, Arc::downgrade(&mailbox));
+        exchange.mailboxes.lock().insert(ticket.inbox, Arc::downgrade(&mailbox));
         let supplier = |(outbox, progress)| (outbox, Supplier::new(Some(progress), now));
         Ok(Self {
             terms,
@@ -133,7 +134,7 @@ impl Inbox {
         let Some(roster) = duties.rosters.get(&self.plan).filter(|_| !is_known) else { return };
         // The node that took the checkpoint may have had a later roster.
         self.suppliers.retain(|outbox, _| roster.contains_key(outbox) || *outbox > duties.horizon);
-        lock(&self.mailbox).slots.retain(|outbox, _| self.suppliers.contains_key(outbox));
+        self.mailbox.lock().slots.retain(|outbox, _| self.suppliers.contains_key(outbox));
         for (outbox, member) in roster.iter().filter(|(_, it)| it.crossing == self.terms.crossing) {
             let supplier = self.suppliers.entry(*outbox).or_insert_with(|| Supplier::new(None, now));
             if !supplier.counts() {
@@ -145,7 +146,7 @@ impl Inbox {
     }
 
     fn read_mail(&mut self, task: &Context<'_>, now: Instant) {
-        let mut mailbox = lock(&self.mailbox);
+        let mut mailbox = self.mailbox.lock();
         mailbox.waker = Some(task.waker().clone());
         let renewed = std::mem::take(&mut mailbox.renewed);
         for (outbox, supplier) in &mut self.suppliers {
@@ -169,7 +170,7 @@ impl Inbox {
             let ticket = Ticket { number: self.ticket.number + 1, ..self.ticket };
             let Some(ask) = supplier.due_ask(ticket, self.terms.patience, now) else { continue };
             self.ticket = ticket;
-            lock(&self.mailbox).slots.insert(*outbox, (ticket.number, None));
+            self.mailbox.lock().slots.insert(*outbox, (ticket.number, None));
             let node = supplier.member.node.as_deref().unwrap_or_default();
             if !self.exchange.wire.send(node, Note { outbox: *outbox, body: Body::Ask(ask) }) {
                 supplier.fail(format!("there is no connection to node `{node}`"), now);

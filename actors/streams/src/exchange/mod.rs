@@ -15,15 +15,16 @@ mod supplier;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use garua_stage::Host;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::{Allowance, Streams, lock};
+use crate::{Allowance, Streams};
 pub use duties::{Duties, Member, OutboxDuty, Roster};
 pub(crate) use inbox::TYPE as INBOX;
 pub use notes::Note;
@@ -101,13 +102,13 @@ impl Exchange {
     }
 
     pub fn duties(&self) -> Arc<Duties> {
-        lock(&self.duties).clone()
+        self.duties.lock().clone()
     }
 
     /// It waits for the disk.
     pub fn take_on(&self, duties: Duties) -> Result<(), String> {
         duties.save(&self.path)?;
-        *lock(&self.duties) = Arc::new(duties);
+        *self.duties.lock() = Arc::new(duties);
         self.tell_inboxes(|_| {});
         self.tend();
         Ok(())
@@ -116,7 +117,7 @@ impl Exchange {
     /// As [`Streams::tend`], and removes the outboxes that are over. It waits for the disk.
     pub fn tend(&self) {
         let duties = self.duties();
-        lock(&self.asks).retain(|outbox, _| duties.outboxes.contains_key(outbox));
+        self.asks.lock().retain(|outbox, _| duties.outboxes.contains_key(outbox));
         for name in self.logs.names() {
             if name
                 .parse()
@@ -146,11 +147,11 @@ impl Exchange {
             Body::Ask(ask) => self.hear_ask(from, outbox, ask),
             Body::Keep(position) => self.keep(from, outbox, position),
             Body::Parcel(parcel) => {
-                let Some(mailbox) = lock(&self.mailboxes).get(&parcel.to.inbox).and_then(Weak::upgrade)
+                let Some(mailbox) = self.mailboxes.lock().get(&parcel.to.inbox).and_then(Weak::upgrade)
                 else {
                     return;
                 };
-                let mut mailbox = lock(&mailbox);
+                let mut mailbox = mailbox.lock();
                 if let Some((_, slot)) = mailbox.slots.get_mut(&outbox).filter(|it| it.0 == parcel.to.number)
                 {
                     *slot = Some(parcel);
@@ -166,10 +167,10 @@ impl Exchange {
     }
 
     fn tell_inboxes(&self, tell: impl Fn(&mut Mailbox)) {
-        let mut mailboxes = lock(&self.mailboxes);
+        let mut mailboxes = self.mailboxes.lock();
         mailboxes.retain(|_, mailbox| mailbox.strong_count() > 0);
         for mailbox in mailboxes.values().filter_map(Weak::upgrade) {
-            let mut mailbox = lock(&mailbox);
+            let mut mailbox = mailbox.lock();
             tell(&mut mailbox);
             mailbox.waker.take().into_iter().for_each(Waker::wake);
         }

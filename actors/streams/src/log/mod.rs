@@ -16,14 +16,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use garua_record::Schema;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::status::Cursor;
-use crate::{Allowance, Reading, StreamStatus, SubscriptionStatus, lock};
+use crate::{Allowance, Reading, StreamStatus, SubscriptionStatus};
 use format::State;
 pub(crate) use format::{replace_file, sync_folder};
 pub(crate) use publisher::Publisher;
@@ -80,7 +81,7 @@ struct Tail {
 
 impl Log {
     fn head(&self) -> Result<MutexGuard<'_, Head>, String> {
-        let head = lock(&self.head);
+        let head = self.head.lock();
         head.failure.clone().map_or(Ok(head), Err)
     }
 
@@ -158,7 +159,7 @@ impl Log {
 
     /// Before its folder is removed.
     pub(crate) fn close(&self) -> Result<(), String> {
-        let (mut upkeep, mut head) = (lock(&self.upkeep), lock(&self.head));
+        let (mut upkeep, mut head) = (self.upkeep.lock(), self.head.lock());
         if head.publishing.is_some() || !head.readings.is_empty() {
             return Err(format!("a plan is still using stream `{}`", self.name));
         }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::format::{Frame, STATE_FILE, State, segment_first, segment_path, sync_folder};
 use super::{Head, Log, Segment, Upkeep};

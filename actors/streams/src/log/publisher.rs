@@ -3,14 +3,15 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::task::Waker;
 
 use garua_record::{Batch, Schema};
+use parking_lot::MutexGuard;
 
 use super::format::{append_frame, segment_path, sync_folder};
 use super::{Head, Log, Segment, Tail};
-use crate::{Budget, lock, random};
+use crate::{Budget, random};
 
 /// A segment is the unit of trimming, so it is a small share of the budget.
 const SEGMENTS_IN_BUDGET: u64 = 8;
@@ -129,7 +130,7 @@ fn own_head(log: &Log, ticket: u64) -> Result<MutexGuard<'_, Head>, String> {
 
 impl Drop for Publisher {
     fn drop(&mut self) {
-        let mut head = lock(&self.log.head);
+        let mut head = self.log.head.lock();
         head.publishing.take_if(|ticket| *ticket == self.ticket);
         head.waiting.remove(&self.ticket);
     }

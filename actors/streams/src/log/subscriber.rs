@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::task::Waker;
 
 use garua_record::{Batch, Column, Schema};
+use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 
 use super::format::{Frame, segment_path};
 use super::{Head, Log};
 use crate::status::Cursor;
-use crate::{Reading, lock, random};
+use crate::{Reading, random};
 
 const MAX_SUBSCRIPTIONS: usize = 64;
 
@@ -98,7 +99,7 @@ impl Subscriber {
 
     /// Whether the stored cursor is behind `position`.
     pub(crate) fn keeps(&self, position: Position) -> bool {
-        let head = lock(&self.log.head);
+        let head = self.log.head.lock();
         head.state.cursors.get(&self.name).is_some_and(|stored| stored.next < position.cursor.next)
     }
 
@@ -211,7 +212,7 @@ impl OpenSegment {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        let mut head = lock(&self.log.head);
+        let mut head = self.log.head.lock();
         if self.is_current(&head) {
             head.readings.remove(&self.name);
         }

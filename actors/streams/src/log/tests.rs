@@ -16,7 +16,7 @@ use proptest::test_runner::RngSeed;
 use super::{Log, Publisher, Start, Subscriber};
 use crate::sink::StreamSink;
 use crate::source::StreamSource;
-use crate::{Allowance, Budget, Streams, lock};
+use crate::{Allowance, Budget, Streams};
 
 const SMALL: Budget = Budget { bytes: 1500, drops_oldest: false };
 
@@ -205,7 +205,7 @@ impl World {
             Step::PowerCut(share, spoils) => self.cut_power(share, spoils),
         }
         let log = self.home.log();
-        if matches!(&*lock(&log.head), head if head.synced_end == head.state.end) {
+        if matches!(&*log.head.lock(), head if head.synced_end == head.state.end) {
             self.synced = self.tail();
         }
         let on_disk: u64 = self.home.segments().iter().map(|path| path.metadata().unwrap().len()).sum();

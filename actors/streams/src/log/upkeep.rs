@@ -6,7 +6,6 @@ use std::{fs, io};
 
 use super::format::{State, segment_path, sync_folder};
 use super::{Head, Log, Segment, Upkeep};
-use crate::lock;
 
 impl Log {
     /// In the background. Outside a runtime it is left to the node's next round.
@@ -22,7 +21,7 @@ impl Log {
 
     /// Makes all that was written or acknowledged before the call outlive a power cut.
     pub(crate) fn tend(&self) -> Result<(), String> {
-        let mut upkeep = lock(&self.upkeep);
+        let mut upkeep = self.upkeep.lock();
         self.is_upkeep_due.store(false, SeqCst);
         let (end, watermark) = self.sync()?;
 
@@ -56,7 +55,7 @@ impl Log {
         let synced = tail.map_or(Ok(()), |(file, is_new)| {
             file.sync_data().and_then(|()| if is_new { sync_folder(&self.folder) } else { Ok(()) })
         });
-        synced.map(|()| (end, watermark)).map_err(|error| self.fail(&mut lock(&self.head), &error))
+        synced.map(|()| (end, watermark)).map_err(|error| self.fail(&mut self.head.lock(), &error))
     }
 
     fn remove_doomed(&self, upkeep: &mut Upkeep) -> io::Result<()> {

@@ -6,8 +6,12 @@ use std::time::Duration;
 use garua_plan::{Micros, PlanError, Settings};
 use garua_record::time::{MILLISECOND, SECOND};
 use garua_stage::{Host, Secret};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const MAX_URL_BYTES: usize = 2048;
+
+/// A password in a `url` may have escapes already.
+const ESCAPED_IF_WRITTEN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%');
 /// What a camera's web server may send. No playlists, since those could name anything.
 const WEB_FORMATS: &str = "mpjpeg,mjpeg,jpeg_pipe,mpegts,flv,matroska,mov,h264,hevc";
 
@@ -181,18 +185,13 @@ impl Url {
 
 impl Password {
     fn escaped(&self, host: &Host) -> Result<String, String> {
-        let escape = |text: &str, kept: &[u8]| -> String {
-            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || kept.contains(byte);
-            text.bytes()
-                .map(|byte| if is_plain(&byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
-                .collect()
-        };
         match self {
-            Self::Written(text) => Ok(escape(text, b"%")),
-            Self::Named(secret) => Ok(escape(
-                &secret.resolve(host).map_err(|cause| format!("cannot read the password: {cause}"))?,
-                b"",
-            )),
+            Self::Written(text) => Ok(utf8_percent_encode(text, ESCAPED_IF_WRITTEN).to_string()),
+            Self::Named(secret) => {
+                let text =
+                    secret.resolve(host).map_err(|cause| format!("cannot read the password: {cause}"))?;
+                Ok(utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string())
+            }
         }
     }
 }

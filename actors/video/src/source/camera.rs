@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use garua_record::Image;
 use garua_record::suggest::printable;
 use garua_record::time::{self, SECOND, format_rfc3339};
 use garua_stage::{Host, StageError};
+use parking_lot::Mutex;
 
 use super::address::{Address, Connection};
 use super::ffmpeg::{Decoder, Stop};
 use super::thinning::Thinning;
 use super::timing::Timing;
 use super::{Frames, Next};
-use crate::lock;
 
 /// As many frames may wait as fit in so many bytes, within these bounds.
 const WAITING_BYTES: usize = 64 << 20;
@@ -86,7 +86,7 @@ impl Frames for Camera {
             (std::thread::Builder::new().name("camera".into()).spawn(|| watcher.watch()))
                 .map_err(|error| StageError(format!("cannot start a thread: {error}")))?;
         }
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         if let Some(notice) = shared.notices.pop_front() {
             return Poll::Ready(Ok(Some(Err(notice))));
         }
@@ -111,7 +111,7 @@ impl Frames for Camera {
     }
 
     fn status(&self) -> Option<String> {
-        Some(lock(&self.shared).status.clone())
+        Some(self.shared.lock().status.clone())
     }
 }
 
@@ -168,11 +168,11 @@ impl Watcher {
                 continue;
             }
             due = (due + self.spacing).clamp(now + self.spacing / 2, now + self.spacing);
-            if !thinning.keeps(lock(&self.shared).frames.len(), room) {
+            if !thinning.keeps(self.shared.lock().frames.len(), room) {
                 self.missed += 1;
                 continue;
             }
-            let (frame, mut shared) = (decoder.frame(), lock(&self.shared));
+            let (frame, mut shared) = (decoder.frame(), self.shared.lock());
             shared.frames.push_back((frame, self.last_time, std::mem::take(&mut self.missed)));
             if shared.frames.len() > room
                 && let Some((.., missed)) = shared.frames.pop_front()
@@ -185,7 +185,7 @@ impl Watcher {
     }
 
     fn tell(&self, status: String, notice: Option<String>) {
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         notice.iter().for_each(|notice| tracing::warn!("camera `{}`: {notice}", self.name));
         let has_room = shared.notices.len() < WAITING_NOTICES;
         shared.notices.extend(notice.filter(|_| has_room));
