@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use garua_plan::form::{Kind, optional, required};
-use garua_plan::{Micros, PlanError, Setting};
+use garua_plan::{PlanError, Setting};
 use garua_record::encoding::{decode, encode};
-use garua_record::time::{HOUR, MILLISECOND, RANGE, SECOND};
+use garua_record::time::{HOUR, MILLISECOND, RANGE};
 use garua_record::{FieldType, Value};
 use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
 use garua_services::{Fault, Feed, Link, inspect_credentials};
@@ -86,10 +86,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let settings = setup.settings;
     let listed: Vec<Setting> = settings.require("topic", "\"readings\"")?;
     let topics: BTreeSet<String> = listed.iter().map(topic).collect::<Result<_, _>>()?;
-    let Micros(discover_every) = settings.get("discover_every")?.unwrap_or(Micros(10 * SECOND));
-    if !(100 * MILLISECOND..=HOUR).contains(&discover_every) {
-        return Err(settings.error_at("discover_every", "it is not from \"100ms\" to \"1h\""));
-    }
+    let discover_every = settings.duration_within("discover_every", 100 * MILLISECOND..=HOUR)?;
     if topics.is_empty() {
         return Err(settings.error_at("topic", "it is empty").with_fix("name one"));
     }
@@ -97,7 +94,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
         cluster: Cluster::read(settings)?,
         topics: topics.into_iter().collect(),
         starts_at_end: settings.choose("start", &[("earliest", false), ("latest", true)])?.unwrap_or(false),
-        discover_every: Duration::from_micros(discover_every.unsigned_abs()),
+        discover_every: discover_every.map_or(Duration::from_secs(10), Duration::from),
     };
     let origin = format!("Kafka's {}", subscription.topics.join(", "));
     let definition = intake::define(Reading::new(setup, &DETAILS)?, origin, move |opening| {

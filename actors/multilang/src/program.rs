@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use garua_plan::form::{Key, Kind, optional, required};
-use garua_plan::{Micros, PlanError, Setting, Settings};
+use garua_plan::{PlanError, Setting, Settings};
 use garua_record::Schema;
-use garua_record::time::{HOUR, MILLISECOND, SECOND};
+use garua_record::time::{HOUR, MILLISECOND};
 use garua_stage::{Facts, Host, SourceSetup};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -61,10 +61,7 @@ pub(crate) fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanErr
 impl Program {
     pub(crate) fn read(settings: &Settings) -> Result<Self, PlanError> {
         settings.require::<Setting>("schema", "{ word = \"text\" }")?;
-        let Micros(timeout) = settings.get("timeout")?.unwrap_or(Micros(30 * SECOND));
-        if !(100 * MILLISECOND..=HOUR).contains(&timeout) {
-            return Err(settings.error_at("timeout", "it is not from \"100ms\" to \"1h\""));
-        }
+        let timeout = settings.duration_within("timeout", 100 * MILLISECOND..=HOUR)?;
         let config: Option<Settings> = settings.get("config")?;
         Ok(Self {
             command: read_command(settings)?,
@@ -73,7 +70,7 @@ impl Program {
                 .flat_map(Settings::entries)
                 .map(|(key, value)| (key.to_owned(), value.json()))
                 .collect(),
-            timeout: Duration::from_micros(timeout.unsigned_abs()),
+            timeout: timeout.map_or(Duration::from_secs(30), Duration::from),
             schema: SourceSetup::declared_schema(settings)?.unwrap_or_default(),
         })
     }

@@ -116,14 +116,9 @@ impl Plan {
                     .with_fix(format!("add a [{section}.NAME] table")));
             }
         }
-        let Micros(checkpoint_every) = top.get("checkpoint_every")?.unwrap_or(Micros(SECOND));
-        if !(MILLISECOND..=DAY).contains(&checkpoint_every) {
-            return Err(top.error_at("checkpoint_every", "it is not from \"1ms\" to \"1d\""));
-        }
-        let wait_for_sites = top.get::<Micros>("wait_for_sites")?.map(|wait| wait.0);
-        if wait_for_sites.is_some_and(|wait| !(SECOND..=365 * DAY).contains(&wait)) {
-            return Err(top.error_at("wait_for_sites", "it is not from \"1s\" to \"365d\""));
-        }
+        let Micros(checkpoint_every) =
+            top.duration_within("checkpoint_every", MILLISECOND..=DAY)?.unwrap_or(Micros(SECOND));
+        let wait_for_sites = top.duration_within("wait_for_sites", SECOND..=365 * DAY)?.map(|wait| wait.0);
         Ok(Self {
             name: if let Some(Part::Share(site)) = &part { share_name(&name, site) } else { name },
             part,

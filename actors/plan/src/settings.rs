@@ -1,7 +1,10 @@
 //! Typed reading of a plan's tables. Every error names its line, stage and key.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use garua_record::suggest::{fix_for, quote};
-use garua_record::time::parse_duration;
+use garua_record::time::{format_duration, parse_duration};
 
 use crate::PlanError;
 use crate::document::{Item, Value};
@@ -30,6 +33,12 @@ pub trait FromSetting: Sized {
 /// A duration, written like `"10s"`, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Micros(pub i64);
+
+impl From<Micros> for Duration {
+    fn from(Micros(micros): Micros) -> Self {
+        Self::from_micros(micros.unsigned_abs())
+    }
+}
 
 impl Setting {
     pub(crate) fn root(item: Item) -> Self {
@@ -155,6 +164,31 @@ impl Settings {
             self.error(format!("the key `{key}` is missing"))
                 .with_fix(format!("add `{key} = {example}` or the like"))
         })
+    }
+
+    /// As [`Settings::get`], for a whole number in `range`.
+    pub fn integer_within(&self, key: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, PlanError> {
+        match self.get(key)? {
+            Some(number) if !range.contains(&number) => {
+                Err(self.error_at(key, format!("{number} is not from {} to {}", range.start(), range.end())))
+            }
+            number => Ok(number),
+        }
+    }
+
+    /// As [`Settings::get`], for a duration in `range`, which is in microseconds.
+    pub fn duration_within(
+        &self,
+        key: &str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<Micros>, PlanError> {
+        match self.get(key)? {
+            Some(Micros(micros)) if !range.contains(&micros) => {
+                let [least, most] = [*range.start(), *range.end()].map(format_duration);
+                Err(self.error_at(key, format!("it is not from \"{least}\" to \"{most}\"")))
+            }
+            duration => Ok(duration),
+        }
     }
 
     /// The choice that the key names, if the key is there.

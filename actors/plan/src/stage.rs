@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::form::names;
 use crate::stage_keys::{GROUPING_KEYS, INPUT_KEYS, PARALLELISM_KEYS, PLACE_KEYS, is_structural};
-use crate::{FromSetting, Micros, Needs, PlanError, Setting, Settings, validate_name};
+use crate::{FromSetting, Needs, PlanError, Setting, Settings, validate_name};
 
 /// The most instances of a stage: one for each key group.
 pub const MAX_PARALLELISM: u32 = 128;
@@ -130,7 +130,7 @@ impl StagePlan {
             start_on: settings.get("start_on")?,
             needs: settings.get("needs")?.unwrap_or_default(),
             when_full: if role == Role::Sink { settings.choose("when_full", &WHEN_FULL)? } else { None },
-            recover_within: parse_recover_within(&settings)?,
+            recover_within: settings.duration_within("recover_within", SECOND / 2..=DAY)?.map(|time| time.0),
             settings,
             half: None,
             written_inputs: None,
@@ -159,15 +159,6 @@ fn parse_each(settings: &Settings) -> Result<Option<String>, PlanError> {
     }
     each.allow_only(&names(crate::stage_keys::EACH_KEYS))?;
     each.require("label", "\"shop\"").map(Some)
-}
-
-fn parse_recover_within(settings: &Settings) -> Result<Option<i64>, PlanError> {
-    match settings.get("recover_within")? {
-        Some(Micros(time)) if !(SECOND / 2..=DAY).contains(&time) => {
-            Err(settings.error_at("recover_within", "it is not from \"500ms\" to \"1d\""))
-        }
-        time => Ok(time.map(|Micros(time)| time)),
-    }
 }
 
 fn parse_inputs(settings: &Settings, role: Role) -> Result<Vec<Input>, PlanError> {

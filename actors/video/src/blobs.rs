@@ -54,8 +54,8 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
     let blobs = Blobs {
         field: ImageField::read(settings, input, "mask")?,
         widening: Widening::new(input, is_kept, &Vec::from_iter(added)),
-        min_area: fields::number(settings, "min_area", 1..=u32::MAX.into())?.unwrap_or(50) as u32,
-        max_blobs: fields::number(settings, "max_blobs", 1..=1000)?.unwrap_or(100) as usize,
+        min_area: settings.integer_within("min_area", 1..=u32::MAX.into())?.unwrap_or(50) as u32,
+        max_blobs: settings.integer_within("max_blobs", 1..=1000)?.unwrap_or(100) as usize,
         keeps_empty: settings.get("keep_empty")?.unwrap_or(false),
     };
     Ok(blobs.widening.clone().define(1, move || blobs.clone()))

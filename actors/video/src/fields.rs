@@ -1,7 +1,5 @@
 //! The fields that video stages take and add.
 
-use std::ops::RangeInclusive;
-
 use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Column, Field, FieldType, Image, Raster, Schema, Value};
@@ -44,19 +42,6 @@ pub(crate) struct Widening {
     sources: Vec<usize>,
     kinds: Vec<FieldType>,
     overwrites: Vec<String>,
-}
-
-pub(crate) fn number(
-    settings: &Settings,
-    key: &str,
-    range: RangeInclusive<u64>,
-) -> Result<Option<u64>, PlanError> {
-    match settings.get::<u64>(key)? {
-        Some(number) if !range.contains(&number) => {
-            Err(settings.error_at(key, format!("{number} is not from {} to {}", range.start(), range.end())))
-        }
-        number => Ok(number),
-    }
 }
 
 /// The position of a field that stages of the type `giver` give.

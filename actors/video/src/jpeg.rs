@@ -25,7 +25,7 @@ pub(crate) struct Compression(Option<u8>);
 
 impl Compression {
     pub(crate) fn read(settings: &Settings) -> Result<Self, PlanError> {
-        Ok(Self(crate::fields::number(settings, "compress", 1..=100)?.map(|quality| quality as u8)))
+        Ok(Self(settings.integer_within("compress", 1..=100)?.map(|quality| quality as u8)))
     }
 
     /// The image as it is to travel.

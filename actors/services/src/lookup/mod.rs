@@ -119,7 +119,7 @@ fn define(settings: &Settings, input: &Schema, facts: &Facts) -> Result<Operator
     }
     let refresh = match settings.get("refresh")? {
         Some(Micros(..SECOND)) => return Err(settings.error_at("refresh", "it is shorter than \"1s\"")),
-        refresh => refresh.map(|Micros(refresh)| Duration::from_micros(refresh.unsigned_abs())),
+        refresh => refresh.map(Duration::from),
     };
     let choices = [("keep", Unmatched::Keep), ("drop", Unmatched::Drop), ("reject", Unmatched::Reject)];
     let unmatched = settings.choose("unmatched", &choices)?.unwrap_or(Unmatched::Keep);

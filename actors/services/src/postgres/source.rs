@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use garua_plan::form::{Kind, optional, required};
-use garua_plan::{Micros, PlanError, Setting};
+use garua_plan::{PlanError, Setting};
 use garua_record::Row;
 use garua_record::encoding::{decode, encode};
 use garua_record::limits::BATCH_BYTES;
-use garua_record::time::{DAY, MILLISECOND, SECOND};
+use garua_record::time::{DAY, MILLISECOND};
 use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
 use tokio::time::sleep;
 use tokio_postgres::Client;
@@ -78,16 +78,13 @@ struct Poller {
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let (settings, table) = (setup.settings, Table::read(setup.settings)?);
     let setting: Setting = settings.require("column", "\"id\"")?;
-    let Micros(every) = settings.get("every")?.unwrap_or(Micros(SECOND));
-    if !(10 * MILLISECOND..=DAY).contains(&every) {
-        return Err(settings.error_at("every", "it is not from \"10ms\" to \"1d\""));
-    }
+    let every = settings.duration_within("every", 10 * MILLISECOND..=DAY)?;
     let schema = setup.schema()?;
     let named = Vec::from_iter(schema.names().map(|name| format!("it.{}", quoted(name))));
     let poller = Poller {
         wanted: if schema.is_open() { "it.*".to_owned() } else { named.join(", ") },
         column: identifier(&setting.read::<String>()?, &setting)?,
-        every: Duration::from_micros(every.unsigned_abs()),
+        every: every.map_or(Duration::from_secs(1), Duration::from),
         starts_at_end: settings.choose("start", &[("earliest", false), ("latest", true)])?.unwrap_or(false),
         last: None,
         table,

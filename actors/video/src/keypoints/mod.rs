@@ -60,7 +60,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
         field: ImageField::read(settings, input, "frame")?,
         boxes: BoxFields::read(settings, input).ok(),
         widening: Widening::new(input, |field| field.kind != FieldType::Image, &added),
-        max_points: fields::number(settings, "max_points", 1..=5000)?.unwrap_or(500) as usize,
+        max_points: settings.integer_within("max_points", 1..=5000)?.unwrap_or(500) as usize,
     };
     Ok(keypoints.widening.clone().define(BATCH_RECORDS, move || keypoints.clone()))
 }

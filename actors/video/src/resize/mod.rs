@@ -56,7 +56,7 @@ struct Resize {
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let side =
-        |key| Ok::<_, PlanError>(fields::number(settings, key, 1..=MAX_SIDE)?.map(|side| side as usize));
+        |key| Ok::<_, PlanError>(settings.integer_within(key, 1..=MAX_SIDE)?.map(|side| side as usize));
     let (width, height, has_colour) = (side("width")?, side("height")?, settings.get("colour")?);
     if let Some((width, height)) = width.zip(height) {
         ImageShape { width, height, has_colour: false }

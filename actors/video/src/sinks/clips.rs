@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use garua_expr::{Expr, Failures};
 use garua_plan::form::{Kind, optional, required};
-use garua_plan::{Micros, PlanError, Settings};
+use garua_plan::{PlanError, Settings};
 use garua_record::time::SECOND;
 use garua_record::{Batch, FieldType, ImageShape, Schema, Value};
 use garua_stage::{Define, SinkDefinition, StageType};
@@ -75,17 +75,14 @@ struct Frame {
 }
 
 fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanError> {
-    let margin = |key, seconds| match settings.get(key)?.unwrap_or(Micros(seconds * SECOND)) {
-        Micros(time @ 0..=LONGEST_MARGIN) => Ok(time),
-        _ => Err(settings.error_at(key, "it is not from \"0s\" to \"1m\"")),
-    };
+    let margin = |key| settings.duration_within(key, 0..=LONGEST_MARGIN);
     let when = settings.require("when", "\"blobs > 0\"")?;
     let clips = Clips {
         field: ImageField::read(settings, input, "frame")?,
         time: fields::time(settings, input)?,
         when: garua_stage::fields::expression_of(FieldType::Bool, &when, input)?,
-        before: margin("before", 2)?,
-        after: margin("after", 3)?,
+        before: margin("before")?.map_or(2 * SECOND, |time| time.0),
+        after: margin("after")?.map_or(3 * SECOND, |time| time.0),
         reels: BTreeMap::new(),
     };
     super::define(settings, input, Some("it needs all of a camera's frames"), clips)

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use garua_plan::{Micros, PlanError, Settings};
-use garua_record::time::{MILLISECOND, SECOND};
+use garua_plan::{PlanError, Settings};
+use garua_record::time::{HOUR, MILLISECOND};
 use garua_stage::{Host, Secret};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -71,11 +71,9 @@ impl Address {
                 .error("`password` is only for a `url`, and `timeout` for a live camera")
                 .with_fix("remove it"));
         }
-        let Micros(patience) = settings.get("timeout")?.unwrap_or(Micros(10 * SECOND));
-        if !(100 * MILLISECOND..=3600 * SECOND).contains(&patience) {
-            return Err(settings.error_at("timeout", "it is not from \"100ms\" to \"1h\""));
-        }
-        Ok(place.map(|place| Self { place, patience: Duration::from_micros(patience.unsigned_abs()) }))
+        let timeout = settings.duration_within("timeout", 100 * MILLISECOND..=HOUR)?;
+        Ok(place
+            .map(|place| Self { place, patience: timeout.map_or(Duration::from_secs(10), Duration::from) }))
     }
 
     pub(super) fn is_device(&self) -> bool {
