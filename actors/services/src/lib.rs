@@ -5,6 +5,7 @@
 //! fares through a [`Link`].
 
 pub mod courier;
+mod driven;
 mod http;
 pub mod intake;
 mod link;

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use super::IDEMPOTENCY_KEY;
 use crate::courier::{self, Load, Packing};
+use crate::driven::Driven;
 use crate::peer::Peer;
 use crate::{Destination, Fault, Link, inspect_credentials};
 
@@ -93,7 +94,7 @@ struct Target {
 struct Poster {
     target: Target,
     host: Host,
-    connection: Option<(SendRequest<Full<Bytes>>, HeaderMap)>,
+    connection: Option<(Driven<SendRequest<Full<Bytes>>>, HeaderMap)>,
     /// It halves while the server refuses a request, until the record at fault is alone.
     batch: usize,
     /// With `requests`, it makes the idempotency keys.
@@ -247,8 +248,7 @@ impl Poster {
                 let headers = self.target.headers(&self.host)?;
                 let stream = TokioIo::new(self.target.peer.connect(&self.host).await?);
                 let (sender, connection) = handshake(stream).await.map_err(Fault::passing)?;
-                tokio::spawn(connection);
-                (sender, headers)
+                (Driven::new(sender, connection), headers)
             }
         };
         let mut request = Request::new(Full::from(body));

@@ -16,6 +16,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Error, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::driven::Driven;
 use crate::peer::{CONNECT_TIMEOUT, Peer, unescaped};
 use crate::{Fault, Tls, inspect_credentials};
 
@@ -109,26 +110,23 @@ impl Table {
         )
     }
 
-    pub(crate) async fn connect(&self, host: &Host) -> Result<Client, Fault> {
+    pub(crate) async fn connect(&self, host: &Host) -> Result<Driven<Client>, Fault> {
         let (credentials, mut config) = (&self.peer.credentials, Config::new());
         config.host(&self.peer.host).port(self.peer.port).application_name("garua");
         config.keepalives_idle(QUIET).keepalives_interval(QUIET / 3).tcp_user_timeout(2 * QUIET);
         credentials.user.iter().for_each(|user| _ = config.user(user));
         credentials.password(host)?.iter().for_each(|password| _ = config.password(password));
         self.database.iter().for_each(|name| _ = config.dbname(name));
-        // Each connection's task ends with its client, which also gets its errors.
         let client = match &credentials.tls {
             None => {
                 let (client, connection) = timeout(CONNECT_TIMEOUT, config.connect(NoTls)).await??;
-                tokio::spawn(connection);
-                client
+                Driven::new(client, connection)
             }
             Some(tls) => {
                 let tls = MakeRustlsConnect::new(tls.client(host).map_err(Fault::refusal)?);
                 let (client, connection) =
                     timeout(CONNECT_TIMEOUT, config.ssl_mode(SslMode::Require).connect(tls)).await??;
-                tokio::spawn(connection);
-                client
+                Driven::new(client, connection)
             }
         };
         // A time with no zone is in UTC, and a writer that is cut off must not keep its locks.

@@ -12,6 +12,7 @@ use tokio_postgres::{Client, Error, Transaction};
 
 use super::{Table, describe, exists, identifier, quoted};
 use crate::courier::{self, Item, Load, Packing};
+use crate::driven::Driven;
 use crate::{Destination, Fault, Link};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -52,7 +53,7 @@ struct Inserter {
     statements: Statements,
     host: Host,
     /// With the statement that inserts.
-    client: Option<(Client, String)>,
+    client: Option<(Driven<Client>, String)>,
     /// How many of the refusals are those of a commit whose answer has not come.
     unconfirmed: usize,
 }
@@ -201,7 +202,7 @@ impl Destination for Inserter {
 }
 
 impl Inserter {
-    async fn connect(&self, is_exact: bool) -> Result<(Client, String), Fault> {
+    async fn connect(&self, is_exact: bool) -> Result<(Driven<Client>, String), Fault> {
         let client = self.table.connect(&self.host).await?;
         if let Some(columns) = &self.statements.create {
             create_if_missing(&client, &self.table.name, columns).await?;
