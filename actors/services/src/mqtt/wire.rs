@@ -73,7 +73,8 @@ impl Version {
         }
     }
 
-    /// `packet` is one whole packet.
+    /// `packet` is one whole packet. A payload is copied out of it, or each small one that waits in the queue would
+    /// keep a whole read buffer.
     pub(super) fn read(self, mut packet: BytesMut) -> Result<Incoming, Fault> {
         let malformed = |error: String| Fault::passing(format!("it sent a packet that is not MQTT: {error}"));
         match (self, &packet[..]) {
@@ -183,7 +184,7 @@ fn from_three(packet: v4::Packet) -> Result<Incoming, Fault> {
         }
         v4::Packet::Publish(it) => Incoming::Publish(Publish {
             topic: it.topic,
-            payload: it.payload,
+            payload: Bytes::copy_from_slice(&it.payload),
             id: (it.pkid > 0).then_some(it.pkid),
             is_retained: it.retain,
             is_redelivered: it.dup,
@@ -220,7 +221,7 @@ fn from_five(packet: v5::Packet) -> Result<Incoming, Fault> {
         }
         v5::Packet::Publish(it) => Incoming::Publish(Publish {
             topic: String::from_utf8_lossy(&it.topic).into_owned(),
-            payload: it.payload,
+            payload: Bytes::copy_from_slice(&it.payload),
             id: (it.pkid > 0).then_some(it.pkid),
             is_retained: it.retain,
             is_redelivered: it.dup,
@@ -243,4 +244,23 @@ fn from_five(packet: v5::Packet) -> Result<Incoming, Fault> {
         }
         _ => Incoming::Other,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_that_waits_does_not_keep_the_read_buffer() {
+        for version in [Version::V3, Version::V5] {
+            let (topic, payload, mut buffer) = ("t".to_owned(), "21.5".into(), BytesMut::with_capacity(1024));
+            let sent = Publish { topic, payload, id: Some(1), is_retained: false, is_redelivered: false };
+            version.write(Outgoing::Publish(sent), &mut buffer).unwrap();
+            let Ok(Incoming::Publish(read)) = version.read(buffer.split()) else {
+                panic!("it is no message")
+            };
+            assert!(buffer.try_reclaim(1024));
+            assert_eq!(read.payload, "21.5");
+        }
+    }
 }
