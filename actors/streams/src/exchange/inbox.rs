@@ -108,7 +108,7 @@ impl Inbox {
         let Saved { outboxes, watermark, latest } = opening.position.map_or(Ok(fresh), decode)?;
         let (exchange, now) = (Exchange::of(opening.host).map_err(StageError)?, Instant::now());
         let (mailbox, ticket) = (Arc::default(), Ticket { inbox: random(), number: 0 });
-        exchange.mailboxes.lock().insert(ticket.inbox, Arc::downgrade(&mailbox));
+        exchange.mailboxes.lock().insert(ticket.inbox, Arc::clone(&mailbox));
         let supplier = |(outbox, progress)| (outbox, Supplier::new(Some(progress), now));
         Ok(Self {
             terms,
@@ -238,6 +238,12 @@ impl Inbox {
                 wanted.fields().iter().map(|field| Column::nulls(field.kind, batch.len())).collect()
             }
         }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.exchange.mailboxes.lock().remove(&self.ticket.inbox);
     }
 }
 

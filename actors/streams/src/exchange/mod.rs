@@ -14,8 +14,8 @@ mod supplier;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use garua_stage::Host;
@@ -50,7 +50,8 @@ pub struct Exchange {
     duties: Mutex<Arc<Duties>>,
     /// By outbox: the latest ask, with the node that it is from.
     asks: Mutex<BTreeMap<u64, watch::Sender<(String, Ask)>>>,
-    mailboxes: Mutex<BTreeMap<u64, Weak<Mutex<Mailbox>>>>,
+    /// Those of the open inboxes, by their tickets.
+    mailboxes: Mutex<BTreeMap<u64, Arc<Mutex<Mailbox>>>>,
 }
 
 /// What has come for one open inbox.
@@ -147,8 +148,7 @@ impl Exchange {
             Body::Ask(ask) => self.hear_ask(from, outbox, ask),
             Body::Keep(position) => self.keep(from, outbox, position),
             Body::Parcel(parcel) => {
-                let Some(mailbox) = self.mailboxes.lock().get(&parcel.to.inbox).and_then(Weak::upgrade)
-                else {
+                let Some(mailbox) = self.mailboxes.lock().get(&parcel.to.inbox).cloned() else {
                     return;
                 };
                 let mut mailbox = mailbox.lock();
@@ -167,9 +167,7 @@ impl Exchange {
     }
 
     fn tell_inboxes(&self, tell: impl Fn(&mut Mailbox)) {
-        let mut mailboxes = self.mailboxes.lock();
-        mailboxes.retain(|_, mailbox| mailbox.strong_count() > 0);
-        for mailbox in mailboxes.values().filter_map(Weak::upgrade) {
+        for mailbox in self.mailboxes.lock().values() {
             let mut mailbox = mailbox.lock();
             tell(&mut mailbox);
             mailbox.waker.take().into_iter().for_each(Waker::wake);
