@@ -2,6 +2,7 @@
 
 mod aside;
 mod cluster;
+mod ear;
 mod sink;
 mod source;
 

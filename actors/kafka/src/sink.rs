@@ -20,7 +20,8 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use crate::aside::Aside;
-use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
+use crate::cluster::{Cluster, TIMEOUT, topic};
+use crate::ear::{Ear, fault};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "kafka",

@@ -19,7 +19,8 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::aside::Aside;
-use crate::cluster::{Cluster, Ear, TIMEOUT, fault, topic};
+use crate::cluster::{Cluster, TIMEOUT, topic};
+use crate::ear::{Ear, fault};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "kafka",

@@ -5,6 +5,7 @@
 //! fares through a [`Link`].
 
 pub mod courier;
+mod credentials;
 mod driven;
 mod http;
 pub mod intake;
@@ -16,9 +17,9 @@ mod postgres;
 mod tls;
 
 pub use courier::Destination;
+pub use credentials::{Credentials, LOGIN_KEYS, inspect_credentials};
 pub use intake::Feed;
 pub use link::{Fault, Link};
-pub use peer::{Credentials, LOGIN_KEYS, inspect_credentials};
 pub use tls::Tls;
 
 pub const STAGE_TYPES: &[garua_stage::StageType] = &[

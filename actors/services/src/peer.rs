@@ -1,38 +1,22 @@
-//! A server's `url`, what to show it, and connecting to it.
+//! A server's `url`, and connecting to it.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::hide_passwords;
-use garua_stage::{Facts, Host, Secret};
+use garua_stage::Host;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::{Fault, Tls};
-
-/// Of every stage that is a client.
-pub const LOGIN_KEYS: &[Key] = &[
-    optional("user", Kind::Text, "\"garua\"", "The name to log in with."),
-    optional("password", Kind::Secret, "{ env = \"PASSWORD\" }", "The user's password."),
-    crate::tls::TLS,
-];
+use crate::{Credentials, Fault, Tls};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_URL_BYTES: usize = 2048;
-
-/// The keys `user`, `password` and `tls`.
-#[derive(Clone)]
-pub struct Credentials {
-    pub user: Option<String>,
-    pub password: Option<Secret>,
-    pub tls: Option<Tls>,
-}
 
 /// Its name, its usual port, and whether it means TLS.
 pub(crate) type Scheme = (&'static str, u16, bool);
@@ -50,34 +34,6 @@ pub(crate) struct Peer {
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
-
-impl Credentials {
-    pub fn read(settings: &Settings) -> Result<Self, PlanError> {
-        Ok(Self {
-            user: settings.get("user")?,
-            password: settings.get("password")?,
-            tls: Tls::read(settings)?,
-        })
-    }
-
-    pub fn password(&self, host: &Host) -> Result<Option<String>, Fault> {
-        self.password.as_ref().map(|secret| secret.resolve(host).map_err(Fault::refusal)).transpose()
-    }
-}
-
-/// Refuses a machine that lacks one of the stage's secrets or certificates.
-pub fn inspect_credentials(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
-    for key in ["password", "token"] {
-        let secret = settings.get::<Secret>(key)?.map(|secret| secret.resolve(host));
-        secret.transpose().map_err(|cause| settings.error_at(key, cause))?;
-    }
-    let usable = Tls::read(settings)?.map(|tls| match settings.has("listen") {
-        true => tls.server(host).map(drop),
-        false => tls.client(host).map(drop),
-    });
-    usable.transpose().map_err(|cause| settings.error_at("tls", cause))?;
-    Ok(Facts::default())
-}
 
 impl Peer {
     /// No error repeats the `url`, which may hold a password.

@@ -8,7 +8,8 @@ use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Field, FieldType, Raster, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
 
-use crate::fields::{self, BOX, ImageField, Widening};
+use crate::fields::{self, BOX, ImageField};
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "blobs",

@@ -1,15 +1,16 @@
-//! Whether a stage works on the CPU or the GPU, and images that are on the GPU.
+//! Whether a stage works on the CPU or the GPU.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use garua_plan::form::{Key, Kind, optional};
 use garua_plan::{PlanError, Settings};
-use garua_record::{Batch, Image, ImageShape, Raster, Resident};
-use garua_shaders::{Buffer, Gpu, Job, Outcome};
+use garua_record::{Batch, Image};
+use garua_shaders::Gpu;
 use garua_stage::{Device, DeviceStatus};
+
+use crate::gpu_image::gpu_of;
 
 pub(crate) const KEYS: &[Key] = &[
     optional(
@@ -55,12 +56,6 @@ enum State {
     Preparing(Arc<OnceLock<Result<Arc<Gpu>, String>>>),
     Gpu(Arc<Gpu>),
     NoGpu(String, Instant),
-}
-
-struct GpuImage {
-    outcome: Outcome,
-    shape: ImageShape,
-    copy: OnceLock<Result<Raster, String>>,
 }
 
 impl Choice {
@@ -146,13 +141,9 @@ impl Processor {
         }
         // An image that is on the GPU stays there.
         let followed =
-            on_gpu(image).filter(|_| matches!((&self.state, self.choice), (State::Cpu, Choice::Auto { .. })));
-        self.followed = followed.map(|image| image.outcome.gpu.adapter.name.clone());
-        if let State::Gpu(gpu) = &self.state {
-            Some(gpu.clone())
-        } else {
-            followed.map(|image| image.outcome.gpu.clone())
-        }
+            gpu_of(image).filter(|_| matches!((&self.state, self.choice), (State::Cpu, Choice::Auto { .. })));
+        self.followed = followed.map(|gpu| gpu.adapter.name.clone());
+        if let State::Gpu(gpu) = &self.state { Some(gpu.clone()) } else { followed.cloned() }
     }
 
     fn prepare(&mut self) {
@@ -172,44 +163,12 @@ impl Processor {
     }
 }
 
-impl Resident for GpuImage {
-    fn shape(&self) -> ImageShape {
-        self.shape
-    }
-
-    fn read(&self) -> Result<Raster, String> {
-        self.copy.get_or_init(|| Raster::new(self.shape, self.outcome.read(<[u8]>::to_vec)?)).clone()
-    }
-}
-
-fn on_gpu(image: &Image) -> Option<&GpuImage> {
-    let Image::Resident(resident) = image else { return None };
-    (&**resident as &dyn Any).downcast_ref()
-}
-
-/// Has `record` add the shaders that make an image of `shape` from the bytes of `source`. It does not wait for them.
-pub(crate) fn compute(
-    gpu: &Arc<Gpu>,
-    source: &Image,
-    shape: ImageShape,
-    record: impl FnOnce(&mut Job<'_>, Buffer) -> Result<Buffer, String>,
-) -> Result<Image, String> {
-    let mut job = Job::begin(gpu)?;
-    let source = match on_gpu(source).filter(|image| Arc::ptr_eq(&image.outcome.gpu, gpu)) {
-        Some(image) => image.outcome.buffer.clone(),
-        None => {
-            let raster = crate::raster(source)?;
-            job.upload(raster.pixels().len(), |bytes| bytes.copy_from_slice(raster.pixels()))?
-        }
-    };
-    let buffer = record(&mut job, source)?;
-    let outcome = Outcome::of(gpu, job, buffer)?;
-    Ok(Image::Resident(Arc::new(GpuImage { outcome, shape, copy: OnceLock::new() })))
-}
-
 #[cfg(test)]
 mod tests {
+    use garua_record::{ImageShape, Raster};
+
     use super::*;
+    use crate::gpu_image::compute;
 
     #[test]
     fn work_goes_on_without_a_gpu_that_is_lost_but_a_bad_image_is_not_held_against_one() {
@@ -224,7 +183,7 @@ mod tests {
         };
         assert!(processor.run(&batch, &image, |_| Err::<(), _>("damaged".to_owned())).is_err());
         let [read, unread] = [(); 2].map(|()| processor.run(&batch, &image, copy).unwrap());
-        assert!(on_gpu(&read).is_some() && crate::raster(&read).unwrap().pixels() == [7]);
+        assert!(gpu_of(&read).is_some() && crate::raster(&read).unwrap().pixels() == [7]);
 
         gpu.give_up("it was pulled out");
         assert!(crate::raster(&unread).unwrap_err().contains("pulled out"));

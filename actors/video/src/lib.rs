@@ -8,6 +8,7 @@ mod blobs;
 mod cores;
 mod device;
 mod fields;
+mod gpu_image;
 mod jpeg;
 mod keypoints;
 mod morphology;
@@ -15,6 +16,7 @@ mod resize;
 mod sinks;
 mod source;
 mod tracks;
+mod widening;
 
 pub use cores::vector_instructions;
 pub use sinks::preview::preview;

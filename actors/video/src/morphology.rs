@@ -9,9 +9,10 @@ use garua_record::{Batch, Image, ImageShape, Raster, Schema};
 use garua_shaders::{Gpu, Shader};
 use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, StageType};
 
-use crate::cores;
-use crate::device::{self, Choice, Processor};
-use crate::fields::{ImageField, Widening};
+use crate::device::{Choice, Processor};
+use crate::fields::ImageField;
+use crate::widening::Widening;
+use crate::{cores, gpu_image};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "morphology",
@@ -108,7 +109,7 @@ fn clean(mask: &Image, filters: &[Filter], gpu: Option<&Arc<Gpu>>) -> Result<Ima
             .try_fold(crate::raster(mask)?, |mask, filter| filter.apply(&mask))
             .map(Image::Raster);
     };
-    device::compute(gpu, mask, shape, |job, mask| {
+    gpu_image::compute(gpu, mask, shape, |job, mask| {
         let (counts, result) = (job.buffer(shape.pixels())?, job.buffer(shape.pixels())?);
         for (filter, source) in filters.iter().zip([&mask].into_iter().chain([&result].into_iter().cycle())) {
             let figures =

@@ -2,6 +2,7 @@
 
 mod outbox;
 mod payload;
+mod reader;
 mod reading;
 mod seen;
 mod tempo;
@@ -24,8 +25,9 @@ use tokio::task::JoinHandle;
 use crate::Link;
 pub use outbox::{Closed, Outbox};
 use outbox::{Queued, Room};
-use reading::Reader;
-pub use reading::{Detail, Outcome, Reading};
+pub use reader::Outcome;
+use reader::Reader;
+pub use reading::{Detail, Reading};
 use seen::Seen;
 use tempo::Tempo;
 

@@ -15,7 +15,8 @@ use garua_stage::{
 
 use self::model::Model;
 use crate::device::{Choice, Processor};
-use crate::fields::{self, ImageField, Widening};
+use crate::fields::{self, ImageField};
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "background",

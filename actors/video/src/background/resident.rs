@@ -9,7 +9,7 @@ use garua_shaders::{Buffer, Gpu, Job, Shader};
 use super::exposure::{MAX_GAIN, SAMPLES};
 use super::gaussians::Gaussians;
 use super::kernel::LANES;
-use crate::device;
+use crate::gpu_image;
 
 /// Vulkan promises a shader no more than 128 MiB of one buffer.
 const BAND_BLOCKS: usize = if cfg!(test) { 64 } else { 1 << 15 };
@@ -47,7 +47,7 @@ impl Resident {
         let figures = |blocks: &Range<usize>| {
             [blocks.start * LANES, blocks.len() * LANES, shape.pixels(), shape.channels()].map(|it| it as u32)
         };
-        device::compute(&self.gpu, frame, ImageShape { has_colour: false, ..shape }, |job, frame| {
+        gpu_image::compute(&self.gpu, frame, ImageShape { has_colour: false, ..shape }, |job, frame| {
             let (gain, mask) = (job.filled(1, 1_f32.to_bits())?, job.buffer(shape.pixels())?);
             if follows_exposure {
                 let ratios = job.filled(SAMPLES, 0)?;

@@ -9,8 +9,9 @@ use garua_record::{Batch, Field, FieldType, Image, ImageShape, Raster, Schema, V
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
 
 use self::descriptor::RADIUS;
-use crate::fields::{self, Area, BoxFields, ImageField, Widening};
+use crate::fields::{self, Area, BoxFields, ImageField};
 use crate::resize::Scaling;
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "keypoints",

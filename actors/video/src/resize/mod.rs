@@ -9,8 +9,9 @@ use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, S
 
 pub(crate) use self::scaling::Scaling;
 use crate::device::{Choice, Processor};
-use crate::fields::{self, ImageField, Widening};
+use crate::fields::{self, ImageField};
 use crate::jpeg::Compression;
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "resize",

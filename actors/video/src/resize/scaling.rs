@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch};
 use garua_record::{Image, ImageShape, Raster};
 use garua_shaders::{Gpu, Job, Shader};
 
-use crate::{cores, device};
+use crate::{cores, gpu_image};
 
 const WEIGHT_BITS: u32 = 12;
 const HALF: u32 = 1 << (WEIGHT_BITS - 1);
@@ -113,7 +113,7 @@ impl Scaling {
         };
         let figures =
             [from.width, from.channels(), to.width, to.channels(), to.bytes(), across.span, down.span];
-        device::compute(gpu, image, *to, |job, source| {
+        gpu_image::compute(gpu, image, *to, |job, source| {
             let (across, down, result) = (upload(job, across)?, upload(job, down)?, job.buffer(to.bytes())?);
             let buffers = [&source, &across, &down, &result];
             job.run(Shader::Resize, to.bytes().div_ceil(4), &buffers, figures.map(|it| it as u32))?;

@@ -11,7 +11,8 @@ use garua_stage::{Context, Define, Keys, Operator, OperatorDefinition, StageType
 
 use self::marks::Mark;
 use self::scene::{Rules, Scene};
-use crate::fields::{self, BoxFields, Widening};
+use crate::fields::{self, BoxFields};
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "tracks",
