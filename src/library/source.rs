@@ -7,7 +7,7 @@ use std::time::Duration;
 use garua_plan::PlanError;
 use garua_record::Row;
 use garua_record::encoding::{decode, encode};
-use garua_services::intake::{self, Event, Message, Outbox, Outcome, Reading};
+use garua_services::intake::{self, Event, Message, Outcome, Queue, Reading};
 use garua_services::{Fault, Feed, Link};
 use garua_stage::{Define, SourceDefinition, SourceSetup, StageType};
 use serde::Serialize;
@@ -82,7 +82,7 @@ impl<S: Source> Feed for Hosted<S> {
 
     const PATIENCE: Option<usize> = None;
 
-    fn run(&mut self, outbox: Outbox<Vec<u8>>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Vec<u8>>) -> impl Future<Output = ()> + Send + 'static {
         let mut reader = Self {
             config: self.config.clone(),
             name: self.name.clone(),
@@ -90,8 +90,8 @@ impl<S: Source> Feed for Hosted<S> {
             ..*self
         };
         let reading = tokio::task::spawn_blocking(move || {
-            while let Err(error) = reader.read_all(&outbox)
-                && outbox.recover_blocking(&Fault::refusal(error)).is_ok()
+            while let Err(error) = reader.read_all(&queue)
+                && queue.recover_blocking(&Fault::refusal(error)).is_ok()
             {}
         });
         async { _ = reading.await }
@@ -107,13 +107,13 @@ impl<S: Source> Feed for Hosted<S> {
 }
 
 impl<S: Source> Hosted<S> {
-    fn read_all(&mut self, outbox: &Outbox<Vec<u8>>) -> Result<(), Error> {
+    fn read_all(&mut self, queue: &Queue<Vec<u8>>) -> Result<(), Error> {
         let mut position: S::Position = self.position.as_deref().map(decode).transpose()?.unwrap_or_default();
         let (mut source, mut has_read) = (S::open(self.config.get()?, &position)?, false);
-        while outbox.check().is_ok() {
+        while queue.check().is_ok() {
             let read = source.read(&mut position)?;
             if !std::mem::replace(&mut has_read, true) {
-                outbox.link.works();
+                queue.link.works();
             }
             match read {
                 Read::Record(record) => {
@@ -122,11 +122,11 @@ impl<S: Source> Hosted<S> {
                     let (partition, mark) =
                         ((0, self.name.clone()), self.position.insert(encode(&position)).clone());
                     let message = Message { partition, number: None, payload, details: Row::default(), mark };
-                    let _ = outbox.send_blocking(Event::Message(message));
+                    let _ = queue.send_blocking(Event::Message(message));
                 }
                 Read::Nothing => std::thread::sleep(PAUSE),
                 Read::End => {
-                    let _ = outbox.send_blocking(Event::Ended);
+                    let _ = queue.send_blocking(Event::Ended);
                     break;
                 }
             }

@@ -9,7 +9,7 @@ use garua_plan::{PlanError, Setting};
 use garua_record::encoding::{decode, encode};
 use garua_record::time::{HOUR, MILLISECOND, RANGE};
 use garua_record::{FieldType, Value};
-use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
+use garua_services::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outcome, Queue, Reading};
 use garua_services::{Fault, Feed, Link, inspect_credentials};
 use garua_stage::{Define, Host, PartitionId, SourceDefinition, SourceSetup, StageType};
 use parking_lot::Mutex;
@@ -77,8 +77,8 @@ struct KafkaFeed {
     subscription: Subscription,
     host: Host,
     group: String,
-    /// Its index, and the number of instances.
-    share: (u32, u32),
+    index: u32,
+    instances: u32,
     /// After what was handed on.
     taken: Arc<Mutex<Offsets>>,
 }
@@ -103,7 +103,8 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             subscription: subscription.clone(),
             host: opening.host.clone(),
             group: format!("garua-{}-{}", opening.plan, opening.stage),
-            share: (opening.index, opening.instances),
+            index: opening.index,
+            instances: opening.instances,
             taken: Arc::new(Mutex::new(opening.position.map(decode).transpose()?.flatten())),
         };
         Ok((feed, Link::new(opening, &subscription.cluster.brokers)))
@@ -116,11 +117,11 @@ impl Feed for KafkaFeed {
 
     const PATIENCE: Option<usize> = None;
 
-    fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
         let (feed, mut read) = (self.clone(), self.taken.lock().clone());
         let reading = tokio::task::spawn_blocking(move || {
-            while let Err(fault) = feed.consume(&mut read, &outbox)
-                && outbox.recover_blocking(&fault).is_ok()
+            while let Err(fault) = feed.consume(&mut read, &queue)
+                && queue.recover_blocking(&fault).is_ok()
             {}
         });
         async { _ = reading.await }
@@ -145,9 +146,9 @@ fn partition_id(topic: usize, partition: i32) -> PartitionId {
 }
 
 impl KafkaFeed {
-    /// `read` is after what was put in the outbox. It ends well only with the source.
-    fn consume(&self, read: &mut Offsets, outbox: &Outbox<(PartitionId, i64)>) -> Result<(), Fault> {
-        let (mut config, ear) = (self.subscription.cluster.config(&self.host)?, Ear::new(&outbox.link));
+    /// `read` is after what was put in the queue. It ends well only with the source.
+    fn consume(&self, read: &mut Offsets, queue: &Queue<(PartitionId, i64)>) -> Result<(), Fault> {
+        let (mut config, ear) = (self.subscription.cluster.config(&self.host)?, Ear::new(&queue.link));
         config
             .set("group.id", &self.group)
             .set("enable.auto.commit", "false")
@@ -158,15 +159,15 @@ impl KafkaFeed {
             Aside::<BaseConsumer<Ear>>::new(config.create_with_context(ear.clone()).map_err(fault)?);
         ear.greet(consumer.client(), &self.subscription.topics[0], || drain(&consumer))?;
         let (mut names, mut discover_at) = (BTreeMap::new(), Instant::now());
-        while outbox.check().is_ok() {
+        while queue.check().is_ok() {
             if Instant::now() >= discover_at {
                 let found = self.discover(&consumer, read, &names).map_err(|fault| {
                     drain(&consumer);
                     ear.explain(fault)
                 })?;
-                outbox.link.works();
+                queue.link.works();
                 for (id, name) in found {
-                    let _ = outbox.send_blocking(Event::Began(id, name.clone()));
+                    let _ = queue.send_blocking(Event::Began(id, name.clone()));
                     names.insert(id, name);
                 }
                 discover_at = Instant::now() + self.subscription.discover_every;
@@ -175,12 +176,12 @@ impl KafkaFeed {
                 Some(Ok(message)) => {
                     let Some(message) = self.convert(&message, &names) else { continue };
                     read.get_or_insert_default().insert(message.mark.0, message.mark.1 + 1);
-                    let _ = outbox.send_blocking(Event::Message(message));
+                    let _ = queue.send_blocking(Event::Message(message));
                 }
                 // The client mends most by itself. Discovering tells whether it has.
                 Some(Err(error)) => {
                     if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-                        outbox.link.report(&ear.explain(fault(error)).cause);
+                        queue.link.report(&ear.explain(fault(error)).cause);
                     }
                     discover_at = discover_at.min(Instant::now() + POLL);
                 }
@@ -206,9 +207,9 @@ impl KafkaFeed {
                     return Err(Fault::refusal(format!("the topic `{topic}` cannot be read: {cause}")));
                 }
                 for partition in described.partitions().iter().map(|partition| partition.id()) {
-                    let (id, (index, instances)) = (partition_id(position, partition), self.share);
+                    let id = partition_id(position, partition);
                     if known.contains_key(&id)
-                        || (position as u32 + partition.unsigned_abs()) % instances != index
+                        || (position as u32 + partition.unsigned_abs()) % self.instances != self.index
                     {
                         continue;
                     }

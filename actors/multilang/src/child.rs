@@ -27,6 +27,7 @@ const LEAST_START_TIMEOUT: Duration = Duration::from_secs(30);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const KEPT_STDERR_BYTES: usize = 2048;
+const MAX_UNREAD_BYTES: usize = 64 * MAX_RECORD_BYTES;
 const END: &[u8] = b"\nend\n";
 
 /// What starts a stage's children.
@@ -237,7 +238,12 @@ impl Child {
             if waiting.trim_ascii_start().first().is_some_and(|first| *first != b'{') {
                 return Err(nonsense(waiting));
             }
-            if waiting.len().max(self.outbound.len() / 64) > MAX_RECORD_BYTES {
+            if self.outbound.len() > MAX_UNREAD_BYTES {
+                return Err(
+                    format!("it has left more than the limit of {MAX_UNREAD_BYTES} bytes unread").into()
+                );
+            }
+            if waiting.len() > MAX_RECORD_BYTES {
                 return Err(
                     format!("its message is longer than the limit of {MAX_RECORD_BYTES} bytes").into()
                 );

@@ -6,7 +6,7 @@ use std::time::Duration;
 use garua_plan::PlanError;
 use garua_record::Row;
 use garua_record::encoding::{decode, encode};
-use garua_services::intake::{self, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
+use garua_services::intake::{self, Event, MAX_MESSAGE_BYTES, Message, Outcome, Queue, Reading};
 use garua_services::{Fault, Feed};
 use garua_stage::{Define, SourceDefinition, SourceSetup, StageType};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -46,7 +46,7 @@ struct SpoutFeed {
 struct Driver {
     launcher: Launcher,
     name: Arc<str>,
-    outbox: Outbox<Round>,
+    queue: Queue<Round>,
     committed: UnboundedReceiver<Vec<Round>>,
     life: u64,
     state: Option<String>,
@@ -73,15 +73,15 @@ impl Feed for SpoutFeed {
 
     const PATIENCE: Option<usize> = Some(4096);
 
-    fn run(&mut self, outbox: Outbox<Round>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Round>) -> impl Future<Output = ()> + Send + 'static {
         let (sender, committed) = unbounded_channel();
         self.committed = Some(sender);
         let (launcher, state) = (self.launcher.clone(), self.state.clone());
         let name = launcher.program.command.join(" ").into();
-        let mut driver = Driver { launcher, name, outbox, committed, life: 0, state };
+        let mut driver = Driver { launcher, name, queue, committed, life: 0, state };
         async move {
             while let Err(fault) = driver.drive().await
-                && driver.outbox.recover(&fault).await.is_ok()
+                && driver.queue.recover(&fault).await.is_ok()
             {}
         }
     }
@@ -108,7 +108,7 @@ impl Driver {
         let mut child = started.map_err(|death| Fault::refusal(death.cause))?;
         self.life += 1;
         match self.converse(&mut child).await {
-            Death { is_clean: true, .. } => _ = self.outbox.send(Event::Ended).await,
+            Death { is_clean: true, .. } => _ = self.queue.send(Event::Ended).await,
             death => return Err(Fault::refusal(death.cause)),
         }
         Ok(())
@@ -175,7 +175,7 @@ impl Driver {
                 details: Row::default(),
                 mark: round,
             };
-            self.outbox.send(Event::Message(message)).await.map_err(|_| "its source is gone".to_owned())?;
+            self.queue.send(Event::Message(message)).await.map_err(|_| "its source is gone".to_owned())?;
         }
         ending.map_or(Ok(has_emitted), Err)
     }

@@ -29,7 +29,7 @@ use tokio_rustls::TlsAcceptor;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::IDEMPOTENCY_KEY;
-use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
+use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outcome, Queue, Reading};
 use crate::peer::{CONNECT_TIMEOUT, Stream};
 use crate::{Fault, Feed, Link, Tls, inspect_credentials};
 
@@ -77,14 +77,14 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const REMEMBERED_KEYS: usize = 1024;
 
 #[derive(Clone)]
-struct Site {
+struct Terms {
     address: String,
     token: Option<Secret>,
     tls: Option<Tls>,
 }
 
 struct HttpFeed {
-    site: Site,
+    terms: Terms,
     host: Host,
     listener: Option<TcpListener>,
 }
@@ -95,10 +95,10 @@ struct Answer {
 }
 
 struct Server {
-    site: Site,
+    terms: Terms,
     host: Host,
     name: Arc<str>,
-    outbox: Outbox<Answer>,
+    queue: Queue<Answer>,
     reading: Semaphore,
     /// Hashes of the latest idempotency keys.
     keys: Mutex<VecDeque<u64>>,
@@ -114,16 +114,16 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             .error_at("listen", "it is not HOST:PORT")
             .with_fix("write it like \"0.0.0.0:8080\""));
     }
-    let site = Site { address, token: settings.get("token")?, tls: Tls::read(settings)? };
+    let terms = Terms { address, token: settings.get("token")?, tls: Tls::read(settings)? };
     let caveat = (!reading.has_id())
         .then_some("has no `id`, so a request that is sent again after its answer was lost shows twice");
-    let definition = intake::define(reading, format!("http at {}", site.address), move |opening| {
+    let definition = intake::define(reading, format!("http at {}", terms.address), move |opening| {
         // After a move or a change, the copy before may have the port for a moment yet.
-        let listener = opening.position.is_none().then(|| TcpListener::bind(&site.address)).transpose();
+        let listener = opening.position.is_none().then(|| TcpListener::bind(&terms.address)).transpose();
         let listener =
-            listener.map_err(|error| StageError(format!("cannot listen at {}: {error}", site.address)))?;
-        let feed = HttpFeed { site: site.clone(), host: opening.host.clone(), listener };
-        Ok((feed, Link::new(opening, &site.address)))
+            listener.map_err(|error| StageError(format!("cannot listen at {}: {error}", terms.address)))?;
+        let feed = HttpFeed { terms: terms.clone(), host: opening.host.clone(), listener };
+        Ok((feed, Link::new(opening, &terms.address)))
     });
     Ok(SourceDefinition { caveat, single: Some("it has one address"), ..definition })
 }
@@ -133,14 +133,14 @@ impl Feed for HttpFeed {
 
     const PATIENCE: Option<usize> = Some(1);
 
-    fn run(&mut self, outbox: Outbox<Answer>) -> impl Future<Output = ()> + Send + 'static {
-        let (site, host, mut listener) = (self.site.clone(), self.host.clone(), self.listener.take());
+    fn run(&mut self, queue: Queue<Answer>) -> impl Future<Output = ()> + Send + 'static {
+        let (terms, host, mut listener) = (self.terms.clone(), self.host.clone(), self.listener.take());
         let (name, reading) =
-            (site.address.as_str().into(), Semaphore::new(MAX_READING_BYTES / ROOM_UNIT_BYTES));
-        let server = Arc::new(Server { site, host, name, outbox, reading, keys: Mutex::default() });
+            (terms.address.as_str().into(), Semaphore::new(MAX_READING_BYTES / ROOM_UNIT_BYTES));
+        let server = Arc::new(Server { terms, host, name, queue, reading, keys: Mutex::default() });
         async move {
             while let Err(fault) = server.clone().serve(listener.take()).await
-                && server.outbox.recover(&fault).await.is_ok()
+                && server.queue.recover(&fault).await.is_ok()
             {}
         }
     }
@@ -165,9 +165,9 @@ impl Server {
             Some(bound) => {
                 bound.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(bound))?
             }
-            None => tokio::net::TcpListener::bind(&self.site.address).await?,
+            None => tokio::net::TcpListener::bind(&self.terms.address).await?,
         };
-        self.outbox.link.works_as(format!("listening at {}", listener.local_addr()?));
+        self.queue.link.works_as(format!("listening at {}", listener.local_addr()?));
         // Dropping it closes the connections.
         let mut connections = JoinSet::new();
         loop {
@@ -176,7 +176,7 @@ impl Server {
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                     Ok((stream, _)) => _ = connections.spawn(self.clone().converse(stream)),
                     Err(error) => {
-                        self.outbox.link.report(&format!("cannot accept a connection: {error}"));
+                        self.queue.link.report(&format!("cannot accept a connection: {error}"));
                         tokio::time::sleep(Duration::from_millis(100)).await;
                     }
                 },
@@ -187,11 +187,11 @@ impl Server {
     /// A client that fails harms only itself, so that is not reported.
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Option<()> {
         stream.set_nodelay(true).ok()?;
-        let stream: Box<dyn Stream> = match &self.site.tls {
+        let stream: Box<dyn Stream> = match &self.terms.tls {
             None => Box::new(stream),
             Some(tls) => {
                 let config =
-                    tls.server(&self.host).inspect_err(|cause| self.outbox.link.report(cause)).ok()?;
+                    tls.server(&self.host).inspect_err(|cause| self.queue.link.report(cause)).ok()?;
                 Box::new(
                     timeout(CONNECT_TIMEOUT, TlsAcceptor::from(Arc::new(config)).accept(stream))
                         .await
@@ -200,9 +200,9 @@ impl Server {
                 )
             }
         };
-        let token = self.site.token.as_ref().map(|token| token.resolve(&self.host)).transpose();
+        let token = self.terms.token.as_ref().map(|token| token.resolve(&self.host)).transpose();
         let token: Option<Arc<str>> =
-            token.inspect_err(|cause| self.outbox.link.report(cause)).ok()?.map(Arc::from);
+            token.inspect_err(|cause| self.queue.link.report(cause)).ok()?.map(Arc::from);
         let service = hyper::service::service_fn(move |request| {
             let (server, token) = (self.clone(), token.clone());
             async move { Ok::<_, Infallible>(response(server.take(request, token.as_deref()).await)) }
@@ -228,7 +228,7 @@ impl Server {
             mark: Answer { outcome: Outcome::default(), to },
         };
         let taken = async {
-            self.outbox.send(Event::Message(message)).await.ok()?;
+            self.queue.send(Event::Message(message)).await.ok()?;
             drop(room);
             if let Some(key) = key {
                 let mut keys = self.keys.lock();

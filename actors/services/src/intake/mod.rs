@@ -1,7 +1,7 @@
 //! A source made of a [`Feed`]. It decodes the feed's messages, and acknowledges each once a checkpoint has it.
 
-mod outbox;
 mod payload;
+mod queue;
 mod reader;
 mod reading;
 mod seen;
@@ -23,8 +23,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
 
 use crate::Link;
-pub use outbox::{Closed, Outbox};
-use outbox::{Queued, Room};
+pub use queue::{Closed, Queue};
+use queue::{Queued, Room};
 pub use reader::Outcome;
 use reader::Reader;
 pub use reading::{Detail, Reading};
@@ -77,8 +77,8 @@ pub trait Feed: Send + 'static {
     /// How many unacknowledged messages may hold its peer up; with 1, each does. `None` if it acknowledges nothing.
     const PATIENCE: Option<usize>;
 
-    /// What fills the outbox. It starts with the first read, when no other copy of the source reads any more.
-    fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static;
+    /// What fills the queue. It starts with the first read, when no other copy of the source reads any more.
+    fn run(&mut self, queue: Queue<Self::Mark>) -> impl Future<Output = ()> + Send + 'static;
 
     /// Whether the message is to be passed over, as one that was surely handed on before is.
     fn passes_over(&mut self, _mark: &Self::Mark) -> bool {
@@ -134,7 +134,7 @@ struct Intake<F: Feed> {
 
 struct Running<Mark> {
     task: JoinHandle<()>,
-    queue: UnboundedReceiver<Queued<Mark>>,
+    queued: UnboundedReceiver<Queued<Mark>>,
     _room: Room,
 }
 
@@ -174,11 +174,11 @@ impl<F: Feed> Intake<F> {
             return Poll::Ready(event);
         }
         let running = self.running.get_or_insert_with(|| {
-            let (outbox, queue, room) = Outbox::new(self.link.clone());
-            Running { task: tokio::spawn(self.feed.run(outbox)), queue, _room: room }
+            let (queue, queued, room) = Queue::new(self.link.clone());
+            Running { task: tokio::spawn(self.feed.run(queue)), queued, _room: room }
         });
         let stopped = || Event::Failed(StageError("its reader has stopped".to_owned()));
-        running.queue.poll_recv(task).map(|queued| queued.map_or_else(stopped, |(event, _room)| event))
+        running.queued.poll_recv(task).map(|next| next.map_or_else(stopped, |(event, _room)| event))
     }
 
     /// `first` and the messages of its partition that are there already.

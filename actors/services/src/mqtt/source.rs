@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::session::Session;
 use super::wire::{Incoming, Outgoing, Publish};
 use super::{Broker, topic};
-use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
+use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outcome, Queue, Reading};
 use crate::{Fault, Feed, Link, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -139,14 +139,14 @@ impl Feed for MqttFeed {
     /// Under 3.1.1, brokers stop at 10 to 32.
     const PATIENCE: Option<usize> = Some(8);
 
-    fn run(&mut self, outbox: Outbox<Receipt>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Receipt>) -> impl Future<Output = ()> + Send + 'static {
         let (sender, receipts) = unbounded_channel();
         self.receipts = Some(sender);
         let mut listener = Listener {
             name: self.subscription.broker.peer.to_string().into(),
             subscription: self.subscription.clone(),
             subscribed: self.subscribed.clone(),
-            outbox,
+            queue,
             receipts,
             connection: 0,
             owed: self.owed.clone(),
@@ -155,7 +155,7 @@ impl Feed for MqttFeed {
         let (host, client_id) = (self.host.clone(), self.client_id.clone());
         async move {
             while let Err(fault) = listener.listen(&host, &client_id).await
-                && listener.outbox.recover(&fault).await.is_ok()
+                && listener.queue.recover(&fault).await.is_ok()
             {}
         }
     }
@@ -188,11 +188,11 @@ struct Listener {
     name: Arc<str>,
     subscription: Subscription,
     subscribed: Arc<Mutex<Subscribed>>,
-    outbox: Outbox<Receipt>,
+    queue: Queue<Receipt>,
     receipts: UnboundedReceiver<Vec<Receipt>>,
     connection: u64,
     owed: Owed,
-    /// For room in the outbox.
+    /// For room in the queue.
     waiting: Option<Event<Receipt>>,
 }
 
@@ -213,13 +213,13 @@ impl Listener {
             tokio::select! {
                 biased;
                 Some(receipts) = self.receipts.recv() => self.acknowledge(&receipts, &mut session)?,
-                sent = self.outbox.send_from(&mut self.waiting), if is_held => match sent {
+                sent = self.queue.send_from(&mut self.waiting), if is_held => match sent {
                     Ok(()) => held_until = Instant::now(),
                     Err(_) => return Ok(()),
                 },
                 () = &mut settled, if is_subscribed && !has_settled => {
                     has_settled = true;
-                    self.outbox.link.works();
+                    self.queue.link.works();
                 }
                 _ = ticks.tick() => {
                     if !is_held && session.heard_at.max(held_until).elapsed() > session.keep_alive() {
@@ -247,7 +247,7 @@ impl Listener {
         if !session.welcome.has_session {
             self.owed.lock().clear();
             if !std::mem::take(&mut before).filters.is_empty() && broker.acknowledges {
-                self.outbox
+                self.queue
                     .link
                     .report("the broker had lost the session, and with it what was sent meanwhile");
             }
@@ -279,7 +279,7 @@ impl Listener {
         let Subscription { filters, broker, .. } = &self.subscription;
         let mut subscribed = self.subscribed.lock();
         (subscribed.filters, subscribed.acknowledges) = (filters.clone(), broker.acknowledges);
-        self.outbox.link.connects();
+        self.queue.link.connects();
         Ok(())
     }
 
@@ -289,7 +289,7 @@ impl Listener {
         let is_wanted = || self.subscription.filters.iter().any(|filter| topic::matches(filter, &topic));
         let is_stray = self.subscribed.lock().has_strays && !is_wanted();
         if is_stray {
-            self.outbox
+            self.queue
                 .link
                 .report("it passes over topics that an earlier plan with its `client_id` has subscribed to");
         }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use tokio_postgres::Client;
 
 use super::{Table, identifier, quoted};
-use crate::intake::{self, Event, Message, Outbox, Outcome, Reading};
+use crate::intake::{self, Event, Message, Outcome, Queue, Reading};
 use crate::{Fault, Feed, Link};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -102,11 +102,11 @@ impl Feed for TableFeed {
 
     const PATIENCE: Option<usize> = None;
 
-    fn run(&mut self, outbox: Outbox<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Self::Mark>) -> impl Future<Output = ()> + Send + 'static {
         let (mut poller, host) = (self.poller.clone(), self.host.clone());
         async move {
-            while let Err(fault) = poller.poll(&host, &outbox).await
-                && outbox.recover(&fault).await.is_ok()
+            while let Err(fault) = poller.poll(&host, &queue).await
+                && queue.recover(&fault).await.is_ok()
             {}
         }
     }
@@ -122,7 +122,7 @@ impl Feed for TableFeed {
 
 impl Poller {
     /// Ends well only with the source.
-    async fn poll(&mut self, host: &Host, outbox: &Outbox<Option<String>>) -> Result<(), Fault> {
+    async fn poll(&mut self, host: &Host, queue: &Queue<Option<String>>) -> Result<(), Fault> {
         let (client, table, column) =
             (self.table.connect(host).await?, self.table.name.clone(), self.column.clone());
         let probe = client.prepare(&format!("SELECT {column} FROM {table}")).await?;
@@ -148,7 +148,7 @@ impl Poller {
                 client.query_opt(&greatest, &[]).await?.map(|row| row.try_get(0)).transpose()?;
             if self.last.is_none() && self.starts_at_end {
                 self.last = Some(until.clone());
-                let Ok(()) = outbox.send(message(until.clone(), "[]".to_owned())).await else {
+                let Ok(()) = queue.send(message(until.clone(), "[]".to_owned())).await else {
                     return Ok(());
                 };
             }
@@ -157,12 +157,12 @@ impl Poller {
                 && last != until
                 && client.query_one(&is_behind, &[&until, &last]).await?.try_get(0)?
             {
-                outbox.link.report("the table has no value as high as the last that was read, so new rows below that are passed over");
+                queue.link.report("the table has no value as high as the last that was read, so new rows below that are passed over");
             } else if last != until {
-                self.wait_for_writers(&client, outbox).await?;
-                while self.read_page(&client, &page, &until, &message, outbox).await? >= PAGE_ROWS {}
+                self.wait_for_writers(&client, queue).await?;
+                while self.read_page(&client, &page, &until, &message, queue).await? >= PAGE_ROWS {}
             }
-            outbox.link.works();
+            queue.link.works();
             sleep(self.every).await;
         }
     }
@@ -175,7 +175,7 @@ impl Poller {
         statement: &str,
         until: &Option<String>,
         message: &(impl Fn(Option<String>, String) -> Event<Option<String>> + Sync),
-        outbox: &Outbox<Option<String>>,
+        queue: &Queue<Option<String>>,
     ) -> Result<usize, Fault> {
         let mut rows = pin!(client.query_raw(statement, [&self.last.clone().flatten(), until]).await?);
         let (mut count, mut value, mut lines) = (0, None::<String>, String::new());
@@ -185,7 +185,7 @@ impl Poller {
             if value.is_some() && (next != value || lines.len() >= BATCH_BYTES) {
                 self.last = Some(if next == value { self.last.take().flatten() } else { value });
                 let event = message(self.last.clone().flatten(), std::mem::take(&mut lines));
-                outbox.send(event).await.map_err(|_| Fault::passing("its source is gone"))?;
+                queue.send(event).await.map_err(|_| Fault::passing("its source is gone"))?;
             }
             let Some(row) = row else { return Ok(count) };
             lines.extend([row.try_get(1)?, "\n"]);
@@ -195,13 +195,13 @@ impl Poller {
 
     /// A transaction that is still open may have drawn a lower value than one that is visible. It has locked the
     /// table before that, so once those that hold the lock now have ended, no lower value can come.
-    async fn wait_for_writers(&self, client: &Client, outbox: &Outbox<Option<String>>) -> Result<(), Fault> {
+    async fn wait_for_writers(&self, client: &Client, queue: &Queue<Option<String>>) -> Result<(), Fault> {
         let writers = async || -> Result<Vec<String>, Fault> {
             client.query(WRITERS, &[&self.table.name]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
         };
         let mut open = writers().await?;
         while !open.is_empty() {
-            outbox
+            queue
                 .link
                 .works_as(format!("connected to {}, and waiting for a transaction to end", self.table.peer));
             sleep(LOCK_POLL.max(self.every / 4)).await;

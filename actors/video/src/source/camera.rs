@@ -34,7 +34,9 @@ pub(super) struct Camera {
     watcher: Option<Watcher>,
     shared: Arc<Mutex<Shared>>,
     stop: Stop,
-    timing: (i64, u64),
+    /// Of the frame given last, and how many were left out before it.
+    time: i64,
+    missed: u64,
 }
 
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Camera {
             missed: 0,
             is_away: false,
         };
-        Self { watcher: Some(watcher), shared, stop, timing: (0, 0) }
+        Self { watcher: Some(watcher), shared, stop, time: 0, missed: 0 }
     }
 }
 
@@ -94,7 +96,7 @@ impl Frames for Camera {
             shared.waker = Some(task.waker().clone());
             return Poll::Pending;
         };
-        self.timing = (time, missed);
+        (self.time, self.missed) = (time, missed);
         Poll::Ready(Ok(Some(frame)))
     }
 
@@ -103,11 +105,11 @@ impl Frames for Camera {
     }
 
     fn time(&self) -> Option<i64> {
-        Some(self.timing.0)
+        Some(self.time)
     }
 
     fn take_missed(&mut self) -> u64 {
-        std::mem::take(&mut self.timing.1)
+        std::mem::take(&mut self.missed)
     }
 
     fn status(&self) -> Option<String> {

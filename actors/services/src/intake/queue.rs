@@ -17,9 +17,9 @@ const EVENT_BYTES: usize = 256;
 
 pub(super) type Queued<Mark> = (Event<Mark>, OwnedSemaphorePermit);
 
-pub struct Outbox<Mark> {
+pub struct Queue<Mark> {
     pub link: Link,
-    queue: UnboundedSender<Queued<Mark>>,
+    sender: UnboundedSender<Queued<Mark>>,
     room: Arc<Semaphore>,
     runtime: Handle,
 }
@@ -31,10 +31,10 @@ pub(super) struct Room(Arc<Semaphore>);
 #[derive(Debug)]
 pub struct Closed;
 
-impl<Mark> Outbox<Mark> {
+impl<Mark> Queue<Mark> {
     pub(super) fn new(link: Link) -> (Self, UnboundedReceiver<Queued<Mark>>, Room) {
-        let ((queue, queued), room) = (unbounded_channel(), Arc::new(Semaphore::new(MAX_QUEUED_BYTES)));
-        (Self { link, queue, room: room.clone(), runtime: Handle::current() }, queued, Room(room))
+        let ((sender, queued), room) = (unbounded_channel(), Arc::new(Semaphore::new(MAX_QUEUED_BYTES)));
+        (Self { link, sender, room: room.clone(), runtime: Handle::current() }, queued, Room(room))
     }
 
     pub async fn send(&self, event: Event<Mark>) -> Result<(), Closed> {
@@ -42,7 +42,7 @@ impl<Mark> Outbox<Mark> {
     }
 
     /// If it is cancelled, the event stays where it is.
-    pub async fn send_from(&self, event: &mut Option<Event<Mark>>) -> Result<(), Closed> {
+    pub(crate) async fn send_from(&self, event: &mut Option<Event<Mark>>) -> Result<(), Closed> {
         let payload_bytes = match event {
             Some(Event::Message(message)) => {
                 message.payload.as_ref().map_or(0, |payload| payload.len()) + message.details.size_bytes()
@@ -51,7 +51,7 @@ impl<Mark> Outbox<Mark> {
         };
         let cost = (payload_bytes + EVENT_BYTES).min(MAX_QUEUED_BYTES) as u32;
         let permit = self.room.clone().acquire_many_owned(cost).await.map_err(|_| Closed)?;
-        event.take().map_or(Ok(()), |event| self.queue.send((event, permit)).map_err(|_| Closed))
+        event.take().map_or(Ok(()), |event| self.sender.send((event, permit)).map_err(|_| Closed))
     }
 
     /// Notes the fault, and waits until it is time to try again.
@@ -78,14 +78,14 @@ impl<Mark> Outbox<Mark> {
     }
 
     pub fn check(&self) -> Result<(), Closed> {
-        if self.queue.is_closed() { Err(Closed) } else { Ok(()) }
+        if self.sender.is_closed() { Err(Closed) } else { Ok(()) }
     }
 }
 
-impl<Mark> Clone for Outbox<Mark> {
+impl<Mark> Clone for Queue<Mark> {
     fn clone(&self) -> Self {
-        let Self { link, queue, room, runtime } = self;
-        Self { link: link.clone(), queue: queue.clone(), room: room.clone(), runtime: runtime.clone() }
+        let Self { link, sender, room, runtime } = self;
+        Self { link: link.clone(), sender: sender.clone(), room: room.clone(), runtime: runtime.clone() }
     }
 }
 
