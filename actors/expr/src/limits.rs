@@ -14,7 +14,7 @@ pub const MAX_NESTING: usize = 24;
 pub const MAX_DEPTH: usize = 128;
 
 /// The most arguments of one call.
-pub const MAX_ARGUMENTS: usize = 100;
+pub(crate) const MAX_ARGUMENTS: usize = 100;
 
 /// The longest `LIKE` pattern. Matching takes at worst the pattern's length times the text's.
-pub const MAX_PATTERN_BYTES: usize = 1024;
+pub(crate) const MAX_PATTERN_BYTES: usize = 1024;

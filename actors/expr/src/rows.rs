@@ -35,15 +35,11 @@ impl<'a> Arguments<'a> {
         self.text_or(index, "")
     }
 
-    pub(crate) fn int_or(self, index: usize, default: i64) -> i64 {
+    pub(crate) fn int(self, index: usize) -> i64 {
         match self.value(index) {
             Value::Int(value) | Value::Timestamp(value) => value,
-            _ => default,
+            _ => 0,
         }
-    }
-
-    pub(crate) fn int(self, index: usize) -> i64 {
-        self.int_or(index, 0)
     }
 
     pub(crate) fn float(self, index: usize) -> f64 {

@@ -61,7 +61,7 @@ fn numbered(name: &str, number: u32) -> String {
 
 impl Input {
     /// As it is written.
-    pub fn output_name(&self) -> String {
+    fn output_name(&self) -> String {
         format!("{}{}", self.stage, if self.port == Port::Rejected { ".rejected" } else { "" })
     }
 }

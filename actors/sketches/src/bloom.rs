@@ -2,11 +2,8 @@
 
 use std::f64::consts::LN_2;
 
-use serde::{Deserialize, Serialize};
-
 use crate::positions;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bloom {
     words: Vec<u64>,
     hashes: usize,
@@ -31,14 +28,5 @@ impl Bloom {
     pub fn may_contain(&self, value: &[u8]) -> bool {
         let mut bits = positions(value, self.seed, 64 * self.words.len()).take(self.hashes);
         bits.all(|bit| self.words[bit / 64] & 1 << (bit % 64) != 0)
-    }
-
-    /// `other` was made with the same arguments.
-    pub fn merge(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(own, other)| *own |= other);
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        size_of_val(&self.words[..])
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Two of one kind and size merge into the summary of both their values. Each encodes exactly with serde, and hashes
 //! with xxh3, so it means the same on every machine and after every restart. Their encodings and hashes are part of the
-//! storage format.
+//! storage format. A [`Bloom`] filter is made anew from its plan, and is neither merged nor stored.
 
 mod bloom;
 mod count_min;

@@ -130,11 +130,9 @@ fn quantiles_of_the_extremes_are_finite() {
 #[test]
 fn a_bloom_filter_has_all_its_values_and_the_wanted_share_of_others() {
     for wanted in [0.1, 0.01] {
-        let mut halves = [0, 1].map(|_| Bloom::new(2000, wanted, 3));
-        (0..2000_u64).for_each(|n| halves[n as usize % 2].add(&n.to_le_bytes()));
-        let [mut merged, other] = halves;
-        merged.merge(&other);
-        let has = |n: &u64| merged.may_contain(&n.to_le_bytes());
+        let mut filter = Bloom::new(2000, wanted, 3);
+        (0..2000_u64).for_each(|n| filter.add(&n.to_le_bytes()));
+        let has = |n: &u64| filter.may_contain(&n.to_le_bytes());
         assert!((0..2000).all(|n| has(&n)));
         let found = (2000..42_000).filter(has).count() as f64 / 40_000.0;
         assert!((found / wanted - 1.0).abs() < 0.2, "{found}");

@@ -1,9 +1,12 @@
 //! Fitting records to the fields of a subscriber, whichever publisher they are from.
 
+use std::sync::Arc;
+
 use garua_expr::{Expr, Failures};
 use garua_formats::record_json;
 use garua_record::limits::MAX_FIELDS;
 use garua_record::{Batch, Column, Field, FieldType, OTHER_FIELDS, Schema, Value};
+use garua_stage::{Output, Records, Stamps};
 
 /// How each of a subscriber's fields is made from records of one schema.
 pub(crate) struct Conformer(Vec<Fill>);
@@ -93,6 +96,25 @@ pub(crate) fn keep_unknown_fields(batch: &Batch, stored: &Schema, wanted: &Schem
     let objects = Vec::from_iter((0..batch.len()).map(|row| record_json(&schema, &columns, row)));
     let values = objects.iter().map(|object| std::str::from_utf8(object).map_or(Value::Null, Value::Json));
     *unnamed = Column::from_values(FieldType::Json, values);
+}
+
+/// What a source gives for `batch`, whose conformed fields are `columns`. The rows that failed are rejected as stored.
+pub(crate) fn records(
+    partition_name: Arc<str>,
+    batch: &Batch,
+    stored: &Schema,
+    columns: Vec<Column>,
+    failures: &Failures,
+) -> (Records, Stamps) {
+    let rejects =
+        failures.iter().map(|(row, reason)| Output::rejection(stored, batch, row, reason)).collect();
+    let mut conformed = batch.with_columns(columns);
+    if !failures.is_empty() {
+        conformed = conformed.take(failures.survivors(batch.len()));
+    }
+    let Batch { columns, times, read_marks, origin } = conformed;
+    let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
+    (Records { partition: 0, partition_name, columns, lines, rejects }, Stamps { times, read_marks })
 }
 
 #[cfg(test)]

@@ -9,11 +9,11 @@ use garua_plan::form::{Kind, optional};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Origin, Schema};
 use garua_stage::{
-    Define, Output, ReadRequest, Records, STREAM_TYPE, Source, SourceDefinition, SourceEvent, SourceSetup,
+    Define, ReadRequest, Records, STREAM_TYPE, Source, SourceDefinition, SourceEvent, SourceSetup,
     StageError, StageType, Stamps, running,
 };
 
-use crate::conform::Conformer;
+use crate::conform::{self, Conformer};
 use crate::log::{Position, Read, Start, Subscriber};
 use crate::{Streams, keys};
 
@@ -127,18 +127,11 @@ impl StreamSource {
         let lines = (first..first + batch.len() as u64).map(|number| (number + 1).cast_signed()).collect();
         batch.origin = Some(Origin { partition: stream.clone(), lines });
         let mut failures = Failures::default();
-        let mut conformed = batch.with_columns(conformer.apply(&batch, &mut failures));
+        let columns = conformer.apply(&batch, &mut failures);
         self.conformer = Some((stored.clone(), conformer));
-        let rejects =
-            failures.iter().map(|(row, reason)| Output::rejection(stored, &batch, row, reason)).collect();
-        if !failures.is_empty() {
-            conformed = conformed.take(failures.survivors(batch.len()));
-        }
-
-        let Batch { columns, times, read_marks, origin } = conformed;
-        self.stamps = self.watermark.map(|watermark| Stamps { times, read_marks }.raised_to(watermark));
-        let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
-        Ok(Records { partition: 0, partition_name: stream, columns, lines, rejects })
+        let (records, stamps) = conform::records(stream, &batch, stored, columns, &failures);
+        self.stamps = self.watermark.map(|watermark| stamps.raised_to(watermark));
+        Ok(records)
     }
 
     fn hear(&mut self, watermark: i64) {

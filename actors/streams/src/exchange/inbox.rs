@@ -12,8 +12,8 @@ use garua_plan::{INBOX_TYPE, PlanError};
 use garua_record::encoding::{decode, encode};
 use garua_record::{Batch, Column, Field, FieldType, Origin, Schema};
 use garua_stage::{
-    Define, Opening, Output, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup,
-    StageError, StageType, Stamps,
+    Define, Opening, ReadRequest, Records, Source, SourceDefinition, SourceEvent, SourceSetup, StageError,
+    StageType, Stamps,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ use tokio::time::Sleep;
 use super::notes::{Body, Note, Ticket};
 use super::supplier::{Patience, Progress, Supplier};
 use super::{Duties, Exchange, Mailbox};
-use crate::conform::{Conformer, keep_unknown_fields};
+use crate::conform::{self, Conformer, keep_unknown_fields};
 use crate::random;
 
 /// Its durations are microseconds.
@@ -210,17 +210,10 @@ impl Inbox {
 
         let mut failures = Failures::default();
         let columns = self.conform(&batch, &stored, &mut failures);
-        let rejects =
-            failures.iter().map(|(row, reason)| Output::rejection(&stored, &batch, row, reason)).collect();
-        let mut conformed = batch.with_columns(columns);
-        if !failures.is_empty() {
-            conformed = conformed.take(failures.survivors(batch.len()));
-        }
-        let Batch { columns, times, read_marks, origin } = conformed;
-        self.latest = times.iter().copied().fold(self.latest, i64::max);
-        self.stamps = Some(Stamps { times, read_marks }.raised_to(self.watermark));
-        let lines = origin.map(|origin| origin.lines.to_vec()).unwrap_or_default();
-        Some(Records { partition: 0, partition_name: partition, columns, lines, rejects })
+        let (records, stamps) = conform::records(partition, &batch, &stored, columns, &failures);
+        self.latest = stamps.times.iter().copied().fold(self.latest, i64::max);
+        self.stamps = Some(stamps.raised_to(self.watermark));
+        Some(records)
     }
 
     /// Records that do not fit are rejected, so that one site cannot stop the core.
