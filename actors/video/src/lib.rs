@@ -8,6 +8,7 @@ mod blobs;
 mod cores;
 mod device;
 mod fields;
+mod gpu_image;
 mod jpeg;
 mod keypoints;
 mod morphology;
@@ -15,6 +16,7 @@ mod resize;
 mod sinks;
 mod source;
 mod tracks;
+mod widening;
 
 pub use cores::vector_instructions;
 pub use sinks::preview::preview;
@@ -43,8 +45,4 @@ pub fn raster(image: &garua_record::Image) -> Result<garua_record::Raster, Strin
             .ok_or_else(|| format!("the JPEG is not a {shape}")),
         Image::Resident(resident) => resident.read(),
     }
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

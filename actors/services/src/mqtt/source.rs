@@ -14,14 +14,13 @@ use garua_stage::{Define, Host, SourceDefinition, SourceSetup, StageType};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::watch;
 use tokio::time::{Instant, interval_at};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::session::Session;
 use super::wire::{Incoming, Outgoing, Publish};
 use super::{Broker, topic};
-use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outbox, Outcome, Reading};
+use crate::intake::{self, Detail, Event, MAX_MESSAGE_BYTES, Message, Outcome, Queue, Reading};
 use crate::{Fault, Feed, Link, inspect_credentials};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -86,7 +85,7 @@ struct MqttFeed {
     subscription: Subscription,
     host: Host,
     client_id: String,
-    subscribed: watch::Sender<Subscribed>,
+    subscribed: Arc<Mutex<Subscribed>>,
     /// Bounded by what the broker leaves unacknowledged.
     receipts: Option<UnboundedSender<Vec<Receipt>>>,
     owed: Owed,
@@ -125,7 +124,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
             subscription: subscription.clone(),
             host: opening.host.clone(),
             client_id: subscription.broker.client_id(opening),
-            subscribed: watch::Sender::new(subscribed),
+            subscribed: Arc::new(Mutex::new(subscribed)),
             receipts: None,
             owed: Arc::new(Mutex::new(owed)),
         };
@@ -140,14 +139,14 @@ impl Feed for MqttFeed {
     /// Under 3.1.1, brokers stop at 10 to 32.
     const PATIENCE: Option<usize> = Some(8);
 
-    fn run(&mut self, outbox: Outbox<Receipt>) -> impl Future<Output = ()> + Send + 'static {
+    fn run(&mut self, queue: Queue<Receipt>) -> impl Future<Output = ()> + Send + 'static {
         let (sender, receipts) = unbounded_channel();
         self.receipts = Some(sender);
         let mut listener = Listener {
             name: self.subscription.broker.peer.to_string().into(),
             subscription: self.subscription.clone(),
             subscribed: self.subscribed.clone(),
-            outbox,
+            queue,
             receipts,
             connection: 0,
             owed: self.owed.clone(),
@@ -156,7 +155,7 @@ impl Feed for MqttFeed {
         let (host, client_id) = (self.host.clone(), self.client_id.clone());
         async move {
             while let Err(fault) = listener.listen(&host, &client_id).await
-                && listener.outbox.recover(&fault).await.is_ok()
+                && listener.queue.recover(&fault).await.is_ok()
             {}
         }
     }
@@ -180,7 +179,7 @@ impl Feed for MqttFeed {
     /// Those that a checkpoint has may be acknowledged by the time that it is read.
     fn position(&self, unsaved: &[Receipt]) -> Vec<u8> {
         let owed: HashMap<u16, u64> = unsaved.iter().filter_map(|it| Some((it.id?, it.hash))).collect();
-        encode(&(&*self.subscribed.borrow(), owed))
+        encode(&(&*self.subscribed.lock(), owed))
     }
 }
 
@@ -188,12 +187,12 @@ impl Feed for MqttFeed {
 struct Listener {
     name: Arc<str>,
     subscription: Subscription,
-    subscribed: watch::Sender<Subscribed>,
-    outbox: Outbox<Receipt>,
+    subscribed: Arc<Mutex<Subscribed>>,
+    queue: Queue<Receipt>,
     receipts: UnboundedReceiver<Vec<Receipt>>,
     connection: u64,
     owed: Owed,
-    /// For room in the outbox.
+    /// For room in the queue.
     waiting: Option<Event<Receipt>>,
 }
 
@@ -214,13 +213,13 @@ impl Listener {
             tokio::select! {
                 biased;
                 Some(receipts) = self.receipts.recv() => self.acknowledge(&receipts, &mut session)?,
-                sent = self.outbox.send_from(&mut self.waiting), if is_held => match sent {
+                sent = self.queue.send_from(&mut self.waiting), if is_held => match sent {
                     Ok(()) => held_until = Instant::now(),
                     Err(_) => return Ok(()),
                 },
                 () = &mut settled, if is_subscribed && !has_settled => {
                     has_settled = true;
-                    self.outbox.link.works();
+                    self.queue.link.works();
                 }
                 _ = ticks.tick() => {
                     if !is_held && session.heard_at.max(held_until).elapsed() > session.keep_alive() {
@@ -244,11 +243,11 @@ impl Listener {
     /// Gives the filters that it has asked for. Asking for one again would bring its retained messages again.
     fn subscribe(&mut self, session: &mut Session) -> Result<Vec<String>, Fault> {
         let (Subscription { filters, broker, .. }, mut before) =
-            (&self.subscription, self.subscribed.borrow().clone());
+            (&self.subscription, self.subscribed.lock().clone());
         if !session.welcome.has_session {
             self.owed.lock().clear();
             if !std::mem::take(&mut before).filters.is_empty() && broker.acknowledges {
-                self.outbox
+                self.queue
                     .link
                     .report("the broker had lost the session, and with it what was sent meanwhile");
             }
@@ -261,7 +260,7 @@ impl Listener {
         let is_new =
             |filter: &&String| before.acknowledges != broker.acknowledges || !before.filters.contains(filter);
         let new = Vec::from_iter(filters.iter().filter(is_new).cloned());
-        self.subscribed.send_replace(before);
+        *self.subscribed.lock() = before;
         match new.is_empty() {
             true => self.note_subscribed(&new, &[])?,
             false => {
@@ -278,9 +277,9 @@ impl Listener {
             return Err(Fault::refusal(format!("the broker refuses the topic {}: {reason}", quote(filter))));
         }
         let Subscription { filters, broker, .. } = &self.subscription;
-        self.subscribed
-            .send_modify(|it| (it.filters, it.acknowledges) = (filters.clone(), broker.acknowledges));
-        self.outbox.link.connects();
+        let mut subscribed = self.subscribed.lock();
+        (subscribed.filters, subscribed.acknowledges) = (filters.clone(), broker.acknowledges);
+        self.queue.link.connects();
         Ok(())
     }
 
@@ -288,9 +287,9 @@ impl Listener {
         let Publish { topic, payload, id, is_retained, is_redelivered } = publish;
         let hash = xxh3_64_with_seed(&payload, xxh3_64(topic.as_bytes()));
         let is_wanted = || self.subscription.filters.iter().any(|filter| topic::matches(filter, &topic));
-        let is_stray = self.subscribed.borrow().has_strays && !is_wanted();
+        let is_stray = self.subscribed.lock().has_strays && !is_wanted();
         if is_stray {
-            self.outbox
+            self.queue
                 .link
                 .report("it passes over topics that an earlier plan with its `client_id` has subscribed to");
         }

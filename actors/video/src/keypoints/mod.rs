@@ -9,8 +9,9 @@ use garua_record::{Batch, Field, FieldType, Image, ImageShape, Raster, Schema, V
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType};
 
 use self::descriptor::RADIUS;
-use crate::fields::{self, Area, BoxFields, ImageField, Widening};
+use crate::fields::{self, Area, BoxFields, ImageField};
 use crate::resize::Scaling;
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "keypoints",
@@ -60,7 +61,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, Pla
         field: ImageField::read(settings, input, "frame")?,
         boxes: BoxFields::read(settings, input).ok(),
         widening: Widening::new(input, |field| field.kind != FieldType::Image, &added),
-        max_points: fields::number(settings, "max_points", 1..=5000)?.unwrap_or(500) as usize,
+        max_points: settings.integer_within("max_points", 1..=5000)?.unwrap_or(500) as usize,
     };
     Ok(keypoints.widening.clone().define(BATCH_RECORDS, move || keypoints.clone()))
 }

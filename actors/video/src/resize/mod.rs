@@ -9,8 +9,9 @@ use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, S
 
 pub(crate) use self::scaling::Scaling;
 use crate::device::{Choice, Processor};
-use crate::fields::{self, ImageField, Widening};
+use crate::fields::{self, ImageField};
 use crate::jpeg::Compression;
+use crate::widening::Widening;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "resize",
@@ -56,7 +57,7 @@ struct Resize {
 
 fn define(settings: &Settings, input: &Schema) -> Result<OperatorDefinition, PlanError> {
     let side =
-        |key| Ok::<_, PlanError>(fields::number(settings, key, 1..=MAX_SIDE)?.map(|side| side as usize));
+        |key| Ok::<_, PlanError>(settings.integer_within(key, 1..=MAX_SIDE)?.map(|side| side as usize));
     let (width, height, has_colour) = (side("width")?, side("height")?, settings.get("colour")?);
     if let Some((width, height)) = width.zip(height) {
         ImageShape { width, height, has_colour: false }

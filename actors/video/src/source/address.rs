@@ -3,11 +3,15 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use garua_plan::{Micros, PlanError, Settings};
-use garua_record::time::{MILLISECOND, SECOND};
+use garua_plan::{PlanError, Settings};
+use garua_record::time::{HOUR, MILLISECOND};
 use garua_stage::{Host, Secret};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const MAX_URL_BYTES: usize = 2048;
+
+/// A password in a `url` may have escapes already.
+const ESCAPED_IF_WRITTEN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%');
 /// What a camera's web server may send. No playlists, since those could name anything.
 const WEB_FORMATS: &str = "mpjpeg,mjpeg,jpeg_pipe,mpegts,flv,matroska,mov,h264,hevc";
 
@@ -67,11 +71,9 @@ impl Address {
                 .error("`password` is only for a `url`, and `timeout` for a live camera")
                 .with_fix("remove it"));
         }
-        let Micros(patience) = settings.get("timeout")?.unwrap_or(Micros(10 * SECOND));
-        if !(100 * MILLISECOND..=3600 * SECOND).contains(&patience) {
-            return Err(settings.error_at("timeout", "it is not from \"100ms\" to \"1h\""));
-        }
-        Ok(place.map(|place| Self { place, patience: Duration::from_micros(patience.unsigned_abs()) }))
+        let timeout = settings.duration_within("timeout", 100 * MILLISECOND..=HOUR)?;
+        Ok(place
+            .map(|place| Self { place, patience: timeout.map_or(Duration::from_secs(10), Duration::from) }))
     }
 
     pub(super) fn is_device(&self) -> bool {
@@ -181,18 +183,13 @@ impl Url {
 
 impl Password {
     fn escaped(&self, host: &Host) -> Result<String, String> {
-        let escape = |text: &str, kept: &[u8]| -> String {
-            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || kept.contains(byte);
-            text.bytes()
-                .map(|byte| if is_plain(&byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
-                .collect()
-        };
         match self {
-            Self::Written(text) => Ok(escape(text, b"%")),
-            Self::Named(secret) => Ok(escape(
-                &secret.resolve(host).map_err(|cause| format!("cannot read the password: {cause}"))?,
-                b"",
-            )),
+            Self::Written(text) => Ok(utf8_percent_encode(text, ESCAPED_IF_WRITTEN).to_string()),
+            Self::Named(secret) => {
+                let text =
+                    secret.resolve(host).map_err(|cause| format!("cannot read the password: {cause}"))?;
+                Ok(utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string())
+            }
         }
     }
 }
