@@ -51,17 +51,18 @@ pub(crate) fn deal(
         Route::Keys(expressions) => {
             let columns: Vec<Column> =
                 expressions.iter().map(|key| key.evaluate(&batch.columns, rows, &mut failures)).collect();
-            let keys = Keys::new(&columns, rows);
-            dealt.by_key_group.resize(KEY_GROUPS, 0);
-            group_rows(rows, receivers, |row| {
-                let group = keys.get(row).group();
-                dealt.by_key_group[group] += 1;
-                to.owners.of(group)
-            })
+            if receivers == 1 {
+                vec![(0..rows as u32).collect()]
+            } else {
+                dealt.by_key_group.resize(KEY_GROUPS, 0);
+                let keys = Keys::new(&columns, rows);
+                let groups = keys.groups().inspect(|group| dealt.by_key_group[*group] += 1);
+                group_rows(rows, receivers, groups.map(|group| to.owners.of(group)))
+            }
         }
         Route::Direct(expression) => {
             let targets = expression.evaluate(&batch.columns, rows, &mut failures);
-            group_rows(rows, receivers, |row| match targets.value(row) {
+            let receiver_of = |row| match targets.value(row) {
                 Value::Int(target) if (0..receivers as i64).contains(&target) => target as usize,
                 other => {
                     let shown =
@@ -75,7 +76,8 @@ pub(crate) fn deal(
                     );
                     0
                 }
-            })
+            };
+            group_rows(rows, receivers, (0..rows).map(receiver_of))
         }
         route => {
             let whole = if failures.is_empty() { batch } else { batch.take(failures.survivors(rows)) };
@@ -100,12 +102,10 @@ pub(crate) fn deal(
     failures
 }
 
-fn group_rows(rows: usize, receivers: usize, mut receiver_of: impl FnMut(usize) -> usize) -> Vec<Vec<u32>> {
+fn group_rows(rows: usize, receivers: usize, of_each_row: impl Iterator<Item = usize>) -> Vec<Vec<u32>> {
     let mut shares: Vec<Vec<u32>> =
         (0..receivers).map(|_| Vec::with_capacity(rows / receivers * 9 / 8)).collect();
-    for row in 0..rows {
-        shares[receiver_of(row)].push(row as u32);
-    }
+    of_each_row.zip(0..).for_each(|(receiver, row)| shares[receiver].push(row));
     shares
 }
 

@@ -28,7 +28,7 @@ impl ColumnBuilder {
     }
 
     /// Appends a null or a value of the builder's type. Any other value is the caller's bug, and panics.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) {
         match (self, value) {
             (Self::Bool(builder), Value::Bool(value)) => builder.append_value(value),
@@ -47,6 +47,13 @@ impl ColumnBuilder {
             (Self::Image(images), Value::Null) => images.push(None),
             (_, value) => panic!("{value:?} does not fit its column"),
         }
+    }
+
+    /// As [`Self::finish`], and it makes room for as many values again.
+    pub fn finish_one_of_many(&mut self) -> Column {
+        let column = self.finish();
+        *self = Self::new(column.kind(), column.len());
+        column
     }
 
     /// Takes the values so far, and leaves the builder empty.

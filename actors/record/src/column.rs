@@ -76,7 +76,7 @@ impl Column {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, row: usize) -> Value<'_> {
         match self {
             Self::Bool(array) if array.is_valid(row) => Value::Bool(array.value(row)),
@@ -153,19 +153,21 @@ fn gather_texts(texts: &StringArray, rows: &[u32], nulls: Option<NullBuffer>) ->
     /// A short text is copied as one block of this size, which is faster than a call to `memcpy`.
     const BLOCK: usize = 16;
     let (starts, source) = (texts.value_offsets(), texts.value_data());
-    let offsets = OffsetBuffer::<i32>::from_lengths(
-        rows.iter().map(|row| (starts[*row as usize + 1] - starts[*row as usize]) as usize),
-    );
-    let total = offsets[rows.len()] as usize;
-    let mut bytes = vec![0; total + BLOCK];
-    for (row, ends) in rows.iter().zip(offsets.windows(2)) {
-        let (from, to, length) =
-            (starts[*row as usize] as usize, ends[0] as usize, (ends[1] - ends[0]) as usize);
+    let span = |row: &u32| {
+        let ends = &starts[*row as usize..][..2];
+        (ends[0] as usize, (ends[1] - ends[0]) as usize)
+    };
+    let total: usize = rows.iter().map(|row| span(row).1).sum();
+    let (mut bytes, mut offsets, mut to) = (vec![0; total + BLOCK], vec![0; rows.len() + 1], 0);
+    for ((from, length), end) in rows.iter().map(span).zip(&mut offsets[1..]) {
         match source.get(from..from + BLOCK) {
             Some(block) if length <= BLOCK => bytes[to..to + BLOCK].copy_from_slice(block),
             _ => bytes[to..to + length].copy_from_slice(&source[from..from + length]),
         }
+        to += length;
+        *end = to as i32;
     }
+    assert!(i32::try_from(total).is_ok(), "a column of {total} bytes");
     bytes.truncate(total);
-    StringArray::new(offsets, bytes.into(), nulls)
+    StringArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)
 }

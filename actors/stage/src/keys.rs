@@ -34,15 +34,24 @@ impl<'a> Key<'a> {
         Self { bytes, hash: xxh3_64(bytes) }
     }
 
-    /// Taken from the middle of the hash, since hash tables use its two ends.
     #[inline]
     pub fn group(self) -> usize {
-        (self.hash >> 32) as usize % KEY_GROUPS
+        group_of(self.hash)
     }
 }
 
+/// Taken from the middle of the hash, since hash tables use its two ends.
+#[inline]
+pub(crate) fn group_of(hash: u64) -> usize {
+    (hash >> 32) as usize % KEY_GROUPS
+}
+
 /// The keys of a batch's records.
-pub struct Keys(Encoded);
+pub struct Keys {
+    encoded: Encoded,
+    /// Hashing them all in one loop is quicker than hashing each at its turn.
+    hashes: Vec<u64>,
+}
 
 enum Encoded {
     Text(StringArray),
@@ -56,10 +65,32 @@ impl Keys {
     }
 
     pub fn new(columns: &[Column], rows: usize) -> Self {
+        let encoded = Encoded::new(columns, rows);
+        Self { hashes: (0..rows).map(|row| xxh3_64(encoded.bytes(row))).collect(), encoded }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Key<'_> {
+        Key { bytes: self.encoded.bytes(row), hash: self.hashes[row] }
+    }
+
+    /// Each row's key group.
+    pub fn groups(&self) -> impl Iterator<Item = usize> {
+        self.hashes.iter().map(|hash| group_of(*hash))
+    }
+
+    #[inline]
+    pub(crate) fn hashes(&self) -> &[u64] {
+        &self.hashes
+    }
+}
+
+impl Encoded {
+    fn new(columns: &[Column], rows: usize) -> Self {
         if let [Column::Text(texts) | Column::Json(texts)] = columns
             && texts.null_count() == 0
         {
-            return Self(Encoded::Text(texts.clone()));
+            return Self::Text(texts.clone());
         }
         let mut bytes =
             Vec::with_capacity(columns.iter().map(Column::size_bytes).sum::<usize>() + rows * columns.len());
@@ -71,27 +102,14 @@ impl Keys {
             }
             offsets.push(bytes.len());
         }
-        Self(Encoded::Packed { bytes, offsets })
+        Self::Packed { bytes, offsets }
     }
 
     #[inline(always)]
-    pub fn get(&self, row: usize) -> Key<'_> {
-        Key::new(self.bytes(row))
-    }
-
-    #[inline]
-    pub(crate) fn bytes(&self, row: usize) -> &[u8] {
-        match &self.0 {
-            Encoded::Text(texts) => texts.value(row).as_bytes(),
-            Encoded::Packed { bytes, offsets } => &bytes[offsets[row]..offsets[row + 1]],
-        }
-    }
-
-    #[inline]
-    pub(crate) fn rows(&self) -> usize {
-        match &self.0 {
-            Encoded::Text(texts) => texts.len(),
-            Encoded::Packed { offsets, .. } => offsets.len() - 1,
+    fn bytes(&self, row: usize) -> &[u8] {
+        match self {
+            Self::Text(texts) => texts.value(row).as_bytes(),
+            Self::Packed { bytes, offsets } => &bytes[offsets[row]..offsets[row + 1]],
         }
     }
 }
@@ -134,7 +152,7 @@ impl KeyColumns {
 
     /// Takes the columns so far, and starts anew.
     pub fn finish(&mut self) -> Vec<Column> {
-        self.builders.iter_mut().map(|(_, builder)| builder.finish()).collect()
+        self.builders.iter_mut().map(|(_, builder)| builder.finish_one_of_many()).collect()
     }
 }
 

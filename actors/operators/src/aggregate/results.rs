@@ -72,7 +72,7 @@ impl Results {
     /// Takes a column for each call, and starts anew.
     pub(crate) fn finish(&mut self) -> Vec<Column> {
         (self.rows, self.text_bytes) = (0, 0);
-        self.builders.iter_mut().map(ColumnBuilder::finish).collect()
+        self.builders.iter_mut().map(ColumnBuilder::finish_one_of_many).collect()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Windows that have closed, gathered into batches of results.
 
-use std::mem::take;
 use std::sync::Arc;
 
 use garua_expr::Failures;
@@ -91,10 +90,10 @@ impl ClosedWindows {
             FieldType::Int => Column::Int,
             _ => Column::Timestamp,
         };
-        columns.extend([&mut self.starts, &mut self.ends].map(|bounds| bound(take(bounds).into())));
+        columns.extend([&mut self.starts, &mut self.ends].map(|bounds| bound(renew(bounds).into())));
         let first_call = columns.len();
         columns.extend(self.results.finish());
-        let mut gathered = Batch::new(columns, take(&mut self.times));
+        let mut gathered = Batch::new(columns, renew(&mut self.times));
         if !self.corrections.is_empty() {
             let mut marks = gathered.times.to_vec();
             self.corrections.drain(..).for_each(|(row, mark)| marks[row] = mark);
@@ -121,4 +120,9 @@ impl ClosedWindows {
         }
         output.emit(if failures.is_empty() { batch } else { batch.take(failures.survivors(batch.len())) });
     }
+}
+
+/// Takes the values, and leaves room for as many.
+fn renew(values: &mut Vec<i64>) -> Vec<i64> {
+    std::mem::replace(values, Vec::with_capacity(values.len()))
 }

@@ -4,11 +4,11 @@
 //! steps for many keys at once lets the misses overlap.
 
 use std::hint::black_box;
-use std::ops::Range;
 
 use super::group::Group;
 use super::timers::Slot;
-use crate::{Key, Keys};
+use crate::Key;
+use crate::keys::group_of;
 
 /// How many keys are fetched together.
 pub(super) const FETCHED_KEYS: usize = 32;
@@ -16,68 +16,48 @@ pub(super) const FETCHED_KEYS: usize = 32;
 const LINE_BYTES: usize = 64;
 const MAX_PREFETCHED_BYTES: usize = 8 * LINE_BYTES;
 
-/// Where the keys of the latest rows probably are, by row number. Whoever uses one compares the key.
-pub(super) struct Guesses([Slot; FETCHED_KEYS]);
+/// With fewer keys than this in each group, all of them stay in the cache.
+const CACHED_GROUP_KEYS: usize = 32;
 
-impl Default for Guesses {
-    fn default() -> Self {
-        Self([Slot::NOWHERE; FETCHED_KEYS])
+/// For the first of these keys. `fetch_rest` is for what a value keeps outside of itself.
+#[inline(never)]
+pub(super) fn fetch_keys<V>(groups: &[Group<V>], hashes: &[u64], fetch_rest: impl Fn(&V)) {
+    let hashes = &hashes[..hashes.len().min(FETCHED_KEYS)];
+    let group = hashes.first().and_then(|hash| groups.get(group_of(*hash)));
+    if group.is_none_or(|group| group.len() < CACHED_GROUP_KEYS) {
+        return;
     }
-}
-
-impl Guesses {
-    #[inline]
-    pub(super) fn of(&self, row: usize) -> Slot {
-        self.0[row % FETCHED_KEYS]
+    fetch_index(groups, hashes);
+    let mut guesses = [None; FETCHED_KEYS];
+    for (guess, hash) in guesses.iter_mut().zip(hashes) {
+        let group = &groups[group_of(*hash)];
+        *guess = group.candidates(*hash).next().map(|position| &group.stored[*position as usize]);
+        guess.inspect(|stored| prefetch(*stored));
     }
-
-    /// `fetch_rest` is for what a value keeps outside of itself.
-    #[inline(never)]
-    pub(super) fn fetch<V>(
-        &mut self,
-        groups: &[Group<V>],
-        keys: &Keys,
-        rows: Range<usize>,
-        fetch_rest: impl Fn(&V),
-    ) {
-        let mut hashes = [(0, 0); FETCHED_KEYS];
-        let hashes = &mut hashes[..rows.len()];
-        for (hashed, row) in hashes.iter_mut().zip(rows) {
-            let key = keys.get(row);
-            *hashed = (key.group(), key.hash);
-        }
-        fetch_index(groups, hashes);
-        for (guess, &(group, hash)) in self.0.iter_mut().zip(&*hashes) {
-            let position = groups[group].candidates(hash).next().copied();
-            *guess = Slot { group: group as u32, position: position.unwrap_or(Slot::NOWHERE.position) };
-        }
-        let guessed = || self.0[..hashes.len()].iter().filter_map(|slot| slot.stored(groups));
-        guessed().for_each(prefetch);
-        guessed().for_each(|stored| fetch_rest(&stored.value));
-    }
+    guesses.iter().flatten().for_each(|stored| fetch_rest(&stored.value));
 }
 
 /// For keys whose timers are about to fire, after which many of them are removed.
 #[inline(never)]
-pub(super) fn fetch_slots<V>(groups: &[Group<V>], slots: &[Slot]) {
+pub(super) fn fetch_slots<V>(groups: &[Group<V>], slots: &[Slot; FETCHED_KEYS]) {
+    if groups[slots[0].group as usize].len() < CACHED_GROUP_KEYS {
+        return;
+    }
     let stored = || slots.iter().filter_map(|slot| slot.stored(groups));
     stored().for_each(prefetch);
-    let mut hashes = [(0, 0); FETCHED_KEYS];
-    for (hashed, key) in hashes.iter_mut().zip(stored().map(|stored| Key::new(&stored.key))) {
-        *hashed = (key.group(), key.hash);
-    }
-    let hashes = &hashes[..slots.len()];
-    fetch_index(groups, hashes);
-    for &(group, hash) in hashes {
-        groups[group].candidates(hash).next().into_iter().for_each(prefetch);
+    let mut hashes = [0; FETCHED_KEYS];
+    hashes.iter_mut().zip(stored()).for_each(|(hash, stored)| *hash = Key::new(&stored.key).hash);
+    fetch_index(groups, &hashes);
+    for hash in hashes {
+        groups[group_of(hash)].candidates(hash).next().into_iter().for_each(prefetch);
     }
 }
 
 /// Beginning a search reads the table, and does not yet branch on what it finds.
 #[inline]
-fn fetch_index<V>(groups: &[Group<V>], hashes: &[(usize, u64)]) {
-    for &(group, hash) in hashes {
-        black_box(&groups[group].candidates(hash));
+fn fetch_index<V>(groups: &[Group<V>], hashes: &[u64]) {
+    for hash in hashes {
+        black_box(&groups[group_of(*hash)].candidates(*hash));
     }
 }
 

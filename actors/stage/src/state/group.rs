@@ -54,13 +54,6 @@ pub(super) struct Stored<V> {
     pub(super) value: V,
 }
 
-impl<V> Stored<V> {
-    #[inline]
-    pub(super) fn has_key(&self, key: &[u8]) -> bool {
-        self.is_live && same_bytes(&self.key, key)
-    }
-}
-
 impl Era {
     pub(super) fn next(self) -> Self {
         if self == Self::Even { Self::Odd } else { Self::Even }
@@ -72,7 +65,7 @@ impl<V> Group<V> {
         self.index.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, key: Key<'_>) -> Option<u32> {
         self.index.find(key.hash, |at| same_bytes(&self.stored[*at as usize].key, key.bytes)).copied()
     }
@@ -122,8 +115,9 @@ impl<V: Default> Group<V> {
             self.stored.push(Stored::default());
             self.stored.len() as u32 - 1
         });
-        if let Some(next) = self.vacant.last() {
-            prefetch(&self.stored[*next as usize]);
+        match self.vacant.last() {
+            Some(next) => prefetch(&self.stored[*next as usize]),
+            None => self.stored.spare_capacity_mut().first().into_iter().for_each(prefetch),
         }
         let stored = &mut self.stored[position as usize];
         (stored.key, stored.is_live) = (SmallVec::from_slice(key.bytes), true);
@@ -141,23 +135,24 @@ impl<V: Default> Group<V> {
     }
 
     /// Removes a key without counting that as a change.
-    pub(super) fn remove(&mut self, position: u32) -> Stored<V> {
+    pub(super) fn remove(&mut self, position: u32) {
         let stored = &mut self.stored[position as usize];
-        let stored = std::mem::replace(stored, Stored { changed_in: stored.changed_in, ..Stored::default() });
         if let Ok(found) = self.index.find_entry(Key::new(&stored.key).hash, |at| *at == position) {
             found.remove();
             self.vacant.push(position);
         }
-        stored
+        *stored = Stored { changed_in: stored.changed_in, ..Stored::default() };
     }
 
     /// `position` has been touched.
     pub(super) fn remove_changed(&mut self, position: u32) {
-        let stored = self.remove(position);
+        let stored = &self.stored[position as usize];
         self.mirror.iter_mut().for_each(|mirror| mirror.removed.push_removal(&stored.key));
         if stored.was_saved {
-            self.note_removal(&stored.key);
+            self.removed.push_removal(&stored.key);
+            self.removed_keys += 1;
         }
+        self.remove(position);
     }
 
     pub(super) fn note_removal(&mut self, key: &[u8]) {
@@ -190,7 +185,7 @@ impl<V: Serialize> Group<V> {
 }
 
 /// Most keys are short, and two overlapping words compare them faster than a call to `memcmp`.
-#[inline]
+#[inline(always)]
 fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len()
         && match a.len() {

@@ -151,7 +151,7 @@ impl<V: Default + Serialize + DeserializeOwned> Group<V> {
             }
             match (content, counts) {
                 (Some((_, value)), _) => stored.value = value,
-                (None, Counts::AsSaved) => drop(self.remove(position)),
+                (None, Counts::AsSaved) => self.remove(position),
                 (None, Counts::AsChanged) => self.remove_changed(position),
             }
         }

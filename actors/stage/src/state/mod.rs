@@ -23,7 +23,7 @@ use serde::Serialize;
 pub use export::Export;
 use export::Progress;
 pub use fetching::prefetch;
-use fetching::{FETCHED_KEYS, Guesses};
+use fetching::{FETCHED_KEYS, fetch_keys};
 use group::Group;
 pub use mirror::{Mirrored, Piece};
 use timers::{Slot, Timers};
@@ -35,7 +35,6 @@ pub struct KeyedState<V> {
     groups: Vec<Group<V>>,
     timers: Timers,
     export: Progress,
-    guesses: Guesses,
     /// Those that another instance works on. Their timers are passed over.
     pub(crate) frozen: KeyGroups,
 }
@@ -53,7 +52,6 @@ impl<V> Default for KeyedState<V> {
             groups: Vec::new(),
             timers: Timers::default(),
             export: Progress::default(),
-            guesses: Guesses::default(),
             frozen: KeyGroups::default(),
         }
     }
@@ -102,16 +100,10 @@ impl<V: Default + Serialize> KeyedState<V> {
     /// As [`Self::entry_at`]. `fetch_rest` may [`prefetch`] what the values of the next rows point to.
     #[inline]
     pub fn entry_fetching(&mut self, keys: &Keys, row: usize, fetch_rest: impl Fn(&V)) -> Entry<'_, V> {
-        if row.is_multiple_of(FETCHED_KEYS) && !self.groups.is_empty() {
-            self.guesses.fetch(&self.groups, keys, row..keys.rows().min(row + FETCHED_KEYS), fetch_rest);
+        if row.is_multiple_of(FETCHED_KEYS) {
+            fetch_keys(&self.groups, &keys.hashes()[row..], fetch_rest);
         }
-        let slot = self.guesses.of(row);
-        if !slot.stored(&self.groups).is_some_and(|stored| stored.has_key(keys.bytes(row))) {
-            return self.entry(keys.get(row));
-        }
-        let group = &mut self.groups[slot.group as usize];
-        group.touch(slot.position);
-        Entry { group, timers: &mut self.timers, slot }
+        self.entry(keys.get(row))
     }
 
     #[cold]

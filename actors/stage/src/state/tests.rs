@@ -247,14 +247,14 @@ fn the_size_of_entries_is_known_even_if_all_change_before_their_turn() {
 
 /// The empty key is among them, since a vacant position has that too.
 #[test]
-fn a_guess_that_has_gone_stale_finds_no_other_key() {
+fn a_batch_finds_its_own_keys_while_they_come_and_go() {
     let names = keys().into_iter().map(|key| String::from_utf8(key).unwrap()).chain([String::new()]);
     let (names, mut state, mut model) = (Vec::from_iter(names), KeyedState::<u32>::default(), Model::new());
     for batch in 1..200_usize {
         let texts = Vec::from_iter((0..batch).map(|row| Some(&*names[(row * row + batch) % names.len()])));
         let keys = Keys::new(&[garua_record::Column::Text(texts.iter().collect())], batch);
         for row in (0..batch).filter(|row| (row + batch) % 5 > 0) {
-            let (mut entry, key) = (state.entry_at(&keys, row), keys.bytes(row).to_vec());
+            let (mut entry, key) = (state.entry_at(&keys, row), keys.get(row).bytes.to_vec());
             if (row + batch) % 3 == 0 {
                 entry.remove();
                 model.remove(&key);

@@ -34,8 +34,6 @@ struct Listed {
 }
 
 impl Slot {
-    pub(super) const NOWHERE: Self = Self { group: 0, position: u32::MAX };
-
     /// The position may be vacant.
     #[inline]
     pub(super) fn stored<V>(self, groups: &[Group<V>]) -> Option<&Stored<V>> {
@@ -124,7 +122,10 @@ impl Timers {
             slots.iter().filter_map(|slot| slot.stored(groups)).for_each(|stored| prefetch(&stored.key));
             sorted.extend(slots.iter().filter_map(prefixed));
         }
-        sorted.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(&a.1).cmp(key(&b.1))));
+        sorted.sort_unstable_by_key(|([high, low], _)| u128::from(*high) << 64 | u128::from(*low));
+        for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1) {
+            alike.sort_unstable_by_key(|(_, slot)| key(slot));
+        }
         self.firing.extend(sorted.into_iter().rev().map(|(_, slot)| slot));
         self.firing_time = time;
         Some(())
@@ -136,9 +137,14 @@ impl Timers {
     }
 }
 
-/// A number that sorts as the key's first bytes do.
-fn prefix(key: &[u8]) -> u128 {
-    let mut bytes = [0; 16];
-    bytes.iter_mut().zip(key).for_each(|(to, from)| *to = *from);
-    u128::from_be_bytes(bytes)
+/// Numbers that sort as the key's first bytes do. A `u128` would pad what is sorted by a third.
+#[inline]
+fn prefix(key: &[u8]) -> [u64; 2] {
+    let word = |bytes: &[u8]| match bytes.first_chunk() {
+        Some(eight) => u64::from_be_bytes(*eight),
+        None => {
+            bytes.iter().zip((0..8).rev()).fold(0, |word, (byte, at)| word | u64::from(*byte) << (8 * at))
+        }
+    };
+    [word(key), word(key.get(8..).unwrap_or_default())]
 }
