@@ -1,6 +1,8 @@
 //! The binary encoding of everything that Garua sends or stores. No other module names bincode.
 
 use bincode::config;
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The most that decoding one value may read or allocate.
@@ -20,8 +22,19 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 /// Appends the encoded value to `bytes`.
 #[inline]
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(value, bytes, config::standard())
+    bincode::serde::encode_into_writer(value, Appender(bytes), config::standard())
         .expect("a vector takes any write, and our types have known lengths");
+}
+
+/// Unlike an `io::Write`, it is inlined, so that writing a number needs no call to copy it.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Writer for Appender<'_> {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
 }
 
 /// Decodes a value that fills all of `bytes`.

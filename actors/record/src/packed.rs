@@ -79,7 +79,9 @@ fn pack(column: &Column) -> PackedColumn {
     let values = match column {
         Column::Bool(array) => bits(array.values()),
         Column::Int(array) | Column::Timestamp(array) => pack_rising(array.values()),
-        Column::Float(array) => array.values().iter().flat_map(|value| value.to_le_bytes()).collect(),
+        Column::Float(array) => {
+            Vec::from_iter(array.values().iter().map(|value| value.to_le_bytes())).into_flattened().into()
+        }
         Column::Text(array) | Column::Json(array) => {
             let offsets = array.value_offsets();
             lengths = pack_varints(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as u64));
@@ -152,11 +154,20 @@ fn unpack_rising(bytes: &[u8]) -> Unpacked<ScalarBuffer<i64>> {
 fn pack_varints(numbers: impl ExactSizeIterator<Item = u64>) -> Bytes {
     let mut bytes = Vec::with_capacity(2 * numbers.len() + 8);
     for mut number in numbers {
-        while number >= 0x80 {
+        if number < 0x80 {
+            bytes.push(number as u8);
+            continue;
+        }
+        while number >= 1 << 28 {
             bytes.push(number as u8 | 0x80);
             number >>= 7;
         }
-        bytes.push(number as u8);
+        // Whether it takes two, three or four bytes is hard to predict, so nothing branches on that.
+        let spread =
+            number & 0x7f | number << 1 & 0x7f00 | number << 2 & 0x7f_0000 | number << 3 & 0x7f00_0000;
+        let (last, start) = (spread.ilog2() / 8, bytes.len());
+        bytes.extend_from_slice(&(spread as u32 | 0x80_8080 >> (8 * (3 - last))).to_le_bytes());
+        bytes.truncate(start + last as usize + 1);
     }
     bytes.into()
 }
