@@ -102,7 +102,9 @@ impl Chain {
         let inherited: KeyGroups =
             self.legacies.iter().flat_map(|legacy| legacy.bases.keys().copied()).collect();
         self.bases.resize(KEY_GROUPS, 0);
-        self.owed_keys += changed.max(all.div_ceil(LONGEST_CHAIN)) as i64;
+        // A group that is saved whole leaves nothing stale behind.
+        let appended: usize = counts.iter().zip(&whole).filter(|(_, whole)| !**whole).map(|it| it.0.0).sum();
+        self.owed_keys += appended.max(all.div_ceil(LONGEST_CHAIN)) as i64;
         while self.owed_keys > 0 {
             let rest = (!pledged).iter().filter(|group| !whole[*group]);
             let Some(stalest) = rest.min_by_key(|group| (!inherited.contains(*group), self.bases[*group]))

@@ -14,7 +14,7 @@ use crate::frontier::{Flow, Frontier};
 
 /// With aligned inputs, a channel waits once this many of its records lie ahead of the watermark. That bounds
 /// the windows that it can open. The channel that holds the watermark has no lead, so it never waits.
-const MAX_LEAD_RECORDS: usize = 16 << 10;
+const MAX_LEAD_RECORDS: usize = 4 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inputs {
