@@ -202,14 +202,14 @@ impl Instance {
         let cannot_wait = match work {
             Work::Sink(sink) => {
                 let is_last = core.inputs.frontier.flow == Flow::Ended || core.inputs.are_closed();
-                is_last || sink.is_hurried()
+                is_last || sink.is_hurried() || sink.is_filling_up()
             }
             Work::Source(work) if work.source.is_hurried() => true,
             _ => core.progress.frontier.flow == Flow::Ended,
         };
         let is_urgent = cannot_wait
             || is_awaited
-            || self.uncommitted_share() >= 0.5
+            || outputs.uncommitted_share() >= 0.5
             || core.inputs.inlets.iter().any(Inlet::delays_an_end);
         if !has_changed || checkpoints.wish == Some(is_urgent) {
             return None;

@@ -1,5 +1,6 @@
 //! Driving a sink, and holding its records back until a checkpoint has them.
 
+mod capacity;
 mod changing;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -12,6 +13,7 @@ use garua_record::time::SECOND;
 use garua_stage::{Fence, Output, Resumption, Sink, Stage, StageError};
 use serde::{Deserialize, Serialize};
 
+use self::capacity::Capacity;
 use crate::frontier::Flow;
 use crate::held_watermark::HeldWatermark;
 use crate::inputs::Inputs;
@@ -19,9 +21,6 @@ use crate::latency::{Due, LatencyRecorder};
 use crate::lease::Lease;
 use crate::work::Progress;
 use crate::{Clock, Latencies, Settle, Step};
-
-/// With this much held back it takes no more input, and at half of it asks for a checkpoint.
-const MAX_JOURNAL_BYTES: usize = 8 << 20;
 
 /// With `when_full = "drop"`, how long a write may wait before further records are dropped.
 const DROP_AFTER: i64 = SECOND;
@@ -56,6 +55,7 @@ pub(crate) struct SinkWork {
     /// Taken from the inputs, and not yet written.
     journal: VecDeque<Held>,
     journal_bytes: usize,
+    capacity: Capacity,
     /// Written, but perhaps still inside the process.
     unflushed: Option<Held>,
     /// The latest checkpoints that it has taken part in, and that it knows to be committed.
@@ -117,6 +117,7 @@ impl SinkWork {
             is_stuck: false,
             journal_bytes: saved.journal.iter().map(Held::cost_bytes).sum(),
             journal: saved.journal.into(),
+            capacity: Capacity::default(),
             unflushed: None,
             taken: 0,
             committed: 0,
@@ -275,10 +276,16 @@ impl SinkWork {
             || (self.release == Release::Leased || self.is_winding_down) && self.awaits_checkpoint()
     }
 
+    /// A checkpoint would save anew what is released, so a sink that never waits for a server writes that first.
+    pub(crate) fn is_filling_up(&self) -> bool {
+        let is_writing = || self.journal.front().is_some_and(|held| self.is_released(held));
+        self.held_share() >= 0.5 && (self.sink.is_remote() || !is_writing())
+    }
+
     /// What it holds back, as a share of its limit.
     pub(crate) fn held_share(&self) -> f64 {
         let is_waiting = self.journal.iter().rev().any(|held| !self.is_released(held));
-        if is_waiting { self.journal_bytes as f64 / MAX_JOURNAL_BYTES as f64 } else { 0.0 }
+        if is_waiting { self.journal_bytes as f64 / self.capacity.bytes() as f64 } else { 0.0 }
     }
 
     pub(crate) fn step(
@@ -289,6 +296,10 @@ impl SinkWork {
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
+        // One that waits for a server would save a long backlog at every checkpoint.
+        if self.release == Release::Exactly && !self.sink.is_remote() {
+            self.capacity.observe(self.taken > self.committed, clock.steady);
+        }
         if inputs.frontier.flow == Flow::Ended && self.journal.is_empty() {
             self.sink.advance(inputs.frontier.watermark);
             if self.sink.poll_close(task)?.is_pending() {
@@ -305,7 +316,7 @@ impl SinkWork {
         (self.stalled_since, self.is_stuck) = (None, false);
         let mut took = false;
         for _ in 0..if self.sink.is_remote() { MAX_GATHERED_BATCHES } else { 1 } {
-            if self.journal_bytes >= MAX_JOURNAL_BYTES || !self.take(clock, inputs, progress) {
+            if self.journal_bytes >= self.capacity.bytes() || !self.take(clock, inputs, progress) {
                 break;
             }
             took = true;
