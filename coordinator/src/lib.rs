@@ -1,83 +1,51 @@
 //! The coordinator of a cluster: it admits nodes, places plans on them, orders moves, and serves the REST API.
 //!
 //! Nodes report their whole state every second, and that is all the coordinator goes by, so it can restart
-//! at any time while data flows. What the reports mean is decided in `placement`, `crew`, `health` and `moves`, which do
-//! no I/O. `state` and `steps` apply those decisions under one lock, and a `driver` for each run does the
-//! talking that they call for. A run takes one operation of its `queue` at a time: `moves`, or `changes`.
+//! at any time while data flows. All that it knows is one `state`, under one lock, which it keeps in the `store`.
+//! Methods of `State` never wait. Those of `Cluster` talk to the nodes, and never hold the lock meanwhile.
+//!
+//! | folder | holds |
+//! | --- | --- |
+//! | `nodes` | their names, reports and sites |
+//! | `plans` | what callers do with a plan, from checking and placing its text to watching and deleting it |
+//! | `run` | one application of a plan, and the task that sees it through moves and failures |
+//! | `changes`, `elasticity`, `drains`, `fleets`, `savepoints`, `streams`, `saved`, `access` | one feature each |
+//! | `api`, `http`, `view`, `client` | the REST API's types, its handlers, the state in those types, and its client |
 //!
 //! Coordinators that share an `etcd` hold an `election`. Taking over from another is the same as restarting.
 
 mod access;
 pub mod api;
-mod apply;
-mod arrangement;
-mod availability;
 mod backup;
-mod bottlenecks;
-mod cancel;
 mod changes;
 pub mod client;
 mod cluster;
 mod coordinator;
 mod credentials;
-mod crew;
-mod deeds;
-mod definition;
 mod drains;
-mod driver;
-mod editors;
 mod elasticity;
 mod election;
 mod etcd;
 mod events;
-mod explain;
-mod filling;
 mod fleets;
 mod folder;
-mod graphs;
-mod health;
 mod history;
-mod holders;
 mod http;
-mod inspection;
-mod launch;
-mod moves;
-mod names;
 mod nodes;
 mod operations;
-mod outline;
-mod pause;
-mod placement;
 mod plans;
-mod prepare;
-mod queries;
-mod queue;
-mod recovery;
 mod refusal;
-mod removal;
 mod restored;
-mod review;
-mod revocations;
-mod rooms;
 mod run;
 #[cfg(test)]
 mod samples;
 mod saved;
 mod savepoints;
 mod seat;
-mod sites;
-mod standbys;
 mod state;
-mod steering;
-mod steps;
 mod store;
-mod strays;
 mod streams;
-mod switches;
-mod uplinks;
-mod versions;
 mod view;
-mod watching;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};

@@ -7,11 +7,11 @@ use garua_node::protocol::{InstanceReport, NodeInfo, RunReport};
 use garua_region::{Condition, Lead, Location, MoveOrder, Standing, Uptake};
 
 use crate::api::NodeStatus;
-use crate::definition::Definition;
-use crate::moves::Move;
 use crate::nodes::{Heard, Node, Nodes};
-use crate::outline::{EdgeOutline, Outline, StageOutline};
 use crate::run::Run;
+use crate::run::definition::Definition;
+use crate::run::moves::Move;
+use crate::run::outline::{EdgeOutline, Outline, StageOutline};
 
 const RUN: u64 = 1;
 

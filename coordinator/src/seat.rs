@@ -14,8 +14,8 @@ use tokio::runtime::Handle;
 
 use crate::cluster::{Cluster, lock};
 use crate::credentials::Credentials;
-use crate::driver::Driver;
-use crate::names::{self, Admitted};
+use crate::nodes::names::{self, Admitted};
+use crate::run::driver::Driver;
 use crate::savepoints::Savepoints;
 use crate::state::State;
 use crate::store::Store;

@@ -7,12 +7,12 @@ use garua_plan::{Plan, PlanError, Role, StagePlan, WhenFull};
 use garua_stage::{Behaviour, Facts, Graph, Registry, Stage};
 use garua_transport::PeerName;
 
-use crate::arrangement::{Arrangement, Kept};
-use crate::definition::Definition;
 use crate::nodes::{Node, Nodes};
-use crate::prepare::Findings;
+use crate::plans::arrangement::{Arrangement, Kept};
+use crate::plans::prepare::Findings;
 use crate::run::Run;
-use crate::{crew, inspection};
+use crate::run::definition::Definition;
+use crate::run::{crew, inspection};
 
 /// The current edition.
 pub(super) struct Base {

@@ -11,11 +11,11 @@ use serde_json::json;
 use super::{Change, Terms};
 use crate::api::{Operation, OperationKind, OperationState};
 use crate::cluster::{CALL_TIMEOUT, Cluster};
-use crate::definition::{self, Definition, Folders};
 use crate::events::About;
-use crate::prepare::off_thread;
+use crate::plans::prepare::off_thread;
+use crate::run::definition::{self, Definition, Folders};
+use crate::run::steps::RunMut;
 use crate::run::{Instance, Region};
-use crate::steps::RunMut;
 use crate::store::Shelf;
 
 const RETRY: Duration = Duration::from_secs(1);

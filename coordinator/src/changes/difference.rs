@@ -7,7 +7,7 @@ use garua_stage::{Behaviour, Stage};
 
 use super::carry::{Base, Fates};
 use crate::api::{Difference, StageChange, StageDifference};
-use crate::arrangement::Arrangement;
+use crate::plans::arrangement::Arrangement;
 
 /// A longer value is cut.
 const MAX_VALUE_CHARS: usize = 200;

@@ -13,12 +13,12 @@ use garua_transport::PeerName;
 use super::carry::{Base, Fates};
 use super::{Terms, Wish, difference, requests};
 use crate::api::{Difference, OperationState};
-use crate::arrangement::{Arrangement, Groundwork, Past};
 use crate::cluster::Cluster;
-use crate::launch::OPEN_TIMEOUT;
-use crate::prepare::{Findings, keep_nodes_with, off_thread};
-use crate::queue::{Queued, Request};
+use crate::plans::arrangement::{Arrangement, Groundwork, Past};
+use crate::plans::launch::OPEN_TIMEOUT;
+use crate::plans::prepare::{Findings, keep_nodes_with, off_thread};
 use crate::refusal::Refusal;
+use crate::run::queue::{Queued, Request};
 use crate::run::{Peer, Run};
 use crate::state::State;
 

@@ -17,16 +17,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::api::{OperationState, PlanState};
-use crate::definition::{self, Definition};
 use crate::events::About;
 use crate::nodes::Nodes;
-use crate::placement::Placement;
+use crate::plans::placement::Placement;
 use crate::refusal::Refusal;
+use crate::run::definition::{self, Definition};
+use crate::run::steps::RunMut;
+use crate::run::strays::Herding;
 use crate::run::{Instance, Region, Run};
-use crate::steps::RunMut;
+use crate::run::{crew, moves};
 use crate::store::Shelf;
-use crate::strays::Herding;
-use crate::{crew, moves};
 pub(crate) use difference::of_new_run;
 pub(crate) use draft::refuse_to_discard;
 

@@ -9,9 +9,9 @@ use super::Wish;
 use super::carry::Base;
 use crate::api::{Operation, OperationKind, Regroup, Scale};
 use crate::cluster::Cluster;
-use crate::moves::no_instance;
-use crate::queue::Request;
 use crate::refusal::Refusal;
+use crate::run::moves::no_instance;
+use crate::run::queue::Request;
 
 impl Cluster {
     pub(crate) async fn scale(

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::api::{Operation, OperationKind, OperationState};
-use crate::cancel::ON_REQUEST;
 use crate::events::About;
 use crate::refusal::Refusal;
+use crate::run::cancel::ON_REQUEST;
 use crate::state::State;
 use crate::store::Shelf;
 

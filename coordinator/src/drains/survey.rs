@@ -9,11 +9,11 @@ use garua_region::{Condition, Tempo};
 use garua_transport::PeerName;
 
 use crate::api::{Migrate, Operation, OperationState, RegionRole, Stayed};
-use crate::cancel::ON_REQUEST;
 use crate::nodes::Node;
 use crate::run::Run;
+use crate::run::cancel::ON_REQUEST;
+use crate::run::{crew, inspection, moves};
 use crate::state::State;
-use crate::{crew, inspection, moves};
 
 /// For each instance.
 const MAX_ATTEMPTS: usize = 3;

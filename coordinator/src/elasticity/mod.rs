@@ -16,9 +16,9 @@ use serde_json::json;
 use crate::api::{Operation, OperationKind, OperationState, PlanState};
 use crate::changes::Wish;
 use crate::events::About;
-use crate::queue::Request;
-use crate::steering::USER_HOLDS;
-use crate::steps::RunMut;
+use crate::run::queue::Request;
+use crate::run::steering::USER_HOLDS;
+use crate::run::steps::RunMut;
 use scaler::{Action, Decision, Scaler};
 
 /// An overloaded instance copies its state only between long batches, and so expects a long pause. Once it has

@@ -14,15 +14,15 @@ use serde_json::json;
 use super::release::Release;
 use super::{Fleet, MAX_SHARES, Pace, Share, texts_name};
 use crate::api::{self, Difference, PlanState, StageChange};
-use crate::apply::{Application, Applied, CHANGE_WAIT};
 use crate::changes::refuse_to_discard;
 use crate::cluster::Cluster;
 use crate::events::About;
-use crate::launch::{FIRST_POLL, back_off};
-use crate::prepare::off_thread;
+use crate::plans::apply::{Application, Applied, CHANGE_WAIT};
+use crate::plans::launch::{FIRST_POLL, back_off};
+use crate::plans::prepare::off_thread;
+use crate::plans::versions;
 use crate::refusal::Refusal;
 use crate::state::State;
-use crate::versions;
 
 const SITES_ASKED_AT_ONCE: usize = 16;
 
@@ -315,7 +315,7 @@ impl State {
     fn loss_of_core(&self, name: &str) -> Vec<api::StageDifference> {
         let stages =
             self.live_runs().filter(|run| run.name() == name).flat_map(|run| run.outline().numbered());
-        let removal = |(_, stage): (u32, &crate::outline::StageOutline)| api::StageDifference {
+        let removal = |(_, stage): (u32, &crate::run::outline::StageOutline)| api::StageDifference {
             stage: stage.name.clone(),
             change: StageChange::Removed,
             details: Vec::new(),

@@ -12,10 +12,10 @@ use crate::api::Rejected;
 use crate::cluster::Cluster;
 use crate::events::About;
 use crate::plans::MAX_REJECTED;
+use crate::plans::versions;
 use crate::refusal::Refusal;
 use crate::state::State;
 use crate::store::Shelf;
-use crate::versions;
 
 impl Cluster {
     pub(crate) async fn delete_fleet(self: Arc<Self>, name: &str) -> Result<(), Refusal> {

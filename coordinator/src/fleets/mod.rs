@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::api::Version;
-use crate::editors::Known;
+use crate::plans::editors::Known;
 use crate::store::{Shelf, Store, StoreError, damaged};
 pub(crate) use control::refuse_share;
 use release::Release;

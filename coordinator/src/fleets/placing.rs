@@ -6,7 +6,7 @@ use garua_plan::{INBOX_TYPE, Part, Plan, PlanError, Site};
 use garua_record::Schema;
 
 use crate::nodes::Node;
-use crate::prepare::Findings;
+use crate::plans::prepare::Findings;
 use crate::state::State;
 
 impl State {

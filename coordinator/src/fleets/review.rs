@@ -8,9 +8,9 @@ use garua_stage::{Facts, Registry};
 
 use crate::api::Check;
 use crate::cluster::Cluster;
-use crate::prepare::{Findings, off_thread};
+use crate::plans::prepare::{Findings, off_thread};
+use crate::plans::review;
 use crate::refusal::Refusal;
-use crate::review;
 use crate::state::State;
 
 const MAX_NOTES: usize = 5;

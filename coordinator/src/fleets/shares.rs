@@ -13,9 +13,9 @@ use super::keeper::Chore;
 use super::release::Release;
 use super::{Outbox, Setback, Wish};
 use crate::api::PlanState;
-use crate::apply::{Application, Course};
 use crate::cluster::{CALL_TIMEOUT, Cluster};
 use crate::events::About;
+use crate::plans::apply::{Application, Course};
 use crate::refusal::Refusal;
 use crate::state::State;
 

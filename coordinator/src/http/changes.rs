@@ -17,10 +17,10 @@ use super::plans::tagged;
 use super::routes::Shared;
 use crate::access::Caller;
 use crate::api::{Difference, Operation, Plan, Regroup, Rollback, Scale, Version};
-use crate::apply::{Application, Applied};
 use crate::cluster::Cluster;
-use crate::editors::Editor;
 use crate::fleets::Pace;
+use crate::plans::apply::{Application, Applied};
+use crate::plans::editors::Editor;
 use crate::refusal::{Refusal, remark};
 
 /// A misspelt `savepoint` must not start the plan from scratch.

@@ -14,7 +14,7 @@ use super::routes::Shared;
 use super::{body, changes, operations};
 use crate::access::Caller;
 use crate::api::{Migrate, Operation, PageQuery, Plan, Rate, Rejected};
-use crate::editors::{self, Editor};
+use crate::plans::editors::{self, Editor};
 use crate::refusal::Refusal;
 use crate::view;
 

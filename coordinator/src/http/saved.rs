@@ -11,7 +11,7 @@ use super::paging::{Page, Paging};
 use super::routes::Shared;
 use crate::access::Caller;
 use crate::api::{PageQuery, SaveStage, SavedStage};
-use crate::editors::Editor;
+use crate::plans::editors::Editor;
 use crate::refusal::Refusal;
 
 /// The saved sources and sinks, with the plans that use them.

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Plan, SaveStage, SavedRole, SavedStage, StageUse};
 use crate::cluster::Cluster;
-use crate::editors::Editor;
-use crate::prepare::off_thread;
+use crate::plans::editors::Editor;
+use crate::plans::prepare::off_thread;
 use crate::refusal::Refusal;
 use crate::store::{Shelf, Store, StoreError};
 use crate::view;

@@ -15,12 +15,12 @@ use super::file::{Head, read_frame, read_label, read_segment};
 use super::folder::unreadable;
 use super::shape::{Shape, compare};
 use super::{SEGMENTS_IN_FLIGHT, SavepointError, Savepoints, on_disk};
-use crate::arrangement::{Arrangement, Kept, Past};
 use crate::cluster::Cluster;
-use crate::definition::Definition;
-use crate::prepare::{Findings, keep_nodes_with};
+use crate::plans::arrangement::{Arrangement, Kept, Past};
+use crate::plans::prepare::{Findings, keep_nodes_with};
 use crate::refusal::Refusal;
 use crate::run::Run;
+use crate::run::definition::Definition;
 
 /// The pace at which a deputy and the hosts are trusted to fetch the state from their leader.
 const SLOWEST_BYTES_PER_SECOND: u64 = 128 << 10;

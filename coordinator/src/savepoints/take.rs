@@ -20,9 +20,9 @@ use super::rounds::{MAX_ROUNDS, Rounds, Verdict};
 use super::shape::Shape;
 use crate::api::{PlanState, Savepoint};
 use crate::cluster::{CALL_TIMEOUT, Cluster};
-use crate::definition::Definition;
 use crate::events::About;
 use crate::refusal::Refusal;
+use crate::run::definition::Definition;
 
 const OFF_TOPIC: &str = "the answer of its leader is not to the question";
 

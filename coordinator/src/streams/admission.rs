@@ -12,10 +12,10 @@ use garua_transport::PeerName;
 use serde_json::json;
 
 use super::{Stream, TURN};
-use crate::arrangement::Arrangement;
 use crate::cluster::Cluster;
 use crate::events::About;
-use crate::prepare::Findings;
+use crate::plans::arrangement::Arrangement;
+use crate::plans::prepare::Findings;
 use crate::refusal::Refusal;
 use crate::state::State;
 
@@ -179,7 +179,7 @@ impl Cluster {
 }
 
 fn starts(stage: &StagePlan, found: &Findings) -> BTreeSet<PeerName> {
-    crate::prepare::starts(stage, found).cloned().collect()
+    crate::plans::prepare::starts(stage, found).cloned().collect()
 }
 
 fn describe(StreamUse { name, subscription }: &StreamUse) -> String {

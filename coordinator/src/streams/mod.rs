@@ -17,8 +17,8 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster};
-use crate::definition::Definition;
 use crate::run::Run;
+use crate::run::definition::Definition;
 use crate::state::State;
 use crate::store::{Shelf, Store, StoreError};
 

@@ -7,8 +7,8 @@ use garua_node::protocol::Favour;
 use garua_transport::PeerName;
 
 use crate::api::Capacity;
-use crate::crew;
 use crate::nodes::{Node, Nodes};
+use crate::run::crew;
 use crate::run::{Instance, Run};
 use crate::state::State;
 

@@ -3,7 +3,7 @@
 use garua_monitor::{Bottleneck, Cause, ChannelLoad, InstanceLoad, NodeLoad, Quantiles};
 
 use crate::api;
-use crate::outline::Outline;
+use crate::run::outline::Outline;
 
 pub(super) fn of_node(load: &NodeLoad) -> api::NodeLoad {
     let links = load.links.iter().map(|(peer, link)| api::Link {

@@ -13,8 +13,8 @@ use garua_record::time::{self, format_rfc3339};
 use garua_region::Condition;
 
 use crate::api::{self, InstanceState};
-use crate::health;
 use crate::nodes::{Heard, Node, Nodes};
+use crate::run::health;
 use crate::run::{Instance, Run};
 use crate::state::State;
 pub(crate) use capacity::capacity;

@@ -7,8 +7,8 @@ use garua_region::MoveOutcome;
 use serde_json::{Value, json};
 
 use crate::events::{About, Events};
-use crate::moves::tell_of_move;
 use crate::run::Run;
+use crate::run::moves::tell_of_move;
 
 const MAX_NAMED: usize = 4;
 /// Costs below this count as this in a gain, which would otherwise have no bound.

@@ -11,11 +11,11 @@ use serde_json::json;
 
 use crate::api::PlanState;
 use crate::events::{About, Events};
-use crate::health;
 use crate::nodes::{Node, Nodes};
 use crate::operations::Operations;
-use crate::queue::Queued;
 use crate::run::Run;
+use crate::run::health;
+use crate::run::queue::Queued;
 use crate::store::{Shelf, Store};
 
 /// A run, with what its changes touch.

@@ -9,9 +9,9 @@ use garua_region::Term;
 use garua_transport::PeerName;
 
 use crate::nodes::{Node, Nodes};
-use crate::outline::StageOutline;
 use crate::run::Run;
-use crate::{holders, inspection};
+use crate::run::outline::StageOutline;
+use crate::run::{holders, inspection};
 
 /// Beside those in use, this many nodes stand ready for each stage, and for each region's checkpoints.
 const SPARES: usize = 3;

@@ -1,5 +1,14 @@
 //! What the coordinator knows of a node.
 
+mod availability;
+mod filling;
+pub(crate) mod names;
+mod removal;
+pub(crate) mod revocations;
+pub(crate) mod rooms;
+pub(crate) mod sites;
+pub(crate) mod uplinks;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -15,11 +24,11 @@ use garua_transport::{Boot, PeerName};
 use serde::{Deserialize, Serialize};
 
 use crate::api::NodeStatus;
-use crate::availability::Availability;
 use crate::drains::Drain;
-use crate::filling::Filling;
-use crate::rooms::{Reserved, mebibytes};
-use crate::uplinks::HeardUplink;
+use crate::nodes::availability::Availability;
+use crate::nodes::filling::Filling;
+use crate::nodes::rooms::{Reserved, mebibytes};
+use crate::nodes::uplinks::HeardUplink;
 
 pub(crate) const MAX_NODES: usize = 1024;
 pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);

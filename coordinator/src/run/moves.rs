@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::api::{Migrate, Operation, OperationKind, OperationState, PlanState};
-use crate::cancel::Withdrawal;
-use crate::crew;
 use crate::events::{About, Events};
 use crate::nodes::{Node, Nodes, unknown};
-use crate::queue::Request;
 use crate::refusal::Refusal;
 use crate::run::Run;
-use crate::steps::RunMut;
+use crate::run::cancel::Withdrawal;
+use crate::run::crew;
+use crate::run::queue::Request;
+use crate::run::steps::RunMut;
 
 /// The move in hand. The region's leader carries it out, and its order has the id of its operation.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,12 +11,12 @@ use garua_region::Condition;
 use garua_transport::PeerName;
 use serde_json::json;
 
-use crate::arrangement::Arrangement;
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster};
-use crate::driver::Driver;
 use crate::events::About;
+use crate::plans::arrangement::Arrangement;
 use crate::refusal::Refusal;
 use crate::run::Run;
+use crate::run::driver::Driver;
 use crate::savepoints::Origin;
 
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(30);

@@ -10,10 +10,10 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{CallError, Cluster};
-use crate::definition::Folders;
 use crate::nodes::Node;
-use crate::prepare::INSPECT_TIMEOUT;
+use crate::plans::prepare::INSPECT_TIMEOUT;
 use crate::run::Run;
+use crate::run::definition::Folders;
 
 /// For each run.
 const MAX_OPEN_QUESTIONS: usize = 16;

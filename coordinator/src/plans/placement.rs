@@ -10,8 +10,8 @@ use garua_record::suggest::{fix_for, quote};
 use garua_transport::PeerName;
 
 use crate::nodes::Nodes;
-use crate::outline::Outline;
-use crate::rooms::Prospects;
+use crate::nodes::rooms::Prospects;
+use crate::run::outline::Outline;
 
 /// How many other nodes the reason for a choice names.
 const MAX_NAMED: usize = 3;

@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::api::{Operation, OperationKind, OperationState};
 use crate::events::About;
 use crate::refusal::Refusal;
+use crate::run::steps::RunMut;
 use crate::state::State;
-use crate::steps::RunMut;
 
 pub(crate) const ON_REQUEST: &str = "it was cancelled on request";
 

@@ -8,9 +8,9 @@ use garua_transport::PeerName;
 
 use crate::api::PlanState;
 use crate::cluster::{CALL_TIMEOUT, CallError, Cluster, REPORT_TIMEOUT};
-use crate::launch::OPEN_TIMEOUT;
+use crate::plans::launch::OPEN_TIMEOUT;
 use crate::run::Run;
-use crate::steps::{RunMut, Step};
+use crate::run::steps::{RunMut, Step};
 
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 

@@ -8,12 +8,12 @@ use garua_plan::Adapt;
 use garua_transport::PeerName;
 use serde_json::json;
 
-use crate::crew::{self, is_direct};
 use crate::events::About;
 use crate::nodes::{Node, Nodes};
-use crate::placement::Loads;
+use crate::plans::placement::Loads;
+use crate::run::crew::{self, is_direct};
+use crate::run::steps::RunMut;
 use crate::run::{Instance, Run};
-use crate::steps::RunMut;
 
 /// A precaution begins above both of these, and ends below half of either. Less state loads in an instant anyway.
 const OFTEN_AWAY: f64 = 0.01;

@@ -9,11 +9,11 @@ use garua_stage::Graph;
 use crate::api::{self, Difference, Operation, OperationKind, OperationState, PlanState};
 use crate::changes::{self, Wish};
 use crate::cluster::Cluster;
-use crate::editors::Editor;
 use crate::fleets::Pace;
-use crate::launch::{FIRST_POLL, back_off};
-use crate::queue::Request;
+use crate::plans::editors::Editor;
+use crate::plans::launch::{FIRST_POLL, back_off};
 use crate::refusal::Refusal;
+use crate::run::queue::Request;
 use crate::savepoints::Origin;
 use crate::state::State;
 

@@ -11,12 +11,12 @@ use garua_stage::check::{Seating, check_files, check_scaled, cut};
 use garua_stage::{Facts, Graph, Registry};
 use garua_transport::PeerName;
 
-use crate::definition::Definition;
+use crate::nodes::rooms::{Prospects, mebibytes};
 use crate::nodes::{Node, Nodes, spare_draining};
-use crate::outline::Outline;
-use crate::placement::{self, Misfit, Placement, Reasons};
-use crate::prepare::{Findings, starts};
-use crate::rooms::{Prospects, mebibytes};
+use crate::plans::placement::{self, Misfit, Placement, Reasons};
+use crate::plans::prepare::{Findings, starts};
+use crate::run::definition::Definition;
+use crate::run::outline::Outline;
 
 /// A plan, and what is known of the cluster for it.
 pub(crate) struct Groundwork {

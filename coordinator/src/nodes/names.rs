@@ -7,8 +7,8 @@ use garua_transport::{Boot, COPY_ADVICE, Claim, Denial};
 use serde_json::json;
 
 use crate::events::{About, Events};
+use crate::nodes::revocations::Revocations;
 use crate::nodes::{DOWN_AFTER, MAX_NODES, Node, NodeRecord, Nodes};
-use crate::revocations::Revocations;
 use crate::store::{Shelf, Store};
 
 /// For each name. Once there are as many, every key but the present one is refused.

@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::api;
 use crate::cluster::{CALL_TIMEOUT, Cluster};
 use crate::events::About;
-use crate::moves::not_running;
 use crate::refusal::Refusal;
+use crate::run::moves::not_running;
 
 impl Cluster {
     pub(crate) async fn set_paused(

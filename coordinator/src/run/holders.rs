@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use garua_transport::PeerName;
 
-use crate::crew::{self, ROUND_TRIP_STEP};
 use crate::nodes::{Node, Nodes};
 use crate::run::Run;
+use crate::run::crew::{self, ROUND_TRIP_STEP};
 
 /// The holder that should give way next, if any.
 pub(crate) fn straggler<'a>(run: &'a Run, region: usize, nodes: &Nodes) -> Option<&'a PeerName> {

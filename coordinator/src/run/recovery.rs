@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::events::About;
 use crate::nodes::{Node, spare_draining};
-use crate::steps::RunMut;
-use crate::{crew, holders};
+use crate::run::steps::RunMut;
+use crate::run::{crew, holders};
 
 const OFFER_INTERVAL: Duration = Duration::from_secs(2);
 

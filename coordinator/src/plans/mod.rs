@@ -1,4 +1,20 @@
 //! What callers do with plans, where that takes talking to nodes.
+//!
+//! A text goes from `apply` through `prepare`, `arrangement` and `placement` to `launch`, which makes a run of it.
+
+pub(crate) mod apply;
+pub(crate) mod arrangement;
+pub(crate) mod editors;
+mod explain;
+mod graphs;
+pub(crate) mod launch;
+mod pause;
+pub(crate) mod placement;
+pub(crate) mod prepare;
+mod queries;
+pub(crate) mod review;
+pub(crate) mod versions;
+mod watching;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,10 +30,10 @@ use serde_json::json;
 
 use crate::api::{self, Migrate, Operation, PlanState, Rejected};
 use crate::cluster::{CALL_TIMEOUT, Cluster, REPORT_TIMEOUT};
-use crate::editors::Editor;
 use crate::events::About;
-use crate::moves::not_running;
+use crate::plans::editors::Editor;
 use crate::refusal::Refusal;
+use crate::run::moves::not_running;
 use crate::store::StoreError;
 use crate::{fleets, view};
 

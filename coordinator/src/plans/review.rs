@@ -7,11 +7,11 @@ use garua_stage::check::survey;
 use garua_stage::{Facts, Registry};
 
 use crate::api::{Check, CheckedStage, Mistake};
-use crate::arrangement::Groundwork;
 use crate::cluster::Cluster;
 use crate::nodes::Nodes;
-use crate::placement;
-use crate::prepare::{Findings, off_thread};
+use crate::plans::arrangement::Groundwork;
+use crate::plans::placement;
+use crate::plans::prepare::{Findings, off_thread};
 use crate::refusal::Refusal;
 
 /// Of a plan whose text has none.

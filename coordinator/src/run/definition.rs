@@ -11,9 +11,9 @@ use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
-use crate::outline::Outline;
-use crate::prepare::off_thread;
+use crate::plans::prepare::off_thread;
 use crate::refusal::Refusal;
+use crate::run::outline::Outline;
 
 /// The nodes on which a stage was found to fit, each with its [`Facts::folder`].
 pub(crate) type Folders = BTreeMap<PeerName, Option<(u64, u64)>>;

@@ -10,11 +10,11 @@ use garua_record::time::now;
 use garua_transport::PeerName;
 
 use crate::nodes::{Node, Nodes};
-use crate::outline::StageOutline;
-use crate::queue::Request;
+use crate::run::outline::StageOutline;
+use crate::run::queue::Request;
+use crate::run::steps::RunMut;
 use crate::run::{Peer, Run};
-use crate::steps::RunMut;
-use crate::{crew, inspection};
+use crate::run::{crew, inspection};
 
 /// What a user has moved or scaled is left alone for this long.
 pub(crate) const USER_HOLDS: Duration = Duration::from_secs(600);

@@ -10,10 +10,10 @@ use garua_record::suggest::printable;
 use garua_stage::{Facts, Registry};
 use garua_transport::PeerName;
 
-use crate::arrangement::{Arrangement, Groundwork};
 use crate::cluster::{CallError, Cluster};
 use crate::nodes::Nodes;
-use crate::placement;
+use crate::plans::arrangement::{Arrangement, Groundwork};
+use crate::plans::placement;
 use crate::refusal::Refusal;
 use crate::savepoints::Origin;
 

@@ -129,7 +129,7 @@ impl Client {
     /// replaces whatever version there is.
     pub fn based_on(&self, base: Option<(u64, u32)>) -> Self {
         let mut client = self.clone();
-        let tag = base.map_or("*".into(), |(run, version)| crate::editors::tag(run, version));
+        let tag = base.map_or("*".into(), |(run, version)| crate::plans::editors::tag(run, version));
         client.headers.extend(HeaderValue::try_from(tag).map(|tag| (header::IF_MATCH, tag)));
         client
     }

@@ -9,7 +9,7 @@ use crate::api::{Operation, OperationKind, OperationState, PlanState};
 use crate::changes::Wish;
 use crate::refusal::Refusal;
 use crate::run::Run;
-use crate::steps::RunMut;
+use crate::run::steps::RunMut;
 
 /// The most operations of one plan that wait for their turn.
 const MAX_QUEUED: usize = 128;

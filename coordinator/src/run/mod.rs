@@ -1,4 +1,27 @@
 //! One application of a plan: where its instances are, who leads its regions, and what its nodes report of it.
+//!
+//! What the reports mean is decided in `crew`, `health` and `moves`, which do no I/O. `steps` applies those
+//! decisions, and a `driver` for each run does the talking that they call for. A run takes one operation of its
+//! `queue` at a time: a move, or one of the crate's `changes`.
+
+pub(crate) mod bottlenecks;
+pub(crate) mod cancel;
+pub(crate) mod crew;
+pub(crate) mod deeds;
+pub(crate) mod definition;
+pub(crate) mod driver;
+pub(crate) mod health;
+mod holders;
+pub(crate) mod inspection;
+pub(crate) mod moves;
+pub(crate) mod outline;
+pub(crate) mod queue;
+mod recovery;
+mod standbys;
+pub(crate) mod steering;
+pub(crate) mod steps;
+pub(crate) mod strays;
+pub(crate) mod switches;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
@@ -16,16 +39,15 @@ use tokio::sync::Notify;
 
 use crate::api::{PlanState, Rejected, Version};
 use crate::changes::Change;
-use crate::definition::Definition;
 use crate::elasticity::Elasticity;
-use crate::inspection::Findings;
-use crate::moves::Move;
 use crate::nodes::{Node, Nodes};
-use crate::outline::Outline;
-use crate::placement::{Placement, Reasons};
-use crate::queue::Queued;
-use crate::strays::Herding;
-use crate::{crew, standbys, steering};
+use crate::plans::placement::{Placement, Reasons};
+use crate::run::definition::Definition;
+use crate::run::inspection::Findings;
+use crate::run::moves::Move;
+use crate::run::outline::Outline;
+use crate::run::queue::Queued;
+use crate::run::strays::Herding;
 
 /// Times are the wall clock's microseconds.
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use garua_transport::PeerName;
 use crate::api::{Migrate, PlanState};
 use crate::nodes::Nodes;
 use crate::refusal::Refusal;
+use crate::run::steps::RunMut;
 use crate::run::{Instance, Run};
-use crate::steps::RunMut;
-use crate::{inspection, moves};
+use crate::run::{inspection, moves};
 
 /// After a move that failed, or could not be asked for.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
