@@ -1,7 +1,7 @@
 //! What the coordinator's tasks share: its state, and its connections to the nodes.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -9,6 +9,7 @@ use garua_node::protocol::{Command, NodeReport, Reply};
 use garua_record::encoding::{decode, encode};
 use garua_stage::Registry;
 use garua_transport::{PeerName, Transport};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -76,7 +77,7 @@ impl Cluster {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.state.lock()
     }
 
     /// Fails once another coordinator may be the active one.
@@ -86,7 +87,7 @@ impl Cluster {
 
     /// Runs `task` until it ends or the coordinator shuts down.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(tasks) = lock(&self.tasks).as_mut() {
+        if let Some(tasks) = self.tasks.lock().as_mut() {
             while tasks.try_join_next().is_some() {}
             tasks.spawn(task);
         }
@@ -94,7 +95,7 @@ impl Cluster {
 
     /// Dropping the set ends its tasks.
     pub(crate) fn take_tasks(&self) -> Option<JoinSet<()>> {
-        lock(&self.tasks).take()
+        self.tasks.lock().take()
     }
 
     /// Runs `change` to its end, even if the caller goes away.
@@ -116,7 +117,7 @@ impl Cluster {
     /// Waits until nothing else is starting or stopping a run of this plan.
     pub(crate) async fn turn(&self, plan: &str) -> OwnedMutexGuard<()> {
         let turn = {
-            let mut turns = lock(&self.turns);
+            let mut turns = self.turns.lock();
             turns.retain(|_, turn| turn.strong_count() > 0);
             let turn = turns.get(plan).and_then(Weak::upgrade).unwrap_or_default();
             turns.insert(plan.to_owned(), Arc::downgrade(&turn));
@@ -205,9 +206,4 @@ impl Cluster {
         let link = self.transport.link(node);
         self.state().hear(node, report, link, Instant::now());
     }
-}
-
-/// A panic while serving one request must not take all later ones with it.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,6 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::CoordinatorError;
-use crate::cluster::lock;
 use crate::credentials::Credentials;
 use crate::etcd::{CREDENTIALS, Etcd, Term};
 use crate::events::About;
@@ -132,7 +131,7 @@ impl Candidate {
 
     /// Takes the seat if it is free, or leaves it if its term is over. Gives the pause until the next step.
     pub(crate) async fn step(&mut self) -> Duration {
-        let term = lock(&self.seat.cluster).as_ref().map(|cluster| cluster.check_term());
+        let term = self.seat.cluster.lock().as_ref().map(|cluster| cluster.check_term());
         match term {
             Some(Ok(())) => return TERM_POLL,
             Some(Err(reason)) => tracing::warn!("no longer the active coordinator: {reason}"),

@@ -1,7 +1,7 @@
 //! The place of the active coordinator, which this process may take and leave any number of times.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,9 +10,10 @@ use garua_record::encoding::{decode, encode};
 use garua_record::time::now;
 use garua_stage::Registry;
 use garua_transport::{Claim, Denial, Inbox, PeerName, Transport};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::cluster::{Cluster, lock};
+use crate::cluster::Cluster;
 use crate::credentials::Credentials;
 use crate::nodes::names::{self, Admitted};
 use crate::run::driver::Driver;
@@ -49,7 +50,7 @@ impl Seat {
             self.transport.clone(),
             self.savepoints.clone(),
         ));
-        *lock(&self.reception.0) = Arc::downgrade(&cluster);
+        *self.reception.0.lock() = Arc::downgrade(&cluster);
         let drivers: Vec<Driver> =
             cluster.state().live_runs().map(|run| Driver::new(&cluster, run)).collect();
         drivers.into_iter().for_each(|driver| cluster.spawn(driver.drive()));
@@ -58,13 +59,13 @@ impl Seat {
         cluster.resume_drains();
         cluster.spawn(cluster.clone().watch_streams());
         cluster.spawn(cluster.clone().keep_fleets());
-        *lock(&self.cluster) = Some(cluster);
+        *self.cluster.lock() = Some(cluster);
     }
 
     /// Ends all that it was doing, and gives the store that it had.
     pub(crate) async fn leave(&self) -> Option<Store> {
-        let cluster = lock(&self.cluster).take()?;
-        *lock(&self.reception.0) = Weak::new();
+        let cluster = self.cluster.lock().take()?;
+        *self.reception.0.lock() = Weak::new();
         if let Some(mut tasks) = cluster.take_tasks() {
             tasks.shutdown().await;
         }
@@ -74,14 +75,14 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        drop(lock(&self.cluster).take().map(|cluster| cluster.take_tasks()));
+        drop(self.cluster.lock().take().map(|cluster| cluster.take_tasks()));
     }
 }
 
 impl Reception {
     /// `None` unless this coordinator is the active one at this very moment.
     pub(crate) fn cluster(&self) -> Option<Arc<Cluster>> {
-        lock(&self.0).upgrade().filter(|cluster| cluster.check_term().is_ok())
+        self.0.lock().upgrade().filter(|cluster| cluster.check_term().is_ok())
     }
 
     /// Blocks.

@@ -11,7 +11,7 @@ mod sites;
 mod streams;
 mod watching;
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use garua_plan::{PlanText, Syntax};
 use garua_record::suggest::{printable, quote};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header, request};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
@@ -443,13 +444,6 @@ fn log_query((key, filter): (&str, Option<&str>), LogQuery { limit, after, befor
 
 /// Text as one segment of a path, or one value of a query.
 pub(crate) fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for byte in text.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-    }
-    escaped
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -1,15 +1,15 @@
 //! The store's entries in memory, with a thread that writes their changes to etcd in order.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use garua_transport::random_secret;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
 use super::{Etcd, Term};
-use crate::cluster::lock;
 use crate::store::{Entries, StoreError, damaged};
 
 const STATE: &str = "state/";
@@ -89,7 +89,7 @@ impl Mirror {
     }
 
     pub(crate) fn entries(&self) -> MutexGuard<'_, Entries> {
-        lock(&self.entries)
+        self.entries.lock()
     }
 
     /// `None` removes the entry. Does not block; a failure ends the term.

@@ -4,15 +4,15 @@
 //! another, and that stops what it says to nodes and callers. And each commit swaps the leader key's value for
 //! the next, so a write that is late or repeated finds another value there and does nothing.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use garua_transport::random_secret;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Etcd;
-use crate::cluster::lock;
 use crate::store::StoreError;
 
 const LEADER: &str = "leader";
@@ -54,7 +54,7 @@ impl Term {
 
     /// Fails once the term has ended. Does not block.
     pub(crate) fn check(&self) -> Result<(), StoreError> {
-        let mut held_until = lock(&self.held_until);
+        let mut held_until = self.held_until.lock();
         if held_until.as_ref().is_ok_and(|until| *until <= Instant::now()) {
             *held_until = Err(format!("its lease in etcd was not renewed for {HOLD:?}"));
         }
@@ -63,7 +63,7 @@ impl Term {
 
     /// Gives the first reason for which it ended. Does not block.
     pub(super) fn end(&self, reason: impl ToString) -> StoreError {
-        let mut held_until = lock(&self.held_until);
+        let mut held_until = self.held_until.lock();
         let reason = held_until.clone().err().unwrap_or_else(|| reason.to_string());
         *held_until = Err(reason.clone());
         StoreError::new(reason)
@@ -77,7 +77,7 @@ impl Term {
 
     /// Makes all the changes or none. A failure ends the term, since either may be the case.
     pub(crate) fn commit(&self, changes: &[Value]) -> Result<(), StoreError> {
-        let mut commits = lock(&self.commits);
+        let mut commits = self.commits.lock();
         let (old, new, began) = (self.mark(*commits), self.mark(*commits + 1), Instant::now());
         loop {
             self.check()?;
@@ -103,7 +103,7 @@ impl Term {
             && self.etcd.get(LEADER)?.is_some_and(|mark| mark.starts_with(self.id.as_bytes()));
         if !is_ours {
             self.end("it no longer holds the leader key in etcd");
-        } else if let Ok(until) = &mut *lock(&self.held_until)
+        } else if let Ok(until) = &mut *self.held_until.lock()
             && Instant::now() < *until
         {
             *until = sent + HOLD;

@@ -5,18 +5,18 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use garua_plan::validate_name;
 use garua_record::suggest::{fix_for, quote};
 use garua_record::time::format_rfc3339;
+use parking_lot::Mutex;
 
 use super::file::read_label;
 use super::{SavepointError, on_disk, verify_savepoint};
 use crate::CoordinatorError;
 use crate::api::Savepoint;
-use crate::cluster::lock;
 use crate::folder::unusable;
 use crate::refusal::Refusal;
 
@@ -81,7 +81,7 @@ impl Savepoints {
     }
 
     fn reserve(&self, name: &str) -> Result<File, Refusal> {
-        let mut drafts = lock(&self.drafts);
+        let mut drafts = self.drafts.lock();
         let whole = self.names(WHOLE).map_err(|error| self.trouble(error))?;
         if whole.contains(name) || drafts.contains(name) {
             let detail = format!("there is a savepoint `{name}` already; delete it, or choose another name");
@@ -194,7 +194,7 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.folder.path(&self.name, DRAFT));
-        lock(&self.folder.drafts).remove(&self.name);
+        self.folder.drafts.lock().remove(&self.name);
     }
 }
 
