@@ -45,6 +45,7 @@ mod seat;
 mod state;
 mod store;
 mod streams;
+mod tls;
 mod view;
 
 pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};

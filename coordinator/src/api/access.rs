@@ -2,8 +2,6 @@
 //!
 //! A `lifetime` is a duration such as `10m`, `24h` or `90d`.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

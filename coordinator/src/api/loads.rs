@@ -1,7 +1,5 @@
 //! What nodes measure, over about the last second, or up to ten where batches are few. A share is from 0 to 1.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,7 +1,5 @@
 //! What takes a while, and the requests for it.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

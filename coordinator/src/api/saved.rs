@@ -1,7 +1,5 @@
 //! Sources and sinks that are saved, for use in other plans.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

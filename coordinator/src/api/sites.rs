@@ -1,7 +1,6 @@
 //! Sites, and their shares of plans with `each`.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -1,7 +1,5 @@
 //! The types of stage, as they describe themselves, and what a check finds in a plan.
 
-use std::fmt;
-
 use garua_plan::form::{Key, Kind, Need};
 use garua_plan::{PLAN_KEYS, PlanError};
 use garua_record::{FieldType, Schema};

@@ -1,7 +1,5 @@
 //! A plan's versions, and what applying another would change.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

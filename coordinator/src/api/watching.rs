@@ -1,7 +1,5 @@
 //! A running plan seen from close by: its graph, its last hour, its records and its logs.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -154,13 +152,4 @@ pub struct LogLine {
     pub level: String,
     pub node: String,
     pub message: String,
-}
-
-/// A node's place in a space where the round trip between two is the distance of their points plus both heights.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Coordinate {
-    pub point_ms: Vec<f64>,
-    pub height_ms: f64,
-    /// The relative error that the node sees in its own estimates.
-    pub error: f64,
 }

@@ -3,6 +3,7 @@
 mod access;
 mod changes;
 mod editing;
+mod exchange;
 mod nodes;
 mod placement;
 mod queries;
@@ -15,34 +16,27 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use garua_plan::{PlanText, Syntax};
 use garua_record::suggest::{printable, quote};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Serialize, de::DeserializeOwned};
-use ureq::http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header, request};
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
+use ureq::http::{HeaderMap, HeaderValue, Method, Uri, header};
+use ureq::tls::RootCerts;
 
-use crate::MAX_BACKUP_BYTES;
-use crate::api::{Event, Health, LogQuery, Migrate, Node, Operation, Plan, Problem, Rate, Rejected, Role};
+use crate::api::{Event, Health, LogQuery, Migrate, Node, Operation, Plan, Problem, Rate, Rejected};
+use crate::tls::{certificates, tls_config};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Applying a plan waits for its nodes several times over.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Well under the time after which the coordinator closes an idle connection.
 const MAX_IDLE: Duration = Duration::from_secs(5);
-const MAX_RESPONSE_BYTES: u64 = 256 << 20;
 const BACKUP_PATH: &str = "/v1/backup";
 /// A frozen coordinator accepts connections and never answers, so each of several is asked for its role first.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a request waits for a standby to become active.
-const TAKEOVER_WAIT: Duration = Duration::from_secs(30);
-const TAKEOVER_POLL: Duration = Duration::from_millis(250);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
-
-type Answer = Response<Vec<u8>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -239,166 +233,12 @@ impl Client {
     pub fn backup(&self) -> Result<Vec<u8>, ClientError> {
         self.send(Method::GET, BACKUP_PATH, None)
     }
-
-    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
-        self.parse(&self.send(Method::GET, path, None)?)
-    }
-
-    /// Every page of a list.
-    fn get_all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, ClientError> {
-        let (mut all, mut next) = (Vec::new(), Some(path.to_owned()));
-        while let Some(path) = next {
-            let page = self.exchange(Method::GET, &path, None)?;
-            all.extend(self.parse::<Vec<T>>(page.body())?);
-            let link = page.headers().get(header::LINK).and_then(|link| link.to_str().ok());
-            next = link.and_then(|link| Some(format!("/{}", link.strip_prefix("</")?.split_once('>')?.0)));
-        }
-        Ok(all)
-    }
-
-    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
-        self.parse(self.send_json(Method::POST, path, body)?.body())
-    }
-
-    fn send_json(&self, method: Method, path: &str, body: &impl Serialize) -> Result<Answer, ClientError> {
-        let body = serde_json::to_vec(body).map_err(|error| ClientError::Setup(error.to_string()))?;
-        self.exchange(method, path, Some(("application/json", &body)))
-    }
-
-    fn send(&self, method: Method, path: &str, body: Option<(&str, &[u8])>) -> Result<Vec<u8>, ClientError> {
-        self.exchange(method, path, body).map(Response::into_body)
-    }
-
-    fn request(&self, method: &Method, url: &str, path: &str) -> request::Builder {
-        let request = Request::builder().method(method).uri(format!("{url}{path}"));
-        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
-    }
-
-    /// A successful response. A change is repeated only if it is known not to have been made.
-    fn exchange(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<(&str, &[u8])>,
-    ) -> Result<Answer, ClientError> {
-        if let [url] = &self.urls[..] {
-            return self.send_to(&self.agent, url, &method, path, body);
-        }
-        let mut first_failure = None;
-        loop {
-            let error = match self.find_active()? {
-                None => ClientError::Unreachable {
-                    url: self.urls.join(","),
-                    cause: "those that answer stand by; check that they reach etcd".into(),
-                },
-                Some(url) => match self.send_to(&self.agent, url, &method, path, body) {
-                    Err(error) if error.status() == Some(503) => error,
-                    Err(error @ ClientError::Unreachable { .. }) if method == Method::GET => error,
-                    outcome => return outcome,
-                },
-            };
-            if first_failure.get_or_insert_with(Instant::now).elapsed() >= TAKEOVER_WAIT {
-                return Err(error);
-            }
-            std::thread::sleep(TAKEOVER_POLL);
-        }
-    }
-
-    /// `None` if those that answer stand by, and an error if none answers.
-    fn find_active(&self) -> Result<Option<&str>, ClientError> {
-        let mut causes = Vec::new();
-        let urls = self.urls.iter().enumerate().cycle().skip(self.current.load(Ordering::Relaxed));
-        for (position, url) in urls.take(self.urls.len()) {
-            let answer = self.send_to(&self.prober, url, &Method::GET, "/healthz", None);
-            match answer.and_then(|answer| parse::<Health>(url, answer.body())) {
-                Ok(Health { role: Role::Active, .. }) => {
-                    self.current.store(position, Ordering::Relaxed);
-                    return Ok(Some(url));
-                }
-                Ok(_) => {}
-                Err(ClientError::Unreachable { url, cause }) => causes.push(format!("{url}: {cause}")),
-                Err(error) => causes.push(error.to_string()),
-            }
-        }
-        match causes.len() == self.urls.len() {
-            true => Err(ClientError::Unreachable { url: "any address".into(), cause: causes.join("; ") }),
-            false => Ok(None),
-        }
-    }
-
-    fn send_to(
-        &self,
-        agent: &ureq::Agent,
-        url: &str,
-        method: &Method,
-        path: &str,
-        body: Option<(&str, &[u8])>,
-    ) -> Result<Answer, ClientError> {
-        let request = self.request(method, url, path);
-        let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
-        let sent = match body {
-            Some((media_type, bytes)) => {
-                agent.run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?)
-            }
-            None => agent.run(request.body(()).map_err(unsendable)?),
-        };
-        let mut response = sent.map_err(|error| unreachable(url, error))?;
-        let limit = if path == BACKUP_PATH { MAX_BACKUP_BYTES } else { MAX_RESPONSE_BYTES };
-        let bytes = response.body_mut().with_config().limit(limit).read_to_vec();
-        let bytes = bytes.map_err(|error| unreachable(url, error))?;
-        if response.status().is_success() {
-            return Ok(response.map(|_| bytes));
-        }
-        Err(match serde_json::from_slice(&bytes) {
-            Ok(problem) => ClientError::Problem(problem),
-            Err(_) => unexpected(url, format!("{}, with {}", response.status(), quote(&bytes))),
-        })
-    }
-
-    fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, ClientError> {
-        parse(self.url(), bytes)
-    }
-}
-
-fn parse<T: DeserializeOwned>(url: &str, bytes: &[u8]) -> Result<T, ClientError> {
-    serde_json::from_slice(bytes).map_err(|error| unexpected(url, printable(&error.to_string())))
-}
-
-fn unreachable(url: &str, error: ureq::Error) -> ClientError {
-    let cause = match error {
-        ureq::Error::Io(error) => error.to_string(),
-        ureq::Error::Protocol(error) => format!("{error}; if it serves TLS, use https://"),
-        other => other.to_string(),
-    };
-    ClientError::Unreachable { url: url.to_owned(), cause }
-}
-
-fn unexpected(url: &str, cause: String) -> ClientError {
-    ClientError::Unexpected { url: url.to_owned(), cause }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Client").field("urls", &self.urls).finish_non_exhaustive()
     }
-}
-
-#[allow(deprecated, reason = "for lacking post-quantum key exchange; ring builds everywhere we run")]
-pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-pub(crate) fn tls_config() -> TlsConfigBuilder {
-    TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(provider()))
-}
-
-pub(crate) fn certificates(pem: &str) -> Vec<Certificate<'static>> {
-    let items = ureq::tls::parse_pem(pem.as_bytes()).map_while(Result::ok);
-    let certificates = items.filter_map(|item| match item {
-        PemItem::Certificate(certificate) => Some(certificate),
-        _ => None,
-    });
-    certificates.collect()
 }
 
 fn roots(ca_pem: Option<&str>, needed: bool) -> Result<RootCerts, ClientError> {

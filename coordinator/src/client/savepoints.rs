@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Method, header};
 use ureq::{AsSendBody, Body};
 
-use super::{Client, ClientError, escape, media_type, plan_path, unexpected, unreachable};
+use super::exchange::{unexpected, unreachable};
+use super::{Client, ClientError, escape, media_type, plan_path};
 use crate::api::{Plan, Savepoint};
 
 /// As long as the coordinator serves one connection.

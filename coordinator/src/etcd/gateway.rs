@@ -10,8 +10,8 @@ use ureq::http::Uri;
 use ureq::tls::{ClientCert, PrivateKey, RootCerts};
 
 use super::EtcdOptions;
-use crate::client::{certificates, tls_config};
 use crate::store::StoreError;
+use crate::tls::{certificates, provider, tls_config};
 
 /// Short enough that a lease is renewed in time although one member is silent.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -215,7 +215,7 @@ fn client_certificate(pem: &str) -> Result<ClientCert, String> {
     // ureq would find this out at its first connection, and panic.
     let der = rustls::pki_types::PrivateKeyDer::try_from(key.der().to_vec())?;
     let ders = chain.iter().map(|certificate| certificate.der().to_vec().into()).collect();
-    rustls::sign::CertifiedKey::from_der(ders, der, &crate::client::provider())
+    rustls::sign::CertifiedKey::from_der(ders, der, &provider())
         .map_err(|error| format!("--etcd-key-file is not the key of --etcd-cert-file: {error}"))?;
     Ok(ClientCert::new_with_certs(&chain, key))
 }

@@ -1,13 +1,14 @@
-//! What the coordinator knows of a node.
+//! What the coordinator knows of its nodes.
 
 mod availability;
 mod filling;
 pub(crate) mod names;
 mod removal;
+mod reports;
 pub(crate) mod revocations;
 pub(crate) mod rooms;
 pub(crate) mod sites;
-pub(crate) mod uplinks;
+mod uplinks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -252,7 +253,7 @@ pub(crate) fn spare_draining(mut names: Vec<PeerName>, nodes: &Nodes) -> Vec<Pee
 }
 
 /// Where others reach a node that listens on `listen`, and whose packets come from `seen`.
-pub(crate) fn address_of(listen: SocketAddr, seen: Option<IpAddr>) -> Option<SocketAddr> {
+fn address_of(listen: SocketAddr, seen: Option<IpAddr>) -> Option<SocketAddr> {
     match listen.ip().is_unspecified() {
         true => seen.map(|ip| SocketAddr::new(ip.to_canonical(), listen.port())),
         false => Some(listen),
