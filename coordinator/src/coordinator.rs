@@ -147,11 +147,6 @@ impl Coordinator {
         &self.api_url
     }
 
-    /// As in `admin.token`.
-    pub fn admin_token(&self) -> &str {
-        &self.seat.credentials.admin_token
-    }
-
     /// Saves its state, and frees its folder and ports. The QUIC port may drain for a few seconds more.
     pub async fn shutdown(mut self) {
         self.tasks.shutdown().await;

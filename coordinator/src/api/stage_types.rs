@@ -2,12 +2,12 @@
 
 use garua_plan::form::{Key, Kind, Need};
 use garua_plan::{PLAN_KEYS, PlanError};
-use garua_record::{FieldType, Schema};
+use garua_record::FieldType;
 use garua_stage::Registry;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Field, StageRole};
+use super::{Field, Port, StageRole};
 
 words! {
     KeyNeed {
@@ -177,13 +177,6 @@ fn forms(keys: impl IntoIterator<Item = &'static Key>) -> Vec<KeyForm> {
     keys.into_iter().map(form).collect()
 }
 
-impl CheckedStage {
-    pub(crate) fn fields(schema: &Schema) -> Vec<Field> {
-        let named = schema.names().zip(schema.fields());
-        named.map(|(name, field)| Field { name: name.to_owned(), kind: field.kind.to_string() }).collect()
-    }
-}
-
 impl From<PlanError> for Mistake {
     fn from(error: PlanError) -> Self {
         Self {
@@ -204,6 +197,12 @@ impl From<garua_plan::Role> for StageRole {
             garua_plan::Role::Operator => Self::Operator,
             garua_plan::Role::Sink => Self::Sink,
         }
+    }
+}
+
+impl From<garua_plan::Port> for Port {
+    fn from(port: garua_plan::Port) -> Self {
+        if port == garua_plan::Port::Main { Self::Main } else { Self::Rejected }
     }
 }
 

@@ -36,7 +36,7 @@ impl Client {
     }
 
     pub fn sign_out(&self) -> Result<(), ClientError> {
-        self.send(Method::DELETE, "/v1/me/session", None).map(drop)
+        self.remove("/v1/me/session")
     }
 
     pub fn me(&self) -> Result<Me, ClientError> {
@@ -66,7 +66,7 @@ impl Client {
     }
 
     pub fn delete_account(&self, name: &str) -> Result<(), ClientError> {
-        self.remove("accounts", name)
+        self.remove(&format!("/v1/accounts/{}", escape(name)))
     }
 
     pub fn invitations(&self) -> Result<Vec<Invitation>, ClientError> {
@@ -78,7 +78,7 @@ impl Client {
     }
 
     pub fn revoke_invitation(&self, id: &str) -> Result<(), ClientError> {
-        self.remove("invitations", id)
+        self.remove(&format!("/v1/invitations/{}", escape(id)))
     }
 
     pub fn tokens(&self) -> Result<Vec<Token>, ClientError> {
@@ -90,7 +90,7 @@ impl Client {
     }
 
     pub fn revoke_token(&self, id: &str) -> Result<(), ClientError> {
-        self.remove("tokens", id)
+        self.remove(&format!("/v1/tokens/{}", escape(id)))
     }
 
     pub fn join_tokens(&self) -> Result<Vec<JoinToken>, ClientError> {
@@ -102,15 +102,11 @@ impl Client {
     }
 
     pub fn revoke_join_token(&self, id: &str) -> Result<(), ClientError> {
-        self.remove("join-tokens", id)
+        self.remove(&format!("/v1/join-tokens/{}", escape(id)))
     }
 
     /// Oldest first.
     pub fn audit(&self, user: Option<&str>, page: LogQuery) -> Result<Vec<AuditEntry>, ClientError> {
         self.get(&format!("/v1/audit?{}", log_query(("user", user), page)))
-    }
-
-    fn remove(&self, list: &str, key: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &format!("/v1/{list}/{}", escape(key)), None).map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use garua_plan::PlanText;
 use ureq::http::Method;
 
-use super::{Client, ClientError, media_type, plan_path, stage_path};
+use super::{Client, ClientError, plan_path, stage_path};
 use crate::api::{Difference, Migrate, Operation, Plan, Regroup, Rollback, Scale, Version};
 
 impl Client {
@@ -16,12 +16,12 @@ impl Client {
         force: bool,
     ) -> Result<Plan, ClientError> {
         let path = format!("{}?discard_state={discard_state}&force={force}", plan_path(plan));
-        self.parse(&self.send(Method::PUT, &path, Some((media_type(text), text.text.as_bytes())))?)
+        self.send_plan(Method::PUT, &path, text)
     }
 
     pub fn diff(&self, plan: &str, text: &PlanText) -> Result<Difference, ClientError> {
         let path = format!("{}/diff", plan_path(plan));
-        self.parse(&self.send(Method::POST, &path, Some((media_type(text), text.text.as_bytes())))?)
+        self.send_plan(Method::POST, &path, text)
     }
 
     /// Oldest first, without their texts.

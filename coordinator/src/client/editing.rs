@@ -3,7 +3,7 @@
 use garua_plan::PlanText;
 use ureq::http::Method;
 
-use super::{Client, ClientError, escape, media_type};
+use super::{Client, ClientError, escape};
 use crate::api::{Check, SaveStage, SavedStage, StageTypes};
 
 impl Client {
@@ -13,7 +13,7 @@ impl Client {
 
     /// An invalid plan is no error.
     pub fn check(&self, text: &PlanText) -> Result<Check, ClientError> {
-        self.parse(&self.send(Method::POST, "/v1/check", Some((media_type(text), text.text.as_bytes())))?)
+        self.send_plan(Method::POST, "/v1/check", text)
     }
 
     pub fn saved_stages(&self) -> Result<Vec<SavedStage>, ClientError> {
@@ -29,7 +29,7 @@ impl Client {
     }
 
     pub fn delete_saved_stage(&self, name: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &saved_path(name), None).map(drop)
+        self.remove(&saved_path(name))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use garua_plan::PlanText;
 use garua_record::suggest::{printable, quote};
 use serde::{Serialize, de::DeserializeOwned};
-use ureq::http::{Method, Request, Response, header, request};
+use ureq::http::{Method, Request, Response, StatusCode, header, request};
 
-use super::{BACKUP_PATH, Client, ClientError};
+use super::{BACKUP_PATH, Client, ClientError, media_type};
 use crate::MAX_BACKUP_BYTES;
 use crate::api::{Health, Role};
 
@@ -43,6 +44,19 @@ impl Client {
         self.parse(self.send_json(Method::POST, path, body)?.body())
     }
 
+    pub(super) fn remove(&self, path: &str) -> Result<(), ClientError> {
+        self.send(Method::DELETE, path, None).map(drop)
+    }
+
+    pub(super) fn send_plan<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        text: &PlanText,
+    ) -> Result<T, ClientError> {
+        self.parse(&self.send(method, path, Some((media_type(text), text.text.as_bytes())))?)
+    }
+
     pub(super) fn send_json(
         &self,
         method: Method,
@@ -68,7 +82,7 @@ impl Client {
     }
 
     /// A successful response. A change is repeated only if it is known not to have been made.
-    pub(super) fn exchange(
+    fn exchange(
         &self,
         method: Method,
         path: &str,
@@ -128,7 +142,7 @@ impl Client {
         body: Option<(&str, &[u8])>,
     ) -> Result<Answer, ClientError> {
         let request = self.request(method, url, path);
-        let unsendable = |error| ClientError::Setup(format!("cannot make the request: {error}"));
+
         let sent = match body {
             Some((media_type, bytes)) => {
                 agent.run(request.header(header::CONTENT_TYPE, media_type).body(bytes).map_err(unsendable)?)
@@ -142,10 +156,7 @@ impl Client {
         if response.status().is_success() {
             return Ok(response.map(|_| bytes));
         }
-        Err(match serde_json::from_slice(&bytes) {
-            Ok(problem) => ClientError::Problem(problem),
-            Err(_) => unexpected(url, format!("{}, with {}", response.status(), quote(&bytes))),
-        })
+        Err(refusal(url, response.status(), &bytes))
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, ClientError> {
@@ -166,6 +177,17 @@ pub(super) fn unreachable(url: &str, error: ureq::Error) -> ClientError {
     ClientError::Unreachable { url: url.to_owned(), cause }
 }
 
-pub(super) fn unexpected(url: &str, cause: String) -> ClientError {
+pub(super) fn unsendable(error: ureq::http::Error) -> ClientError {
+    ClientError::Setup(format!("cannot make the request: {error}"))
+}
+
+pub(super) fn refusal(url: &str, status: StatusCode, body: &[u8]) -> ClientError {
+    match serde_json::from_slice(body) {
+        Ok(problem) => ClientError::Problem(problem),
+        Err(_) => unexpected(url, format!("{status}, with {}", quote(body))),
+    }
+}
+
+fn unexpected(url: &str, cause: String) -> ClientError {
     ClientError::Unexpected { url: url.to_owned(), cause }
 }

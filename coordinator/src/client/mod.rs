@@ -171,7 +171,7 @@ impl Client {
     }
 
     pub fn delete(&self, plan: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &plan_path(plan), None).map(drop)
+        self.remove(&plan_path(plan))
     }
 
     pub fn rejected(&self, plan: &str) -> Result<Vec<Rejected>, ClientError> {
@@ -201,12 +201,7 @@ impl Client {
         self.get(&format!("/v1/operations/{id}"))
     }
 
-    /// Waits until the operation has ended.
-    pub fn await_operation(&self, id: u64) -> Result<Operation, ClientError> {
-        self.watch_operation(id, |_| {})
-    }
-
-    /// [`Self::await_operation`], which shows `watcher` how it stands meanwhile.
+    /// Waits until the operation has ended, and shows `watcher` how it stands meanwhile.
     pub fn watch_operation(
         &self,
         id: u64,

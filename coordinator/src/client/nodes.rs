@@ -1,7 +1,5 @@
 //! The calls that drain and remove nodes, and that list and cancel operations.
 
-use ureq::http::Method;
-
 use super::{Client, ClientError, escape, log_query};
 use crate::api::{Drain, LogQuery, Operation};
 
@@ -12,11 +10,11 @@ impl Client {
     }
 
     pub fn undo_drain(&self, node: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &format!("{}/drain", node_path(node)), None).map(drop)
+        self.remove(&format!("{}/drain", node_path(node)))
     }
 
     pub fn remove_node(&self, node: &str, force: bool) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &format!("{}?force={force}", node_path(node)), None).map(drop)
+        self.remove(&format!("{}?force={force}", node_path(node)))
     }
 
     /// Oldest first.

@@ -5,12 +5,11 @@ use std::io::Read;
 use std::time::Duration;
 
 use garua_plan::PlanText;
-use garua_record::suggest::quote;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, header};
 use ureq::{AsSendBody, Body};
 
-use super::exchange::{unexpected, unreachable};
+use super::exchange::{refusal, unreachable, unsendable};
 use super::{Client, ClientError, escape, media_type, plan_path};
 use crate::api::{Plan, Savepoint};
 
@@ -51,7 +50,7 @@ impl Client {
     }
 
     pub fn delete_savepoint(&self, name: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &savepoint_path(name), None).map(drop)
+        self.remove(&savepoint_path(name))
     }
 
     /// The body of a successful response. The request is never repeated.
@@ -75,19 +74,14 @@ impl Client {
             // A refusal would otherwise show as a broken connection, halfway through a large file.
             request = request.header(header::EXPECT, "100-continue");
         }
-        let request = request
-            .body(body)
-            .map_err(|error| ClientError::Setup(format!("cannot make the request: {error}")))?;
+        let request = request.body(body).map_err(unsendable)?;
         let request = self.agent.configure_request(request).timeout_global(Some(LONG_CALL_TIMEOUT)).build();
         let (head, mut body) = self.agent.run(request).map_err(|error| unreachable(url, error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
         let bytes = body.read_to_vec().map_err(|error| unreachable(url, error))?;
-        Err(match serde_json::from_slice(&bytes) {
-            Ok(problem) => ClientError::Problem(problem),
-            Err(_) => unexpected(url, format!("{}, with {}", head.status, quote(&bytes))),
-        })
+        Err(refusal(url, head.status, &bytes))
     }
 
     fn read<T: DeserializeOwned>(&self, mut body: Body) -> Result<T, ClientError> {

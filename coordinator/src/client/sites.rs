@@ -3,7 +3,7 @@
 use garua_plan::PlanText;
 use ureq::http::Method;
 
-use super::{Client, ClientError, escape, media_type, plan_path};
+use super::{Client, ClientError, escape, plan_path};
 use crate::api::{Plan, Site, SiteChange};
 
 impl Client {
@@ -16,9 +16,7 @@ impl Client {
     }
 
     pub fn change_site(&self, site: &str, change: &SiteChange) -> Result<(), ClientError> {
-        let body = serde_json::to_vec(change).map_err(|error| ClientError::Setup(error.to_string()))?;
-        let path = format!("/v1/sites/{}", escape(site));
-        self.send(Method::PATCH, &path, Some(("application/json", &body))).map(drop)
+        self.send_json(Method::PATCH, &format!("/v1/sites/{}", escape(site)), change).map(drop)
     }
 
     /// [`Self::apply_with`], for the sites in `waves` first.
@@ -32,7 +30,7 @@ impl Client {
         let watch = watch.map(|watch| format!("&watch={}", escape(watch))).unwrap_or_default();
         let query = format!("discard_state={discard_state}&force={force}&rollout={}{watch}", escape(waves));
         let path = format!("{}?{query}", plan_path(plan));
-        self.parse(&self.send(Method::PUT, &path, Some((media_type(text), text.text.as_bytes())))?)
+        self.send_plan(Method::PUT, &path, text)
     }
 
     pub fn continue_rollout(&self, plan: &str) -> Result<Plan, ClientError> {

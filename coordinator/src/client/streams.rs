@@ -1,7 +1,5 @@
 //! The calls for named streams.
 
-use ureq::http::Method;
-
 use super::{Client, ClientError, escape};
 use crate::api::Stream;
 
@@ -11,11 +9,11 @@ impl Client {
     }
 
     pub fn delete_stream(&self, name: &str) -> Result<(), ClientError> {
-        self.send(Method::DELETE, &format!("/v1/streams/{}", escape(name)), None).map(drop)
+        self.remove(&format!("/v1/streams/{}", escape(name)))
     }
 
     pub fn delete_subscription(&self, stream: &str, subscription: &str) -> Result<(), ClientError> {
         let path = format!("/v1/streams/{}/subscriptions/{}", escape(stream), escape(subscription));
-        self.send(Method::DELETE, &path, None).map(drop)
+        self.remove(&path)
     }
 }

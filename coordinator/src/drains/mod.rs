@@ -147,7 +147,7 @@ impl State {
     /// Follows a change in which nodes take work.
     pub(crate) fn review_runs(&mut self) {
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-            run.revision += u64::from(run.review_crew(&self.nodes));
+            run.follow_nodes(&self.nodes);
             run.live.wake.notify_one();
         }
     }

@@ -76,12 +76,10 @@ impl Cluster {
                 )));
             }
             for run in runs {
-                let it = state.plan_mut(&run)?;
+                let mut it = state.plan_mut(&run)?;
                 if let (Ok(position), false) = (it.run.outline().find(stage), it.run.has_ended()) {
                     it.run.rates.insert(position, rate);
-                    it.run.revise(it.nodes);
-                    it.save();
-                    it.run.live.wake.notify_one();
+                    it.announce();
                 }
             }
         }
@@ -110,13 +108,11 @@ impl State {
     }
 
     pub(super) fn pause_run(&mut self, name: &str, is_paused: bool) {
-        if let Some(it) =
+        if let Some(mut it) =
             self.plan_mut(name).ok().filter(|it| !it.run.has_ended() && it.run.is_paused != is_paused)
         {
             it.run.is_paused = is_paused;
-            it.run.revise(it.nodes);
-            it.save();
-            it.run.live.wake.notify_one();
+            it.announce();
         }
     }
 

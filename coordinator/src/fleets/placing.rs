@@ -51,7 +51,7 @@ impl State {
             self.plan_mut(plan).ok().filter(|it| !it.run.has_ended() && it.run.spared_sites != spared)
         {
             it.run.spared_sites = spared;
-            it.run.revision += u64::from(it.run.review_crew(it.nodes));
+            it.run.follow_nodes(it.nodes);
             it.save();
             it.run.live.wake.notify_one();
         }

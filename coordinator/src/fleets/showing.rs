@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use garua_plan::{INBOX_TYPE, Input, Port, Role, StagePlan, inbox_name, share_name};
+use garua_plan::{INBOX_TYPE, Input, StagePlan, inbox_name, share_name};
 
 use super::release::Release;
-use crate::api::{self, GraphInput, GraphStage, PlanHistory, StageRole};
+use crate::api::{self, GraphInput, GraphStage, PlanHistory};
 use crate::cluster::Cluster;
 use crate::refusal::Refusal;
 use crate::state::State;
@@ -42,19 +42,12 @@ impl Cluster {
 }
 
 fn as_written(stage: &StagePlan, example: Option<GraphStage>) -> GraphStage {
-    let input = |Input { stage, port, .. }: &Input| GraphInput {
-        stage: stage.clone(),
-        port: if *port == Port::Main { api::Port::Main } else { api::Port::Rejected },
-    };
+    let input = |Input { stage, port, .. }: &Input| GraphInput { stage: stage.clone(), port: (*port).into() };
     let (input_fields, fields, parallelism) =
         example.map(|it| (it.input_fields, it.fields, it.parallelism)).unwrap_or_default();
     GraphStage {
         name: stage.name.clone(),
-        role: match stage.role {
-            Role::Source => StageRole::Source,
-            Role::Operator => StageRole::Operator,
-            Role::Sink => StageRole::Sink,
-        },
+        role: stage.role.into(),
         kind: stage.type_name.clone(),
         inputs: stage.inputs.iter().map(input).collect(),
         input_fields,

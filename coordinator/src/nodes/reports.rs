@@ -158,8 +158,7 @@ impl State {
 
         let mut reports: BTreeMap<RunId, _> = report.runs.into_iter().map(|run| (run.run, run)).collect();
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-            let mut changed = is_changed && run.review_crew(&self.nodes);
-            run.revision += u64::from(changed);
+            let mut changed = is_changed && run.follow_nodes(&self.nodes);
             match reports.remove(&run.id) {
                 Some(reported) => {
                     changed |= run.absorb(name, reported, &self.nodes);
@@ -222,7 +221,9 @@ impl State {
         }
         let may_confirm = now.saturating_duration_since(self.loaded_at) >= CONFIRM_WITHIN;
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-            run.revision += u64::from(has_news && run.review_crew(&self.nodes));
+            if has_news {
+                run.follow_nodes(&self.nodes);
+            }
             let is_confirming = run.unconfirmed && may_confirm;
             if is_confirming {
                 restored::confirm(run, &self.nodes);

@@ -107,8 +107,7 @@ impl State {
         self.fleets.wake.notify_one();
         if self.label_nodes() {
             for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-                if run.review_crew(&self.nodes) {
-                    run.revision += 1;
+                if run.follow_nodes(&self.nodes) {
                     self.store.put(Shelf::Runs, run.name(), run);
                 }
                 run.live.wake.notify_one();

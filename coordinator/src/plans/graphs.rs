@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use garua_plan::{Plan, Port};
+use garua_plan::Plan;
 use garua_record::{OTHER_FIELDS, Schema};
 use garua_stage::{Behaviour, Graph};
 
@@ -24,13 +24,14 @@ impl Cluster {
     }
 }
 
-pub(crate) fn describe(plan: &Plan, graph: &Graph, version: u32) -> api::Graph {
+fn describe(plan: &Plan, graph: &Graph, version: u32) -> api::Graph {
     let present = graph.stages.iter().enumerate().filter(|(_, stage)| stage.instances > 0);
     let mut stages = Vec::from_iter(present.map(|(number, stage)| {
-        let inputs = graph.edges.iter().filter(|edge| edge.to == number).map(|edge| GraphInput {
-            stage: graph.stages[edge.from].name.clone(),
-            port: if edge.port == Port::Main { api::Port::Main } else { api::Port::Rejected },
-        });
+        let inputs = graph
+            .edges
+            .iter()
+            .filter(|edge| edge.to == number)
+            .map(|edge| GraphInput { stage: graph.stages[edge.from].name.clone(), port: edge.port.into() });
         GraphStage {
             name: stage.name.clone(),
             role: match stage.behaviour {

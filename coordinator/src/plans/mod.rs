@@ -159,7 +159,7 @@ impl Cluster {
         self.await_known_nodes().await;
         let (deployment, hosts) = {
             let mut state = self.state();
-            let it = state.plan_mut(&name)?;
+            let mut it = state.plan_mut(&name)?;
             let position = it.run.outline().find(&stage)?;
             if !it.run.outline().stage(position).is_source {
                 return Err(Refusal::invalid(format!(
@@ -175,9 +175,7 @@ impl Cluster {
                 return Err(Refusal::conflict("the plan is changing just now; try again in a moment"));
             }
             it.run.rates.insert(position, rate);
-            it.run.revise(it.nodes);
-            it.save();
-            it.run.live.wake.notify_one();
+            it.announce();
             (it.run.deployment(), it.run.nodes_where(|instance| instance.id.stage == position))
         };
         self.store.flush().await?;

@@ -26,7 +26,7 @@ impl Cluster {
         self.await_known_nodes().await;
         let (deployment, mut leaders) = {
             let mut state = self.state();
-            let it = state.plan_mut(&name)?;
+            let mut it = state.plan_mut(&name)?;
             if it.run.has_ended() {
                 return Err(not_running(it.run));
             }
@@ -34,9 +34,7 @@ impl Cluster {
                 let (kind, what) =
                     if is_paused { ("plan-paused", "paused") } else { ("plan-resumed", "resumed") };
                 it.events.record(kind, About::plan(&name), &format!("plan `{name}` was {what}"), json!({}));
-                it.run.revise(it.nodes);
-                it.save();
-                it.run.live.wake.notify_one();
+                it.announce();
             }
             let mut leaders = it.run.leaders();
             leaders.retain(|(_, leader)| it.nodes.get(leader).is_some_and(|node| node.is_up()));

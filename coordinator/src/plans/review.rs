@@ -10,8 +10,8 @@ use crate::api::{Check, CheckedStage, Mistake};
 use crate::cluster::Cluster;
 use crate::nodes::Nodes;
 use crate::plans::arrangement::Groundwork;
-use crate::plans::placement;
 use crate::plans::prepare::{Findings, off_thread};
+use crate::plans::{graphs, placement};
 use crate::refusal::Refusal;
 
 /// Of a plan whose text has none.
@@ -105,8 +105,8 @@ pub(crate) fn stages(
     let surveyed = survey(&plan, registry, &facts).into_iter().map(|stage| {
         let obstacle = || findings[plan.position(&stage.name)?].clone().err();
         CheckedStage {
-            takes: CheckedStage::fields(&stage.takes),
-            emits: stage.emits.as_ref().map(CheckedStage::fields),
+            takes: graphs::fields(&stage.takes),
+            emits: stage.emits.as_ref().map(graphs::fields),
             problem: stage.problem.or_else(obstacle).map(Mistake::from),
             name: stage.name,
         }

@@ -21,7 +21,7 @@ const MAX_PROBLEM_CHARS: usize = 300;
 const RETRY: Duration = Duration::from_secs(2);
 
 /// By stage.
-pub(crate) type Findings = BTreeMap<u32, BTreeMap<PeerName, Finding>>;
+pub(crate) type LaterFindings = BTreeMap<u32, BTreeMap<PeerName, Finding>>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Finding {
@@ -123,7 +123,7 @@ impl Cluster {
                     let outcome = (answer.and_then(|found| judge(it.run, stage, found)))
                         .map_err(|problem| problem.chars().take(MAX_PROBLEM_CHARS).collect());
                     it.run.findings.entry(stage).or_default().insert(node, Finding { boot, outcome });
-                    it.run.revision += u64::from(it.run.review_crew(it.nodes));
+                    it.run.follow_nodes(it.nodes);
                     it.save();
                 }
                 it.run.live.wake.notify_one();

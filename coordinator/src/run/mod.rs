@@ -43,7 +43,7 @@ use crate::elasticity::Elasticity;
 use crate::nodes::{Node, Nodes};
 use crate::plans::placement::{Placement, Reasons};
 use crate::run::definition::Definition;
-use crate::run::inspection::Findings;
+use crate::run::inspection::LaterFindings;
 use crate::run::moves::Move;
 use crate::run::outline::Outline;
 use crate::run::queue::Queued;
@@ -87,7 +87,7 @@ pub(crate) struct Run {
     pub(crate) hush: Option<u64>,
     /// What nodes have said of its stages' files since it was applied.
     #[serde(default)]
-    pub(crate) findings: Findings,
+    pub(crate) findings: LaterFindings,
     /// Its shared regions keep off these.
     #[serde(default)]
     pub(crate) spared_sites: BTreeSet<String>,
@@ -250,7 +250,7 @@ impl Run {
             is_paused: false,
             steering: Steering::default(),
             hush: None,
-            findings: Findings::new(),
+            findings: LaterFindings::new(),
             spared_sites,
             peers: BTreeMap::new(),
             moving: None,
@@ -366,8 +366,15 @@ impl Run {
         self.revision += 1;
     }
 
+    /// Follows a change in the nodes. Says whether that has made a new revision.
+    pub(crate) fn follow_nodes(&mut self, nodes: &Nodes) -> bool {
+        let has_changed = self.review_crew(nodes);
+        self.revision += u64::from(has_changed);
+        has_changed
+    }
+
     /// Says whether the nodes that are to have the run, their parts or their addresses have changed.
-    pub(crate) fn review_crew(&mut self, nodes: &Nodes) -> bool {
+    fn review_crew(&mut self, nodes: &Nodes) -> bool {
         let has_new_standbys = standbys::review(self, nodes);
         // It never shrinks, and so tells which numbers a withdrawn change has used up.
         let stages = self.outline().stages.len().max(self.allowed.len());

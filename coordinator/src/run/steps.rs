@@ -46,6 +46,13 @@ impl RunMut<'_> {
         self.store.put(Shelf::Runs, self.run.name(), self.run);
     }
 
+    /// Follows a change to its deployment from outside its driver, which then publishes that.
+    pub(crate) fn announce(&mut self) {
+        self.run.revise(self.nodes);
+        self.save();
+        self.run.live.wake.notify_one();
+    }
+
     pub(crate) fn next_step(&mut self, now: Instant) -> Step {
         if let Some(node) = self.run.live.ahead.clone() {
             let is_fetching = std::mem::replace(&mut self.run.live.is_drafting, true);
