@@ -138,8 +138,8 @@ impl Cluster {
         let up: Vec<PeerName> = self
             .state()
             .nodes
-            .iter()
-            .filter(|(_, node)| node.is_up() && site.is_none_or(|site| site == node.info.site))
+            .within(site)
+            .filter(|(_, node)| node.is_up())
             .map(|(name, _)| name.clone())
             .collect();
         let probes = up.iter().map(|name| async move {

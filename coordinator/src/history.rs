@@ -58,7 +58,7 @@ impl History {
         }
         push(&mut self.times, time_s);
         let mut earlier = std::mem::take(&mut self.nodes);
-        for (name, node) in nodes {
+        for (name, node) in nodes.iter() {
             let series = self.nodes.entry(name.clone()).or_insert(earlier.remove(name).unwrap_or_default());
             series.push(node_point(node));
         }
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn it_keeps_an_hour_and_a_later_run_begins_with_its_own_points() {
-        let (mut history, mut run, nodes) = (History::default(), samples::run("ab"), Nodes::new());
+        let (mut history, mut run, nodes) = (History::default(), samples::run("ab"), Nodes::default());
         (1..=1000).for_each(|step| history.add(5 * step, [&run].into_iter(), &nodes));
         let hour = history.of_plan(&run, i64::MIN);
         assert_eq!((hour.times.len(), hour.times[0], hour.stages[0].busy_share.len()), (720, 1405, 720));

@@ -27,11 +27,17 @@ pub(crate) fn nodes() -> Nodes {
         let node = Node::remembered(NodeInfo { listen, ..NodeInfo::default() }, listen, Instant::now());
         (name.into(), Node { status: NodeStatus::Up, heard, awaited: false, ..node })
     };
-    ["a", "b", "c", "x", "y"].map(node).into()
+    ["a", "b", "c", "x", "y"].into_iter().map(node).collect()
 }
 
 pub(crate) fn set_status(nodes: &mut Nodes, name: &str, status: NodeStatus) {
     nodes.get_mut(name).unwrap().status = status;
+}
+
+pub(crate) fn set_site(nodes: &mut Nodes, name: &str, site: &str) {
+    let mut node = nodes[name].clone();
+    node.info.site = site.to_owned();
+    nodes.insert(name.into(), node);
 }
 
 pub(crate) fn drain(nodes: &mut Nodes, name: &str) {

@@ -15,7 +15,7 @@ use crate::history::History;
 use crate::nodes::names::Names;
 use crate::nodes::revocations::Revocations;
 use crate::nodes::sites::SiteRecord;
-use crate::nodes::{Node, NodeRecord, Nodes, unknown};
+use crate::nodes::{Node, NodeRecord, Nodes, Referrals, unknown};
 use crate::operations::Operations;
 use crate::plans::arrangement::Arrangement;
 use crate::plans::placement::Loads;
@@ -38,6 +38,7 @@ pub(crate) struct State {
     pub(crate) store: Store,
     pub(crate) records: BTreeMap<String, NodeRecord>,
     pub(crate) nodes: Nodes,
+    pub(crate) referrals: Referrals,
     /// The latest run of each plan, by the plan's name.
     pub(crate) runs: BTreeMap<String, Run>,
     /// The runs being opened, with their plans' names. A crash forgets them, and so their nodes stop them.
@@ -75,6 +76,7 @@ impl State {
         let mut state = Self {
             store: store.clone(),
             nodes: nodes.collect(),
+            referrals: Referrals::default(),
             records,
             runs: load_runs(store)?,
             opening: BTreeMap::new(),
@@ -210,6 +212,7 @@ impl State {
         if let Some(earlier) = self.runs.insert(run.name().to_owned(), run) {
             self.store.remove(Shelf::Definitions, definition::key(earlier.id, earlier.edition));
         }
+        self.tally_reservations();
     }
 
     pub(crate) fn remove_plan(&mut self, name: &str) {

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::api::{Operation, OperationKind, OperationState};
 use crate::events::About;
+use crate::nodes::Referrals;
 use crate::refusal::Refusal;
 use crate::run::cancel::ON_REQUEST;
 use crate::state::State;
@@ -146,6 +147,7 @@ impl State {
 
     /// Follows a change in which nodes take work.
     pub(crate) fn review_runs(&mut self) {
+        self.referrals = Referrals::among(&self.nodes);
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
             run.follow_nodes(&self.nodes);
             run.live.wake.notify_one();

@@ -75,7 +75,7 @@ impl State {
             for Outbox { number, crossing, node, has_ended } in &share.outboxes {
                 let (hosts, others) = inboxes.get(crossing).unwrap_or(&nowhere);
                 let readers = || hosts.iter().chain(others);
-                let keepers = node.is_none().then(|| self.nodes_at(site).map(|(name, _)| name));
+                let keepers = node.is_none().then(|| self.nodes.at(site).map(|(name, _)| name));
                 for keeper in node.iter().chain(keepers.into_iter().flatten()) {
                     let duties = all.entry(keeper.clone()).or_default();
                     let readers = readers().map(ToString::to_string).collect();

@@ -87,7 +87,7 @@ impl State {
     /// A site that answers and can run the most of it, if possible an unmetered one; or else one that is made up.
     fn example_for(&self, plan: &Plan) -> Site {
         let runs = |site: &Site| plan.stages.iter().filter(|stage| can_run(site, stage)).count();
-        let is_metered = |site: &Site| self.nodes_at(&site.name).any(|(_, node)| node.is_metered());
+        let is_metered = |site: &Site| self.nodes.at(&site.name).any(|(_, node)| node.is_metered());
         let sites = self.sites().into_values().filter(|site| self.is_in_reach(&site.name) && runs(site) > 0);
         let best = sites.max_by_key(|site| (runs(site), !is_metered(site)));
         let mut site = best.unwrap_or_else(|| Site { name: "site".into(), ..Site::default() });

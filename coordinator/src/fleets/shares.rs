@@ -169,7 +169,7 @@ impl State {
     }
 
     pub(super) fn boots_at(&self, site: &str) -> Vec<u64> {
-        self.nodes_at(site).filter_map(|(_, node)| Some(node.heard.as_ref()?.boot)).collect()
+        self.nodes.at(site).filter_map(|(_, node)| Some(node.heard.as_ref()?.boot)).collect()
     }
 
     fn conclude(&mut self, name: &str, wish: Wish, outcome: Result<(), String>) {

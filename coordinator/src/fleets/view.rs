@@ -116,7 +116,7 @@ impl State {
         let is_handed_over = share.outboxes.is_empty();
         let state = match run.map(|run| run.state) {
             Some(PlanState::Finished) if is_handed_over => ShareState::Finished,
-            _ if self.nodes_at(site).all(|(_, node)| node.is_troubled()) => ShareState::CutOff,
+            _ if self.nodes.at(site).all(|(_, node)| node.is_troubled()) => ShareState::CutOff,
             _ if share.is_leaving => ShareState::Leaving,
             None if share.setback.is_some() => ShareState::Failed,
             None | Some(PlanState::Starting) => ShareState::Starting,

@@ -2,6 +2,7 @@
 
 mod availability;
 mod filling;
+mod index;
 pub(crate) mod names;
 mod removal;
 mod reports;
@@ -10,7 +11,7 @@ pub(crate) mod rooms;
 pub(crate) mod sites;
 mod uplinks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -31,15 +32,15 @@ use crate::nodes::filling::Filling;
 use crate::nodes::rooms::{Reserved, mebibytes};
 use crate::nodes::uplinks::HeardUplink;
 
+pub(crate) use index::Nodes;
+pub(crate) use uplinks::Referrals;
+
 pub(crate) const MAX_NODES: usize = 1024;
 pub(crate) const SUSPECT_AFTER: Duration = Duration::from_secs(3);
 pub(crate) const DOWN_AFTER: Duration = Duration::from_secs(10);
 /// A metered node reports every 20 s, and may miss once.
 const METERED_SUSPECT_AFTER: Duration = Duration::from_secs(45);
 const METERED_DOWN_AFTER: Duration = Duration::from_secs(70);
-
-/// The nodes that have ever reported.
-pub(crate) type Nodes = BTreeMap<PeerName, Node>;
 
 /// What is kept on disk under a node's name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

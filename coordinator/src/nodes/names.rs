@@ -158,7 +158,7 @@ mod tests {
         let store = Store::open(folder.path()).unwrap();
         let (mut records, mut events, mut now) =
             (BTreeMap::new(), Events::load(&store, 0).unwrap(), Instant::now());
-        let (nodes, revocations) = (&Nodes::new(), &mut Revocations::load(&store).unwrap());
+        let (nodes, revocations) = (&Nodes::default(), &mut Revocations::load(&store).unwrap());
         let mut names = Names {
             records: &mut records,
             nodes,

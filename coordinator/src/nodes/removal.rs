@@ -58,9 +58,7 @@ impl State {
         self.nodes.remove(name);
         for run in self.runs.values_mut() {
             run.findings.values_mut().for_each(|found| drop(found.remove(name)));
-            run.live.standings.remove(name);
-            run.live.unreachable.remove(name);
-            run.live.revisions.remove(name);
+            run.live.forget(name);
         }
         self.review_runs();
         let with = if needs.is_empty() { String::new() } else { format!(", although it had {named}") };

@@ -1,9 +1,11 @@
 //! How the reports of nodes, and their silence, change the state.
+//!
+//! An ordinary report touches only its own node and the runs that it names. What takes all nodes or all runs
+//! is done when one comes or goes, and in [`State::age_nodes`].
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use garua_node::protocol::{Directions, NodeReport, Repute, RunId};
+use garua_node::protocol::{DeedReport, Directions, NodeReport, Repute, RunReport};
 use garua_placement::Coordinate;
 use garua_record::time;
 use garua_transport::{LinkStats, PeerName};
@@ -11,11 +13,11 @@ use serde_json::json;
 
 use super::sites::labels_of;
 use super::uplinks::HeardUplink;
-use super::{Heard, Node, address_of};
+use super::{Heard, Node, Referrals, address_of, rooms};
 use crate::api::NodeStatus;
 use crate::events::About;
 use crate::restored::{self, CONFIRM_WITHIN};
-use crate::run::{bottlenecks, deeds, switches};
+use crate::run::{bottlenecks, crew, deeds, switches};
 use crate::state::State;
 use crate::store::Shelf;
 
@@ -29,22 +31,22 @@ impl State {
     /// What a node that sent this report has to catch up on.
     pub(crate) fn directions(&self, name: &PeerName, report: &NodeReport) -> Directions {
         let revoked = self.revocations.news_after(report.revoked_digest);
-        let others =
-            self.nodes.iter().filter(|(other, node)| *other != name && node.is_up() && !node.is_metered());
-        let contacts = Vec::from_iter(others.filter_map(|(other, node)| Some((other, node.address?))));
-        let contact =
-            contacts.get(report.boot.wrapping_add(report.sequence) as usize % contacts.len().max(1));
+        let contact = self.referrals.contact_for(name, report.boot.wrapping_add(report.sequence));
         let repute = self.nodes.get(name).map(|node| Repute {
             address: node.address,
             is_draining: node.is_draining(),
             unavailability: node.availability.away_share() as f32,
         });
-        let contact = contact.map(|(other, address)| ((*other).clone(), *address));
+
         let mut directions = Directions { revoked, contact, repute, ..Directions::default() };
-        let reported = report.runs.iter().map(|reported| (reported.run, reported.revision));
-        let all = reported.chain(report.dormant.iter().map(|run| (*run, u64::MAX)));
-        for (id, revision) in all.filter(|(id, _)| !self.opening.contains_key(id)) {
-            match self.live_runs().find(|run| run.id == id).map(|run| &run.live.published) {
+        let reported = report.runs.iter().map(|reported| {
+            let run = self.runs.get(&reported.plan).filter(|run| run.id == reported.run && !run.has_ended());
+            (reported.run, reported.revision, run)
+        });
+        let dormant =
+            report.dormant.iter().map(|id| (*id, u64::MAX, self.live_runs().find(|run| run.id == *id)));
+        for (id, revision, run) in reported.chain(dormant).filter(|(id, ..)| !self.opening.contains_key(id)) {
+            match run.map(|run| &run.live.published) {
                 None => directions.stop.push(id),
                 Some(Some(latest))
                     if latest.revision > revision && directions.updates.len() < MAX_UPDATES_IN_REPLY =>
@@ -116,6 +118,8 @@ impl State {
             self.store.put(Shelf::Nodes, name, record);
         }
         let runs = report.runs.iter().map(|reported| reported.run).collect();
+        let has_other_runs = heard.is_none_or(|heard| heard.runs != runs);
+        let has_other_flags = before.is_some_and(|node| node.info != report.info);
         let earlier = heard.filter(|heard| heard.boot == report.boot);
         let told_deed = earlier.map_or(0, |heard| heard.told_deed);
         let spell = |holds: bool, since: Option<Instant>| holds.then(|| since.unwrap_or(now));
@@ -156,30 +160,51 @@ impl State {
         };
         self.nodes.insert(name.clone(), node);
 
-        let mut reports: BTreeMap<RunId, _> = report.runs.into_iter().map(|run| (run.run, run)).collect();
+        if is_changed {
+            self.referrals = Referrals::among(&self.nodes);
+        }
+        if is_changed || has_other_runs {
+            self.follow_node(name, is_changed, has_other_flags);
+        }
+        for reported in report.runs {
+            let news = Vec::from_iter(
+                report.deeds.iter().filter(|it| it.run == reported.run && it.number > told_deed),
+            );
+            self.hear_of_run(name, reported, news);
+        }
+    }
+
+    /// For a node that has come, come back, or gained or lost a run.
+    fn follow_node(&mut self, name: &PeerName, is_changed: bool, has_other_flags: bool) {
+        let Some(node) = self.nodes.get(name) else { return };
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-            let mut changed = is_changed && run.follow_nodes(&self.nodes);
-            match reports.remove(&run.id) {
-                Some(reported) => {
-                    changed |= run.absorb(name, reported, &self.nodes);
-                    bottlenecks::review(run, name, &self.nodes, &mut self.events);
-                    switches::review(run, name, &mut self.events);
-                    let id = run.id;
-                    for deed in report.deeds.iter().filter(|deed| deed.run == id && deed.number > told_deed) {
-                        deeds::record(run, deed.clone(), &mut self.events);
-                        changed = true;
-                    }
-                }
-                None => drop((run.live.standings.remove(name), run.live.unreachable.remove(name))),
+            if node.has_run(run.id) != Some(true) {
+                run.live.forget(name);
             }
-            if changed {
+            let is_concerned = is_changed && (has_other_flags || crew::may_include(run, name, node));
+            if is_concerned && run.follow_nodes(&self.nodes) {
                 self.store.put(Shelf::Runs, run.name(), run);
             }
-            if is_changed || run.peers.contains_key(name) {
+            // After the coordinator's start, operations wait for every node.
+            if is_concerned || run.peers.contains_key(name) || !run.queue.is_empty() {
                 run.live.wake.notify_one();
             }
         }
-        self.tally_reservations();
+    }
+
+    fn hear_of_run(&mut self, name: &PeerName, report: RunReport, news: Vec<&DeedReport>) {
+        let run = self.runs.get_mut(&report.plan).filter(|run| run.id == report.run && !run.has_ended());
+        let Some(run) = run else { return };
+        let reserved = rooms::reservations([&*run]);
+        let has_changed = run.absorb(name, report, &self.nodes) || !news.is_empty();
+        rooms::amend_reservations(&mut self.nodes, reserved, run);
+        bottlenecks::review(run, name, &self.nodes, &mut self.events);
+        switches::review(run, name, &mut self.events);
+        news.into_iter().for_each(|deed| deeds::record(run, deed.clone(), &mut self.events));
+        if has_changed {
+            self.store.put(Shelf::Runs, run.name(), run);
+        }
+        run.live.wake.notify_one();
     }
 
     /// Until its next report.
@@ -191,11 +216,12 @@ impl State {
         }
     }
 
-    /// Marks the nodes that have been silent for too long, and stops waiting for news of restored runs.
+    /// Marks the nodes that have been silent for too long, works out anew what depends on all of them, and wakes
+    /// the runs whose time has come.
     pub(crate) fn age_nodes(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.aged_at, now));
         let mut has_news = false;
-        for (name, node) in &mut self.nodes {
+        for (name, node) in self.nodes.iter_mut() {
             if elapsed > OWN_STALL {
                 node.silent_since = now.min(node.silent_since + elapsed);
             } else if !node.awaited && !node.is_draining() {
@@ -219,6 +245,9 @@ impl State {
             );
             has_news = true;
         }
+        self.referrals = Referrals::among(&self.nodes);
+        self.tally_reservations();
+
         let may_confirm = now.saturating_duration_since(self.loaded_at) >= CONFIRM_WITHIN;
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
             if has_news {
@@ -231,7 +260,7 @@ impl State {
             // A holder's complaint may be waiting for the coordinator's own patience to run out.
             let has_complaint =
                 run.live.standings.values().flatten().flatten().any(|standing| !standing.silent.is_empty());
-            if has_news || is_confirming || has_complaint {
+            if has_news || is_confirming || has_complaint || run.has_offer_due(&self.nodes, now) {
                 run.live.wake.notify_one();
             }
         }

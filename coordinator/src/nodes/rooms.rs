@@ -7,7 +7,7 @@ use garua_placement::{Demand, Room, Rooms};
 use garua_plan::Needs;
 use garua_transport::PeerName;
 
-use crate::nodes::Node;
+use crate::nodes::{Node, Nodes};
 use crate::run::Run;
 use crate::state::State;
 
@@ -48,7 +48,7 @@ impl Prospects {
 }
 
 impl State {
-    /// It is due whenever instances have come, gone or moved.
+    /// From all runs. Between two tallies, [`amend_reservations`] follows the reports.
     pub(crate) fn tally_reservations(&mut self) {
         let mut reserved = reservations(self.live_runs());
         self.nodes
@@ -59,7 +59,7 @@ impl State {
     pub(crate) fn prospects(&mut self, plan: &str) -> Prospects {
         self.tally_reservations();
         let run = self.runs.get(plan).filter(|run| !run.has_ended());
-        let (own, counts) = (reservations(run.into_iter()), self.loads(Some(plan)));
+        let (own, counts) = (reservations(run), self.loads(Some(plan)));
         let (mut measured, mut own_cores) =
             (BTreeMap::<String, Demand>::new(), BTreeMap::<&PeerName, f64>::new());
         for (run, instance) in run.into_iter().flat_map(|run| run.instances.iter().map(move |it| (run, it))) {
@@ -79,9 +79,26 @@ impl State {
     }
 }
 
-fn reservations<'a>(runs: impl Iterator<Item = &'a Run>) -> BTreeMap<PeerName, Reserved> {
+/// Replaces what `run` reserved before by what it does now.
+pub(super) fn amend_reservations(nodes: &mut Nodes, before: BTreeMap<PeerName, Reserved>, run: &Run) {
+    let mut amend = |parts: BTreeMap<PeerName, Reserved>, sign: f64, bytes: fn(u64, u64) -> u64| {
+        for (name, part) in parts {
+            let Some(Node { reserved, .. }) = nodes.get_mut(&name) else { continue };
+            reserved.cpu_cores += sign * part.cpu_cores;
+            reserved.memory_bytes = bytes(reserved.memory_bytes, part.memory_bytes);
+            reserved.unused_memory_bytes = bytes(reserved.unused_memory_bytes, part.unused_memory_bytes);
+        }
+    };
+    amend(before, -1.0, u64::saturating_sub);
+    amend(reservations([run]), 1.0, u64::saturating_add);
+}
+
+pub(super) fn reservations<'a>(runs: impl IntoIterator<Item = &'a Run>) -> BTreeMap<PeerName, Reserved> {
     let mut all = BTreeMap::<PeerName, Reserved>::new();
-    for run in runs.filter(|run| run.outline().numbered().any(|(_, stage)| stage.needs != Needs::default())) {
+    for run in runs
+        .into_iter()
+        .filter(|run| run.outline().numbered().any(|(_, stage)| stage.needs != Needs::default()))
+    {
         for instance in &run.instances {
             let (needs, sum) = (
                 run.outline().stage(instance.id.stage).needs,
@@ -118,4 +135,24 @@ fn room(node: &Node, own: Reserved, own_cores: f64) -> Room {
 
 pub(crate) fn mebibytes(bytes: u64) -> String {
     format!("{:.0} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+#[cfg(test)]
+mod tests {
+    use garua_instance::Phase;
+
+    use super::*;
+    use crate::samples::{self, nodes, report};
+
+    #[test]
+    fn a_reservation_moves_with_its_instance_and_leaves_those_of_other_plans() {
+        let (mut nodes, mut run) = (nodes(), samples::run("ab"));
+        std::sync::Arc::get_mut(&mut run.definition).unwrap().outline.stages[1].needs.memory_bytes = 100;
+        nodes.get_mut("b").unwrap().reserved.unused_memory_bytes = 7;
+        amend_reservations(&mut nodes, BTreeMap::new(), &run);
+        let before = reservations([&run]);
+        report(&mut run, "c", 1, 1, Phase::Running);
+        amend_reservations(&mut nodes, before, &run);
+        assert_eq!(["a", "b", "c"].map(|name| nodes[name].reserved.unused_memory_bytes), [0, 7, 100]);
+    }
 }

@@ -7,7 +7,6 @@ use garua_node::protocol::NodeInfo;
 use garua_plan::{Site, share_name, split_share_name, validate_name};
 use garua_record::suggest::{fix_for, quote};
 use garua_record::time::{format_rfc3339, now};
-use garua_transport::PeerName;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -56,27 +55,20 @@ impl State {
         sites
     }
 
-    pub(crate) fn nodes_at<'a>(
-        &'a self,
-        site: &'a str,
-    ) -> impl Iterator<Item = (&'a PeerName, &'a Node)> + Clone {
-        self.nodes.iter().filter(move |(_, node)| node.info.site == site)
-    }
-
     pub(crate) fn is_in_reach(&self, site: &str) -> bool {
-        self.nodes_at(site).any(|(_, node)| node.is_up())
+        self.nodes.at(site).any(|(_, node)| node.is_up())
     }
 
     /// Those of its nodes, if they differ.
     pub(crate) fn garua_version_at(&self, site: &str) -> String {
-        let versions = BTreeSet::from_iter(self.nodes_at(site).map(|(_, node)| node.info.version.as_str()));
+        let versions = BTreeSet::from_iter(self.nodes.at(site).map(|(_, node)| node.info.version.as_str()));
         Vec::from_iter(versions).join(", ")
     }
 
     /// The site need not have a node yet.
     pub(crate) fn change_site(&mut self, name: &str, change: SiteChange) -> Result<(), Refusal> {
         let before = self.site_records.get(name).cloned().unwrap_or_default();
-        if self.nodes_at(name).next().is_none() {
+        if self.nodes.at(name).next().is_none() {
             validate_name(name).map_err(Refusal::invalid)?;
         }
         let mut record = before.clone();
@@ -119,7 +111,7 @@ impl State {
     /// Says whether any has other labels now.
     pub(crate) fn label_nodes(&mut self) -> bool {
         let mut has_changed = false;
-        for node in self.nodes.values_mut() {
+        for (_, node) in self.nodes.iter_mut() {
             let labels = labels_of(&node.info, &self.site_records);
             has_changed |= std::mem::replace(&mut node.labels, labels) != node.labels;
         }
@@ -146,7 +138,7 @@ impl State {
         }
         let (mut errors, journalled) = (self.last_errors(), self.journalled());
         let view = |Site { name, labels, variables }| {
-            let (nodes, shares) = (self.nodes_at(&name), shares.remove(&name).unwrap_or_default());
+            let (nodes, shares) = (self.nodes.at(&name), shares.remove(&name).unwrap_or_default());
             let heard = nodes.clone().filter_map(|(_, node)| Some((node, node.heard.as_ref()?)));
             let silence = |node: &Node| at.saturating_duration_since(node.silent_since);
             let recalled =

@@ -1,4 +1,6 @@
-//! What the coordinator does for the nodes' links: it names relays, renews certificates, and tells the time.
+//! What the coordinator does for the nodes' links: it names relays and contacts, renews certificates, and tells the time.
+
+use std::net::SocketAddr;
 
 use garua_node::protocol::{Favour, MAX_RELAYS, NodeReport, Relays, UplinkDirections, UplinkReport};
 use garua_record::time::now;
@@ -14,6 +16,28 @@ pub(crate) struct HeardUplink {
     pub(crate) clock_skew: i64,
     /// Its packets come from its address, or its owner has named that. Otherwise it is behind a NAT itself.
     is_in_the_open: bool,
+}
+
+/// Where nodes are sent. It takes a look at all nodes, and so is not worked out for each report.
+#[derive(Default)]
+pub(crate) struct Referrals {
+    /// Those that take part in gossip, and listen.
+    contacts: Vec<(PeerName, SocketAddr)>,
+    relays: Option<Relays>,
+}
+
+impl Referrals {
+    pub(crate) fn among(nodes: &Nodes) -> Self {
+        let gossiping = nodes.iter().filter(|(_, node)| node.is_up() && !node.is_metered());
+        let contacts = gossiping.filter_map(|(name, node)| Some((name.clone(), node.address?)));
+        Self { contacts: contacts.collect(), relays: relays(nodes) }
+    }
+
+    /// As `turn` rises, each of the others.
+    pub(super) fn contact_for(&self, name: &PeerName, turn: u64) -> Option<(PeerName, SocketAddr)> {
+        let (before, after) = self.contacts.split_at((turn as usize).checked_rem(self.contacts.len())?);
+        after.iter().chain(before).find(|(other, _)| other != name).cloned()
+    }
 }
 
 impl HeardUplink {
@@ -42,7 +66,7 @@ impl State {
         UplinkDirections {
             time: now(),
             certificate: key.and_then(|key| authority.renew(name, key, report.uplink.certificate_ends_at)),
-            relays: report.info.listen.is_none().then(|| relays(&self.nodes)).flatten(),
+            relays: report.info.listen.is_none().then(|| self.referrals.relays.clone()).flatten(),
         }
     }
 }
@@ -66,12 +90,25 @@ mod tests {
     use crate::samples::{nodes, set_status};
 
     #[test]
+    fn a_node_is_given_each_other_one_that_listens_and_is_up() {
+        let mut nodes = nodes();
+        let contacts = |nodes: &Nodes, name: &str| {
+            let referrals = Referrals::among(nodes);
+            Vec::from_iter((0..3).filter_map(|turn| Some(referrals.contact_for(&name.into(), turn)?.0)))
+                .concat()
+        };
+        assert_eq!([contacts(&nodes, "x"), contacts(&nodes, "c")], ["abc", "aba"]);
+        ["a", "b"].into_iter().for_each(|name| set_status(&mut nodes, name, NodeStatus::Suspect));
+        assert_eq!([contacts(&nodes, "c"), contacts(&Nodes::default(), "c")], ["", ""]);
+    }
+
+    #[test]
     fn relays_listen_in_the_open_and_are_willing() {
         let mut nodes = nodes();
         let names =
             |nodes: &Nodes| relays(nodes).map(|all| all.keys().map(|name| &**name).collect::<String>());
         assert_eq!(names(&nodes).unwrap(), "");
-        nodes.values_mut().for_each(|node| node.heard.as_mut().unwrap().uplink.is_in_the_open = true);
+        nodes.iter_mut().for_each(|(_, node)| node.heard.as_mut().unwrap().uplink.is_in_the_open = true);
         assert_eq!(names(&nodes).unwrap(), "ab");
         nodes.get_mut("a").unwrap().info.terms.refuses.insert(Favour::Relaying);
         set_status(&mut nodes, "b", NodeStatus::Down);

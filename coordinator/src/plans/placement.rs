@@ -62,7 +62,7 @@ fn placed_nodes(stage: &StagePlan, nodes: &Nodes) -> Result<Vec<PeerName>, PlanE
         }
         return Ok(vec![name.clone()]);
     }
-    let fitting = || nodes.iter().filter(|(name, node)| node.satisfies(name, place));
+    let fitting = || nodes.satisfying(place);
     let up: Vec<PeerName> =
         fitting().filter(|(_, node)| node.is_up()).map(|(name, _)| name.clone()).collect();
     match (place, fitting().next()) {
@@ -286,7 +286,7 @@ mod tests {
             (name, Room { cores: 1.0, memory_bytes: 1000, instances, ..Room::default() })
         };
         let prospects =
-            Prospects { rooms: Rooms(nodes().into_keys().map(room).collect()), measured: [].into() };
+            Prospects { rooms: Rooms(nodes().keys().cloned().map(room).collect()), measured: [].into() };
         let (placement, _) = place(outline, &candidates, &nodes(), &prospects, &Placement::new())?;
         Ok(placement.values().map(|name| &**name).collect())
     }

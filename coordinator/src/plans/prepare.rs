@@ -114,8 +114,7 @@ async fn inspect(
         return Ok(starts.into_iter().map(|node| (node, Facts::default())).collect());
     }
     // The others are where it could go after a failure.
-    let allowed =
-        nodes.iter().filter(|(name, node)| node.is_up() && node.satisfies(name, stage.place.as_ref()));
+    let allowed = nodes.satisfying(stage.place.as_ref()).filter(|(_, node)| node.is_up());
     let allowed: Vec<PeerName> = allowed.map(|(name, _)| name.clone()).collect();
     let command = Command::Inspect { name: name.to_owned(), text: text.clone(), stage: stage.name.clone() };
     let (mut findings, mut errors) = (Findings::new(), Vec::new());

@@ -61,10 +61,10 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
     {
         return Vec::new();
     }
-    let is_shared = run.outline().homes[region].is_none();
+    let home = run.outline().homes[region].as_deref();
     let fits = |(name, node): &(&PeerName, &Node)| {
         // Other sites' gateways are no place for a shared region's checkpoints.
-        let is_a_stranger = is_shared && node.dial_only() && !hosts.contains(*name);
+        let is_a_stranger = home.is_none() && node.dial_only() && !hosts.contains(*name);
         *name != leader
             && !node.is_down()
             && !node.is_stopping()
@@ -74,7 +74,7 @@ pub(crate) fn eligible(run: &Run, region: usize, leader: &PeerName, nodes: &Node
             // Or a site's commits would come to need its uplink.
             && (hosts.contains(*name) || hosts.iter().chain([leader]).all(|host| is_direct(nodes, name, host)))
     };
-    let mut found: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
+    let mut found = Vec::from_iter(nodes.within(home).filter(fits));
     // A standby at another site is of no use if both holders go with the first.
     let has_standbys =
         run.instances_in(region).any(|it| run.outline().stage(it.id.stage).recover_within.is_some());
@@ -112,7 +112,8 @@ pub(crate) fn allowed(run: &Run, stage: u32, nodes: &Nodes) -> Vec<PeerName> {
             && is_at_home(run, outline.region, node)
             && inspection::fit(run, stage, name).is_ok()
     };
-    let mut others: Vec<(&PeerName, &Node)> = nodes.iter().filter(fits).collect();
+    let mut others =
+        Vec::from_iter(nodes.within(run.outline().homes[outline.region].as_deref()).filter(fits));
     let is_holder = |name| run.regions[outline.region].term.holders().any(|holder| holder == name);
     others.sort_by_key(|(name, node)| {
         (node.is_draining(), !is_holder(*name), node.dial_only(), !run.peers.contains_key(*name))
@@ -154,6 +155,14 @@ pub(crate) fn is_at_home(run: &Run, region: usize, node: &Node) -> bool {
         Some(home) => *home == node.info.site,
         None => !run.spared_sites.contains(&node.info.site),
     }
+}
+
+/// Whether the node has a part in the run, or could be given one.
+pub(crate) fn may_include(run: &Run, name: &PeerName, node: &Node) -> bool {
+    let is_open = |stage: &StageOutline| {
+        node.satisfies(name, stage.place.as_ref()) || is_at_home(run, stage.region, node)
+    };
+    run.peers.contains_key(name) || run.outline().numbered().any(|(_, stage)| is_open(stage))
 }
 
 fn is_of_its_site(run: &Run, region: usize, node: &Node) -> bool {
@@ -217,18 +226,30 @@ mod tests {
         samples::drain(&mut nodes, "a");
         assert_eq!(first_term(&run, 0, &nodes).deputy, Some("c".into()));
         assert_eq!(allowed(&run, 0, &nodes).concat(), "bcxy");
-        nodes.retain(|name, _| "ab".contains(&**name));
+        ["c", "x", "y"].into_iter().for_each(|name| nodes.remove(name));
         assert_eq!(first_term(&run, 0, &nodes).deputy, Some("a".into()));
         assert_eq!(allowed(&run, 0, &nodes).concat(), "ab");
+    }
+
+    #[test]
+    fn a_run_that_keeps_to_one_site_is_not_concerned_with_strangers() {
+        let (mut nodes, mut run) = (nodes(), samples::run("b"));
+        let outline = &mut std::sync::Arc::get_mut(&mut run.definition).unwrap().outline;
+        (outline.homes[0], outline.stages[0].place) =
+            (Some("milan".into()), Some(Place::Site("milan".into())));
+        run.peers.retain(|name, _| **name == *"b");
+        samples::set_site(&mut nodes, "y", "milan");
+        let included = nodes.iter().filter(|(name, node)| may_include(&run, name, node));
+        assert_eq!(String::from_iter(included.map(|(name, _)| &**name)), "by");
     }
 
     #[test]
     fn a_site_keeps_its_checkpoints_and_its_instances_to_itself() {
         let (mut nodes, mut run) = (nodes(), samples::run("b"));
         std::sync::Arc::get_mut(&mut run.definition).unwrap().outline.homes[0] = Some("milan".into());
-        nodes.get_mut("b").unwrap().info.site = "milan".into();
+        samples::set_site(&mut nodes, "b", "milan");
         assert_eq!((first_term(&run, 0, &nodes).deputy, allowed(&run, 0, &nodes)), (None, vec!["b".into()]));
-        nodes.get_mut("y").unwrap().info.site = "milan".into();
+        samples::set_site(&mut nodes, "y", "milan");
         assert_eq!(
             (first_term(&run, 0, &nodes).deputy, allowed(&run, 0, &nodes).len()),
             (Some("y".into()), 2)

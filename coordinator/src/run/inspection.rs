@@ -97,7 +97,8 @@ impl Cluster {
         let Some(it) = state.live(plan, id) else { return };
         let stages =
             (0..it.run.outline().stages.len() as u32).filter(|stage| at_apply(it.run, *stage).is_some());
-        let pairs = stages.flat_map(|stage| it.nodes.iter().map(move |(name, node)| (stage, name, node)));
+        let admitted = |stage| it.nodes.satisfying(it.run.outline().stage(stage).place.as_ref());
+        let pairs = stages.flat_map(|stage| admitted(stage).map(move |(name, node)| (stage, name, node)));
         let due: Vec<(u32, PeerName, u64)> = pairs
             .filter_map(|(stage, name, node)| {
                 Some((stage, name.clone(), unasked(it.run, stage, name, node)?))

@@ -183,6 +183,16 @@ pub(crate) struct Region {
     pub(crate) is_left_behind: bool,
 }
 
+impl Live {
+    /// What the node has said of the run, which it no longer has.
+    pub(crate) fn forget(&mut self, node: &PeerName) {
+        self.standings.remove(node);
+        self.unreachable.remove(node);
+        self.revisions.remove(node);
+        self.wanted.remove(node);
+    }
+}
+
 impl Peer {
     pub(crate) fn of(node: &Node) -> Self {
         Self { address: node.address, dial_only: node.dial_only() }

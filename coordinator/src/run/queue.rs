@@ -69,6 +69,7 @@ impl RunMut<'_> {
         self.advance_move();
         self.advance_change();
         self.hush_leaders();
+        self.run.queue.front()?;
         // Just after the coordinator's start, an operation would fail for a node that is about to reconnect.
         let is_ready = self.run.state != PlanState::Starting && !self.nodes.values().any(|node| node.awaited);
         while is_ready && self.run.operation_in_hand().is_none() && !self.run.live.is_drafting {

@@ -8,11 +8,22 @@ use garua_transport::PeerName;
 use serde_json::{Value, json};
 
 use crate::events::About;
-use crate::nodes::{Node, spare_draining};
+use crate::nodes::{Node, Nodes, spare_draining};
+use crate::run::Run;
 use crate::run::steps::RunMut;
 use crate::run::{crew, holders};
 
 const OFFER_INTERVAL: Duration = Duration::from_secs(2);
+
+impl Run {
+    pub(crate) fn has_offer_due(&self, nodes: &Nodes, now: Instant) -> bool {
+        self.live.lacking.iter().any(|(name, (_, at))| is_offer_due(nodes.get(name), *at, now))
+    }
+}
+
+fn is_offer_due(node: Option<&Node>, offered_at: Option<Instant>, now: Instant) -> bool {
+    node.is_some_and(Node::is_up) && offered_at.is_none_or(|at| now >= at + OFFER_INTERVAL)
+}
 
 impl RunMut<'_> {
     /// Replaces the leaders and holders that are gone, and fills vacancies.
@@ -127,6 +138,7 @@ impl RunMut<'_> {
                 continue;
             };
             self.run.live.lacking.insert(name.clone(), (heard.boot, None));
+            self.run.live.forget(&name);
             for region in self.run.outline().regions() {
                 let Some(next) = self.run.regions[region].term.after_loss_at(&name) else { continue };
                 let message = format!(
@@ -146,13 +158,12 @@ impl RunMut<'_> {
 
     /// Those that lack the run and are to be offered it now. The latest terms must be published.
     pub(crate) fn due_offers(&mut self, now: Instant) -> Vec<PeerName> {
-        let lacking = self
+        let due = self
             .run
             .live
             .lacking
             .iter_mut()
-            .filter(|(name, _)| self.nodes.get(*name).is_some_and(|node| node.is_up()));
-        let due = lacking.filter(|(_, (_, at))| at.is_none_or(|at| now >= at + OFFER_INTERVAL));
+            .filter(|(name, (_, at))| is_offer_due(self.nodes.get(*name), *at, now));
         due.map(|(name, (_, at))| {
             *at = Some(now);
             name.clone()

@@ -55,13 +55,12 @@ fn choose(run: &Run, instance: &Instance, nodes: &Nodes, loads: &Loads) -> Optio
             && (is_present(name) || node.lack_of(stage.needs).is_none())
             && (is_free || is_present(name) && !node.is_down())
             && !node.is_draining()
-            && node.satisfies(name, stage.place.as_ref())
             && crew::is_welcome(run, stage, node)
             && crew::may_hold(run, stage.region, node)
     };
     let strained =
         instance.standby.as_ref().and_then(|name| nodes.get(name)).filter(|node| is_strained(node));
-    let best = nodes.iter().filter(fits).min_by_key(|(name, node)| {
+    let best = nodes.satisfying(stage.place.as_ref()).filter(fits).min_by_key(|(name, node)| {
         let is_beside_it = nodes.get(host).is_some_and(|host| host.info.site == node.info.site);
         // A holder is sent the state anyway.
         let is_holder = term.holders().any(|holder| holder == *name);
@@ -168,9 +167,9 @@ mod tests {
             run.instances[0].standby.as_deref().unwrap().to_owned()
         };
         assert_eq!(standby(&nodes), "b");
-        nodes.get_mut("c").unwrap().info.site = "milan".into();
+        samples::set_site(&mut nodes, "c", "milan");
         assert_eq!(standby(&nodes), "c");
-        nodes.get_mut("b").unwrap().info.site = "turin".into();
+        samples::set_site(&mut nodes, "b", "turin");
         set_status(&mut nodes, "c", NodeStatus::Suspect);
         assert_eq!(standby(&nodes), "c");
         set_status(&mut nodes, "c", NodeStatus::Down);

@@ -55,14 +55,13 @@ pub(crate) fn review(run: &mut Run, nodes: &Nodes) -> bool {
     for (number, stage) in run.definition.outline.numbered().filter(|(_, it)| run.why_it_stays(it).is_none())
     {
         let admits = |(name, node): &(&PeerName, &Node)| {
-            node.satisfies(name, stage.place.as_ref())
-                && (stage.place.is_some() || !run.spared_sites.contains(&node.info.site))
+            (stage.place.is_some() || !run.spared_sites.contains(&node.info.site))
                 && crew::is_welcome(run, stage, node)
                 && !node.lacks_gpu_for(stage.needs)
                 && inspection::fit(run, number, name).is_ok()
         };
-        let admitted =
-            BTreeSet::from_iter(nodes.iter().filter(admits).take(MAX_ADMITTED).map(|it| it.0.clone()));
+        let admitted = nodes.satisfying(stage.place.as_ref()).filter(admits).take(MAX_ADMITTED);
+        let admitted = BTreeSet::from_iter(admitted.map(|(name, _)| name.clone()));
         let is_limited = stage.place.is_some()
             || stage.needs.gpu
             || !run.spared_sites.is_empty()

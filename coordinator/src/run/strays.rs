@@ -43,8 +43,7 @@ impl Run {
     /// The node with the fewest of its instances, among those that can take the stray.
     fn target_for(&self, stray: &Instance, nodes: &Nodes) -> Result<PeerName, Refusal> {
         let stage = self.outline().stage(stray.id.stage);
-        let admitted = nodes.iter().filter(|(name, node)| node.satisfies(name, stage.place.as_ref()));
-        let mut admitted = Vec::from_iter(admitted.map(|(name, _)| name));
+        let mut admitted = Vec::from_iter(nodes.satisfying(stage.place.as_ref()).map(|(name, _)| name));
         admitted.sort_by_key(|name| self.instances.iter().filter(|it| it.location.node == **name).count());
         let check = |name: &&PeerName| match inspection::has_files(self, stray.id.stage, name) {
             true => moves::check(self, stray.id, name, nodes).map(|_| (*name).clone()),
