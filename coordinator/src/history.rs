@@ -199,6 +199,8 @@ fn push<T>(points: &mut VecDeque<T>, point: T) {
     if points.len() == POINTS {
         points.pop_front();
     }
+    // Doubling would overshoot, and leave holes in the heap.
+    points.reserve_exact(POINTS - points.len());
     points.push_back(point);
 }
 

@@ -13,19 +13,20 @@ const MAX_OPERATIONS: usize = 10_000;
 
 pub(crate) struct Operations {
     store: Store,
-    kept: BTreeMap<u64, Operation>,
+    /// Boxed, since rising keys leave half of the tree's slots empty.
+    kept: BTreeMap<u64, Box<Operation>>,
     first_id: u64,
 }
 
 impl Operations {
     pub(crate) fn load(store: &Store, first_id: u64) -> Result<Self, StoreError> {
-        let stored = store.load::<Operation>(Shelf::Operations)?;
+        let stored = store.load::<Box<Operation>>(Shelf::Operations)?;
         let kept = stored.into_iter().map(|(_, operation)| (operation.id, operation)).collect();
         Ok(Self { store: store.clone(), kept, first_id })
     }
 
     pub(crate) fn get(&self, id: u64) -> Option<&Operation> {
-        self.kept.get(&id)
+        self.kept.get(&id).map(Box::as_ref)
     }
 
     pub(crate) fn find(&self, id: u64) -> Result<&Operation, Refusal> {
@@ -35,11 +36,11 @@ impl Operations {
 
     /// Oldest first.
     pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = &Operation> {
-        self.kept.values()
+        self.kept.values().map(Box::as_ref)
     }
 
     pub(crate) fn parts_of(&self, id: u64) -> impl Iterator<Item = &Operation> {
-        self.kept.range(id..).map(|(_, later)| later).filter(move |later| later.part_of == Some(id))
+        self.kept.range(id..).map(|(_, later)| &**later).filter(move |later| later.part_of == Some(id))
     }
 
     pub(crate) fn next_id(&self) -> u64 {
@@ -47,7 +48,7 @@ impl Operations {
     }
 
     pub(crate) fn unended(&self) -> impl Iterator<Item = &Operation> {
-        self.kept.values().filter(|operation| !operation.state.has_ended())
+        self.all().filter(|operation| !operation.state.has_ended())
     }
 
     pub(crate) fn add(&mut self, operation: Operation) {
@@ -58,7 +59,7 @@ impl Operations {
             self.store.remove(Shelf::Operations, oldest);
         }
         self.store.put(Shelf::Operations, operation.id, &operation);
-        self.kept.insert(operation.id, operation);
+        self.kept.insert(operation.id, Box::new(operation));
     }
 
     pub(crate) fn update(&mut self, id: u64, change: impl FnOnce(&mut Operation)) {

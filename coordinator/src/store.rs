@@ -16,7 +16,8 @@ use crate::etcd::{Etcd, Mirror, Term};
 /// Of the entries, and of the folder around them.
 pub(crate) const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
-const CACHE_BYTES: u64 = 8 << 20;
+/// The state is read once, at the start.
+const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled's threads hold its lock for a moment after the last handle is gone.
 const LOCK_WAIT: Duration = Duration::from_secs(10);

@@ -166,6 +166,7 @@ impl RunMut<'_> {
         run.live.joint_outline = None;
         run.instances.retain(|it| has_stage(it.id.stage).is_some_and(|stage| it.id.index < stage.instances));
         run.rates.retain(|source, _| has_stage(*source).is_some());
+        run.live.grounds.retain(|id, _| has_stage(id.stage).is_some());
         run.findings.retain(|stage, _| definition.facts_of(*stage) == dropped.facts_of(*stage));
         self.take_step(self.run.serial + 1);
         self.store.remove(Shelf::Definitions, definition::key(self.run.id, dropped.edition()));

@@ -11,7 +11,7 @@ use garua_record::time::now;
 use super::paging::{LogPaging, Page};
 use super::routes::Shared;
 use crate::api::{Event, Health, LogQuery, PlanFilter, Role};
-use crate::events::is_of_plan;
+use crate::events::{Logged, is_of_plan};
 use crate::refusal::Refusal;
 use crate::view;
 
@@ -44,7 +44,7 @@ pub(super) async fn list_events(
     Extension(cluster): Shared,
     Query(PlanFilter { plan }): Query<PlanFilter>,
     paging: LogPaging,
-) -> Page<Event> {
+) -> Page<Logged> {
     paging.of(
         cluster.state().events.after(0).filter(|it| is_of_plan(it.plan.as_deref(), plan.as_deref())),
         |event| event.id,

@@ -183,7 +183,10 @@ impl State {
                 let of_node = event.node.as_deref().and_then(|name| Some(&*self.nodes.get(name)?.info.site));
                 let site =
                     event.plan.as_deref().and_then(|name| split_share_name(name).1).or(of_node)?.to_owned();
-                Some((site, api::SiteError { time: event.time.clone(), message: event.message.clone() }))
+                Some((
+                    site,
+                    api::SiteError { time: event.time.to_string(), message: event.message.to_string() },
+                ))
             });
         errors.collect()
     }

@@ -43,8 +43,10 @@ impl Cluster {
         let mut instances = Vec::from_iter(shown.filter_map(|id| run.instance(id)));
         instances.sort_by_key(|instance| outline.stage(instance.id.stage).position);
         let explain = |it: &Instance| whereabouts(run, it, reasonings.get(&outline.region_of(it.id)));
-        let events =
-            Vec::from_iter(state.events.after(0).filter(|it| it.plan.as_deref() == Some(name)).cloned());
+        let of_plan = state.events.after(0).rev().filter(|it| it.plan.as_deref() == Some(name));
+        let of_run = of_plan.take_while(|it| &*it.kind != "plan-applied");
+        let mut events = Vec::from_iter(of_run.filter(|it| it.kind.starts_with("adapt-")).map(Event::from));
+        events.reverse();
         Ok(Explanation {
             plan: name.to_owned(),
             policy: outline.placement.policy.to_string(),
@@ -113,9 +115,8 @@ fn alternative((node, cost): &(PeerName, Cost)) -> Alternative {
 
 /// An event with a seen gain is about the last action on its stage or region.
 fn actions(events: &[Event], stage: Option<&str>) -> Vec<Action> {
-    let began = events.iter().rposition(|event| event.kind == "plan-applied").unwrap_or(0);
     let mut found: Vec<(&Event, Option<f64>)> = Vec::new();
-    for event in events[began..].iter().filter(|event| event.kind.starts_with("adapt-")) {
+    for event in events {
         let is_alike =
             |other: &Event| ["stage", "region"].iter().all(|key| other.details[key] == event.details[key]);
         if let Some((_, seen_gain)) = found.iter_mut().rfind(|(other, _)| is_alike(other)) {
