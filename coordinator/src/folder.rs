@@ -202,7 +202,7 @@ fn check_formats(folder: &Path) -> Result<(), CoordinatorError> {
 }
 
 /// sled's flush is no fsync. It may be removing files meanwhile.
-fn sync_tree(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_tree(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
     }

@@ -1,27 +1,22 @@
 //! The coordinator's stored state: JSON values in sled or etcd, each under its shelf and name.
 
+mod disk;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use garua_record::suggest::printable;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::etcd::{Etcd, Mirror, Term};
+use disk::Disk;
 
 /// Of the entries, and of the folder around them.
 pub(crate) const FORMAT: u32 = 1;
 const FORMAT_KEY: &str = "format";
-/// The state is read once, at the start.
-const CACHE_BYTES: u64 = 1 << 20;
-
-/// sled's threads hold its lock for a moment after the last handle is gone.
-const LOCK_WAIT: Duration = Duration::from_secs(10);
-const LOCK_POLL: Duration = Duration::from_millis(5);
 
 /// All that a store holds, by key.
 pub(crate) type Entries = BTreeMap<String, Bytes>;
@@ -63,8 +58,7 @@ pub(crate) struct Store {
 
 #[derive(Clone)]
 enum Medium {
-    /// With the file of its log.
-    Disk(sled::Db, Arc<Path>),
+    Disk(Arc<Disk>),
     /// Good for one term.
     Etcd(Arc<Mirror>),
 }
@@ -102,20 +96,12 @@ impl Shelf {
 impl Store {
     /// Blocks.
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let began = Instant::now();
-        let db = loop {
-            match sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open() {
-                Err(error) if error.to_string().contains("acquire lock") && began.elapsed() < LOCK_WAIT => {
-                    std::thread::sleep(LOCK_POLL);
-                }
-                opened => break opened?,
-            }
-        };
-        match db.get(FORMAT_KEY)? {
-            None => drop(db.insert(FORMAT_KEY, FORMAT.to_string().as_bytes())?),
+        let disk = Disk::open(path)?;
+        match disk.db.get(FORMAT_KEY)? {
+            None => disk.set(FORMAT_KEY.into(), Some(FORMAT.to_string().into()))?,
             Some(found) => expect_format(&found)?,
         }
-        Ok(Self::on(Medium::Disk(db, path.join("db").into())))
+        Ok(Self::on(Medium::Disk(Arc::new(disk))))
     }
 
     /// What earlier terms have left in etcd. Blocks.
@@ -142,7 +128,7 @@ impl Store {
     /// `None` on a disk, which no other coordinator can take over.
     pub(crate) fn term(&self) -> Option<&Arc<Term>> {
         match &self.medium {
-            Medium::Disk(..) => None,
+            Medium::Disk(_) => None,
             Medium::Etcd(mirror) => Some(&mirror.term),
         }
     }
@@ -171,7 +157,7 @@ impl Store {
 
     fn scan(&self, prefix: &str) -> Result<Entries, StoreError> {
         match &self.medium {
-            Medium::Disk(db, _) => (db.scan_prefix(prefix))
+            Medium::Disk(disk) => (disk.db.scan_prefix(prefix))
                 .map(|entry| {
                     let (key, value) = entry?;
                     Ok((String::from_utf8_lossy(&key).into_owned(), Bytes::from_owner(value)))
@@ -191,27 +177,24 @@ impl Store {
 
     /// Takes what [`Self::entries`] gave.
     pub(crate) fn put_entry(&self, key: String, value: Bytes) {
-        match &self.medium {
-            Medium::Disk(db, _) => self.note(db.insert(key, Vec::from(value)).map_err(StoreError::from)),
-            Medium::Etcd(mirror) => mirror.set(key, Some(value)),
-        }
+        self.set(key, Some(value));
     }
 
     pub(crate) fn remove(&self, shelf: Shelf, name: impl Display) {
+        self.set(shelf.key(name), None);
+    }
+
+    fn set(&self, key: String, value: Option<Bytes>) {
         match &self.medium {
-            Medium::Disk(db, _) => self.note(db.remove(shelf.key(name)).map_err(StoreError::from)),
-            Medium::Etcd(mirror) => mirror.set(shelf.key(name), None),
+            Medium::Disk(disk) => self.note(disk.set(key, value)),
+            Medium::Etcd(mirror) => mirror.set(key, value),
         }
     }
 
     /// Makes all earlier writes outlive a power cut. Blocks.
     pub(crate) fn flush_blocking(&self) -> Result<(), StoreError> {
         match &self.medium {
-            // sled's own flush does not outlive a power cut.
-            Medium::Disk(db, log) => {
-                let sync = |_| File::open(log).and_then(|log| log.sync_data()).map_err(StoreError::new);
-                self.note(db.flush().map_err(StoreError::from).and_then(sync));
-            }
+            Medium::Disk(disk) => self.note(disk.flush()),
             Medium::Etcd(mirror) => mirror.flush()?,
         }
         self.failure.get().cloned().map_or(Ok(()), Err)
