@@ -1,19 +1,19 @@
-//! The commands for signing in, accounts, invitations and the audit log.
+//! The commands for signing in, accounts and the audit log.
 
 use std::io::{BufRead, IsTerminal, Read};
 use std::path::PathBuf;
 
 use garua_coordinator::api::{
-    AcceptInvitation, Account, AccountChange, AuditEntry, ChangePassword, Invitation, NewAccount,
-    NewInvitation, NewSignInLink, NewToken, SignIn, UserRole,
+    AcceptInvitation, Account, AccountChange, AuditEntry, ChangePassword, NewAccount, NewSignInLink,
+    NewToken, SignIn, UserRole,
 };
+use garua_coordinator::client::Client;
 use serde_json::json;
 
-use super::tables::{time_or, to_the_second};
-use super::{Options, Page, Session, failure, refuse_unless_plain};
+use super::tables::{listing, time_or, to_the_second};
+use super::{Options, Page, Session, refuse_unless_plain};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::table;
 
 /// Well over the longest password.
 const MAX_LINE_BYTES: u64 = 4096;
@@ -43,9 +43,6 @@ pub(crate) enum AccountCommand {
     /// Manage accounts. Passwords are asked for, or read as lines of standard input
     #[command(subcommand)]
     Accounts(Accounts),
-    /// Invite somebody to make an account
-    #[command(subcommand)]
-    Invitations(Invitations),
     /// Show who asked for what. All but admins see only their own
     Audit {
         /// Only this user's
@@ -112,33 +109,6 @@ pub(crate) enum Accounts {
     },
 }
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Invitations {
-    /// Show those that are open
-    List {
-        #[command(flatten)]
-        options: Options,
-    },
-    /// Print a link at which the account's owner chooses a password
-    Create {
-        name: String,
-        /// viewer, operator or admin
-        #[arg(long)]
-        role: UserRole,
-        /// How long the link lasts [default: 7d]
-        #[arg(long, value_name = "DURATION")]
-        lifetime: Option<String>,
-        #[command(flatten)]
-        options: Options,
-    },
-    /// Withdraw one
-    Revoke {
-        id: String,
-        #[command(flatten)]
-        options: Options,
-    },
-}
-
 pub(super) fn run(
     command: AccountCommand,
     open: impl FnOnce(Options) -> Result<Session, Failure>,
@@ -147,27 +117,26 @@ pub(super) fn run(
     match command {
         AccountCommand::Console { lifetime, options } => {
             let session = open(options)?;
-            let url =
-                session.client.sign_in_link(&NewSignInLink { lifetime, uses: None }).map_err(failure)?;
+            let url = session.client.sign_in_link(&NewSignInLink { lifetime, uses: None })?;
             session.show(&json!({ "url": url }), |_| url.clone())
         }
         AccountCommand::Login(arguments) => log_in(arguments, config),
         AccountCommand::Whoami { options } => {
             let session = open(options)?;
-            session.show(&session.client.me().map_err(failure)?, |me| format!("{} ({})", me.name, me.role))
+            session.show(&session.client.me()?, |me| format!("{} ({})", me.name, me.role))
         }
         AccountCommand::Password { options } => {
             let session = open(options)?;
             let change =
                 ChangePassword { current: read_password("Current password")?, new: read_new_password()? };
-            session.client.change_password(&change).map_err(failure)?;
+            session.client.change_password(&change)?;
             session.show(&json!({ "changed": true }), |_| "the password is changed".into())
         }
         AccountCommand::Accounts(command) => manage_accounts(command, open),
-        AccountCommand::Invitations(command) => manage_invitations(command, open),
+
         AccountCommand::Audit { user, page, options } => {
             let session = open(options)?;
-            session.show(&session.client.audit(user.as_deref(), page.into()).map_err(failure)?[..], audit)
+            session.show(&session.client.audit(user.as_deref(), page.into())?[..], audit)
         }
     }
 }
@@ -185,7 +154,7 @@ fn log_in(
             stranger.sign_in(&SignIn { name: name.unwrap_or_default(), password: read_password("Password")? })
         }
     };
-    let session = Session { client: signed_in.map_err(failure)?, json: options.json };
+    let session = Session { client: signed_in?, json: options.json };
     let made = session.client.create_token(&NewToken {
         name: "garua login".into(),
         role: None,
@@ -193,7 +162,7 @@ fn log_in(
     });
     // One that is left open ends by itself.
     let _ = session.client.sign_out();
-    let mut token = made.map_err(failure)?;
+    let mut token = made?;
     let Some(file) = save else { return session.show(&token, |it| it.token.clone().unwrap_or_default()) };
     garua_transport::write_private(&file, token.token.take().unwrap_or_default() + "\n")
         .map_err(|error| Failure::running(format!("cannot write {}: {error}", file.display())))?;
@@ -208,53 +177,16 @@ fn manage_accounts(
 ) -> Result<(), Failure> {
     let row = |account: &Account| accounts(std::slice::from_ref(account));
     match command {
-        Accounts::List { options } => {
-            let session = open(options)?;
-            session.show(&session.client.accounts().map_err(failure)?[..], accounts)
-        }
+        Accounts::List { options } => open(options)?.list(Client::accounts, accounts),
         Accounts::Create { name, role, options } => {
             let (session, password) = (open(options)?, read_new_password()?);
-            session.show(
-                &session.client.create_account(&NewAccount { name, role, password }).map_err(failure)?,
-                row,
-            )
+            session.show(&session.client.create_account(&NewAccount { name, role, password })?, row)
         }
         Accounts::Change { name, role, password, options } => {
             let (session, password) = (open(options)?, password.then(read_new_password).transpose()?);
-            session.show(
-                &session.client.change_account(&name, &AccountChange { role, password }).map_err(failure)?,
-                row,
-            )
+            session.show(&session.client.change_account(&name, &AccountChange { role, password })?, row)
         }
-        Accounts::Delete { name, options } => {
-            let session = open(options)?;
-            session.client.delete_account(&name).map_err(failure)?;
-            session.show(&json!({ "deleted": name }), |_| format!("account `{name}` was deleted"))
-        }
-    }
-}
-
-fn manage_invitations(
-    command: Invitations,
-    open: impl FnOnce(Options) -> Result<Session, Failure>,
-) -> Result<(), Failure> {
-    match command {
-        Invitations::List { options } => {
-            let session = open(options)?;
-            session.show(&session.client.invitations().map_err(failure)?[..], invitations)
-        }
-        Invitations::Create { name, role, lifetime, options } => {
-            let session = open(options)?;
-            let made = session.client.invite(&NewInvitation { name, role, lifetime }).map_err(failure)?;
-            session.show(&made, |it| {
-                format!("{}/#/invitation/{}", session.client.url(), it.code.as_deref().unwrap_or_default())
-            })
-        }
-        Invitations::Revoke { id, options } => {
-            let session = open(options)?;
-            session.client.revoke_invitation(&id).map_err(failure)?;
-            session.show_revoked("invitation", &id)
-        }
+        Accounts::Delete { name, options } => open(options)?.delete("account", &name, Client::delete_account),
     }
 }
 
@@ -285,28 +217,12 @@ fn accounts(accounts: &[Account]) -> String {
         let (created, last) = (to_the_second(&it.created_at), time_or(&it.last_sign_in_at, "never"));
         vec![it.name.clone(), it.role.to_string(), created, it.created_by.clone(), last]
     };
-    match accounts {
-        [] => "there are no accounts; `garua accounts create` makes one".into(),
-        _ => {
-            table(&["name", "role", "created", "by", "signed in"], &Vec::from_iter(accounts.iter().map(row)))
-        }
-    }
-}
-
-fn invitations(invitations: &[Invitation]) -> String {
-    let row = |it: &Invitation| {
-        vec![
-            it.id.clone(),
-            it.name.clone(),
-            it.role.to_string(),
-            it.created_by.clone(),
-            time_or(&it.expires_at, "never"),
-        ]
-    };
-    match invitations {
-        [] => "no invitation is open".into(),
-        _ => table(&["id", "name", "role", "by", "expires"], &Vec::from_iter(invitations.iter().map(row))),
-    }
+    listing(
+        "there are no accounts; `garua accounts create` makes one",
+        &["name", "role", "created", "by", "signed in"],
+        accounts,
+        row,
+    )
 }
 
 fn audit(entries: &[AuditEntry]) -> String {
@@ -325,11 +241,10 @@ fn audit(entries: &[AuditEntry]) -> String {
             detail,
         ]
     };
-    match entries {
-        [] => "the audit log has no such entries".into(),
-        _ => table(
-            &["id", "time", "user", "from", "request", "status", "detail"],
-            &Vec::from_iter(entries.iter().map(row)),
-        ),
-    }
+    listing(
+        "the audit log has no such entries",
+        &["id", "time", "user", "from", "request", "status", "detail"],
+        entries,
+        row,
+    )
 }

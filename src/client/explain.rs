@@ -3,7 +3,7 @@
 use garua_coordinator::api::{Action, Alternative, Explanation, Whereabouts};
 use garua_record::suggest::printable;
 
-use super::{Session, failure, tables};
+use super::{Session, tables};
 use crate::failure::Failure;
 use crate::terminal::table;
 
@@ -13,7 +13,7 @@ const MAX_ALTERNATIVES: usize = 4;
 impl Session {
     pub(super) fn explain(&self, plan: &str, stage: Option<&str>) -> Result<(), Failure> {
         let most = if stage.is_some() { usize::MAX } else { MAX_ALTERNATIVES };
-        self.show(&self.client.explain(plan, stage).map_err(failure)?, |found| explanation(found, most))
+        self.show(&self.client.explain(plan, stage)?, |found| explanation(found, most))
     }
 }
 

@@ -7,6 +7,7 @@ mod gateway;
 mod nodes;
 mod operations;
 mod outages;
+mod passes;
 mod plans;
 mod query;
 mod saved;
@@ -16,7 +17,6 @@ mod stage_types;
 mod stages;
 mod streams;
 mod tables;
-mod tokens;
 mod watching;
 
 use std::path::{Path, PathBuf};
@@ -126,7 +126,7 @@ pub(crate) enum ClientCommand {
     #[command(flatten)]
     Account(accounts::AccountCommand),
     #[command(flatten)]
-    Token(tokens::TokenCommand),
+    Pass(passes::PassCommand),
     /// Save all that the coordinator keeps, its secrets included, for `garua restore`
     Backup {
         file: PathBuf,
@@ -179,6 +179,9 @@ impl From<Page> for LogQuery {
 #[derive(Clone)]
 pub(crate) struct Pace(Option<f64>);
 
+/// A call that removes what has a name or an id.
+type Removal = fn(&Client, &str) -> Result<(), ClientError>;
+
 struct Session {
     client: Client,
     json: bool,
@@ -201,7 +204,7 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
                 None => open(options)?.status(plan.as_deref()),
             }
         }
-        ClientCommand::Nodes { options } => open(options)?.nodes(),
+        ClientCommand::Nodes { options } => open(options)?.list(Client::nodes, tables::nodes),
         ClientCommand::Explain { plan, stage, options } => open(options)?.explain(&plan, stage.as_deref()),
         ClientCommand::Site(command) => sites::run(command, open),
         ClientCommand::Stage(command) => stages::run(command, open),
@@ -213,14 +216,14 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
         ClientCommand::Query(arguments) => query::run(arguments, open),
         ClientCommand::Rejected { plan, options } => open(options)?.rejected(&plan),
         ClientCommand::Rate { plan, stage, rate, options } => open(options)?.rate(&plan, &stage, rate.0),
-        ClientCommand::Delete { plan, options } => open(options)?.delete(&plan),
+        ClientCommand::Delete { plan, options } => open(options)?.delete("plan", &plan, Client::delete),
         ClientCommand::Savepoint(command) => savepoints::run(command, open),
         ClientCommand::Fields(arguments) => stage_types::fields(arguments, open),
         ClientCommand::Saved(command) => saved::run(command, open),
         ClientCommand::Streams(command) => streams::run(command, open),
         ClientCommand::Watch(command) => watching::run(command, open),
         ClientCommand::Account(command) => accounts::run(command, open, config),
-        ClientCommand::Token(command) => tokens::run(command, open),
+        ClientCommand::Pass(command) => passes::run(command, open),
         ClientCommand::Backup { file, options } => open(options)?.backup(&file),
     }
 }
@@ -228,22 +231,17 @@ pub(crate) fn run(command: ClientCommand, config: &Settings) -> Result<(), Failu
 impl Session {
     fn status(&self, plan: Option<&str>) -> Result<(), Failure> {
         match plan {
-            Some(plan) => self.show(&self.client.plan(plan).map_err(failure)?, tables::plan),
+            Some(plan) => self.show(&self.client.plan(plan)?, tables::plan),
             None => {
-                let (plans, capacity) =
-                    (self.client.plans().map_err(failure)?, self.client.capacity().map_err(failure)?);
-                let clocks = tables::clocks(&self.client.nodes().map_err(failure)?);
+                let (plans, capacity) = (self.client.plans()?, self.client.capacity()?);
+                let clocks = tables::clocks(&self.client.nodes()?);
                 self.show(&plans[..], |plans| tables::plans(plans) + &tables::capacity(&capacity) + &clocks)
             }
         }
     }
 
-    fn nodes(&self) -> Result<(), Failure> {
-        self.show(&self.client.nodes().map_err(failure)?[..], tables::nodes)
-    }
-
     fn events(&self, plan: Option<&str>, page: LogQuery, follow: bool) -> Result<(), Failure> {
-        let (mut events, mut after) = (self.client.events(plan, page).map_err(failure)?, page.after);
+        let (mut events, mut after) = (self.client.events(plan, page)?, page.after);
         if !follow {
             return self.show(&events[..], tables::events);
         }
@@ -252,30 +250,38 @@ impl Session {
             after = events.last().map(|event| event.id).or(after);
             std::thread::sleep(POLL);
             let page = LogQuery { after: after.or(Some(0)), ..LogQuery::default() };
-            events = self.patiently(|| self.client.events(plan, page)).map_err(failure)?;
+            events = self.patiently(|| self.client.events(plan, page))?;
         }
     }
 
     fn rejected(&self, plan: &str) -> Result<(), Failure> {
-        self.show(&self.client.rejected(plan).map_err(failure)?[..], tables::rejected)
+        self.show(&self.client.rejected(plan)?[..], tables::rejected)
     }
 
     fn rate(&self, plan: &str, stage: &str, rate: Option<f64>) -> Result<(), Failure> {
-        self.show(&self.client.set_rate(plan, stage, rate).map_err(failure)?, |set| match set.rate {
+        self.show(&self.client.set_rate(plan, stage, rate)?, |set| match set.rate {
             Some(rate) => format!("`{stage}` now reads {rate} records a second"),
             None => format!("`{stage}` now reads as fast as it can"),
         })
     }
 
-    fn delete(&self, plan: &str) -> Result<(), Failure> {
-        self.client.delete(plan).map_err(failure)?;
-        self.show(&serde_json::json!({ "deleted": plan }), |_| format!("plan `{plan}` was deleted"))
+    fn list<T: Serialize>(
+        &self,
+        fetch: fn(&Client) -> Result<Vec<T>, ClientError>,
+        as_text: fn(&[T]) -> String,
+    ) -> Result<(), Failure> {
+        self.show(&fetch(&self.client)?[..], as_text)
+    }
+
+    fn delete(&self, what: &str, name: &str, delete: Removal) -> Result<(), Failure> {
+        delete(&self.client, name)?;
+        self.show(&serde_json::json!({ "deleted": name }), |_| format!("{what} `{name}` was deleted"))
     }
 
     fn backup(&self, file: &Path) -> Result<(), Failure> {
         let name = file.display();
         refuse_unless_plain(file, "the backup")?;
-        let bytes = self.client.backup().map_err(failure)?;
+        let bytes = self.client.backup()?;
         let made_at = Backup::parse(&bytes)
             .map_err(|error| Failure::running(format!("the coordinator's answer was not saved: {error}")))?
             .made_at();
@@ -319,12 +325,14 @@ fn inert(json: serde_json::Result<String>) -> Result<String, Failure> {
 }
 
 /// A request that is wrong in itself is wrong usage. One that the cluster cannot serve just now is not.
-fn failure(error: ClientError) -> Failure {
-    match (&error, error.status()) {
-        (ClientError::Setup(_), _) | (_, Some(400 | 401 | 403 | 404 | 413 | 415 | 422)) => {
-            Failure::usage(error)
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match (&error, error.status()) {
+            (ClientError::Setup(_), _) | (_, Some(400 | 401 | 403 | 404 | 413 | 415 | 422)) => {
+                Self::usage(error)
+            }
+            _ => Self::running(error),
         }
-        _ => Failure::running(error),
     }
 }
 

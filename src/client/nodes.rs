@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Options, Session, Waiting, failure};
+use super::{Options, Session, Waiting};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -39,17 +39,16 @@ pub(super) fn run(
     match command {
         NodeCommand::Drain { node, undo: true, options, .. } => {
             let session = open(options)?;
-            session.client.undo_drain(&node).map_err(failure)?;
+            session.client.undo_drain(&node)?;
             session.show(&json!({ "undrained": node }), |_| format!("node `{node}` is not draining"))
         }
         NodeCommand::Drain { node, deadline, waiting, options, .. } => {
             let session = open(options)?;
-            session
-                .follow(session.client.drain(&node, deadline.as_deref()).map_err(failure)?, !waiting.no_wait)
+            session.follow(session.client.drain(&node, deadline.as_deref())?, !waiting.no_wait)
         }
         NodeCommand::Remove { node, force, options } => {
             let session = open(options)?;
-            session.client.remove_node(&node, force).map_err(failure)?;
+            session.client.remove_node(&node, force)?;
             session.show(&json!({ "removed": node }), |_| format!("node `{node}` was removed"))
         }
     }

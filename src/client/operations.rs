@@ -4,9 +4,9 @@ use garua_coordinator::api::{Operation, OperationKind, OperationState, Stayed};
 use garua_record::suggest::printable;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Options, Page, Session, failure};
+use super::{Options, Page, Session, tables};
 use crate::failure::Failure;
-use crate::terminal::{grouped, table};
+use crate::terminal::grouped;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum OperationCommand {
@@ -46,16 +46,15 @@ pub(super) fn run(
     match command {
         OperationCommand::Operations { plan, page, options } => {
             let session = open(options)?;
-            session
-                .show(&session.client.operations(plan.as_deref(), page.into()).map_err(failure)?[..], listing)
+            session.show(&session.client.operations(plan.as_deref(), page.into())?[..], listing)
         }
         OperationCommand::Operation { id, wait, options } => {
             let session = open(options)?;
-            session.follow(session.client.operation(id).map_err(failure)?, wait)
+            session.follow(session.client.operation(id)?, wait)
         }
         OperationCommand::Cancel { id, options } => {
             let session = open(options)?;
-            session.client.cancel(id).map_err(failure)?;
+            session.client.cancel(id)?;
             let ended = session.watch(id)?;
             session.show(&ended, outcome)?;
             match ended.state {
@@ -115,13 +114,12 @@ fn listing(operations: &[Operation]) -> String {
         let plan = plan.clone().unwrap_or("-".into());
         vec![id.to_string(), kind.to_string(), state_of(operation), plan, what, text(error).to_owned()]
     };
-    match operations {
-        [] => "there are no operations".into(),
-        _ => table(
-            &["id", "kind", "state", "plan", "what", "error"],
-            &Vec::from_iter(operations.iter().map(row)),
-        ),
-    }
+    tables::listing(
+        "there are no operations",
+        &["id", "kind", "state", "plan", "what", "error"],
+        operations,
+        row,
+    )
 }
 
 fn subject(operation: &Operation) -> String {

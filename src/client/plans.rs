@@ -7,7 +7,7 @@ use garua_coordinator::api::{
 };
 use garua_coordinator::client::{Client, ClientError};
 
-use super::{Options, POLL, Session, failure, tables};
+use super::{Options, POLL, Session, tables};
 use crate::failure::Failure;
 use crate::plan_file;
 use crate::terminal::table;
@@ -106,7 +106,7 @@ impl Base {
             (base, _) => match client.plan(plan) {
                 Ok(found) => Ok(client.based_on(base.map(|version| (found.run, version)))),
                 Err(error) if base.is_none() && error.status() == Some(404) => Ok(client.clone()),
-                Err(error) => Err(failure(error)),
+                Err(error) => Err(error.into()),
             },
         }
     }
@@ -121,9 +121,9 @@ pub(super) fn run(
         PlanCommand::Versions { plan, version, options } => {
             let session = open(options)?;
             match version {
-                None => session.show(&session.client.versions(&plan).map_err(failure)?[..], versions),
+                None => session.show(&session.client.versions(&plan)?[..], versions),
                 Some(number) => {
-                    let version = session.client.version(&plan, number).map_err(failure)?;
+                    let version = session.client.version(&plan, number)?;
                     session.show(&version, |version| version.text.clone().unwrap_or_default())
                 }
             }
@@ -132,15 +132,15 @@ pub(super) fn run(
             let session = open(options)?;
             let rolled =
                 base.client(&session.client, &plan)?.roll_back(&plan, &Rollback { to, discard_state });
-            session.conclude(rolled.map_err(failure)?, wait)
+            session.conclude(rolled?, wait)
         }
         PlanCommand::Pause { plan, options } => {
             let session = open(options)?;
-            session.show(&session.client.pause(&plan).map_err(failure)?, tables::headline)
+            session.show(&session.client.pause(&plan)?, tables::headline)
         }
         PlanCommand::Resume { plan, wait, options } => {
             let session = open(options)?;
-            let resumed = session.client.resume(&plan).map_err(failure)?;
+            let resumed = session.client.resume(&plan)?;
             if wait { session.conclude(resumed, true) } else { session.show(&resumed, tables::headline) }
         }
     }
@@ -162,7 +162,7 @@ fn apply(arguments: Apply, open: impl FnOnce(Options) -> Result<Session, Failure
     let (session, (text, parsed)) = (open(options)?, plan_file::read(&path)?);
     let refused = |error: ClientError| match error.status() {
         Some(422) => Failure::usage(format!("{}: {error}", path.display())),
-        _ => failure(error),
+        _ => error.into(),
     };
     if dry_run {
         let found = session.client.diff(&parsed.name, &text).map_err(refused)?;

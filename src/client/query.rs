@@ -3,7 +3,7 @@
 use garua_coordinator::api::RecordQuery;
 use serde_json::{Map, Value};
 
-use super::{Options, Session, failure};
+use super::{Options, Session};
 use crate::failure::Failure;
 use crate::terminal::table;
 
@@ -28,8 +28,7 @@ pub(super) fn run(
 ) -> Result<(), Failure> {
     let QueryArguments { plan, stage, condition, limit, options } = arguments;
     let session = open(options)?;
-    let records =
-        session.client.records(&plan, &stage, &RecordQuery { condition, limit }).map_err(failure)?;
+    let records = session.client.records(&plan, &stage, &RecordQuery { condition, limit })?;
     session.show(&records[..], |records| as_table(records, "no record is kept that meets this"))
 }
 

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use garua_coordinator::api::{SaveStage, SavedRole, SavedStage};
+use garua_coordinator::client::Client;
 use garua_plan::{PlanText, Syntax};
-use serde_json::json;
 
-use super::tables::to_the_second;
-use super::{Options, Session, failure};
+use super::tables::{self, to_the_second};
+use super::{Options, Session};
 use crate::failure::Failure;
 use crate::plan_file;
-use crate::terminal::table;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum SavedCommand {
@@ -63,13 +62,10 @@ pub(super) fn run(
     open: impl FnOnce(Options) -> Result<Session, Failure>,
 ) -> Result<(), Failure> {
     match command {
-        SavedCommand::List { options } => {
-            let session = open(options)?;
-            session.show(&session.client.saved_stages().map_err(failure)?[..], listing)
-        }
+        SavedCommand::List { options } => open(options)?.list(Client::saved_stages, listing),
         SavedCommand::Show { name, options } => {
             let session = open(options)?;
-            let saved = session.client.saved_stage(&name).map_err(failure)?;
+            let saved = session.client.saved_stage(&name)?;
             session.show(&saved, |saved| format!("[{}s.{}]\n{}", saved.role, saved.name, saved.text))
         }
         SavedCommand::Put { name, file, description, replace, options } => {
@@ -80,22 +76,16 @@ pub(super) fn run(
             let (session, request) = (open(options)?, SaveStage { role, text, description });
             let replacing =
                 (replace && session.client.saved_stage(&name).is_ok()).then(|| session.client.based_on(None));
-            let saved =
-                replacing.as_ref().unwrap_or(&session.client).save_stage(&name, &request).map_err(failure)?;
+            let saved = replacing.as_ref().unwrap_or(&session.client).save_stage(&name, &request)?;
             session.show(&saved, |_| format!("the {role} `{name}` is saved"))
         }
         SavedCommand::Delete { name, options } => {
-            let session = open(options)?;
-            session.client.delete_saved_stage(&name).map_err(failure)?;
-            session.show(&json!({ "deleted": name }), |_| format!("the saved stage `{name}` was deleted"))
+            open(options)?.delete("the saved stage", &name, Client::delete_saved_stage)
         }
     }
 }
 
 fn listing(saved: &[SavedStage]) -> String {
-    if saved.is_empty() {
-        return "no source or sink is saved".to_owned();
-    }
     let row = |it: &SavedStage| {
         let uses = Vec::from_iter(it.uses.iter().map(|used| format!("{} ({})", used.plan, used.state)));
         vec![
@@ -108,8 +98,10 @@ fn listing(saved: &[SavedStage]) -> String {
             it.description.clone(),
         ]
     };
-    table(
+    tables::listing(
+        "no source or sink is saved",
         &["name", "role", "type", "used by", "updated", "by", "description"],
-        &Vec::from_iter(saved.iter().map(row)),
+        saved,
+        row,
     )
 }

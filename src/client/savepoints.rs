@@ -5,11 +5,12 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use garua_coordinator::api::Savepoint;
+use garua_coordinator::client::Client;
 use garua_coordinator::verify_savepoint;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::{Options, Session, failure, tables};
+use super::{Options, Session, tables};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -56,21 +57,16 @@ pub(super) fn run(
     match command {
         SavepointCommand::Take { plan, name, options } => {
             let session = open(options)?;
-            session.show(&session.client.take_savepoint(&plan, &name).map_err(failure)?, row)
+            session.show(&session.client.take_savepoint(&plan, &name)?, row)
         }
-        SavepointCommand::List { options } => {
-            let session = open(options)?;
-            session.show(&session.client.savepoints().map_err(failure)?[..], tables::savepoints)
-        }
+        SavepointCommand::List { options } => open(options)?.list(Client::savepoints, tables::savepoints),
         SavepointCommand::Export { name, file, options } => export(&open(options)?, &name, &file),
         SavepointCommand::Import { name, file, options } => {
             let session = open(options)?;
-            session.show(&session.client.import_savepoint(&name, &open_whole(&file)?).map_err(failure)?, row)
+            session.show(&session.client.import_savepoint(&name, &open_whole(&file)?)?, row)
         }
         SavepointCommand::Delete { name, options } => {
-            let session = open(options)?;
-            session.client.delete_savepoint(&name).map_err(failure)?;
-            session.show(&json!({ "deleted": name }), |_| format!("savepoint `{name}` was deleted"))
+            open(options)?.delete("savepoint", &name, Client::delete_savepoint)
         }
     }
 }
@@ -78,7 +74,7 @@ pub(super) fn run(
 fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failure> {
     let shown = path.display();
     super::refuse_unless_plain(path, "the savepoint")?;
-    let mut arriving = session.client.export_savepoint(name).map_err(failure)?;
+    let mut arriving = session.client.export_savepoint(name)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut copy = || -> Result<u64, Box<dyn std::error::Error>> {
         let mut draft = NamedTempFile::new_in(folder)?;

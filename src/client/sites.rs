@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use garua_coordinator::api::{Instance, Plan, Share, ShareState, Site, SiteChange};
+use garua_coordinator::client::Client;
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 
 use super::tables::{self, NOTHING, listing};
-use super::{Options, Session, failure};
+use super::{Options, Session};
 use crate::failure::Failure;
 use crate::serve::Variable;
 use crate::terminal::grouped;
@@ -53,10 +54,7 @@ pub(super) fn run(
     open: impl FnOnce(Options) -> Result<Session, Failure>,
 ) -> Result<(), Failure> {
     match command {
-        SiteCommand::Sites { options } => {
-            let session = open(options)?;
-            session.show(&session.client.sites().map_err(failure)?[..], sites)
-        }
+        SiteCommand::Sites { options } => open(options)?.list(Client::sites, sites),
         SiteCommand::Site { site, label, no_label, var, unset, options } => {
             let (session, mut change) = (open(options)?, SiteChange::default());
             for (names, value) in [(&unset, None), (&label, Some(true)), (&no_label, Some(false))] {
@@ -66,7 +64,7 @@ pub(super) fn run(
             change.variables.extend(var.into_iter().map(|Variable(key, value)| (key, Some(value))));
             let is_changed = change != SiteChange::default();
             if is_changed {
-                session.client.change_site(&site, &change).map_err(failure)?;
+                session.client.change_site(&site, &change)?;
             }
             match session.client.site(&site) {
                 // It has no node, and now no settings either.
@@ -74,12 +72,12 @@ pub(super) fn run(
                     .show(&serde_json::json!({ "forgotten": site }), |_| {
                         format!("site `{site}` is forgotten")
                     }),
-                found => session.show(&found.map_err(failure)?, one_site),
+                found => session.show(&found?, one_site),
             }
         }
         SiteCommand::Continue { plan, options } => {
             let session = open(options)?;
-            let plan = session.client.continue_rollout(&plan).map_err(failure)?;
+            let plan = session.client.continue_rollout(&plan)?;
             session.show(&plan, |plan| {
                 tables::headline(plan) + &of_plan(plan).map(|it| format!("\n{it}")).unwrap_or_default()
             })

@@ -6,7 +6,7 @@ use garua_coordinator::api::{Check, Field, KeyForm, KeyNeed, StageType, StageTyp
 use garua_record::suggest::{fix_for, quote};
 use garua_stage::Registry;
 
-use super::{Options, Session, failure, inert};
+use super::{Options, Session, inert};
 use crate::failure::Failure;
 use crate::plan_file;
 use crate::settings::Settings;
@@ -37,7 +37,7 @@ pub(crate) fn stages(
 ) -> Result<(), Failure> {
     let StagesArguments { name, options: Options { json, connection } } = arguments;
     let mut all = match connection.is_named(settings)? {
-        true => connection.client(settings)?.stage_types().map_err(failure)?,
+        true => connection.client(settings)?.stage_types()?,
         false => StageTypes::of(registry),
     };
     if let Some(name) = &name {
@@ -91,7 +91,7 @@ pub(super) fn fields(
     open: impl FnOnce(Options) -> Result<Session, Failure>,
 ) -> Result<(), Failure> {
     let (text, session) = (plan_file::read_text(&plan)?, open(options)?);
-    let check = session.client.check(&text).map_err(failure)?;
+    let check = session.client.check(&text)?;
     session.show(&check, field_table)?;
     check
         .problem

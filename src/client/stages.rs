@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use garua_coordinator::api::{Migrate, Regroup, Scale};
 use garua_stage::KEY_GROUPS;
 
-use super::{Options, Session, Waiting, failure};
+use super::{Options, Session, Waiting};
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -61,7 +61,7 @@ pub(super) fn run(
     let ask = |target: Target, request: &dyn Fn(&Session, &str, &str, bool) -> _| {
         let session = open(target.options)?;
         let asked: Result<_, _> = request(&session, &target.plan, &target.stage, target.force);
-        session.follow(asked.map_err(failure)?, !target.waiting.no_wait)
+        session.follow(asked?, !target.waiting.no_wait)
     };
     match command {
         StageCommand::Migrate { target, to, instance } => ask(target, &|session, plan, stage, force| {

@@ -1,15 +1,15 @@
 //! `garua streams`.
 
 use garua_coordinator::api::Stream;
+use garua_coordinator::client::Client;
 use garua_record::suggest::printable;
 use garua_testbed::quantities::bytes;
 use serde_json::json;
 
-use super::{Options, Session, failure};
+use super::tables::NOTHING;
+use super::{Options, Session};
 use crate::failure::Failure;
 use crate::terminal::{grouped, table};
-
-const NOTHING: &str = "-";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum StreamsCommand {
@@ -38,18 +38,13 @@ pub(super) fn run(
     open: impl FnOnce(Options) -> Result<Session, Failure>,
 ) -> Result<(), Failure> {
     match command {
-        StreamsCommand::List { options } => {
-            let session = open(options)?;
-            session.show(&session.client.streams().map_err(failure)?[..], tables)
-        }
+        StreamsCommand::List { options } => open(options)?.list(Client::streams, tables),
         StreamsCommand::Delete { stream, options } => {
-            let session = open(options)?;
-            session.client.delete_stream(&stream).map_err(failure)?;
-            session.show(&json!({ "deleted": stream }), |_| format!("stream `{stream}` was deleted"))
+            open(options)?.delete("stream", &stream, Client::delete_stream)
         }
         StreamsCommand::Unsubscribe { stream, subscription, options } => {
             let session = open(options)?;
-            session.client.delete_subscription(&stream, &subscription).map_err(failure)?;
+            session.client.delete_subscription(&stream, &subscription)?;
             session.show(&json!({ "stream": stream, "deleted": subscription }), |_| {
                 format!("subscription `{subscription}` of stream `{stream}` was deleted")
             })

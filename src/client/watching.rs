@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::tables::to_the_second;
-use super::{Options, Session, failure, query};
+use super::{Options, Session, query};
 use crate::failure::Failure;
 use crate::terminal::table;
 
@@ -97,15 +97,15 @@ pub(super) fn run(
     match command {
         WatchCommand::Graph { plan, options } => {
             let session = open(options)?;
-            session.show(&session.client.graph(&plan).map_err(failure)?, graph)
+            session.show(&session.client.graph(&plan)?, graph)
         }
         WatchCommand::History { node: Some(node), options, .. } => {
             let session = open(options)?;
-            session.show(&session.client.node_history(&node).map_err(failure)?, node_history)
+            session.show(&session.client.node_history(&node)?, node_history)
         }
         WatchCommand::History { plan, stage, options, .. } => {
             let session = open(options)?;
-            let history = session.client.plan_history(&plan.unwrap_or_default()).map_err(failure)?;
+            let history = session.client.plan_history(&plan.unwrap_or_default())?;
             let names = || history.stages.iter().map(|it| it.stage.as_str());
             if let Some(stage) = stage.as_deref().filter(|stage| !names().any(|name| name == *stage)) {
                 let fix = garua_record::suggest::fix_for(stage, names());
@@ -117,13 +117,13 @@ pub(super) fn run(
             let session = open(options)?;
             let fetch = || session.client.sample(&plan, &stage, SampleQuery { side, limit });
             match follow {
-                false => session.show(&fetch().map_err(failure)?, sample),
+                false => session.show(&fetch()?, sample),
                 true => session.keep_showing(|| Ok(fetch()?.records), |it| it.record.get().to_owned()),
             }
         }
         WatchCommand::Frame { target: Target { plan, stage, side, options }, file, field } => {
             let (session, name) = (open(options)?, file.display().to_string());
-            let jpeg = session.client.frame(&plan, &stage, FrameQuery { side, field }).map_err(failure)?;
+            let jpeg = session.client.frame(&plan, &stage, FrameQuery { side, field })?;
             let jpeg = jpeg.ok_or_else(|| {
                 Failure::running(format!("no frame has passed `{stage}` just now; try again"))
             })?;
@@ -135,13 +135,13 @@ pub(super) fn run(
             let session = open(options)?;
             let fetch = || session.client.log(&plan, &stage, instance);
             match follow {
-                false => session.show(&fetch().map_err(failure)?[..], log),
+                false => session.show(&fetch()?[..], log),
                 true => session.keep_showing(fetch, log_line),
             }
         }
         WatchCommand::Metrics { options } => {
             let session = open(options)?;
-            session.show(&session.client.metrics().map_err(failure)?, String::clone)
+            session.show(&session.client.metrics()?, String::clone)
         }
     }
 }
@@ -153,7 +153,7 @@ impl Session {
         fetch: impl Fn() -> Result<Vec<T>, ClientError>,
         as_text: impl Fn(&T) -> String,
     ) -> Result<(), Failure> {
-        let (mut seen, mut items) = (Vec::new(), fetch().map_err(failure)?);
+        let (mut seen, mut items) = (Vec::new(), fetch()?);
         loop {
             let keys = Vec::from_iter(items.iter().map(|item| serde_json::to_string(item).ok()));
             let mut new = items.iter().zip(&keys).filter(|(_, key)| !seen.contains(*key));
@@ -162,7 +162,7 @@ impl Session {
                 seen = keys;
             }
             std::thread::sleep(FOLLOW_POLL);
-            items = self.patiently(&fetch).map_err(failure)?;
+            items = self.patiently(&fetch)?;
         }
     }
 }
