@@ -7,7 +7,7 @@ import { Store } from "./store.js";
  * @typedef {{status: number, title?: string, detail?: string, line?: number, stage?: string, key?: string, fix?: string}} Problem
  * @typedef {object} Options
  * @property {unknown} [json] the body
- * @property {string} [toml] the body, if it is a plan's text
+ * @property {string} [plan] the body, if it is a plan's text: TOML, unless `headers` has another Content-Type
  * @property {Record<string, string>} [headers]
  * @property {AbortSignal} [signal]
  */
@@ -48,12 +48,12 @@ export function path(parts, ...values) {
  * @returns {Promise<{status: number, headers: Headers, body: any}>} the body is parsed JSON, a Blob for an image, text, or null
  * @throws {ApiError}
  */
-export async function request(method, url, { json, toml, headers = {}, signal } = {}) {
+export async function request(method, url, { json, plan, headers = {}, signal } = {}) {
   const asker = caller.value;
   const sent = new Headers(headers);
   if (method !== "GET" && asker?.csrf_token) sent.set("X-CSRF-Token", asker.csrf_token);
   if (json !== undefined) sent.set("Content-Type", "application/json");
-  if (toml !== undefined) sent.set("Content-Type", "application/toml");
+  if (plan !== undefined && !sent.has("Content-Type")) sent.set("Content-Type", "application/toml");
   const timeout = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS);
 
   let response, body;
@@ -61,7 +61,7 @@ export async function request(method, url, { json, toml, headers = {}, signal } 
     response = await fetch(`.${url}`, {
       method,
       headers: sent,
-      body: json === undefined ? toml : writeJson(json),
+      body: json === undefined ? plan : writeJson(json),
       cache: "no-store",
       signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     });

@@ -34,15 +34,10 @@ inputs = ["totals"]
 path = "meters.jsonl"
 place = { node = "a" }`;
 
-const ONCE = `
-[sources.lines]
-type = "file"
-path = "lines.jsonl"
-schema = { n = "int" }
-[sinks.out]
-type = "file"
-inputs = ["lines"]
-path = "once.jsonl"`;
+const ONCE = `{
+  "sources": { "lines": { "type": "file", "path": "lines.jsonl", "schema": { "n": "int" }, "rate": 100000.0 } },
+  "sinks": { "out": { "type": "file", "inputs": ["lines"], "path": "once.jsonl" } }
+}`;
 
 const CAMERA = `
 [sources.gate]
@@ -73,10 +68,10 @@ before(async () => {
   for (const [name, text] of [
     ["meters", meters(1)],
     ["meters", meters(2)],
-    ["once", ONCE],
     ["camera", CAMERA],
   ])
     await cluster.apply(name, text);
+  await cluster.api("PUT", "/v1/plans/once", ONCE, { "Content-Type": "application/json" });
 });
 after(() => Promise.all([browser?.close(), cluster?.stop()]));
 
@@ -260,7 +255,9 @@ test("an operator drains, scales, pauses, rolls back, runs again and deletes", a
 
   const { run } = await cluster.api("GET", "/v1/plans/once");
   await page.goto("/#/plans/once");
+  const sent = page.waitForRequest((request) => request.method() === "PUT");
   await confirm(page, "Run again", "Run");
+  assert.equal((await sent).postData(), ONCE);
   await told(page, "once runs again");
   const again = await cluster.api("GET", "/v1/plans/once");
   assert.notEqual(again.run, run);

@@ -52,7 +52,7 @@ export async function review(draft, name) {
   const [{ text }, current] = [draft.value, await fetchCurrent(name)];
   const base = draft.base?.name === name ? draft.base : null;
   if (base?.etag !== current?.etag) return { name, text, current };
-  const { body: difference } = await request("POST", path`/v1/plans/${name}/diff`, { toml: text });
+  const { body: difference } = await request("POST", path`/v1/plans/${name}/diff`, { plan: text });
   return { name, text, current, difference };
 }
 
@@ -74,7 +74,7 @@ function Changes({ draft, review: { name, text, current }, difference, onReview 
     const headers = current ? { "If-Match": current.etag } : { "If-None-Match": "*" };
     try {
       const { status } = await request("PUT", path`/v1/plans/${name}?discard_state=${String(agrees)}`, {
-        toml: text,
+        plan: text,
         headers,
       });
       toast(status === 202 ? `The change to ${name} is under way.` : `Version ${version} of ${name} is in force.`);

@@ -19,7 +19,7 @@ export function useCheck(text) {
     const ask = async () => {
       if (!isWanted || text === null) return;
       try {
-        setAnswer({ text, check: (await request("POST", "/v1/check", { toml: text })).body });
+        setAnswer({ text, check: (await request("POST", "/v1/check", { plan: text })).body });
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
         if (error.status === 0 || error.status >= 500) askAfter(RETRY_MS);

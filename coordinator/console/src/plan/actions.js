@@ -4,7 +4,6 @@ import { useState } from "../../vendor/preact.js";
 import { get, path, request, send } from "../api.js";
 import { plural } from "../format.js";
 import { html } from "../html.js";
-import { parseJson } from "../json.js";
 import { follow } from "../operations.js";
 import { useList } from "../polling.js";
 import { can } from "../roles.js";
@@ -65,8 +64,9 @@ function RunAgainDialog({ plan, onChange, onClose }) {
   const headers = useSeen(plan);
   const run = async () => {
     const { text } = await get(path`/v1/plans/${plan.name}/versions/${plan.version}`);
-    const body = text.trimStart().startsWith("{") ? { json: parseJson(text) } : { toml: text };
-    await request("PUT", path`/v1/plans/${plan.name}`, { ...body, headers });
+    // It is sent as it is, since parsing JSON would turn 1.0 into 1.
+    const type = text.trimStart().startsWith("{") ? "application/json" : "application/toml";
+    await request("PUT", path`/v1/plans/${plan.name}`, { plan: text, headers: { ...headers, "Content-Type": type } });
     toast(`${plan.name} runs again.`);
     await onChange();
   };
