@@ -1,3 +1,4 @@
+import { capitalised } from "./format.js";
 import { parseJson, writeJson } from "./json.js";
 import { Store } from "./store.js";
 
@@ -133,6 +134,5 @@ export async function send(method, url, json) {
 
 /** @param {unknown} error */
 export function messageOf(error) {
-  const message = error instanceof Error ? error.message : String(error);
-  return message.charAt(0).toUpperCase() + message.slice(1);
+  return capitalised(error instanceof Error ? error.message : String(error));
 }

@@ -7,6 +7,14 @@ const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
+/** Puts "node-2" before "node-10". */
+export const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
+
+/** @param {string} text */
+export function capitalised(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
 /** @param {Figure} value written in full */
 export function count(value) {
   return value == null ? NONE : WHOLE.format(value);

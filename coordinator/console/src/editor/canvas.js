@@ -36,7 +36,7 @@ export function Canvas({ editor, viewport }) {
 
   // Until the user places a stage, the view follows the layout. After that it only keeps new stages in sight.
   const shape = editor.isLaidOut ? JSON.stringify([...editor.positions.values()]) : stages.length;
-  useLayoutEffect(() => void (editor.isLaidOut ? fit() : reveal()), [shape, viewport.size]);
+  useLayoutEffect(() => void (editor.isLaidOut ? fit() : reveal()), [shape, viewport.size.width, viewport.size.height]);
 
   const pressStage = (/** @type {PointerEvent} */ event, /** @type {Stage} */ { name }) => {
     const [from, corner] = [viewport.locate({ x: event.clientX, y: event.clientY }), cornerOf(name)];

@@ -12,7 +12,7 @@ const MAX_PAIRS = 4_000_000;
  * @param {string[]} after
  * @returns {Line[]}
  */
-export function compareLines(before, after) {
+function compareLines(before, after) {
   let [head, tail] = [0, 0];
   const shorter = Math.min(before.length, after.length);
   while (head < shorter && before[head] === after[head]) head += 1;

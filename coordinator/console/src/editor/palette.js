@@ -1,4 +1,5 @@
 import { useState } from "../../vendor/preact.js";
+import { capitalised } from "../format.js";
 import { html } from "../html.js";
 import { matches } from "../widgets/choices.js";
 import { Icon } from "../widgets/icon.js";
@@ -27,7 +28,7 @@ export function Palette({ types, saved, inert, onAdd }) {
     ...ROLES.map((role) => {
       // Standard input is for `garua run`, not for a cluster.
       const offers = types.filter((type) => type.role === role && type.name !== "stdin");
-      return /** @type {[string, Offer[]]} */ ([`${role[0].toUpperCase()}${role.slice(1)}s`, offers]);
+      return /** @type {[string, Offer[]]} */ ([`${capitalised(role)}s`, offers]);
     }),
   ];
   const groups = all

@@ -1,5 +1,6 @@
 import { select, zoom, zoomIdentity, zoomTransform } from "../../vendor/d3.js";
-import { useLayoutEffect, useMemo, useRef, useState } from "../../vendor/preact.js";
+import { useLayoutEffect, useMemo, useState } from "../../vendor/preact.js";
+import { useSize } from "../widgets/size.js";
 import { HEIGHT, WIDTH } from "./layout.js";
 
 /** @typedef {import("./draft.js").Point} Point */
@@ -9,7 +10,7 @@ const LEAST_SCALE = 0.1;
 
 /** Panning and zooming of the element that gets `frame` as its ref. */
 export function useViewport() {
-  const frame = useRef(/** @type {HTMLElement | null} */ (null));
+  const [frame, size] = useSize();
   const [view, setView] = useState(zoomIdentity);
   const behaviour = useMemo(
     () =>
@@ -21,13 +22,6 @@ export function useViewport() {
   );
   const element = () => /** @type {HTMLElement} */ (frame.current);
   useLayoutEffect(() => void select(element()).call(behaviour).on("dblclick.zoom", null), []);
-  const [size, setSize] = useState("");
-  useLayoutEffect(() => {
-    const observer = new ResizeObserver(([{ contentRect }]) => setSize(`${contentRect.width} ${contentRect.height}`));
-    observer.observe(element());
-    return () => observer.disconnect();
-  }, []);
-
   /** @param {Point[]} corners of the stages that are to be in view */
   const fit = (corners) => {
     if (!corners.length) return;

@@ -1,7 +1,8 @@
 // Where each site and node is drawn. A site is a box with its nodes in a grid, and no two boxes overlap.
 
+import { NATURAL_ORDER } from "../format.js";
 import { groupBy, sum } from "../totals.js";
-import { distancesOf, drift, project } from "./projection.js";
+import { GOLDEN_ANGLE, distancesOf, drift, project } from "./projection.js";
 
 /**
  * @typedef {import("./projection.js").Point} Point
@@ -22,7 +23,6 @@ const TOLERATED_DRIFT = 0.12;
 const WORTH_TURNING = 1.25;
 /** Pairs of boxes looked at while they are spread, which bounds its time. */
 const SPREAD_WORK = 2e6;
-const WORDS = new Intl.Collator("en", { numeric: true });
 
 /** Keeps a layout until the sites, their distances or the room have really changed. */
 export class Cartographer {
@@ -39,7 +39,9 @@ export class Cartographer {
    * @returns {Layout}
    */
   layOut(nodes, room) {
-    const sorted = nodes.toSorted((a, b) => WORDS.compare(a.site, b.site) || WORDS.compare(a.name, b.name));
+    const sorted = nodes.toSorted(
+      (a, b) => NATURAL_ORDER.compare(a.site, b.site) || NATURAL_ORDER.compare(a.name, b.name),
+    );
     const sites = [...groupBy(sorted, (node) => node.site)];
     for (const [site, members] of sites) {
       const known = members.map((node) => node.coordinate).filter((coordinate) => coordinate != null);
@@ -211,8 +213,8 @@ function separate(boxes, world, gap) {
       const step = Math.hypot(world.width, world.height) / 120;
       for (let turn = 1; !isFree(box); turn++) {
         if (turn > 120 ** 2) return false;
-        box.x = x + step * Math.sqrt(turn) * Math.cos(turn * 2.39996);
-        box.y = y + step * Math.sqrt(turn) * Math.sin(turn * 2.39996);
+        box.x = x + step * Math.sqrt(turn) * Math.cos(turn * GOLDEN_ANGLE);
+        box.y = y + step * Math.sqrt(turn) * Math.sin(turn * GOLDEN_ANGLE);
       }
       return placed.push(box);
     });

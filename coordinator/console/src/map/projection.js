@@ -9,7 +9,7 @@
 const EXPONENT = 0.6;
 /** Distances worked out in one projection, which bounds its time in a cluster of many sites. */
 const WORK = 2e6;
-const GOLDEN_ANGLE = 2.39996;
+export const GOLDEN_ANGLE = 2.39996;
 
 /**
  * How far apart each two places are to be drawn. One with no coordinate gets the mean of the others' distances.

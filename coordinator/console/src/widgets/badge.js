@@ -9,7 +9,7 @@ const STATES = {
 };
 
 /** @param {string} state of a node, a plan, an instance or an operation */
-export function toneOf(state) {
+function toneOf(state) {
   return Object.entries(STATES).find(([, states]) => states.includes(state))?.[0] ?? "";
 }
 

@@ -1,4 +1,5 @@
 import { useState } from "../../vendor/preact.js";
+import { NATURAL_ORDER } from "../format.js";
 import { html } from "../html.js";
 
 /**
@@ -9,8 +10,6 @@ import { html } from "../html.js";
  * @property {(row: Row) => string | number | bigint | null | undefined} [sort] what the user may sort the rows by
  * @property {"number" | "prose" | "actions"} [kind] only prose wraps; the title of actions is not shown
  */
-
-const WORDS = new Intl.Collator("en", { numeric: true });
 
 /**
  * @template Row
@@ -51,5 +50,5 @@ export function Table({ label, columns, rows, rowKey = (_, index) => index, empt
  */
 function compare(a, b) {
   if (a == null || b == null) return Number(a != null) - Number(b != null);
-  return typeof a === "string" && typeof b === "string" ? WORDS.compare(a, b) : Number(a > b) - Number(a < b);
+  return typeof a === "string" && typeof b === "string" ? NATURAL_ORDER.compare(a, b) : Number(a > b) - Number(a < b);
 }
