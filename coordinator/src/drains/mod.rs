@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::api::{Operation, OperationKind, OperationState};
-use crate::cancel::ON_REQUEST;
 use crate::events::About;
+use crate::nodes::Referrals;
 use crate::refusal::Refusal;
+use crate::run::cancel::ON_REQUEST;
 use crate::state::State;
 use crate::store::Shelf;
 
@@ -146,8 +147,9 @@ impl State {
 
     /// Follows a change in which nodes take work.
     pub(crate) fn review_runs(&mut self) {
+        self.referrals = Referrals::among(&self.nodes);
         for run in self.runs.values_mut().filter(|run| !run.has_ended()) {
-            run.revision += u64::from(run.review_crew(&self.nodes));
+            run.follow_nodes(&self.nodes);
             run.live.wake.notify_one();
         }
     }

@@ -12,10 +12,10 @@ use crate::api::Rejected;
 use crate::cluster::Cluster;
 use crate::events::About;
 use crate::plans::MAX_REJECTED;
+use crate::plans::versions;
 use crate::refusal::Refusal;
 use crate::state::State;
 use crate::store::Shelf;
-use crate::versions;
 
 impl Cluster {
     pub(crate) async fn delete_fleet(self: Arc<Self>, name: &str) -> Result<(), Refusal> {
@@ -76,12 +76,10 @@ impl Cluster {
                 )));
             }
             for run in runs {
-                let it = state.plan_mut(&run)?;
+                let mut it = state.plan_mut(&run)?;
                 if let (Ok(position), false) = (it.run.outline().find(stage), it.run.has_ended()) {
                     it.run.rates.insert(position, rate);
-                    it.run.revise(it.nodes);
-                    it.save();
-                    it.run.live.wake.notify_one();
+                    it.announce();
                 }
             }
         }
@@ -110,13 +108,11 @@ impl State {
     }
 
     pub(super) fn pause_run(&mut self, name: &str, is_paused: bool) {
-        if let Some(it) =
+        if let Some(mut it) =
             self.plan_mut(name).ok().filter(|it| !it.run.has_ended() && it.run.is_paused != is_paused)
         {
             it.run.is_paused = is_paused;
-            it.run.revise(it.nodes);
-            it.save();
-            it.run.live.wake.notify_one();
+            it.announce();
         }
     }
 

@@ -6,7 +6,7 @@ use garua_plan::{INBOX_TYPE, Part, Plan, PlanError, Site};
 use garua_record::Schema;
 
 use crate::nodes::Node;
-use crate::prepare::Findings;
+use crate::plans::prepare::Findings;
 use crate::state::State;
 
 impl State {
@@ -51,7 +51,7 @@ impl State {
             self.plan_mut(plan).ok().filter(|it| !it.run.has_ended() && it.run.spared_sites != spared)
         {
             it.run.spared_sites = spared;
-            it.run.revision += u64::from(it.run.review_crew(it.nodes));
+            it.run.follow_nodes(it.nodes);
             it.save();
             it.run.live.wake.notify_one();
         }

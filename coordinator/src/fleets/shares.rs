@@ -13,9 +13,9 @@ use super::keeper::Chore;
 use super::release::Release;
 use super::{Outbox, Setback, Wish};
 use crate::api::PlanState;
-use crate::apply::{Application, Course};
 use crate::cluster::{CALL_TIMEOUT, Cluster};
 use crate::events::About;
+use crate::plans::apply::{Application, Course};
 use crate::refusal::Refusal;
 use crate::state::State;
 
@@ -169,7 +169,7 @@ impl State {
     }
 
     pub(super) fn boots_at(&self, site: &str) -> Vec<u64> {
-        self.nodes_at(site).filter_map(|(_, node)| Some(node.heard.as_ref()?.boot)).collect()
+        self.nodes.at(site).filter_map(|(_, node)| Some(node.heard.as_ref()?.boot)).collect()
     }
 
     fn conclude(&mut self, name: &str, wish: Wish, outcome: Result<(), String>) {
