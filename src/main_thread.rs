@@ -14,6 +14,7 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> 
         .thread_keep_alive(IDLE_THREAD_LIFE)
         .build();
     let runtime = runtime.map_err(Failure::running)?;
+    runtime.spawn(garua_node::keep_releasing_memory());
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome

@@ -36,5 +36,6 @@ mod workers;
 pub use embedded::{CheckpointFolder, EmbeddedNode, Mishap, SavedPlan};
 pub use local_status::{LocalInstance, LocalPlan, LocalProcess, LocalStatus};
 pub use logbook::Logbook;
+pub use memory::keep_releasing_memory;
 pub use node::{Node, NodeError, NodeOptions};
 pub use store::StoreError;

@@ -6,7 +6,18 @@ use std::time::Duration;
 /// What ends together is released together.
 const GATHERING: Duration = Duration::from_millis(500);
 
+/// Releasing holds the allocator's locks for a moment, so it is rare.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
+
 static IS_DUE: AtomicBool = AtomicBool::new(false);
+
+/// Without it, a process stays as large as the greatest burst on each of its threads has made it.
+pub async fn keep_releasing_memory() {
+    loop {
+        tokio::time::sleep(RELEASE_INTERVAL).await;
+        release_after(async {}).await;
+    }
+}
 
 /// Follows the end of some state.
 pub(crate) async fn release_after(end: impl Future) {
