@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use garua_coordinator::{Coordinator, CoordinatorError, CoordinatorOptions, EtcdOptions, MAX_DRAIN_DEADLINE};
 use garua_netem::Tunnel;
-use garua_netem::units::parse_size;
 use garua_node::{Node, NodeError, NodeOptions};
 use garua_plan::Needs;
 use garua_record::time::parse_duration;
 use garua_stage::Registry;
 use garua_transport::{Address, JoinToken, WrapSocket};
+use garua_units::parse_size;
 
 use crate::doctor;
 use crate::failure::Failure;

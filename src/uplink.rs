@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use garua_netem::units::parse_bandwidth;
 use garua_node::protocol::{Favour, Terms};
 use garua_transport::Address;
+use garua_units::parse_bandwidth;
 
 use crate::failure::Failure;
 use crate::settings::Settings;

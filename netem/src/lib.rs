@@ -33,7 +33,6 @@ mod namespaces;
 mod network;
 mod pump;
 mod socket;
-pub mod units;
 
 pub use change::Change;
 pub use counters::{Tally, Traffic};

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{
-    error::{quoted, unknown},
-    units::{parse_bandwidth, parse_duration, parse_share, parse_size},
-};
+use garua_units::{parse_bandwidth, parse_duration, parse_share, parse_size};
+
+use crate::error::{quoted, unknown};
 
 /// The largest IP packet that any link carries.
 pub(crate) const MTU_BYTES: usize = 1500;

@@ -5,7 +5,7 @@ use std::path::Path;
 use garua_node::{LocalPlan, LocalProcess, LocalStatus};
 use garua_plan::split_share_name;
 use garua_record::suggest::{fix_for, printable, quote};
-use garua_testbed::quantities::bytes;
+use garua_units::show::bytes;
 
 use super::inert;
 use crate::failure::Failure;

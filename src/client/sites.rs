@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use garua_coordinator::api::{Instance, Plan, Share, ShareState, Site, SiteChange};
 use garua_record::suggest::printable;
-use garua_testbed::quantities::bytes;
+use garua_units::show::bytes;
 
 use super::tables::{self, NOTHING, listing};
 use super::{Options, Session, failure};

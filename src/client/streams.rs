@@ -2,7 +2,7 @@
 
 use garua_coordinator::api::Stream;
 use garua_record::suggest::printable;
-use garua_testbed::quantities::bytes;
+use garua_units::show::bytes;
 use serde_json::json;
 
 use super::{Options, Session, failure};

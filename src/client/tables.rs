@@ -4,7 +4,7 @@ use garua_coordinator::api::{
     Capacity, Disk, Event, Instance, InstanceState, Node, Plan, Rejected, Savepoint,
 };
 use garua_record::suggest::printable;
-use garua_testbed::quantities::bytes;
+use garua_units::show::bytes;
 
 use crate::terminal::{grouped, table};
 use crate::uplink::describe_skew;

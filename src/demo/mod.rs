@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use garua_coordinator::api::{self, NewSignInLink, PlanState};
-use garua_netem::units::parse_duration;
 use garua_netem::{Backend, Network};
 use garua_plan::PlanText;
 use garua_testbed::{Cluster, ClusterOptions, Error, Stop};
+use garua_units::parse_duration;
 
 use crate::failure::Failure;
 use crate::{terminal, testbed};

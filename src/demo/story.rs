@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use garua_coordinator::api::{InstanceState, LogQuery, NodeStatus, OperationState};
 use garua_netem::{Change, LinkSettings};
-use garua_testbed::quantities::{bytes, milliseconds};
 use garua_testbed::{Error, Recording, Span};
+use garua_units::show::{bytes, milliseconds};
 
 use super::{Demo, FACTORIES, HARBOUR, say};
 use crate::failure::Failure;

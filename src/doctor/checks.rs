@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use garua_node::LocalStatus;
 use garua_record::time::{self, SECOND, format_rfc3339};
-use garua_testbed::quantities::{bytes, milliseconds};
 use garua_transport::{Address, Checkup, EARLIEST_SET_CLOCK, Identity, JoinToken};
+use garua_units::show::{bytes, milliseconds};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use garua_netem::units::parse_duration;
 use garua_netem::{COORDINATOR, Emulation, Measurement, Network};
 use garua_testbed::Error;
+use garua_units::parse_duration;
 use serde_json::{Value, json};
 
 use super::NetworkArguments;

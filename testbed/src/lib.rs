@@ -8,7 +8,6 @@ pub mod child;
 mod cluster;
 mod comparison;
 mod error;
-pub mod quantities;
 mod recording;
 mod rehearsal;
 pub mod report;

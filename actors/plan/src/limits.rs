@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use garua_netem::units::parse_size;
+use garua_units::parse_size;
 
 use crate::form::{Key, Kind, names, optional};
 use crate::{FromSetting, PlanError, Setting, Settings};

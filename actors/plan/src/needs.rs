@@ -1,6 +1,6 @@
 //! What a stage declares that each of its instances takes of a node.
 
-use garua_netem::units::{parse_bandwidth, parse_size};
+use garua_units::{parse_bandwidth, parse_size};
 use serde::{Deserialize, Serialize};
 
 use crate::form::{Key, Kind, names, optional};

@@ -1,9 +1,9 @@
 //! The keys of the two `stream` stages.
 
-use garua_netem::units::parse_size;
 use garua_plan::form::{Key, Kind, required};
 use garua_plan::{PlanError, Role, Settings, StagePlan, validate_name};
 use garua_stage::{Facts, Host, STREAM_TYPE, StreamUse};
+use garua_units::parse_size;
 use serde::{Deserialize, Serialize};
 
 use crate::Streams;

@@ -3,6 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use super::{item::Item, source::Source};
+use garua_units::{parse_bandwidth, parse_duration, parse_size};
+
 use crate::{
     change::Change,
     error::{Error, Result, quoted},
@@ -10,7 +12,6 @@ use crate::{
     matrix::RttMatrix,
     name,
     network::{Hop, MAX_SITES, Nat, Network, Node, Site},
-    units::{parse_bandwidth, parse_duration, parse_size},
 };
 
 const MAX_CPU_CORES: f64 = 4096.0;

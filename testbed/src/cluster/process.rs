@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use garua_netem::Host;
+use garua_units::show;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::error::{Error, Result};
-use crate::quantities;
 
 const LOG_END_BYTES: u64 = 4096;
 const LOG_END_LINES: usize = 10;
@@ -108,7 +108,7 @@ impl Process {
         let cause = limit.map(|limit| {
             format!(
                 ", probably at its memory limit of {}; raise its `memory` in the network",
-                quantities::bytes(limit as f64)
+                show::bytes(limit as f64)
             )
         });
         Some(format!("ended with {status}{}; {}", cause.unwrap_or_default(), self.log_end()))

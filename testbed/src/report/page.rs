@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use garua_plan::Role;
 use garua_record::suggest::printable;
+use garua_units::show::{bandwidth, bytes, milliseconds, short_count};
 
 use super::chart::{COLOURS, Line, Scale, TimeAxis};
 use super::{Counts, EventReport, LatencyInterval, Report};
-use crate::quantities::{bandwidth, bytes, milliseconds, short_count};
 use crate::recording::Span;
 
 const STYLE: &str = include_str!("style.css");

@@ -7,12 +7,12 @@ use garua_netem::{
 };
 use garua_plan::Role;
 use garua_stage::Timing;
+use garua_units::show::{bytes, milliseconds};
 
 use super::names::{END_KEYS, Ends, Names, STAGE_KEYS, Standing};
 use super::values::{Read, instance, optional, parse_count, parse_flag, required};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::quantities::{bytes, milliseconds};
 
 const MAX_LOAD_THREADS: usize = 256;
 

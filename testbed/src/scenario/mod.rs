@@ -11,9 +11,9 @@ mod values;
 use std::path::Path;
 use std::time::Duration;
 
-use garua_netem::units::parse_duration;
 use garua_netem::{Item, Network};
 use garua_plan::{Place, Plan, PlanText};
+use garua_units::parse_duration;
 
 use crate::error::Result;
 use crate::rehearsal::Rehearsal;

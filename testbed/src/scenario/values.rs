@@ -1,8 +1,8 @@
 //! The values of a scenario's keys.
 
-use garua_netem::units::parse_duration;
 use garua_netem::{Error, Item};
 use garua_plan::StagePlan;
+use garua_units::parse_duration;
 
 use crate::recording::Span;
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use garua_coordinator::api::EVENT_KINDS;
 use garua_netem::Item;
-use garua_netem::units::parse_size;
+use garua_units::parse_size;
+use garua_units::show::bytes;
 
 use super::{BOUND_KEYS, Expectation, bounds, unobserved};
-use crate::quantities::bytes;
 use crate::report::EventReport;
 use crate::scenario::names::{Names, STAGE_KEYS};
 use crate::scenario::values::{Read, SPAN_KEYS, instance, optional, parse_count, required, span};

@@ -1,11 +1,11 @@
 //! How soon and how fast records flow, and what that takes of the links.
 
 use garua_netem::Item;
-use garua_netem::units::{parse_share, parse_size};
+use garua_units::show::{bandwidth, bytes, milliseconds, percent};
+use garua_units::{parse_share, parse_size};
 
 use super::{BOUND_KEYS, Expectation, bounds, unobserved};
 use crate::error::Error;
-use crate::quantities::{bandwidth, bytes, milliseconds, percent};
 use crate::recording::Pair;
 use crate::scenario::names::{END_KEYS, Names, STAGE_KEYS};
 use crate::scenario::values::{Read, SPAN_KEYS, optional, parse_seconds, required, span};

@@ -20,15 +20,15 @@ pub fn bytes(count: f64) -> String {
     scaled(count, &[" B", " kB", " MB", " GB", " TB"])
 }
 
-pub(crate) fn bandwidth(bits_per_s: f64) -> String {
+pub fn bandwidth(bits_per_s: f64) -> String {
     scaled(bits_per_s, &[" bit/s", " kbit/s", " Mbit/s", " Gbit/s"])
 }
 
-pub(crate) fn short_count(count: f64) -> String {
+pub fn short_count(count: f64) -> String {
     scaled(count, &["", "k", "M", "G"])
 }
 
-pub(crate) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     rounded(share * 100.0) + "%"
 }
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::quoted;
-
+const MAX_QUOTED_CHARS: usize = 70;
 const MAX_DURATION_S: f64 = 365.0 * 86_400.0;
 const MAX_SIZE_BYTES: f64 = 1e18;
 const BANDWIDTH_BITS_PER_S: std::ops::RangeInclusive<f64> = 1e3..=1e11;
@@ -38,6 +37,12 @@ const BYTES: &[(&str, f64)] = &[
     ("GiB", 1_073_741_824.0),
     ("TiB", 1_099_511_627_776.0),
 ];
+
+/// Escaped and cut short, so that it cannot garble a message.
+fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(MAX_QUOTED_CHARS).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
 
 fn quantity(text: &str, units: &[(&str, f64)], example: &str) -> Result<f64, String> {
     let trimmed = text.trim();
