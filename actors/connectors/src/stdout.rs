@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::{Mutex, PoisonError};
 
 use garua_plan::{PlanError, Settings};
 use garua_record::Schema;
 use garua_stage::{Define, SinkDefinition, StageError, StageType, running};
+use parking_lot::Mutex;
 
 use crate::format_keys::{ESCAPE_FORMULAS, LINE_FORMAT};
 use crate::lines::LineFormat;
@@ -43,7 +43,7 @@ fn define(settings: &Settings, input: &Schema) -> Result<SinkDefinition, PlanErr
 /// All of a process's sinks write through one thread, so their lines never interleave.
 fn shared_thread() -> Result<WriterThread, StageError> {
     static THREAD: Mutex<Option<WriterThread>> = Mutex::new(None);
-    let mut shared = THREAD.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut shared = THREAD.lock();
     if let Some(thread) = &*shared {
         return Ok(thread.clone());
     }

@@ -1,7 +1,7 @@
 //! One running instance of a stage: its channels, its work, and the actor that drives it.
 //!
 //! [`Instance`] is a state machine with no thread, socket or clock: frames, [`Order`]s and the time go in, and
-//! frames and [`Notice`]s come out through [`Links`]. [`InstanceActor`] runs one on an arbiter. Any frame may be
+//! frames and [`Notice`]s come out through [`Links`]. [`InstanceHandle`] runs one on an arbiter. Any frame may be
 //! lost, repeated or overtaken on its way, since channels number their messages (see `channel`). That is also
 //! what lets an instance be saved between two batches and go on elsewhere.
 
@@ -31,7 +31,7 @@ mod status;
 mod tap;
 mod work;
 
-pub use actor::{InstanceActor, InstanceHandle};
+pub use actor::InstanceHandle;
 pub use chain::Chain;
 pub use channel::{Frame, Links};
 pub use epoch::Epoch;

@@ -1,10 +1,10 @@
 //! Holding the instances of one run on one node to their plan's `limits`.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use garua_record::time::MILLISECOND;
+use parking_lot::Mutex;
 
 use crate::InstanceId;
 
@@ -28,24 +28,24 @@ struct Use {
 impl Ration {
     /// Until when its instances have to rest, if they do.
     pub(crate) fn rests_until(&self, now: i64) -> Option<i64> {
-        self.with(|it| it.earned_at).checked_sub(now).filter(|rest| *rest > 0).map(|rest| now + rest)
+        Some(self.0.lock().earned_at).filter(|earned_at| *earned_at > now)
     }
 
     pub(crate) fn charge(&self, cpu: Duration, cores: f64, now: i64) {
         let cost = (cpu.as_micros() as f64 / cores) as i64;
-        self.with(|it| it.earned_at = it.earned_at.max(now - BURST - cpu.as_micros() as i64) + cost);
+        let earned_at = &mut self.0.lock().earned_at;
+        *earned_at = (*earned_at).max(now - BURST - cpu.as_micros() as i64) + cost;
     }
 
     /// Gives that of all instances.
     pub(crate) fn note_state(&self, id: InstanceId, bytes: u64) -> u64 {
-        self.with(|it| {
-            it.state_bytes.insert(id, bytes);
-            it.state_bytes.values().sum()
-        })
+        let state_bytes = &mut self.0.lock().state_bytes;
+        state_bytes.insert(id, bytes);
+        state_bytes.values().sum()
     }
 
-    fn with<T>(&self, action: impl FnOnce(&mut Use) -> T) -> T {
-        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    pub(crate) fn forget_state(&self, id: InstanceId) {
+        self.0.lock().state_bytes.remove(&id);
     }
 }
 

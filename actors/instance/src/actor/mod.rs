@@ -1,23 +1,27 @@
 //! The actor that drives an [`Instance`].
 
+mod handle;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
-use actix::{Actor, ActorContext, ActorFuture, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message};
+use actix::{Actor, ActorContext, ActorFuture, AsyncContext, Context, Handler, Message};
 use bytes::Bytes;
 use garua_plan::Limits;
 use garua_record::encoding::decode;
 use garua_record::{Batch, Reject, Schema, time};
-use garua_stage::{DeviceStatus, Query, StageError};
+use garua_stage::{Query, StageError};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
+pub use self::handle::InstanceHandle;
 use crate::meter::{Activity, Meter};
 use crate::tap::{Sampled, Side};
-use crate::{Clock, Frame, Instance, InstanceStatus, Latencies, Links, Notice, Order, Phase, Readings, Step};
+use crate::{Clock, Frame, Instance, InstanceStatus, Links, Notice, Order, Phase, Step};
 
 /// An actor lets the others on its arbiter run after this long.
 const TURN: Duration = Duration::from_micros(300);
@@ -33,7 +37,7 @@ const WEIGHING_SPACING: i64 = 50;
 /// A connection's words may hold a count, and so change all the time.
 const CONNECTION_LOG_PAUSE: i64 = 5 * time::SECOND;
 
-pub struct InstanceActor {
+struct InstanceActor {
     /// Gone once it has failed: after a panic its state cannot be trusted.
     instance: Option<Instance>,
     links: Arc<dyn Links>,
@@ -64,99 +68,6 @@ enum Mail {
     Stop(oneshot::Sender<()>),
 }
 
-#[derive(Clone)]
-pub struct InstanceHandle {
-    address: Addr<InstanceActor>,
-    status: Arc<Mutex<InstanceStatus>>,
-    meter: Arc<Mutex<Meter>>,
-}
-
-impl InstanceHandle {
-    pub fn spawn(mut instance: Instance, links: Arc<dyn Links>, arbiter: &ArbiterHandle) -> Self {
-        instance.tap(Side::Output);
-        let status = Arc::new(Mutex::new(instance.status()));
-        let meter = Arc::new(Mutex::new(Meter::new()));
-        let actor = InstanceActor {
-            span: instance.span.clone(),
-            told: (None, None, 0),
-            instance: Some(instance),
-            links,
-            status: status.clone(),
-            meter: meter.clone(),
-            published_at: 0,
-            has_finished: false,
-            is_held: false,
-            weigh_at: 0,
-            last_rejects: Vec::new(),
-        };
-        Self { address: InstanceActor::start_in_arbiter(arbiter, |_| actor), status, meter }
-    }
-
-    pub fn deliver(&self, frame: Frame) {
-        self.address.do_send(Mail::Frame(frame.arrived(steady_at(Instant::now()))));
-    }
-
-    /// The frame is decoded on the instance's arbiter, which keeps that work off the thread that runs the network.
-    pub fn deliver_encoded(&self, frame: Bytes) {
-        self.address.do_send(Mail::EncodedFrame(frame, steady_at(Instant::now())));
-    }
-
-    pub fn order(&self, order: Order) {
-        self.address.do_send(Mail::Order(order));
-    }
-
-    pub async fn kept_rejects(&self) -> Vec<Reject> {
-        self.ask(Mail::Rejects).await.unwrap_or_default()
-    }
-
-    /// `None` if it has failed or stopped.
-    pub async fn query(&self, query: Query) -> Option<Result<Vec<String>, String>> {
-        let (reply, answer) = oneshot::channel();
-        self.address.do_send(Mail::Query(query, reply));
-        answer.await.ok()
-    }
-
-    pub async fn sample(&self, side: Side) -> Vec<Sampled> {
-        self.ask(|reply| Mail::Sample(side, reply)).await.unwrap_or_default()
-    }
-
-    /// The latest records with images, if it has been asked for them before.
-    pub async fn frame(&self, side: Side) -> Option<(Schema, Batch)> {
-        self.ask(|reply| Mail::Picture(side, reply)).await?
-    }
-
-    /// Ends the actor. The future only waits until its files and sockets are closed.
-    pub fn stop(&self) -> impl Future<Output = Option<()>> + use<> {
-        self.ask(Mail::Stop)
-    }
-
-    pub fn status(&self) -> InstanceStatus {
-        lock(&self.status).clone()
-    }
-
-    pub fn device(&self) -> Option<DeviceStatus> {
-        lock(&self.status).device.clone()
-    }
-
-    pub fn readings(&self) -> Readings {
-        lock(&self.meter).read()
-    }
-
-    /// Since the last call, for each record: how long its batch was worked on, and that with its wait on this node.
-    pub fn take_latencies(&self) -> [Latencies; 2] {
-        lock(&self.meter).take_latencies()
-    }
-
-    fn ask<T, M: FnOnce(oneshot::Sender<T>) -> Mail>(
-        &self,
-        mail: M,
-    ) -> impl Future<Output = Option<T>> + use<T, M> {
-        let (reply, answer) = oneshot::channel();
-        self.address.do_send(mail(reply));
-        async { answer.await.ok() }
-    }
-}
-
 impl Actor for InstanceActor {
     type Context = Context<Self>;
 
@@ -176,13 +87,13 @@ impl Handler<Mail> for InstanceActor {
         match mail {
             Mail::Frame(frame) => drop(self.guarded(|instance, _| instance.receive(frame))),
             Mail::EncodedFrame(bytes, arrived_at) => {
-                let watch = lock(&self.meter).begin_work();
+                let watch = self.meter.lock().begin_work();
                 self.guarded(|instance, _| {
                     let frame: Frame =
                         decode(&bytes).map_err(|error| StageError(format!("a peer sent {error}")))?;
                     instance.receive(frame.arrived(arrived_at))
                 });
-                lock(&self.meter).end_work(watch, Activity::Ready);
+                self.meter.lock().end_work(watch, Activity::Ready);
             }
             Mail::Order(order) => {
                 let changes_phase = matches!(order, Order::Start | Order::Recall(_) | Order::UseGpu(_));
@@ -223,6 +134,23 @@ impl Handler<Mail> for InstanceActor {
 }
 
 impl InstanceActor {
+    fn new(mut instance: Instance, links: Arc<dyn Links>) -> Self {
+        instance.tap(Side::Output);
+        Self {
+            status: Arc::new(Mutex::new(instance.status())),
+            meter: Arc::new(Mutex::new(Meter::new())),
+            span: instance.span.clone(),
+            told: (None, None, 0),
+            instance: Some(instance),
+            links,
+            published_at: 0,
+            has_finished: false,
+            is_held: false,
+            weigh_at: 0,
+            last_rejects: Vec::new(),
+        }
+    }
+
     /// As far as its plan's `limits` allow.
     fn rationed_turn(&mut self, task: &mut task::Context<'_>) -> Step {
         let limits = self.instance.as_ref().map(Instance::limits).unwrap_or_default();
@@ -233,17 +161,17 @@ impl InstanceActor {
         let Some(ration) = links.ration() else { return self.turn(task) };
         if let Some(until) = limits.cpu_cores.and(ration.rests_until(now)) {
             // Not `Ready`, which would say that the node lacks processors.
-            lock(&self.meter).turn_to(Activity::Blocked);
+            self.meter.lock().turn_to(Activity::Blocked);
             return Step::Wait(Some(until));
         }
         if now >= self.weigh_at {
             self.is_held = self.guarded(|instance, _| instance.mind_memory(ration)) == Some(true);
             self.weigh_at = now + WEIGHING_SPACING * (steady_at(Instant::now()) - now);
         }
-        let cpu_before = lock(&self.meter).readings.times.cpu;
+        let cpu_before = self.meter.lock().readings.times.cpu;
         let step = self.turn(task);
         if let Some(cores) = limits.cpu_cores {
-            let cpu = lock(&self.meter).readings.times.cpu.saturating_sub(cpu_before);
+            let cpu = self.meter.lock().readings.times.cpu.saturating_sub(cpu_before);
             ration.charge(cpu, cores, steady_at(Instant::now()));
         }
         match step {
@@ -257,13 +185,13 @@ impl InstanceActor {
     /// Its state no longer counts against its plan's limit.
     fn give_up_ration(&self) {
         if let Some((ration, instance)) = self.links.ration().zip(self.instance.as_ref()) {
-            ration.note_state(instance.id(), 0);
+            ration.forget_state(instance.id());
         }
     }
 
     /// Works for one turn.
     fn turn(&mut self, task: &mut task::Context<'_>) -> Step {
-        let watch = lock(&self.meter).begin_work();
+        let watch = self.meter.lock().begin_work();
         let mut step = Step::Wait(None);
         let mut clock = clock_at(watch.started);
         let mut records_in = self.instance.as_ref().map_or(0, |instance| instance.in_hand().records_in);
@@ -278,7 +206,7 @@ impl InstanceActor {
                     clock.steady - in_hand.arrived_at.unwrap_or(began),
                     clock.wall.saturating_sub(in_hand.due),
                 );
-                lock(&self.meter).count_batch(records, clock.steady - began, waited, age);
+                self.meter.lock().count_batch(records, clock.steady - began, waited, age);
             }
             (step, records_in) = (next, in_hand.records_in);
             if step != Step::Again || now - watch.started >= TURN {
@@ -289,7 +217,7 @@ impl InstanceActor {
             Step::Again => Activity::Ready,
             Step::Wait(_) => instance.pause(),
         });
-        lock(&self.meter).end_work(watch, pause);
+        self.meter.lock().end_work(watch, pause);
         self.publish_after(step, clock.steady)
     }
 
@@ -318,8 +246,8 @@ impl InstanceActor {
         let (status, tallies, levels) = (instance.status(), instance.tallies(), instance.levels());
         self.published_at = now;
         self.log_changes(&status, now);
-        *lock(&self.status) = status;
-        let readings = &mut lock(&self.meter).readings;
+        *self.status.lock() = status;
+        let readings = &mut self.meter.lock().readings;
         (readings.tallies, readings.levels) = (tallies, levels);
     }
 
@@ -369,7 +297,7 @@ impl InstanceActor {
             self.instance = None;
         }));
         self.instance = None;
-        lock(&self.status).phase = Phase::Failed(cause.clone());
+        self.status.lock().phase = Phase::Failed(cause.clone());
         self.links.notify(Notice::Failed(cause));
         None
     }
@@ -420,8 +348,4 @@ fn steady_at(now: Instant) -> i64 {
 
 fn clock_at(now: Instant) -> Clock {
     Clock { steady: steady_at(now), wall: time::now() }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
