@@ -29,6 +29,7 @@ mod source;
 mod split;
 mod state;
 mod stream;
+mod threads;
 mod timing;
 
 pub use child::tied_to_this_thread;
@@ -53,4 +54,5 @@ pub use source::{
 pub use split::written_name;
 pub use state::{Entry, Export, KeyedState, Mirrored, Piece, prefetch};
 pub use stream::{STREAM_TYPE, StreamUse};
+pub use threads::map_on_threads;
 pub use timing::{EventTime, Timing};

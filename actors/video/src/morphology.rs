@@ -7,7 +7,7 @@ use garua_plan::form::{Kind, optional};
 use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Image, ImageShape, Raster, Schema};
 use garua_shaders::{Gpu, Shader};
-use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, StageType};
+use garua_stage::{Context, Define, DeviceStatus, Operator, OperatorDefinition, StageType, map_on_threads};
 
 use crate::device::{Choice, Processor};
 use crate::fields::ImageField;
@@ -127,7 +127,7 @@ impl Filter {
         // A pixel is so little work here that a thread pays only for large masks.
         let threads = cores::threads_for(shape.pixels() / 4);
         let rows = shape.height.div_ceil(threads);
-        cores::share(threads, filtered.chunks_mut(rows * shape.width).enumerate(), |(band, filtered)| {
+        map_on_threads(threads, filtered.chunks_mut(rows * shape.width).enumerate(), |(band, filtered)| {
             dispatch!(Level::new(), _simd => self.apply_from(band * rows, mask.pixels(), shape, filtered));
         });
         Raster::new(shape, filtered)

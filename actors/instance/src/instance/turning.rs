@@ -113,10 +113,7 @@ impl Instance {
             let stage = &next.stages[self.id.stage as usize];
             let opening = Opening::of(&self.host, next, self.id.stage, self.id.index);
             objection = self.work.rehearse(self.stage(), stage, opening).err().map(|error| error.0);
-            if let (None, Work::Sink(sink)) = (&objection, &self.work) {
-                objection = sink.objection(self.stage(), Some(stage));
-            }
-            objection = objection.or_else(|| self.operator_objection(next));
+            objection = objection.or_else(|| self.objection_of_stall(next));
         }
         let donors = self.id.donors(&self.editions).map(|donor| donor.index).collect();
         self.core.turn = Some(Turn {
@@ -245,7 +242,9 @@ impl Instance {
         if next.edition == self.graph.edition {
             return Ok(now_if(self.editions.is_due));
         }
-        if self.get_an_operator_unstuck(next)? {
+        if !self.editions.is_due {
+            self.object_if_stalled(next);
+        } else if self.get_an_operator_unstuck(next)? {
             task.waker().wake_by_ref();
         }
         let (inputs, frontier) = (&self.core.inputs, self.core.progress.frontier);
@@ -262,15 +261,12 @@ impl Instance {
             )),
             Work::Sink(sink) => {
                 let stage = &self.graph.stages[self.id.stage as usize];
-                let successor = self.id.is_in(next).then(|| &next.stages[self.id.stage as usize]);
+                let successor = stage_in(next, self.id);
                 let is_same = successor.is_some_and(|it| {
                     it.works_like(stage)
                         && (next.guarantee, it.has_steady_inputs)
                             == (self.graph.guarantee, stage.has_steady_inputs)
                 });
-                if let Some(turn) = self.core.turn.as_mut().filter(|_| !self.editions.is_due) {
-                    turn.objection = turn.objection.take().or_else(|| sink.objection(stage, successor));
-                }
                 if self.editions.is_due && !is_same {
                     let opening = Opening::of(&self.host, &self.graph, self.id.stage, self.id.index);
                     let give_up_at = sink.get_past_a_stall(stage, successor, &opening, clock)?;
@@ -283,43 +279,45 @@ impl Instance {
         }
     }
 
-    /// Why the turn could not pass through its operator.
-    fn operator_objection(&self, next: &Graph) -> Option<String> {
-        let Work::Operator(operator) = &self.work else { return None };
-        (operator.is_stuck() && self.mended_stage(next).is_none()).then(|| {
-            let status = operator.status().unwrap_or_default();
-            format!("it takes no records ({status}); mend that first, or change it so that its fields stay the same")
-        })
+    /// Why the turn could not pass through it.
+    fn objection_of_stall(&self, next: &Graph) -> Option<String> {
+        match &self.work {
+            Work::Sink(sink) => sink.objection(self.stage(), stage_in(next, self.id)),
+            Work::Operator(operator) if operator.is_stuck() && self.mended_stage(next).is_none() => {
+                let status = operator.status().unwrap_or_default();
+                Some(format!(
+                    "it takes no records ({status}); mend that first, or change it so that its fields stay the same"
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    /// An earlier objection stands.
+    fn object_if_stalled(&mut self, next: &Graph) {
+        let objection = self.objection_of_stall(next);
+        if let Some(turn) = self.core.turn.as_mut().filter(|turn| turn.objection.is_none()) {
+            turn.objection = objection;
+        }
     }
 
     /// Its stage in `next`, if that differs and can take the same records.
     fn mended_stage<'a>(&self, next: &'a Graph) -> Option<&'a Stage> {
-        let (old, new) =
-            (self.stage(), next.stages.get(self.id.stage as usize).filter(|_| self.id.is_in(next))?);
+        let (old, new) = (self.stage(), stage_in(next, self.id)?);
         (!new.works_like(old) && (&new.input, new.output()) == (&old.input, old.output())).then_some(new)
     }
 
     /// The change may be what ends its wait, so it works by the new settings before the turn. Says whether it does now.
     fn get_an_operator_unstuck(&mut self, next: &Graph) -> Result<bool, StageError> {
         let is_stuck = matches!(&self.work, Work::Operator(operator) if operator.is_stuck());
-        if !self.editions.is_due {
-            let objection = self.operator_objection(next);
-            self.core
-                .turn
-                .iter_mut()
-                .for_each(|turn| turn.objection = turn.objection.take().or(objection.clone()));
-        } else if let Some(new) =
-            self.mended_stage(next).filter(|_| is_stuck && self.gone_ahead_to != next.edition)
-        {
-            let (old, opening) = (
-                &self.graph.stages[self.id.stage as usize],
-                Opening::of(&self.host, next, self.id.stage, self.id.index),
-            );
-            self.work.change(old, new, self.graph.guarantee, opening)?;
-            self.gone_ahead_to = next.edition;
-            return Ok(true);
-        }
-        Ok(false)
+        let Some(new) = self.mended_stage(next).filter(|_| is_stuck && self.gone_ahead_to != next.edition)
+        else {
+            return Ok(false);
+        };
+        let opening = Opening::of(&self.host, next, self.id.stage, self.id.index);
+        self.work.change(&self.graph.stages[self.id.stage as usize], new, self.graph.guarantee, opening)?;
+        self.gone_ahead_to = next.edition;
+        Ok(true)
     }
 
     fn wait_as_source(&mut self, clock: Clock) -> Step {
@@ -419,4 +417,9 @@ impl Instance {
             checkpoints.chain.forget(surplus);
         }
     }
+}
+
+/// The instance's stage, if `graph` has the instance.
+fn stage_in(graph: &Graph, id: InstanceId) -> Option<&Stage> {
+    id.is_in(graph).then(|| &graph.stages[id.stage as usize])
 }

@@ -6,7 +6,7 @@ use garua_plan::{Guarantee, WhenFull};
 use garua_record::time::SECOND;
 use garua_stage::{Behaviour, Fence, Opening, Stage, StageError};
 
-use super::{Release, SinkWork};
+use super::SinkWork;
 use crate::Clock;
 use crate::held_watermark::HeldWatermark;
 use crate::lease::Lease;
@@ -19,11 +19,7 @@ impl SinkWork {
     /// writes exactly once cannot leave early, since after a rollback its fence would belong to the other place.
     /// That of a remote one says which place it belongs to.
     fn can_go_ahead(&self, old: &Stage, new: &Stage) -> bool {
-        let helps = if new.keeps_endpoint_of(old) {
-            new.publishes()
-        } else {
-            self.release != Release::Exactly || self.sink.is_remote()
-        };
+        let helps = if new.keeps_endpoint_of(old) { new.publishes() } else { !self.is_fenced_locally() };
         new.input == old.input && !new.works_like(old) && helps
     }
 

@@ -162,6 +162,11 @@ impl SinkWork {
         Ok((release, present))
     }
 
+    /// It writes exactly once to its own node, so its fence covers all that it has been handed.
+    fn is_fenced_locally(&self) -> bool {
+        self.release == Release::Exactly && !self.sink.is_remote()
+    }
+
     fn resume(&mut self, fence: &[u8], is_elsewhere: bool) -> Result<(), StageError> {
         let unfenced = self.unflushed.iter().filter(|_| self.sink.is_remote());
         let held_records = unfenced.chain(&self.journal).map(|held| held.batch.len() as u64).sum();
@@ -214,7 +219,7 @@ impl SinkWork {
         let mut saved =
             SavedSink { fence: fence.as_ref().map(|fence| fence.position.clone()), ..self.save() };
         match self.release {
-            Release::Exactly if !self.sink.is_remote() => {}
+            _ if self.is_fenced_locally() => {}
             Release::AtOnce | Release::Exactly => {
                 saved.journal.splice(..0, self.unflushed.clone()).for_each(drop)
             }
@@ -297,7 +302,7 @@ impl SinkWork {
         output: &mut Output,
     ) -> Result<Step, StageError> {
         // One that waits for a server would save a long backlog at every checkpoint.
-        if self.release == Release::Exactly && !self.sink.is_remote() {
+        if self.is_fenced_locally() {
             self.capacity.observe(self.taken > self.committed, clock.steady);
         }
         if inputs.frontier.flow == Flow::Ended && self.journal.is_empty() {

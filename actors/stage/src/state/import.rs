@@ -1,8 +1,5 @@
 //! Loading chunks into keyed state.
 
-use std::iter::from_fn;
-use std::panic::resume_unwind;
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,7 +8,7 @@ use super::KeyedState;
 use super::chunks::{join_fragments, next_entry};
 use super::group::Group;
 use super::timers::Slot;
-use crate::{KEY_GROUPS, Key, StageError};
+use crate::{KEY_GROUPS, Key, StageError, map_on_threads};
 
 /// An import takes a thread for each so many bytes, up to the limit. Each key group is left to one of them.
 const THREAD_BYTES: usize = if cfg!(test) { 32 } else { 1 << 20 };
@@ -69,7 +66,7 @@ impl<V: Default + Serialize + DeserializeOwned + Send> KeyedState<V> {
 
         let mut timers = TimerChanges::default();
         let mut outcome = Ok(());
-        for (changes, result) in map_on_threads(jobs, threads, |(key_group, (group, chunks))| {
+        for (changes, result) in map_on_threads(threads, jobs.into_iter(), |(key_group, (group, chunks))| {
             group.preserve_all();
             if group.stored.is_empty() {
                 group.reserve(group_keys + group_keys / 16);
@@ -95,22 +92,6 @@ fn threads_for(chunks: &[(usize, &[u8])]) -> usize {
         0 | 1 => 1,
         worthwhile => worthwhile.min(MAX_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
     }
-}
-
-/// The results come in any order. This thread works too, and does it all if no other can be started.
-fn map_on_threads<J: Send, R: Send>(jobs: Vec<J>, threads: usize, run: impl Fn(J) -> R + Sync) -> Vec<R> {
-    let jobs = Mutex::new(jobs.into_iter());
-    let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let work = || from_fn(next).map(&run).collect::<Vec<R>>();
-    thread::scope(|scope| {
-        let others: Vec<_> =
-            (1..threads).map_while(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
-        let mut results = work();
-        results.extend(
-            others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))),
-        );
-        results
-    })
 }
 
 impl<V: Default + Serialize + DeserializeOwned> Group<V> {

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use garua_record::{ImageShape, Raster};
+use garua_stage::map_on_threads;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::{self, LANES, Lesson, MAX_GAUSSIANS, MEANS, Plane};
-use crate::cores;
 
 /// A saved model must be under the 256 MiB that any state may take, and in colour has up to 100 bytes a pixel.
 const MAX_PIXELS: usize = 1920 * 1200;
@@ -76,7 +76,7 @@ impl Gaussians {
             (self.planes.chunks_mut(BAND_BLOCKS * block_planes).zip(self.ranks.chunks_mut(BAND_BLOCKS)))
                 .zip(frame.pixels().chunks(lanes * shape.channels()).zip(mask.chunks_mut(lanes)));
         let learn = if shape.has_colour { kernel::learn::<3> } else { kernel::learn::<1> };
-        cores::share(threads, bands, |((planes, ranks), (pixels, mask))| {
+        map_on_threads(threads, bands, |((planes, ranks), (pixels, mask))| {
             learn(planes, ranks, pixels, mask, lesson)
         });
         mask.truncate(shape.pixels());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fearless_simd::{Level, dispatch};
 use garua_record::{Image, ImageShape, Raster};
 use garua_shaders::{Gpu, Job, Shader};
+use garua_stage::map_on_threads;
 
 use crate::{cores, gpu_image};
 
@@ -59,7 +60,7 @@ impl Scaling {
             (vec![0; self.to.bytes()], cores::threads_for(self.from.pixels().max(self.to.pixels())));
         let rows = self.to.height.div_ceil(threads);
         let bands = pixels.chunks_mut(rows * self.to.width * self.to.channels()).enumerate();
-        cores::share(threads, bands, |(band, pixels)| {
+        map_on_threads(threads, bands, |(band, pixels)| {
             dispatch!(Level::new(), _simd => match self.from.has_colour {
                 true => self.apply_from::<3>(band * rows, image.pixels(), pixels),
                 false => self.apply_from::<1>(band * rows, image.pixels(), pixels),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use garua_formats::Format;
 use garua_plan::form::names;
-use garua_plan::{Micros, PlanError, Setting, Settings};
+use garua_plan::{PlanError, Setting, Settings};
 use garua_record::suggest::quote;
 use garua_record::time::{DAY, MILLISECOND};
 use garua_record::{Batch, Schema};
@@ -110,13 +110,10 @@ impl Roll {
         };
         table.allow_only(&names(crate::file_sink::ROLL_KEYS))?;
         let roll = Self {
-            every: table.get::<Micros>("every")?.map(|every| every.0),
+            every: table.duration_within("every", MILLISECOND..=365 * DAY)?.map(|every| every.0),
             bytes: table.setting("size").as_ref().map(read_size).transpose()?,
             records: table.get("records")?,
         };
-        if roll.every.is_some_and(|every| !(MILLISECOND..=365 * DAY).contains(&every)) {
-            return Err(table.error_at("every", "it is not from \"1ms\" to \"365d\""));
-        }
         if roll.records == Some(0) {
             return Err(table.error_at("records", "it must be at least 1"));
         }
