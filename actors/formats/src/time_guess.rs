@@ -108,10 +108,6 @@ impl TimeGuess {
         }
     }
 
-    pub fn has_seen_a_time(&self) -> bool {
-        !self.candidates.is_empty()
-    }
-
     /// The only pattern left. Of two that differ only in how they spell May, either will do.
     pub fn pattern(&self) -> Option<&str> {
         self.candidates.first().filter(|_| self.ambiguity().is_none())?.pattern.as_deref()

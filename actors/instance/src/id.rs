@@ -71,7 +71,7 @@ impl InstanceId {
     }
 
     /// The key groups whose state goes from it to `heir` in the next edition.
-    pub fn gift_to(self, heir: Self, editions: &Editions) -> KeyGroups {
+    pub(crate) fn gift_to(self, heir: Self, editions: &Editions) -> KeyGroups {
         match &editions.next {
             Some(next) if heir != self && heir.stage == self.stage => {
                 self.key_groups(&editions.current) & heir.key_groups(next)

@@ -45,4 +45,4 @@ pub use ration::{OVER_MEMORY, Ration};
 pub use segment::{Chunk, Content, Log, LogKind, Segment, SegmentId, Series};
 pub use standby::{ReadSegment, Standby};
 pub use status::{Counts, InstanceStatus, Phase};
-pub use tap::{KEPT_SAMPLES, Sampled, Side};
+pub use tap::{Sampled, Side};

@@ -7,7 +7,7 @@ use garua_record::time::{MILLISECOND, SECOND};
 use garua_record::{Batch, Column, Schema};
 use serde::{Deserialize, Serialize};
 
-pub const KEPT_SAMPLES: usize = 20;
+const KEPT_SAMPLES: usize = 20;
 /// It takes 20 records a second at most, and fewer if they are large.
 const TIME_PER_RECORD: i64 = 50 * MILLISECOND;
 const BYTES_PER_RECORD: usize = 1024;

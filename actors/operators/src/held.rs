@@ -6,7 +6,7 @@ use garua_stage::{Output, StateLayout};
 use serde::{Deserialize, Serialize};
 
 /// A key moves between nodes as one encoded value, so it must stay far below the limit on those.
-pub const MAX_HELD_BYTES: usize = 32 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// What a record takes in memory beside its values.
 const OVERHEAD_BYTES: usize = 64;

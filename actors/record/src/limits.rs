@@ -7,7 +7,7 @@ pub const MAX_RECORD_BYTES: usize = 1 << 20;
 pub const MAX_JSON_DEPTH: usize = 64;
 
 /// The most pixels in an image.
-pub const MAX_IMAGE_PIXELS: usize = 4096 * 2160;
+pub(crate) const MAX_IMAGE_PIXELS: usize = 4096 * 2160;
 
 /// The most fields in a schema.
 pub const MAX_FIELDS: usize = 1024;
@@ -22,4 +22,4 @@ pub const BATCH_BYTES: usize = 512 << 10;
 pub const MAX_COLUMN_BYTES: usize = 64 << 20;
 
 /// A rejected record keeps this much of its raw bytes.
-pub const MAX_REJECT_BYTES: usize = MAX_RECORD_BYTES;
+pub(crate) const MAX_REJECT_BYTES: usize = MAX_RECORD_BYTES;

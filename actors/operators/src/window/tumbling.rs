@@ -28,7 +28,7 @@ impl Tumbling {
     }
 
     /// `None` if it has a bound that is no valid timestamp.
-    pub fn window_of(&mut self, time: i64) -> Option<Span> {
+    pub(crate) fn window_of(&mut self, time: i64) -> Option<Span> {
         self.0.windows_of(time)?.last().copied()
     }
 
