@@ -1,8 +1,8 @@
 //! Which of an operator's state a checkpoint saves.
 //!
-//! A checkpoint saves the keys that have changed. For each of those it also saves a key of whole key groups,
-//! the stalest first, after which their older chunks are not needed. So the disk holds about twice the live
-//! state, and no checkpoint costs much more than its changes.
+//! A checkpoint saves the keys that have changed. For every one or two of those it also saves a key of whole
+//! key groups, the stalest first, after which their older chunks are not needed. So the disk holds about twice
+//! the live state, and no checkpoint costs much more than its changes.
 //!
 //! Key groups that come from another instance are not saved anew. Their chunks stay in its log, as a *legacy*,
 //! until their turn comes.
@@ -93,18 +93,26 @@ impl Chain {
         pledged: KeyGroups,
     ) -> Option<Extension> {
         let counts: Vec<(usize, usize)> = (0..KEY_GROUPS).map(|group| operator.changes(group)).collect();
-        let (changed, all) = counts.iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-        if changed == 0 {
+        if counts.iter().all(|(changed, _)| *changed == 0) {
             return None;
         }
+        let whole = self.choose_whole(&counts, pledged);
+        operator.begin_export(&whole);
+        let groups = (0..KEY_GROUPS).filter(|group| whole[*group]).collect();
+        Some(Extension { whole: groups, unbegun: whole, segments: Vec::new() })
+    }
+
+    /// The groups to save whole, from how many keys of each have changed and how many it has.
+    fn choose_whole(&mut self, counts: &[(usize, usize)], pledged: KeyGroups) -> Vec<bool> {
+        let (changed, all) = counts.iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
         let mut whole: Vec<bool> = counts.iter().map(|(changed, all)| 2 * changed >= *all).collect();
         pledged.iter().for_each(|group| whole[group] = false);
         let inherited: KeyGroups =
             self.legacies.iter().flat_map(|legacy| legacy.bases.keys().copied()).collect();
         self.bases.resize(KEY_GROUPS, 0);
-        // A group that is saved whole leaves nothing stale behind.
         let appended: usize = counts.iter().zip(&whole).filter(|(_, whole)| !**whole).map(|it| it.0.0).sum();
-        self.owed_keys += appended.max(all.div_ceil(LONGEST_CHAIN)) as i64;
+        // Changes in whole groups count too, since their older copies stay as long as a quiet group's does.
+        self.owed_keys += appended.max(changed / 2).max(all.div_ceil(LONGEST_CHAIN)) as i64;
         while self.owed_keys > 0 {
             let rest = (!pledged).iter().filter(|group| !whole[*group]);
             let Some(stalest) = rest.min_by_key(|group| (!inherited.contains(*group), self.bases[*group]))
@@ -115,9 +123,7 @@ impl Chain {
             whole[stalest] = true;
             self.owed_keys -= counts[stalest].1 as i64;
         }
-        operator.begin_export(&whole);
-        let groups = (0..KEY_GROUPS).filter(|group| whole[*group]).collect();
-        Some(Extension { whole: groups, unbegun: whole, segments: Vec::new() })
+        whole
     }
 
     /// Does a little of the export, and says whether it is complete.
@@ -153,5 +159,18 @@ impl Legacy {
         self.bases.retain(|group, _| !groups.contains(*group));
         self.log.drop_before(self.bases.values().min().copied().unwrap_or(u64::MAX));
         !self.log.indices().is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quiet_groups_are_renewed_in_step_with_busy_ones_that_are_saved_whole() {
+        let counts = Vec::from_iter((0..KEY_GROUPS).map(|group| (usize::from(group < 20), 1)));
+        let mut chain = Chain::new(InstanceId { stage: 0, index: 0 }, 0);
+        let whole = chain.choose_whole(&counts, KeyGroups::default());
+        assert_eq!(whole.iter().filter(|is_whole| **is_whole).count(), 20 + 10);
     }
 }
