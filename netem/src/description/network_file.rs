@@ -2,9 +2,9 @@
 
 use std::{path::Path, time::Duration};
 
-use super::{item::Item, source::Source};
 use garua_units::{parse_bandwidth, parse_duration, parse_size};
 
+use super::{item::Item, source::Source};
 use crate::{
     change::Change,
     error::{Error, Result, quoted},
