@@ -6,7 +6,7 @@ use garua_plan::{PlanError, Settings};
 use garua_record::{Batch, Column, FieldType, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
 
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "filter",
@@ -42,7 +42,7 @@ impl Operator for Filter {
         let mut failures = Failures::default();
         let passes = self.condition.evaluate(&batch.columns, batch.len(), &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let kept = match passes {
             Column::Bool(passes) if failures.is_empty() => batch.filter(&passes),

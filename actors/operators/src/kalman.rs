@@ -10,8 +10,8 @@ use garua_stage::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::bisecting::process_bisected;
 use crate::computed::{ComputedField, extended, failure_of};
-use crate::halves::process_halves;
 use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -137,7 +137,7 @@ impl Operator for Kalman {
         let mut failures = Failures::default();
         let measurements = self.measured.evaluate(&batch.columns, batch.len(), &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let mut estimates = Float64Builder::with_capacity(batch.len());

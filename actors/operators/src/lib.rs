@@ -5,10 +5,10 @@
 //! on the size of batches nor on when watermarks arrive.
 
 mod aggregate;
+mod bisecting;
 mod computed;
 mod deduplicate;
 mod filter;
-mod halves;
 pub mod held;
 mod join;
 mod kalman;

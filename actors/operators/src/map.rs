@@ -7,8 +7,8 @@ use garua_record::limits::MAX_FIELDS;
 use garua_record::{Batch, Schema};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, StageType, fields};
 
+use crate::bisecting::{SWELLING_BATCH_RECORDS, process_bisected};
 use crate::computed::{Arrangement, ComputedField, extended};
-use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 
 pub(crate) const TYPE: StageType = StageType {
     name: "map",
@@ -111,7 +111,7 @@ impl Operator for Map {
         for (is_new, field) in &self.set {
             let column = field.evaluate(&scope, batch.len(), &mut failures);
             if failures.is_batch_too_large() {
-                return process_halves(self, batch, context);
+                return process_bisected(self, batch, context);
             }
             if *is_new {
                 scope.insert(named, column.clone());

@@ -10,8 +10,8 @@ use garua_stage::{
     fields,
 };
 
+use crate::bisecting::{SWELLING_BATCH_RECORDS, process_bisected};
 use crate::computed::{Arrangement, ComputedField, extended};
-use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -91,7 +91,7 @@ impl Operator for Previous {
             self.set.iter().map(|field| field.evaluate(&batch.columns, batch.len(), &mut failures)),
         );
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let (mut rows, mut earlier) = (Vec::new(), Rows::new(&self.kept));

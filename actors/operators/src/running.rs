@@ -13,8 +13,8 @@ use garua_stage::{
 };
 
 use crate::aggregate::{Aggregates, Arguments, Order, OwnedTotals, Packing, Results};
+use crate::bisecting::{SWELLING_BATCH_RECORDS, process_bisected};
 use crate::computed::{Arrangement, extended};
-use crate::halves::{SWELLING_BATCH_RECORDS, process_halves};
 use crate::ttl::{Lapsing, TTL, Ttl};
 
 pub(crate) const TYPE: StageType = StageType {
@@ -93,7 +93,7 @@ impl Operator for Running {
         let aggregates = self.aggregates.clone();
         let arguments = Arguments::new(&aggregates, batch, Order::Arrival, &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         let (mut row, mut stride) = (0, batch.len());

@@ -11,7 +11,7 @@ use garua_stage::{Context, Define, Entry, Keys, Operator, OperatorDefinition, Ou
 use serde::{Deserialize, Serialize};
 
 use crate::ZONE;
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 use crate::held::{self, Load, Outgoing};
 use crate::window::BOUNDS;
 use crate::{Span, Tumbling, add_field};
@@ -171,7 +171,7 @@ impl Operator for Top {
             self.order.iter().map(|by| by.value.evaluate(&batch.columns, batch.len(), &mut failures));
         let criteria = Vec::from_iter(criteria);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &self.key, batch.len());
         context.output.reject_failures(batch, &failures);

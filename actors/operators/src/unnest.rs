@@ -9,8 +9,8 @@ use garua_record::{Batch, Column, Field, FieldType, Schema, Value};
 use garua_stage::{Context, Define, Operator, OperatorDefinition, Output, StageType, fields};
 use serde_json::value::RawValue;
 
+use crate::bisecting::SWELLING_BATCH_RECORDS;
 use crate::computed::ComputedField;
-use crate::halves::SWELLING_BATCH_RECORDS;
 
 pub(crate) const TYPE: StageType = StageType {
     name: "unnest",

@@ -16,7 +16,7 @@ use garua_stage::{Define, JoinInput, OperatorDefinition, StageType, fields};
 
 use crate::Tumbling;
 use crate::ZONE;
-use crate::halves::SWELLING_BATCH_RECORDS;
+use crate::bisecting::SWELLING_BATCH_RECORDS;
 use crate::window::BOUNDS;
 use matching::Join;
 

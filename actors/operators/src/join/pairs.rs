@@ -8,8 +8,8 @@ use garua_stage::Output;
 
 use super::Terms;
 use crate::Tumbling;
+use crate::bisecting::bisect;
 use crate::computed::failure_of;
-use crate::halves::halves;
 
 pub(super) struct Pairs {
     rows: Rows,
@@ -63,7 +63,7 @@ impl Pairs {
         let mut failures = Failures::default();
         let results = condition.evaluate(&batch.columns, batch.len(), &mut failures);
         if failures.is_batch_too_large() {
-            return halves(batch).iter().flat_map(|half| self.sift(half, condition, output)).collect();
+            return bisect(batch).iter().flat_map(|half| self.sift(half, condition, output)).collect();
         }
         for (row, reason) in failures.iter() {
             output.rejects.push(Output::rejection(&self.schema, batch, row, failure_of("on", reason)));

@@ -8,7 +8,7 @@ use garua_stage::{KeyColumns, Output};
 
 use super::{Span, Summary};
 use crate::aggregate::{Aggregates, Results, Totals};
-use crate::halves::{SWELLING_BATCH_RECORDS, halves};
+use crate::bisecting::{SWELLING_BATCH_RECORDS, bisect};
 
 pub(super) struct ClosedWindows {
     schema: Schema,
@@ -112,7 +112,7 @@ impl ClosedWindows {
         let computed = self.aggregates.compute(calls, gathered.len(), &mut failures);
         if failures.is_batch_too_large() {
             drop(computed);
-            return halves(gathered).iter().for_each(|half| self.compute(half, first_call, output));
+            return bisect(gathered).iter().for_each(|half| self.compute(half, first_call, output));
         }
         let batch = gathered.with_columns(leading.iter().cloned().chain(computed).collect());
         for (row, reason) in failures.iter() {

@@ -17,7 +17,7 @@ use super::grid::{Grid, Locator};
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Arguments, Order, OwnedTotals, Room};
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 
 pub(super) struct CorrectedWindows {
     summary: Summary,
@@ -69,7 +69,7 @@ impl Operator for CorrectedWindows {
         let mut failures = Failures::default();
         let arguments = Arguments::new(&aggregates, batch, Order::EventTime, &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &self.summary.key, batch.len());
         context.output.reject_failures(batch, &failures);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::closed::ClosedWindows;
 use super::{Span, Summary};
 use crate::aggregate::{Arguments, Order, OwnedTotals};
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 
 pub(super) struct CountWindows {
     summary: Summary,
@@ -40,7 +40,7 @@ impl Operator for CountWindows {
         let mut failures = Failures::default();
         let arguments = Arguments::new(aggregates, batch, Order::Arrival, &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, key, batch.len());
         for (row, &mark) in batch.marks().iter().enumerate() {

@@ -9,7 +9,7 @@ use super::closed::ClosedWindows;
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Aggregates, Arguments, Order, Totals};
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 
 pub(super) struct Sessions {
     summary: Summary,
@@ -35,7 +35,7 @@ impl Operator for Sessions {
         let mut failures = Failures::default();
         let arguments = Arguments::new(aggregates, batch, Order::EventTime, &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, key, batch.len());
         context.output.reject_failures(batch, &failures);

@@ -9,7 +9,7 @@ use super::grid::{Grid, Locator};
 use super::open::{Lifecycle, OpenWindows};
 use super::{OUT_OF_RANGE, Span, Summary};
 use crate::aggregate::{Arguments, Order};
-use crate::halves::process_halves;
+use crate::bisecting::process_bisected;
 
 pub(super) struct TimeWindows {
     summary: Summary,
@@ -35,7 +35,7 @@ impl Operator for TimeWindows {
         let mut failures = Failures::default();
         let arguments = Arguments::new(&summary.aggregates, batch, Order::EventTime, &mut failures);
         if failures.is_batch_too_large() {
-            return process_halves(self, batch, context);
+            return process_bisected(self, batch, context);
         }
         let keys = Keys::of_fields(&batch.columns, &summary.key, batch.len());
         let (shape, watermark, any_failed) = (lifecycle.shape, context.watermark, !failures.is_empty());
