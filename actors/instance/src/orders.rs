@@ -1,7 +1,6 @@
 //! What an instance and its node say to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use garua_stage::{Editions, Mirrored, Piece};
@@ -101,11 +100,5 @@ impl Parcel {
     pub fn size_bytes(&self) -> usize {
         let size = |piece: &Piece| if let Piece::Keys { chunk, .. } = piece { chunk.len() } else { 0 };
         self.pieces.iter().map(size).chain(self.last.iter().flatten().map(|chunk| chunk.bytes.len())).sum()
-    }
-}
-
-impl fmt::Debug for Standby {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the state of {:?}", self.id)
     }
 }

@@ -1,5 +1,7 @@
 //! An instance's keyed state, loaded while the instance itself runs elsewhere or not at all.
 
+use std::fmt;
+
 use garua_stage::{Graph, HostedOperator, KEY_GROUPS, KeyGroups, Piece, StageError};
 
 use crate::{Chain, Content, InstanceId, Segment, SegmentId};
@@ -56,5 +58,11 @@ impl Standby {
     pub fn reflect(&mut self, pieces: &[Piece]) -> Result<(), StageError> {
         let Some(operator) = &mut self.operator else { return Ok(()) };
         pieces.iter().try_for_each(|piece| operator.reflect(piece))
+    }
+}
+
+impl fmt::Debug for Standby {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "the state of {:?}", self.id)
     }
 }

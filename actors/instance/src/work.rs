@@ -38,6 +38,17 @@ pub(crate) struct Progress {
     pub(crate) last_record_at: Option<i64>,
 }
 
+/// What holds for one step of a source.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadTerms {
+    /// The most records that it may read.
+    pub(crate) allowance: u64,
+    /// While it is quiet, its clock moves in steps of this length.
+    pub(crate) tick: i64,
+    /// As [`garua_plan::Plan::run_on`].
+    pub(crate) run_on: i64,
+}
+
 impl Progress {
     pub(crate) fn count_in(&mut self, records: usize, clock: Clock) {
         self.counts.records_in += records as u64;
@@ -123,19 +134,18 @@ impl Work {
         }
     }
 
-    /// Does about a batch's worth. A source reads at most its `allowance`, and while it is quiet its clock moves by `tick`.
-    /// `run_on` is [`garua_plan::Plan::run_on`].
+    /// Does about a batch's worth.
     pub(crate) fn step(
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        (stage, allowance, tick, run_on): (&Stage, u64, i64, i64),
+        (stage, terms): (&Stage, ReadTerms),
         inputs: &mut Inputs,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
         match self {
-            Self::Source(source) => source.step(task, clock, (allowance, tick, run_on), progress, output),
+            Self::Source(source) => source.step(task, clock, terms, progress, output),
             Self::Operator(operator) => {
                 compute(operator.as_mut(), task, stage, clock, inputs, progress, output)
             }

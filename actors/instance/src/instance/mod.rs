@@ -22,7 +22,7 @@ use crate::inputs::Inputs;
 use crate::outputs::Outputs;
 use crate::rejects::KeptRejects;
 use crate::tap::{Side, Tap};
-use crate::work::{Progress, Work};
+use crate::work::{Progress, ReadTerms, Work};
 use crate::{Frame, InstanceId, InstanceStatus, Links, Order, Phase, Rest, Transfer};
 pub use opening::{Recovery, SPAN_TARGET, Surroundings};
 use saving::Checkpoints;
@@ -281,8 +281,8 @@ impl Instance {
             let tick = if links.is_metered() { METERED_CLOCK_STEP } else { 1 };
             let tap = self.taps.as_mut().map(|[input, _]| input).filter(|tap| tap.is_open(clock.steady));
             inputs.tapped = tap.is_some().then_some(None);
-            let terms = (stage, allowance, tick, self.graph.run_on);
-            step = self.work.step(task, clock, terms, inputs, progress, &mut self.output)?;
+            let terms = ReadTerms { allowance, tick, run_on: self.graph.run_on };
+            step = self.work.step(task, clock, (stage, terms), inputs, progress, &mut self.output)?;
             if let Some((tap, batch)) = tap.zip(inputs.tapped.take().flatten()) {
                 tap.offer(&stage.input, &batch, progress.counts.records_in, clock.steady);
             }

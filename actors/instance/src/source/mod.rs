@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frontier::{Flow, Frontier};
 use crate::latency::Due;
-use crate::work::Progress;
+use crate::work::{Progress, ReadTerms};
 use crate::{Clock, Step};
 use lull::Lull;
 use pace::Pace;
@@ -156,7 +156,7 @@ impl SourceWork {
         &mut self,
         task: &mut Context<'_>,
         clock: Clock,
-        (allowance, tick, run_on): (u64, i64, i64),
+        ReadTerms { allowance, tick, run_on }: ReadTerms,
         progress: &mut Progress,
         output: &mut Output,
     ) -> Result<Step, StageError> {
