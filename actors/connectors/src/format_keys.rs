@@ -103,6 +103,15 @@ pub(crate) fn read_options(
     Ok(ReadOptions { time: time.clone(), csv, missing, ..ReadOptions::new(format) })
 }
 
+/// For a source that has no sample to count its cells in.
+pub(crate) fn require_names(settings: &Settings, options: &ReadOptions) -> Result<(), PlanError> {
+    if options.csv.header == Some(false) && !settings.has("schema") {
+        let error = settings.error_at("header", "without a header, nothing names the cells");
+        return Err(error.with_fix("list them in order in `schema`"));
+    }
+    Ok(())
+}
+
 /// The options that decide where records start and end, in words.
 pub(crate) fn framing(options: &ReadOptions) -> String {
     let CsvOptions { delimiter, header, skip_lines, .. } = options.csv;

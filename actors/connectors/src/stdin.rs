@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::mpsc;
 
 use crate::dialect::{Dialect, HEAD_BYTES};
-use crate::format_keys::{ENCODING, READING_KEYS, declared_format, read_options, read_schema};
+use crate::format_keys::{ENCODING, READING_KEYS, declared_format, read_options, read_schema, require_names};
 use crate::inlet::Inlet;
 use crate::unpacking::unpack;
 
@@ -65,10 +65,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let format = declared_format(settings)?.unwrap_or(Format::Json);
     let mut dialect = Dialect::new(settings, read_options(settings, format, false, &setup.timing.format)?)?;
     dialect.has_whole_heads = false;
-    if dialect.options.csv.header == Some(false) && !settings.has("schema") {
-        let error = settings.error_at("header", "without a header, nothing names the cells");
-        return Err(error.with_fix("list them in order in `schema`"));
-    }
+    require_names(settings, &dialect.options)?;
     let schema = read_schema(setup, &dialect.options)?;
     let definition = SourceDefinition::live(schema.clone(), NAME.to_owned(), move |_| {
         if IS_TAKEN.swap(true, Ordering::Relaxed) {

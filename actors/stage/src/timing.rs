@@ -6,13 +6,6 @@ use garua_record::time::{DAY, TimeFormat, TimeUnit, parse_zone};
 
 const DEFAULT_MAX_SKEW: i64 = DAY;
 
-const UNITS: [(&str, TimeUnit); 4] = [
-    ("s", TimeUnit::Seconds),
-    ("ms", TimeUnit::Milliseconds),
-    ("us", TimeUnit::Microseconds),
-    ("ns", TimeUnit::Nanoseconds),
-];
-
 #[derive(Clone, Debug, Default)]
 pub struct Timing {
     /// How the source's timestamp fields are written.
@@ -51,7 +44,7 @@ impl Timing {
 
         let zone = time.get::<String>("zone")?.map(|name| parse_zone(&name)).transpose();
         let format = TimeFormat {
-            unit: time.choose("unit", &UNITS)?.unwrap_or_default(),
+            unit: time.choose("unit", &TimeUnit::NAMED)?.unwrap_or_default(),
             zone: zone.map_err(|cause| time.error_at("zone", cause))?,
             pattern: time.get("format")?,
         };

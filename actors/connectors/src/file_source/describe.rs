@@ -20,12 +20,6 @@ use crate::format_keys::is_tsv;
 const TIME_NAMES: [&str; 6] = ["ts", "t", "time", "timestamp", "epoch", "datetime"];
 /// The years 2000 to 2100, in which such a number must lie.
 const LIKELY_TIMES: std::ops::Range<i64> = 10_957 * DAY..47_482 * DAY;
-const UNITS: [NamedUnit; 4] = [
-    ("s", TimeUnit::Seconds),
-    ("ms", TimeUnit::Milliseconds),
-    ("us", TimeUnit::Microseconds),
-    ("ns", TimeUnit::Nanoseconds),
-];
 /// Numbers that instruments write when they have no reading.
 const LIKELY_MARKERS: [f64; 9] = [-99.0, -99.9, -200.0, -999.0, -999.9, -9999.0, -32768.0, 9999.0, 99999.0];
 
@@ -153,7 +147,7 @@ impl FileTable {
                 let micros = TimeFormat { unit, ..TimeFormat::default() }.parse(text);
                 micros.is_ok_and(|micros| LIKELY_TIMES.contains(&micros))
             };
-            UNITS.into_iter().find(|(_, unit)| is_likely(*unit))
+            TimeUnit::NAMED.into_iter().find(|(_, unit)| is_likely(*unit))
         };
         let is_named = |field: &Field| {
             let name = field.name.to_lowercase();

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 
 use super::address::Address;
 use super::endpoint::Endpoint;
-use crate::format_keys::{READING_KEYS, declared_format, read_options, read_schema};
+use crate::format_keys::{READING_KEYS, declared_format, read_options, read_schema, require_names};
 use crate::inlet::Inlet;
 use crate::records;
 
@@ -64,10 +64,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let until_closed = settings.get("until_closed")?.unwrap_or(false);
     let format = declared_format(settings)?.unwrap_or(Format::Json);
     let options = read_options(settings, format, false, &setup.timing.format)?;
-    if options.csv.header == Some(false) && !settings.has("schema") {
-        let error = settings.error_at("header", "without a header, nothing names the cells");
-        return Err(error.with_fix("list them in order in `schema`"));
-    }
+    require_names(settings, &options)?;
     let schema = read_schema(setup, &options)?;
     let (new_options, new_schema) = (options.clone(), schema.clone());
     Ok(SourceDefinition {

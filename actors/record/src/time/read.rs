@@ -18,6 +18,16 @@ pub enum TimeUnit {
     Nanoseconds,
 }
 
+impl TimeUnit {
+    /// As plans name them.
+    pub const NAMED: [(&str, Self); 4] = [
+        ("s", Self::Seconds),
+        ("ms", Self::Milliseconds),
+        ("us", Self::Microseconds),
+        ("ns", Self::Nanoseconds),
+    ];
+}
+
 /// How a source's timestamps are written. The default reads RFC 3339, `YYYY-MM-DD HH:MM:SS` in UTC, and
 /// numbers as milliseconds.
 #[derive(Clone, Debug, Default)]

@@ -2,15 +2,12 @@
 
 use garua_plan::{Guarantee, Port, WhenFull};
 
-use super::{downstream, key_of, upstream};
+use super::{downstream, goes_by_the_clock, key_of, upstream};
 use crate::{Behaviour, Edge, Graph, Journal, Release, Route, Spool};
 
 pub(super) fn decide(graph: &mut Graph) {
     let needs_exactness = downstream(graph, |stage| stage.commits() || key_of(stage).is_some());
-    let by_clock = upstream(graph, |stage| match &stage.behaviour {
-        Behaviour::Source(source, timing) => !source.replayable || timing.event_time.is_none(),
-        _ => false,
-    });
+    let by_clock = upstream(graph, goes_by_the_clock);
     // Whether each stage gives the same records, in the same order, when its region rolls back.
     let mut repeats: Vec<bool> =
         (0..graph.stages.len()).map(|at| repeats_its_input(graph, at, by_clock[at])).collect();

@@ -94,11 +94,8 @@ pub fn check_files(
 
 /// Inputs are aligned where that bounds a later stage's state, and only if all can wait without harm.
 fn decide_alignment(graph: &mut Graph) {
-    let waits = downstream(graph, |stage| stage.operator().is_some_and(|operator| operator.waits_for_time));
-    let live = upstream(graph, |stage| match &stage.behaviour {
-        Behaviour::Source(source, timing) => !source.replayable || timing.event_time.is_none(),
-        _ => false,
-    });
+    let waits = downstream(graph, waits_for_time);
+    let live = upstream(graph, goes_by_the_clock);
     let published = downstream(graph, Stage::publishes);
     let mut has_clock = vec![false; graph.stages.len()];
     for edge in &mut graph.edges {
@@ -126,6 +123,15 @@ fn upstream(graph: &Graph, test: impl Fn(&Stage) -> bool) -> Vec<bool> {
         found[edge.to] |= found[edge.from];
     }
     found
+}
+
+/// It is a source whose watermarks depend on when its records arrive.
+fn goes_by_the_clock(stage: &Stage) -> bool {
+    matches!(&stage.behaviour, Behaviour::Source(source, timing) if !source.replayable || timing.event_time.is_none())
+}
+
+fn waits_for_time(stage: &Stage) -> bool {
+    stage.operator().is_some_and(|operator| operator.waits_for_time)
 }
 
 fn needs_order(stage: &Stage) -> bool {

@@ -2,7 +2,7 @@
 
 use garua_plan::{Plan, PlanError, Port};
 
-use super::{downstream, key_of, needs_order};
+use super::{downstream, key_of, needs_order, waits_for_time};
 use crate::{Behaviour, Facts, Graph};
 
 const MAX_INSTANCES: usize = 4096;
@@ -12,7 +12,7 @@ const MAX_CHANNELS: usize = 65_536;
 /// with no effect on results. The stateless stages right behind such a source then run beside each reader.
 pub(super) fn decide(graph: &mut Graph, plan: &Plan, facts: &[Facts], readers: u32) -> Result<(), PlanError> {
     let ordered = downstream(graph, needs_order);
-    let waits = downstream(graph, |stage| stage.operator().is_some_and(|operator| operator.waits_for_time));
+    let waits = downstream(graph, waits_for_time);
     let mut automatic = vec![1; graph.stages.len()];
     for (position, planned) in plan.stages.iter().enumerate() {
         let stage = &graph.stages[position];
