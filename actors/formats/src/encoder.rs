@@ -208,12 +208,13 @@ impl FieldWriter {
     }
 }
 
-#[inline]
 /// Whether a spreadsheet may run a cell that begins so.
+#[inline]
 pub fn starts_like_a_formula(text: &str) -> bool {
     matches!(text.as_bytes().first(), Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r'))
 }
 
+#[inline]
 fn write_cell(text: &str, escape_formulas: bool, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
     let is_formula =
