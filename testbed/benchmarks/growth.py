@@ -12,9 +12,17 @@ from .figure import Figure
 RECORDS_A_NODE = 5_000_000
 
 COUNTING = """
-operators.counts = {{ type = "window", inputs = {inputs}, key = ["key"], size = "1d", split = false, aggregate = {{ n = "count(x)" }} }}
 operators.total = {{ type = "window", inputs = ["counts"], size = "1d", aggregate = {{ n = "sum(n)" }} }}
 sinks.out = {{ type = "file", inputs = ["total"], path = "out.jsonl" }}
+
+[operators.counts]
+type = "window"
+inputs = {inputs}
+key = ["key"]
+size = "1d"
+split = false
+aggregate = {{ n = "count(x)" }}
+place = {{ node = "n0" }}
 """
 
 
@@ -43,10 +51,11 @@ def alone(bench: Bench, records: int, keys: int, stages: int = 0) -> Cost:
 
 
 def on_nodes(bench: Bench, nodes: int) -> Cost:
-    """Each node makes as many records, and one stage counts them all. The memory is that of all processes."""
+    """Each makes as many records, and a further node counts them all. The memory is that of all processes."""
     records, names = RECORDS_A_NODE * nodes, [f"in-{n}" for n in range(nodes)]
-    plan = "".join(source(name, RECORDS_A_NODE, 1000, n) for n, name in enumerate(names)) + COUNTING.format(inputs=names)
-    with cluster_of(bench, nodes) as cluster:
+    plan = "".join(source(name, RECORDS_A_NODE, 1000, n) for n, name in enumerate(names, 1))
+    plan += COUNTING.format(inputs=names)
+    with cluster_of(bench, 1 + nodes) as cluster:
         began = time.perf_counter()
         cluster.apply("counting", plan)
         cluster.wait_for("counting", "finished")

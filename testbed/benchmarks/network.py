@@ -1,5 +1,6 @@
 """Throughput and latency between two node processes, over QUIC on loopback."""
 
+import gc
 import json
 import socket
 import time
@@ -111,7 +112,10 @@ def delays_ms(bench: Bench) -> list[float]:
         cluster.apply("latency", THREE_STAGES.format(count=count, rate=RATE, port=server.getsockname()[1]))
         with server.accept()[0] as connection:
             connection.settimeout(PATIENCE_S)
+            # Collecting among earlier runs' figures would hold this reader up for 100 ms.
+            gc.disable()
             arrivals = [(block, time.time()) for block in iter(lambda: connection.recv(1 << 16), b"")]
+            gc.enable()
     delays: list[float] = []
     rest = b""
     for block, arrival in arrivals:
