@@ -174,12 +174,7 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
         let thread = WriterThread::spawn(move || real_path::open(&path, OFlags::WRONLY | OFlags::APPEND))?;
         return Ok(Box::new(ThreadedSink::new(name, thread, encoder)));
     }
-    let is_new = !path.exists();
-    let file = path
-        .parent()
-        .map_or(Ok(()), real_path::make_folder)
-        .and_then(|()| real_path::open(&path, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE))
-        .map_err(|error| write_error(&path, &error))?;
+    let (is_new, file) = (!path.exists(), open_file(&path).map_err(|error| write_error(&path, &error))?);
     let sink = FileSink {
         path,
         file,
@@ -193,6 +188,11 @@ fn open(path: PathBuf, encoder: LineEncoder) -> Result<Box<dyn Sink>, StageError
     };
     sink.check_header(&sink.encoder.header())?;
     Ok(Box::new(sink))
+}
+
+fn open_file(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), real_path::make_folder)?;
+    real_path::open(path, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)
 }
 
 fn write_error(path: &Path, error: &io::Error) -> StageError {
@@ -220,6 +220,28 @@ impl FileSink {
             quote(head.split(|byte| *byte == b'\n').next().unwrap_or_default()),
             quote(expected)
         )))
+    }
+
+    /// Goes on in a new file if its own was removed or renamed, as logrotate does. Says whether it was.
+    fn follow_path(&mut self) -> io::Result<bool> {
+        let own = self.file.metadata()?;
+        let is_gone = match fs::metadata(&self.path) {
+            Ok(named) => (named.dev(), named.ino()) != (own.dev(), own.ino()),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        // A replay first passes over what the old file has.
+        if !is_gone || own.nlink() > 0 && self.end()? < own.len() {
+            return Ok(false);
+        }
+        // The next fence settles only the new file.
+        self.file.sync_data()?;
+        (self.file, self.prepared, self.is_listed) = (open_file(&self.path)?, false, Arc::default());
+        if let Some(cursor) = &mut self.cursor {
+            let file = real_path::open(&self.path, OFlags::WRONLY)?;
+            *cursor = Cursor { offset: file.metadata()?.len(), file };
+        }
+        tracing::info!("{} was removed or renamed, and is begun anew", self.path.display());
+        Ok(true)
     }
 
     /// What must precede the first record. The file's end is looked at only now, and not when it is opened,
@@ -293,6 +315,9 @@ impl Sink for FileSink {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<Vec<(usize, String)>, StageError> {
+        if self.follow_path().map_err(|error| write_error(&self.path, &error))? {
+            self.check_header(&self.encoder.header())?;
+        }
         self.start_lines().map_err(|error| write_error(&self.path, &error))?;
         let unwritten = self.encoder.encode(batch, &mut self.lines);
         self.append_lines().map_err(|error| write_error(&self.path, &error))?;
@@ -328,7 +353,9 @@ impl Sink for FileSink {
             tracing::warn!(
                 "{path} is shorter than it was at the checkpoint; what it has lost is not written again"
             );
-            self.remark = Some(format!("goes on after byte {fence} of the earlier file"));
+            let remark = format!("goes on after byte {fence} of the earlier file");
+            let may_repeat = how.replays && how.held_records > 0;
+            self.remark = Some(if may_repeat { format!("{MAY_REPEAT}: it {remark}") } else { remark });
         }
         if how.replays {
             let file = real_path::open(&self.path, OFlags::WRONLY).map_err(error)?;

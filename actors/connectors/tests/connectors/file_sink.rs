@@ -1,7 +1,10 @@
 //! Writing files.
 
+use std::fs;
 use std::process::Command;
 use std::task::{Context, Waker};
+
+use garua_stage::{MAY_REPEAT, Resumption};
 
 use crate::driver::{Folder, assert_refused, batch, close, flush, send};
 
@@ -17,6 +20,32 @@ async fn a_moved_sink_appends_under_one_header() {
         close(&mut **sink).await.unwrap();
     }
     assert_eq!(folder.read("new/out.csv"), "n,note\n0,'=a\n1,'=a\n");
+}
+
+#[tokio::test]
+async fn a_file_that_is_renamed_or_removed_is_begun_anew() {
+    for replays in [false, true] {
+        let folder = Folder::new();
+        let mut sink = folder.open_sink("file", "path = 'new/out.csv'");
+        let how = |held_records| Resumption { replays, is_elsewhere: false, held_records };
+        let fence = sink.fence().unwrap().unwrap().position;
+        sink.resume(&fence, how(0)).unwrap();
+        send(&mut *sink, &batch(0..3, "a")).await.unwrap();
+        let fence = sink.fence().unwrap().unwrap().position;
+
+        fs::rename(folder.path.join("new/out.csv"), folder.path.join("old.csv")).unwrap();
+        send(&mut *sink, &batch(3..4, "a")).await.unwrap();
+        assert_eq!(folder.read("old.csv"), "n,note\n0,a\n1,a\n2,a\n");
+        assert_eq!(folder.read("new/out.csv"), "n,note\n3,a\n");
+
+        fs::remove_dir_all(folder.path.join("new")).unwrap();
+        send(&mut *sink, &batch(4..5, "a")).await.unwrap();
+        assert_eq!(folder.read("new/out.csv"), "n,note\n4,a\n");
+
+        let mut restored = folder.open_sink("file", "path = 'new/out.csv'");
+        restored.resume(&fence, how(2)).unwrap();
+        assert_eq!(restored.status().unwrap().starts_with(MAY_REPEAT), replays);
+    }
 }
 
 #[tokio::test]
@@ -67,7 +96,7 @@ async fn a_named_pipe_waits_for_its_reader_without_blocking() {
     let mut sink = folder.open_sink("file", "path = 'pipe.csv'");
     assert!(sink.poll_flush(&mut Context::from_waker(Waker::noop())).is_pending());
     let path = folder.path.join("pipe.csv");
-    let reader = std::thread::spawn(|| std::fs::read_to_string(path).unwrap());
+    let reader = std::thread::spawn(|| fs::read_to_string(path).unwrap());
     flush(&mut *sink).await.unwrap();
     send(&mut *sink, &batch(0..1, "a")).await.unwrap();
     drop(sink);
