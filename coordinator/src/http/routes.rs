@@ -3,16 +3,49 @@
 
 use std::sync::Arc;
 
+use axum::extract::{Query, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
+use garua_record::suggest::quote;
 use utoipa::OpenApi;
+use utoipa::openapi::RefOr;
+use utoipa::openapi::path::{Operation, ParameterIn};
 
 use super::description::operations as described_in;
 use crate::api::Problem;
 use crate::cluster::Cluster;
+use crate::refusal::Refusal;
 
 /// What every handler is given.
 pub(super) type Shared = Extension<Arc<Cluster>>;
+
+fn query_keys(operation: &Operation) -> Arc<[String]> {
+    let parameters = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
+        RefOr::T(parameter) => Some(parameter),
+        RefOr::Ref(_) => None,
+    });
+    parameters.filter(|it| it.parameter_in == ParameterIn::Query).map(|it| it.name.clone()).collect()
+}
+
+/// A request that changes something must not pass over a key such as `dry_run`.
+async fn refuse_unknown_keys(
+    State(known): State<Arc<[String]>>,
+    Query(given): Query<Vec<(String, String)>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match given.iter().find(|(key, _)| !request.method().is_safe() && !known.contains(key)) {
+        Some((key, _)) => {
+            let takes = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            let detail = format!("unknown query parameter {}; this route takes {takes}", quote(key));
+            Err(Refusal::new(StatusCode::BAD_REQUEST, detail))
+        }
+        None => Ok(next.run(request).await),
+    }
+}
 
 macro_rules! handlers {
     ($($module:ident: $($handler:ident),+;)+) => {
@@ -28,10 +61,12 @@ macro_rules! handlers {
             let mut router = Router::new();
             for (method, path, operation) in described_in(&mut Description::openapi()) {
                 let method = MethodFilter::try_from(method).expect("the document has only standard methods");
-                router = router.route(path, match operation.operation_id.as_deref() {
+                let handler = match operation.operation_id.as_deref() {
                     $($(Some(stringify!($handler)) => on(method, super::$module::$handler),)+)+
                     other => unreachable!("an operation is named after its handler, and not {other:?}"),
-                });
+                };
+                let guard = from_fn_with_state(query_keys(operation), refuse_unknown_keys);
+                router = router.route(path, handler.route_layer(guard));
             }
             router
         }

@@ -57,7 +57,7 @@ fn begin_put(cluster: &Cluster, framing: &str, body: &str) -> TcpStream {
 fn every_error_is_a_problem_document() {
     let cluster = Cluster::start(&[]);
     let (toml, json, migrate) = ("application/toml", "application/json", "POST /v1/plans/p/stages/s/migrate");
-    let cases: [(&str, &str, &[u8], u16, &str); 17] = [
+    let cases: [(&str, &str, &[u8], u16, &str); 18] = [
         ("GET /nowhere", json, b"", 404, "no route"),
         ("GET /v1/nowhere", json, b"", 404, "no route"),
         ("DELETE /v1/nodes", json, b"", 405, "it takes GET"),
@@ -66,6 +66,7 @@ fn every_error_is_a_problem_document() {
         ("GET /v1/operations/first", json, b"", 400, "first"),
         ("GET /v1/operations/9", json, b"", 404, "no operation 9"),
         ("GET /v1/events?after=-1", json, b"", 400, "after"),
+        ("DELETE /v1/plans/p?dry_run=true", json, b"", 400, "unknown query parameter \"dry_run\""),
         ("PUT /v1/plans/p", "text/plain", b"x", 415, "application/toml"),
         ("PUT /v1/plans/a%20b", toml, b"x", 422, "letters, digits"),
         ("PUT /v1/plans/p", toml, b"\xff", 422, "Unicode"),
