@@ -19,6 +19,8 @@ mod streams;
 mod tables;
 mod watching;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -280,7 +282,7 @@ impl Session {
 
     fn backup(&self, file: &Path) -> Result<(), Failure> {
         let name = file.display();
-        refuse_unless_plain(file, "the backup")?;
+        refuse_to_replace_another_kind(file, "backup")?;
         let bytes = self.client.backup()?;
         let made_at = Backup::parse(&bytes)
             .map_err(|error| Failure::running(format!("the coordinator's answer was not saved: {error}")))?
@@ -309,6 +311,19 @@ fn refuse_unless_plain(file: &Path, content: &str) -> Result<(), Failure> {
             file.display()
         ))),
         false => Ok(()),
+    }
+}
+
+/// A backup may replace a backup, and a savepoint a savepoint. Each names its kind in its first line.
+fn refuse_to_replace_another_kind(file: &Path, kind: &str) -> Result<(), Failure> {
+    refuse_unless_plain(file, &format!("the {kind}"))?;
+    let (wanted, mut head) = (format!("garua-{kind}\n"), Vec::new());
+    match File::open(file).and_then(|found| found.take(wanted.len() as u64).read_to_end(&mut head)) {
+        Ok(1..) if head != wanted.as_bytes() => Err(Failure::usage(format!(
+            "{} exists, and is no {kind}; remove it, or name another file",
+            file.display()
+        ))),
+        _ => Ok(()),
     }
 }
 

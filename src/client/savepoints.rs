@@ -73,7 +73,7 @@ pub(super) fn run(
 
 fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failure> {
     let shown = path.display();
-    super::refuse_unless_plain(path, "the savepoint")?;
+    super::refuse_to_replace_another_kind(path, "savepoint")?;
     let mut arriving = session.client.export_savepoint(name)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut copy = || -> Result<u64, Box<dyn std::error::Error>> {

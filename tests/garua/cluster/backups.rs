@@ -111,6 +111,13 @@ fn a_bad_file_or_a_used_folder_is_refused_with_nothing_touched() {
     scratch.write("used/notes", "mine").garua("restore saved --data used").expect(1, &["not empty"]);
     assert_eq!(fs::read_dir(scratch.path("used")).unwrap().count(), 1);
     scratch.garua("backup used --dir coordinator").expect(2, &["not a plain file"]);
+    scratch.garua("backup used/notes --dir coordinator").expect(2, &["is no backup"]);
+    scratch.garua("savepoint export any saved --dir coordinator").expect(2, &["is no savepoint"]);
+    assert_eq!(
+        (scratch.read("used/notes"), fs::read(scratch.path("saved")).unwrap()),
+        ("mine".into(), whole)
+    );
+    back_up(&cluster);
 
     let start = "coordinator --data half --listen 127.0.0.1:0 --api 127.0.0.1:0";
     scratch.write("half/restoring", "").garua(start).expect(1, &["restore again"]);
