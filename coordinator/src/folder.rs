@@ -36,6 +36,9 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) fn claim(path: &Path) -> Result<Self, CoordinatorError> {
+        if path.join("store").join(FORMAT).exists() {
+            return Err(unusable(path, "it is a node's; name another folder"));
+        }
         check_formats(path)?;
         let folder = Self::lock(path)?;
         match path.join(RESTORING).exists() {

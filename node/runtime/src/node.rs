@@ -94,6 +94,11 @@ impl Node {
         Identity::check(&options.data)?;
         let folder = options.data.clone();
         let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };
+        if folder.join("format").exists() {
+            return Err(unusable(
+                "it is that of a coordinator or of `garua run`; name another folder".to_owned(),
+            ));
+        }
         Streams::check_format(&folder.join("streams")).map_err(unusable)?;
         Streams::check_format(&folder.join("outboxes")).map_err(unusable)?;
         let store = Store::open(&folder.join("store"), options.disk_budget)

@@ -5,6 +5,7 @@
 
 mod checkpoints;
 mod folders;
+mod ownership;
 mod streams;
 
 use std::collections::BTreeMap;

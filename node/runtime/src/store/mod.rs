@@ -33,6 +33,7 @@ use write_timer::WriteTimer;
 
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "garua store ";
+const COORDINATOR_PREFIX: &str = "garua coordinator ";
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled holds several of these in memory and on disk, however little it has.
@@ -55,6 +56,8 @@ pub enum StoreError {
     Newer(u32),
     #[error("{0} is damaged; restore it, or remove its folder to start anew")]
     Damaged(String),
+    #[error("{0}; name another folder")]
+    Foreign(String),
 }
 
 /// A folder that this process alone holds.
@@ -72,7 +75,13 @@ impl Store {
     pub(crate) fn open(path: &Path, budget_bytes: Option<u64>) -> Result<Arc<Self>, StoreError> {
         let format = path.join("format");
         let version = match fs::read_to_string(&format) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                refuse_taken_names(path)?;
+                None
+            }
+            Ok(text) if text.starts_with(COORDINATOR_PREFIX) => {
+                return Err(StoreError::Foreign("it is a coordinator's".to_owned()));
+            }
             text => {
                 let version =
                     text?.trim().strip_prefix(FORMAT_PREFIX).and_then(|version| version.parse().ok());
@@ -83,7 +92,7 @@ impl Store {
             return Err(StoreError::Newer(newer));
         }
         fs::create_dir_all(path)?;
-        let lock = File::create(path.join("lock"))?;
+        let lock = File::options().append(true).create(true).open(path.join("lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse,
             TryLockError::Error(error) => StoreError::Io(error),
@@ -125,6 +134,19 @@ impl Store {
             runs.extend(entry?.file_name().to_str().and_then(|name| name.parse::<RunId>().ok()));
         }
         Ok(runs)
+    }
+}
+
+/// For a folder that is no store yet. A store replaces and removes what it finds under its own names.
+fn refuse_taken_names(path: &Path) -> Result<(), StoreError> {
+    if path.join("store/format").exists() {
+        return Err(StoreError::Foreign("it is a node's".to_owned()));
+    }
+    match ["runs", "index", "damaged"].into_iter().find(|name| path.join(name).exists()) {
+        Some(name) => Err(StoreError::Foreign(format!(
+            "it has `{name}`, but no file `format` to say that this is Garua's"
+        ))),
+        None => Ok(()),
     }
 }
 
