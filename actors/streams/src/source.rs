@@ -28,9 +28,9 @@ pub(crate) const TYPE: StageType = StageType {
             "\"archive\"",
             "The name under which its place is kept; by default PLAN.STAGE.",
         ),
-        optional("from", Kind::Choice, "\"latest\"", "Where a new subscription begins.")
-            .by_default("\"oldest\"")
-            .among(&["oldest", "latest"]),
+        optional("start", Kind::Choice, "\"latest\"", "Where a new subscription begins.")
+            .by_default("\"earliest\"")
+            .among(&["earliest", "latest"]),
         optional(
             "schema",
             Kind::Schema,
@@ -61,7 +61,7 @@ fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {
     let name = keys::stream_name(settings)?;
     let planned = setup.facts.stream.as_ref().and_then(|stream| stream.subscription.clone());
     let subscription = keys::subscription(settings)?.or(planned);
-    let start = settings.choose("from", &[("oldest", Start::Oldest), ("latest", Start::Latest)])?;
+    let start = settings.choose("start", &[("earliest", Start::Oldest), ("latest", Start::Latest)])?;
     let schema = match &setup.facts.sampled {
         Some(published) if !settings.has("schema") => published.clone(),
         _ => setup.schema()?,

@@ -257,7 +257,7 @@ fn streams_are_guarded_listed_and_deleted_and_outlive_the_coordinator() {
     ] {
         assert_refused(cluster.try_apply("store", &store("raw", keys, "out.jsonl")), 422, words);
     }
-    let named = |file| store("raw", "subscription = \"archive\"\nfrom = \"latest\"", file);
+    let named = |file| store("raw", "subscription = \"archive\"\nstart = \"latest\"", file);
     cluster.apply("store", &named("out.jsonl"));
     assert_refused(cluster.try_apply("other", &named("other.jsonl")), 409, "as `archive`");
     assert_refused(cluster.ask_to_move("store", "in", 0, "b1"), 422, "its stream is on that node");
