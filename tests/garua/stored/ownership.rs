@@ -1,6 +1,7 @@
 //! A data folder belongs to one kind of process.
 
-use crate::harness::{Cluster, numbers};
+use crate::harness::Cluster;
+use crate::harness::plans::numbers;
 
 #[test]
 fn another_kind_of_process_is_refused_with_nothing_touched() {
@@ -9,18 +10,18 @@ fn another_kind_of_process_is_refused_with_nothing_touched() {
     scratch
         .write("plan.toml", format!("name = 'p'\n{}", numbers("out.jsonl")))
         .write("mine/index/notes", "mine");
-    let node = cluster.node_arguments("b").replace("--data b", "--data coordinator");
+    let node = cluster.node_arguments("b").replace("--data nodes/b", "--data coordinator");
     for (command, words) in [
         ("run plan.toml --data coordinator", "it is a coordinator's"),
-        ("run plan.toml --data a", "it is a node's"),
+        ("run plan.toml --data nodes/a", "it is a node's"),
         ("run plan.toml --data mine", "it has `index`"),
-        ("coordinator --data a --listen 127.0.0.1:0 --api 127.0.0.1:0", "it is a node's"),
+        ("coordinator --data nodes/a --listen 127.0.0.1:0 --api 127.0.0.1:0", "it is a node's"),
         (&node, "it is that of a coordinator"),
     ] {
         scratch.garua(command).expect(1, &[words, "name another folder"]);
     }
     assert_eq!(scratch.read("mine/index/notes"), "mine");
-    for made in ["coordinator/store", "coordinator/runs", "a/format", "mine/format"] {
+    for made in ["coordinator/store", "coordinator/runs", "nodes/a/format", "mine/format"] {
         assert!(!scratch.path(made).exists(), "{made}");
     }
 }
