@@ -269,7 +269,7 @@ impl Inlet {
 
     pub(crate) fn transmit(&mut self, post: &Post<'_>) {
         let kept = self.keeping.as_ref().map_or(self.handled, |keeping| keeping.kept);
-        let is_level = post.is_turning && post.is_level;
+        let is_level = post.level_in.is_some_and(|edition| self.channel.edition <= edition);
         if is_level != std::mem::replace(&mut self.has_told_level, is_level) {
             self.acknowledge_now();
         }

@@ -78,9 +78,11 @@ pub(crate) struct Post<'a> {
     pub(crate) checkpoint: u64,
     /// On the steady clock.
     pub(crate) now: i64,
-    /// The instance is about to turn to another edition, and whether all its outlets are [level](Outlet::is_level).
+    /// The instance is about to turn to another edition.
     pub(crate) is_turning: bool,
-    pub(crate) is_level: bool,
+    /// The edition that it then works by, if all its outlets of that are [level](Outlet::is_level). That says nothing
+    /// of a later one, by which an earlier life may have sent much.
+    pub(crate) level_in: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

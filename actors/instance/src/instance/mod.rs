@@ -425,9 +425,9 @@ impl Instance {
     fn transmit(&mut self, clock: Clock, links: &dyn Links) {
         let checkpoint = self.checkpoints.as_ref().map_or(0, |checkpoints| checkpoints.number);
         let is_turning = self.core.turn.is_some();
-        let is_level = is_turning && self.is_level();
+        let level_in = (is_turning && self.is_level()).then_some(self.graph.edition);
         let post =
-            Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady, is_turning, is_level };
+            Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady, is_turning, level_in };
         self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, self.graph.wait_for_sites));
         self.core.inputs.inlets.iter_mut().for_each(|inlet| inlet.transmit(&post));
     }
