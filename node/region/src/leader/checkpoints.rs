@@ -112,8 +112,10 @@ impl Leader {
         let rank =
             |offer: &&Offer| offer.manifest.as_ref().map(|manifest| (!offer.is_second_best, manifest.id));
         let is_damaged = offers.iter().any(|offer| offer.is_second_best);
+        // Nothing commits without every holder, and nothing runs before a commit.
+        let has_never_run = !context.charter.is_started && offers.iter().any(|offer| !offer.is_second_best);
         let Offer { manifest, is_second_best } = offers.into_iter().max_by_key(rank).unwrap_or(&own).clone();
-        self.checkpoints.is_unreadable = manifest.is_none() && is_damaged;
+        self.checkpoints.is_unreadable = manifest.is_none() && is_damaged && !has_never_run;
         self.checkpoints.has_base = !self.checkpoints.is_unreadable;
         let has_run = context.editions.is_due
             || context.own_locations().any(|(id, _)| id.is_in(&context.editions.current));

@@ -53,3 +53,15 @@ fn a_checkpoint_commits_although_one_of_its_instances_is_removed() {
 fn a_move_that_is_rolled_back_leaves_no_half_line() {
     simulate(9430, false).unwrap_or_else(|failure| panic!("{failure}"));
 }
+
+/// A region rolls back behind one change, and the next falls due before the replay has come as far as the first life.
+#[test]
+fn a_replay_catches_up_before_it_turns_a_second_time() {
+    simulate(5225, false).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+/// Only one holder has the first checkpoint, and there it is damaged.
+#[test]
+fn a_plan_starts_although_a_checkpoint_that_never_committed_is_damaged() {
+    simulate(6097, false).unwrap_or_else(|failure| panic!("{failure}"));
+}
