@@ -137,7 +137,8 @@ impl Process {
                 agenda.send((self.node, self.boot), to, lane, packet);
             }
             Effect::Run(job) => {
-                let is_slow = agenda.now < agenda.calm_at && agenda.dice.chance(0.01);
+                let is_slow =
+                    agenda.now < agenda.calm_at && agenda.dice.chance(agenda.scenario.slow_disk_chance);
                 let longest = if is_slow { 1500 * MILLISECOND } else { agenda.scenario.disk_latency };
                 let (serial, at) = (agenda.next_serial(), agenda.now + agenda.dice.within(0..longest));
                 self.jobs.insert(serial, job);

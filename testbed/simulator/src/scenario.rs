@@ -28,6 +28,8 @@ pub(crate) struct Scenario {
     /// The longest wait between two changes.
     pub(crate) change_every: Option<i64>,
     pub(crate) loss_chance: f64,
+    /// That a job on the disk takes up to 1.5 s.
+    pub(crate) slow_disk_chance: f64,
     /// One way between sites, and the longest that a job usually takes.
     pub(crate) far_latency: i64,
     pub(crate) disk_latency: i64,
@@ -63,6 +65,7 @@ impl Scenario {
             do_leaders_steer: false,
             change_every: None,
             loss_chance: 0.0,
+            slow_disk_chance: 0.01,
             far_latency: 20 * MILLISECOND,
             disk_latency: 5 * MILLISECOND,
             cut_off: None,

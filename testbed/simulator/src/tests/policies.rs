@@ -129,7 +129,8 @@ fn a_source_keeps_its_pace_through_changes() {
         + r#"operators.totals = { type = "running", inputs = ["numbers"], key = ["key"], aggregate = { seen = "count(*)" } }
         sinks.out = { type = "file", path = "out.jsonl", inputs = ["totals"], place = { site = "b" } }"#;
     for do_sources_repeat in [true, false] {
-        let calm = Scenario::calm(plan.clone(), [2, 1, 1]);
+        // A source does wait for a commit that takes longer than its notice.
+        let calm = Scenario { slow_disk_chance: 0.0, ..Scenario::calm(plan.clone(), [2, 1, 1]) };
         let scenario =
             Scenario { change_every: Some(SECOND), calm_at: 28 * SECOND, do_sources_repeat, ..calm };
         let mut world = World::new(&scenario, Dice::new(1), false);
