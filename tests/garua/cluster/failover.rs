@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -89,6 +89,8 @@ fn a_standby_takes_over_from_a_killed_coordinator_and_completes_its_moves() {
     let asked = [via, &from].map(|to| pair.cluster.ask_to_move("p", "smooth", 0, to));
     assert_eq!(pair.cluster.get(&format!("/v1/operations/{}", asked[1].1["id"]))["state"], "queued");
     pair.coordinators.remove("one");
+    // A joining node gives up if another test's cluster answers there.
+    let _silent = UdpSocket::bind(pair.cluster.file("one", "listen.address")).unwrap();
     pair.cluster.nodes[via].signal(Signal::CONT);
 
     // The command waits for the takeover.
