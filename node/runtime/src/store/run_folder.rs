@@ -225,6 +225,7 @@ mod tests {
     #[test]
     fn what_a_crash_has_torn_is_set_aside_and_the_budget_follows() {
         let scratch = tempfile::tempdir().unwrap();
+        let store = Store::open(scratch.path(), Some(20)).unwrap();
         let path = scratch.path().join("runs/7");
         fs::create_dir_all(&path).unwrap();
         for (name, text) in
@@ -232,7 +233,6 @@ mod tests {
         {
             fs::write(path.join(name), text).unwrap();
         }
-        let store = Store::open(scratch.path(), Some(20)).unwrap();
         let folder = RunFolder::open(&store, 7).unwrap();
         assert_eq!(listed(&folder), ["0-0-0-1-1-0.state"]);
         assert!(
