@@ -1,5 +1,6 @@
 //! The receiving end of a channel.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use garua_record::Batch;
@@ -269,7 +270,14 @@ impl Inlet {
 
     pub(crate) fn transmit(&mut self, post: &Post<'_>) {
         let kept = self.keeping.as_ref().map_or(self.handled, |keeping| keeping.kept);
-        let is_level = post.level_in.is_some_and(|edition| self.channel.edition <= edition);
+        let is_level = post.is_turning
+            && match self.channel.edition.cmp(&post.edition) {
+                // It has passed on all of that edition. Its present outlets may need the sender's turn to catch up.
+                Ordering::Less => true,
+                Ordering::Equal => post.is_level,
+                // An earlier life may have sent much by that one.
+                Ordering::Greater => false,
+            };
         if is_level != std::mem::replace(&mut self.has_told_level, is_level) {
             self.acknowledge_now();
         }

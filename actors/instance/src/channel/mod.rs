@@ -80,9 +80,9 @@ pub(crate) struct Post<'a> {
     pub(crate) now: i64,
     /// The instance is about to turn to another edition.
     pub(crate) is_turning: bool,
-    /// The edition that it then works by, if all its outlets of that are [level](Outlet::is_level). That says nothing
-    /// of a later one, by which an earlier life may have sent much.
-    pub(crate) level_in: Option<u32>,
+    /// The edition that it works by, and whether all its outlets of that are [level](Outlet::is_level).
+    pub(crate) edition: u32,
+    pub(crate) is_level: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

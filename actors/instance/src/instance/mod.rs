@@ -425,9 +425,16 @@ impl Instance {
     fn transmit(&mut self, clock: Clock, links: &dyn Links) {
         let checkpoint = self.checkpoints.as_ref().map_or(0, |checkpoints| checkpoints.number);
         let is_turning = self.core.turn.is_some();
-        let level_in = (is_turning && self.is_level()).then_some(self.graph.edition);
-        let post =
-            Post { links, epoch: self.outputs.epoch, checkpoint, now: clock.steady, is_turning, level_in };
+        let (edition, is_level) = (self.graph.edition, is_turning && self.is_level());
+        let post = Post {
+            links,
+            epoch: self.outputs.epoch,
+            checkpoint,
+            now: clock.steady,
+            is_turning,
+            edition,
+            is_level,
+        };
         self.outputs.outlets.iter_mut().for_each(|outlet| outlet.transmit(&post, self.graph.wait_for_sites));
         self.core.inputs.inlets.iter_mut().for_each(|inlet| inlet.transmit(&post));
     }

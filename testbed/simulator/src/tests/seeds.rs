@@ -65,3 +65,11 @@ fn a_replay_catches_up_before_it_turns_a_second_time() {
 fn a_plan_starts_although_a_checkpoint_that_never_committed_is_damaged() {
     simulate(6097, false).unwrap_or_else(|failure| panic!("{failure}"));
 }
+
+/// A source loses all its checkpoints after a turn, and a stage behind it rolls back to just after its own.
+#[test]
+fn a_source_that_starts_anew_turns_although_its_receivers_have_not_caught_up() {
+    for seed in [707, 851, 1592, 1711] {
+        simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
