@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use garua_node::FolderOwner;
 use garua_transport::{Authority, random_secret, write_private};
 
 use crate::CoordinatorError;
@@ -14,7 +15,7 @@ use crate::store::{self, Entries, Store};
 
 /// Covers all that is in the folder. It is a plain file, since merely opening sled writes to it.
 const FORMAT: &str = "format";
-const FORMAT_PREFIX: &str = "garua coordinator ";
+const FORMAT_PREFIX: &str = FolderOwner::Coordinator.format_prefix();
 const MAX_FORMAT_BYTES: u64 = 64;
 const LOCK: &str = "coordinator.lock";
 /// There while a restore is under way, so that no coordinator starts on half of one.
@@ -36,9 +37,7 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) fn claim(path: &Path) -> Result<Self, CoordinatorError> {
-        if path.join("store").join(FORMAT).exists() {
-            return Err(unusable(path, "it is a node's; name another folder"));
-        }
+        FolderOwner::Coordinator.may_use(path).map_err(|cause| unusable(path, cause))?;
         check_formats(path)?;
         let folder = Self::lock(path)?;
         match path.join(RESTORING).exists() {

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, watch};
 use crate::StoreError;
 use crate::driver::{Driver, Screen, Wiring};
 use crate::monitor::keep_switching;
+use crate::ownership::FolderOwner;
 use crate::protocol::{InstanceReport, RunId};
 use crate::run::{OnNotice, Run};
 use crate::store::{RunFolder, Store};
@@ -51,6 +52,7 @@ pub enum Mishap {
 
 impl CheckpointFolder {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
+        FolderOwner::Run.may_use(path).map_err(StoreError::Foreign)?;
         Ok(Self(RunFolder::open(&Store::open(path, None)?, RUN)?))
     }
 

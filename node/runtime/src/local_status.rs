@@ -22,6 +22,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 
 use crate::member::Member;
+use crate::ownership::NODE_STORE;
 use crate::protocol::{Deployment, InstanceReport, RunReport};
 use crate::reporter;
 use crate::store::Store;
@@ -100,7 +101,7 @@ impl LocalStatus {
             Err(error)
                 if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) =>
             {
-                let saved = Store::saved_plans::<Deployment>(&folder.join("store"))
+                let saved = Store::saved_plans::<Deployment>(&folder.join(NODE_STORE))
                     .map_err(|error| failed(&error))?;
                 let plans = saved.iter().map(|it| LocalPlan::of(it, it.blueprints.are_of_a_fleet(&it.name)));
                 Ok(Self::of(&identity, plans.collect(), None))

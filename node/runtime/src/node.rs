@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use crate::exchange::{MemberWire, keep_searching};
 use crate::inbox::MemberInbox;
 use crate::member::Member;
+use crate::ownership::{FolderOwner, NODE_STORE};
 use crate::protocol::{Favour, NodeInfo, Terms};
 use crate::revocations::Revocations;
 use crate::scouting::Scouting;
@@ -94,14 +95,10 @@ impl Node {
         Identity::check(&options.data)?;
         let folder = options.data.clone();
         let unusable = |cause| NodeError::Data { folder: folder.clone(), cause };
-        if folder.join("format").exists() {
-            return Err(unusable(
-                "it is that of a coordinator or of `garua run`; name another folder".to_owned(),
-            ));
-        }
+        FolderOwner::Node.may_use(&folder).map_err(unusable)?;
         Streams::check_format(&folder.join("streams")).map_err(unusable)?;
         Streams::check_format(&folder.join("outboxes")).map_err(unusable)?;
-        let store = Store::open(&folder.join("store"), options.disk_budget)
+        let store = Store::open(&folder.join(NODE_STORE), options.disk_budget)
             .map_err(|error| unusable(error.to_string()))?;
         let streams = Streams::open(&folder.join("streams"), store.clone()).map_err(unusable)?;
         let wire = MemberWire::default();

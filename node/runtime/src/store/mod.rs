@@ -26,14 +26,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use garua_region::unseal;
 use serde::de::DeserializeOwned;
 
+use crate::ownership::{FORMAT_FILE, FolderOwner};
 use crate::protocol::RunId;
 pub(crate) use budget::Budget;
 pub(crate) use run_folder::RunFolder;
 use write_timer::WriteTimer;
 
 const FORMAT_VERSION: u32 = 1;
-const FORMAT_PREFIX: &str = "garua store ";
-const COORDINATOR_PREFIX: &str = "garua coordinator ";
+const FORMAT_PREFIX: &str = FolderOwner::Run.format_prefix();
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled holds several of these in memory and on disk, however little it has.
@@ -56,7 +56,7 @@ pub enum StoreError {
     Newer(u32),
     #[error("{0} is damaged; restore it, or remove its folder to start anew")]
     Damaged(String),
-    #[error("{0}; name another folder")]
+    #[error("{0}")]
     Foreign(String),
 }
 
@@ -73,14 +73,11 @@ pub(crate) struct Store {
 impl Store {
     /// The version is a plain file, so that a newer store is refused before anything in it is touched.
     pub(crate) fn open(path: &Path, budget_bytes: Option<u64>) -> Result<Arc<Self>, StoreError> {
-        let format = path.join("format");
+        let format = path.join(FORMAT_FILE);
         let version = match fs::read_to_string(&format) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 refuse_taken_names(path)?;
                 None
-            }
-            Ok(text) if text.starts_with(COORDINATOR_PREFIX) => {
-                return Err(StoreError::Foreign("it is a coordinator's".to_owned()));
             }
             text => {
                 let version =
@@ -139,12 +136,9 @@ impl Store {
 
 /// For a folder that is no store yet. A store replaces and removes what it finds under its own names.
 fn refuse_taken_names(path: &Path) -> Result<(), StoreError> {
-    if path.join("store/format").exists() {
-        return Err(StoreError::Foreign("it is a node's".to_owned()));
-    }
     match ["runs", "index", "damaged"].into_iter().find(|name| path.join(name).exists()) {
         Some(name) => Err(StoreError::Foreign(format!(
-            "it has `{name}`, but no file `format` to say that this is Garua's"
+            "it has `{name}`, but no file `format` to say that this is Garua's; name another folder"
         ))),
         None => Ok(()),
     }
