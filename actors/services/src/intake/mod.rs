@@ -88,10 +88,15 @@ pub trait Feed: Send + 'static {
     /// The message's records are handed on.
     fn took(&mut self, _mark: &mut Self::Mark, _outcome: Outcome) {}
 
+    /// Whether the mark must be kept for [`Self::acknowledge`]. The peer limits how many such there are.
+    fn is_owed(_mark: &Self::Mark) -> bool {
+        Self::PATIENCE.is_some()
+    }
+
     /// A committed checkpoint has these messages' records.
     fn acknowledge(&mut self, _marks: Vec<Self::Mark>) {}
 
-    /// `unsaved` are the messages taken since the latest checkpoint.
+    /// `unsaved` are the owed messages taken since the latest checkpoint.
     fn position(&self, _unsaved: &[Self::Mark]) -> Vec<u8> {
         Vec::new()
     }
@@ -127,7 +132,9 @@ struct Intake<F: Feed> {
     next: Option<Event<F::Mark>>,
     messages: i64,
     repeats: u64,
-    /// Those that no checkpoint has yet, and those that the latest one has.
+    /// How many no checkpoint has yet, whether they are owed or not.
+    unsaved_messages: usize,
+    /// Of the owed ones: those that no checkpoint has yet, and those that the latest one has.
     unsaved: Vec<F::Mark>,
     uncommitted: Vec<F::Mark>,
 }
@@ -160,6 +167,7 @@ pub fn define<F: Feed>(
             next: None,
             messages,
             repeats: 0,
+            unsaved_messages: 0,
             unsaved: Vec::new(),
             uncommitted: Vec::new(),
         }))
@@ -209,7 +217,8 @@ impl<F: Feed> Intake<F> {
             let outcome = if is_passed { Outcome::default() } else { outcomes.next().unwrap_or_default() };
             self.repeats += outcome.repeated;
             self.feed.took(&mut mark, outcome);
-            self.unsaved.extend(F::PATIENCE.map(|_| mark));
+            self.unsaved_messages += usize::from(F::PATIENCE.is_some());
+            self.unsaved.extend(Some(mark).filter(F::is_owed));
         }
         records
     }
@@ -224,7 +233,7 @@ impl<F: Feed> Source for Intake<F> {
         self.link.watch(task);
         std::task::ready!(self.tempo.poll_gathered(task));
         let event = self.poll_event(task);
-        if event.is_pending() && !self.unsaved.is_empty() {
+        if event.is_pending() && self.awaits_checkpoint() {
             self.tempo.watch_for_lull(task);
         }
         event.map(|event| match event {
@@ -248,6 +257,7 @@ impl<F: Feed> Source for Intake<F> {
     }
 
     fn checkpoint(&mut self) {
+        self.unsaved_messages = 0;
         self.uncommitted.append(&mut self.unsaved);
     }
 
@@ -258,12 +268,12 @@ impl<F: Feed> Source for Intake<F> {
     }
 
     fn awaits_checkpoint(&self) -> bool {
-        !self.unsaved.is_empty()
+        self.unsaved_messages > 0
     }
 
     fn is_hurried(&self) -> bool {
         F::PATIENCE.is_some_and(|patience| {
-            let waiting = self.unsaved.len();
+            let waiting = self.unsaved_messages;
             waiting >= patience && (self.tempo.is_lull || patience == 1) || waiting >= MAX_UNSAVED_MESSAGES
         })
     }

@@ -170,6 +170,10 @@ impl Feed for MqttFeed {
         self.owed.lock().extend(receipt.id.map(|id| (id, receipt.hash)));
     }
 
+    fn is_owed(receipt: &Receipt) -> bool {
+        receipt.id.is_some()
+    }
+
     fn acknowledge(&mut self, receipts: Vec<Receipt>) {
         if let Some(sender) = &self.receipts {
             let _ = sender.send(receipts);
