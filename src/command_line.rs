@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use garua_stage::{Registry, StageType};
 
@@ -63,10 +64,29 @@ enum Command {
 }
 
 pub(crate) fn main(own_types: Vec<StageType>) -> ExitCode {
-    match execute(Arguments::parse(), &own_types) {
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| with_own_word(error).exit());
+    match execute(arguments, &own_types) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
+}
+
+/// Suggests Garua's command for that of another tool, and not one that is merely spelled alike.
+fn with_own_word(mut error: clap::Error) -> clap::Error {
+    let given = error.get(ContextKind::InvalidSubcommand).map(ContextValue::to_string);
+    let at_top = std::env::args_os().nth(1).is_some_and(|first| given.as_deref() == first.to_str());
+    let own = match given.as_deref().filter(|_| at_top) {
+        Some("list" | "ls" | "ps" | "plans") => "status",
+        Some("kill" | "rm") => "delete",
+        Some("stop" | "deactivate") => "pause",
+        Some("submit" | "deploy" | "jar") => "apply",
+        Some("move") => "migrate",
+        _ => return error,
+    };
+    error.remove(ContextKind::SuggestedSubcommand);
+    let tip = format!("did you mean 'garua {own}'?");
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    error
 }
 
 fn execute(arguments: Arguments, own_types: &[StageType]) -> Result<(), Failure> {

@@ -39,7 +39,7 @@ pub use needs::Needs;
 pub use part::{INBOX_TYPE, OUTBOX_TYPE, Part, share_name, split_share_name};
 pub use placement::{Aim, Placement, Policy};
 pub use plan::{Guarantee, MAX_STAGES, PLAN_KEYS, Plan, validate_name};
-pub use settings::{FromSetting, Micros, Setting, Settings};
+pub use settings::{FromSetting, Micros, Setting, Settings, Size};
 pub use stage::{
     Grouping, Half, Input, MAX_PARALLELISM, Parallelism, Place, Port, Role, StagePlan, WhenFull,
 };

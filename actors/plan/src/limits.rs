@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use garua_units::parse_size;
-
 use crate::form::{Key, Kind, names, optional};
-use crate::{FromSetting, PlanError, Setting, Settings};
+use crate::{FromSetting, PlanError, Setting, Settings, Size};
 
 pub(crate) const KEYS: &[Key] = &[
     optional("cpu", Kind::Number, "0.5", "Processor cores, from 0.01."),
@@ -36,9 +34,7 @@ impl FromSetting for Limits {
             let (least, most) = CORES.into_inner();
             return Err(table.error_at("cpu", format!("{cores:?} is not from {least} to {most} cores")));
         }
-        let memory = table.get::<String>("memory").map_err(|error| error.with_fix(example))?;
-        let memory_bytes = memory.map(|text| parse_size(&text)).transpose();
-        Ok(Self { cpu_cores, memory_bytes: memory_bytes.map_err(|cause| table.error_at("memory", cause))? })
+        Ok(Self { cpu_cores, memory_bytes: table.get("memory")?.map(|Size(bytes)| bytes) })
     }
 }
 

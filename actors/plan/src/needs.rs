@@ -1,10 +1,10 @@
 //! What a stage declares that each of its instances takes of a node.
 
-use garua_units::{parse_bandwidth, parse_size};
+use garua_units::parse_bandwidth;
 use serde::{Deserialize, Serialize};
 
 use crate::form::{Key, Kind, names, optional};
-use crate::{FromSetting, PlanError, Setting, Settings};
+use crate::{FromSetting, PlanError, Setting, Settings, Size};
 
 pub(crate) const KEYS: &[Key] = &[
     optional("cpu", Kind::Number, "0.5", "Processor cores."),
@@ -39,21 +39,16 @@ impl FromSetting for Needs {
         let example = "write it as { cpu = 0.5, memory = \"256MiB\" }";
         let table: Settings = setting.read().map_err(|error| error.with_fix(example))?;
         table.allow_only(&names(KEYS))?;
-        let quantity = |key, parse: fn(&str) -> Result<u64, String>| {
-            let parsed = table
-                .get::<String>(key)
-                .map_err(|error| error.with_fix(example))?
-                .map_or(Ok(0), |text| parse(&text));
-            parsed.map_err(|cause| table.error_at(key, cause))
-        };
+        let bandwidth = table.get::<String>("bandwidth").map_err(|error| error.with_fix(example))?;
+        let bits_per_s = bandwidth.map_or(Ok(0), |text| parse_bandwidth(&text));
         let cpu_cores = table.get("cpu")?.unwrap_or(0.0);
         if !(0.0..=MAX_CORES).contains(&cpu_cores) {
             return Err(table.error_at("cpu", format!("{cpu_cores:?} is not from 0 to {MAX_CORES} cores")));
         }
         Ok(Self {
             cpu_cores,
-            memory_bytes: quantity("memory", parse_size)?,
-            bytes_per_s: quantity("bandwidth", parse_bandwidth)? / 8,
+            memory_bytes: table.get("memory")?.map_or(0, |Size(bytes)| bytes),
+            bytes_per_s: bits_per_s.map_err(|cause| table.error_at("bandwidth", cause))? / 8,
             gpu: table.get("gpu")?.unwrap_or(false),
         })
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use garua_record::suggest::{fix_for, quote};
 use garua_record::time::{format_duration, parse_duration};
+use garua_units::parse_size;
 
 use crate::PlanError;
 use crate::document::{Item, Value};
@@ -33,6 +34,10 @@ pub trait FromSetting: Sized {
 /// A duration, written like `"10s"`, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Micros(pub i64);
+
+/// A size, written like `"100MB"`, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size(pub u64);
 
 impl From<Micros> for Duration {
     fn from(Micros(micros): Micros) -> Self {
@@ -302,6 +307,15 @@ impl FromSetting for Micros {
             Value::Text(text) => parse_duration(text).map(Self).map_err(|cause| setting.error(cause)),
             Value::Int(0) => Ok(Self(0)),
             _ => Err(setting.wrong_type("a duration with its unit, such as \"10s\"")),
+        }
+    }
+}
+
+impl FromSetting for Size {
+    fn from_setting(setting: &Setting) -> Result<Self, PlanError> {
+        match &setting.item.value {
+            Value::Text(text) => parse_size(text).map(Self).map_err(|cause| setting.error(cause)),
+            _ => Err(setting.wrong_type("a size with its unit, such as \"100MB\"")),
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn fix_for<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     format!("use one of {}{more}", listed.join(", "))
 }
 
-fn closest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+/// The one of `known` that `name` may be a misspelling of.
+pub fn closest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let name: String = name.trim().to_lowercase().chars().take(MAX_CHARS_QUOTED).collect();
     let length = name.chars().count();
     let distance = |candidate: &str| {

@@ -1,7 +1,7 @@
 //! The types of stage that a binary knows.
 
 use garua_plan::form::{Key, names};
-use garua_plan::{PlanError, Role, Settings, StagePlan};
+use garua_plan::{PLAN_KEYS, PlanError, Role, Settings, StagePlan};
 use garua_record::Schema;
 use garua_record::suggest::fix_for;
 
@@ -108,7 +108,13 @@ impl Registry {
             let cause = format!("unknown {} type `{}`", stage.role, stage.type_name);
             return Err(stage.settings.error_at("type", cause).with_fix(fix));
         };
-        stage.settings.allow_only(&names(found.own_keys().chain(stage.role.keys())))?;
+        let keys = names(found.own_keys().chain(stage.role.keys()));
+        let is_misplaced = |key: &&str| stage.settings.has(key) && !keys.contains(key);
+        if let Some(key) = names(PLAN_KEYS).into_iter().filter(|key| *key != "name").find(is_misplaced) {
+            let error = stage.settings.error_at(key, "this is a key of the plan, and not of a stage");
+            return Err(error.with_fix("move it to the top, above the first line in [brackets]"));
+        }
+        stage.settings.allow_only(&keys)?;
         Ok(found)
     }
 

@@ -1,9 +1,8 @@
 //! The keys of the two `stream` stages.
 
 use garua_plan::form::{Key, Kind, required};
-use garua_plan::{PlanError, Role, Settings, StagePlan, validate_name};
+use garua_plan::{PlanError, Role, Settings, Size, StagePlan, validate_name};
 use garua_stage::{Facts, Host, STREAM_TYPE, StreamUse};
-use garua_units::parse_size;
 use serde::{Deserialize, Serialize};
 
 use crate::Streams;
@@ -33,11 +32,11 @@ impl Default for Budget {
 
 impl Budget {
     pub fn from_settings(sink: &Settings) -> Result<Self, PlanError> {
-        let error = |cause: String| sink.error_at("budget", cause);
-        let size = sink.get::<String>("budget")?.map(|text| parse_size(&text));
-        let bytes = size.transpose().map_err(error)?.unwrap_or(DEFAULT_BUDGET_BYTES);
+        let Size(bytes) = sink.get("budget")?.unwrap_or(Size(DEFAULT_BUDGET_BYTES));
         if !(LEAST_BUDGET_BYTES..=MOST_BUDGET_BYTES).contains(&bytes) {
-            return Err(error(format!("a budget of {bytes} bytes is not from 64kB to 1000GB")));
+            return Err(
+                sink.error_at("budget", format!("a budget of {bytes} bytes is not from 64kB to 1000GB"))
+            );
         }
         let drops_oldest = sink.choose("when_spent", &[("wait", false), ("drop-oldest", true)])?;
         Ok(Self { bytes, drops_oldest: drops_oldest.unwrap_or(false) })

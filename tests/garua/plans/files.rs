@@ -284,3 +284,23 @@ fn a_title_on_standard_input_may_come_by_itself() {
     command.stdin(File::open(scratch.path("in.gz")).unwrap());
     assert_eq!(Process::start(command).wait().rows(), [json!({"n": 1})]);
 }
+
+#[test]
+fn a_sink_whose_file_is_rotated_goes_on_in_a_new_one() {
+    let scratch = Scratch::new();
+    scratch.write("in.jsonl", "").write(
+        "plan.toml",
+        r#"checkpoint_every = "10ms"
+           sources.input = { type = "file", path = "in.jsonl", follow = true, schema = { n = "int" } }
+           sinks.out = { type = "file", inputs = ["input"], path = "out/b.jsonl" }"#,
+    );
+    let _process = Process::start(scratch.command("run plan.toml --data state"));
+    let has_line =
+        |line| fs::read_to_string(scratch.path("out/b.jsonl")).is_ok_and(|text| text.ends_with(line));
+    append(&scratch, "in.jsonl", 0..10);
+    wait_until("the first records", || has_line("{\"n\":9}\n"));
+    fs::rename(scratch.path("out/b.jsonl"), scratch.path("out/a.jsonl")).unwrap();
+    append(&scratch, "in.jsonl", 10..20);
+    wait_until("the later records", || has_line("{\"n\":19}\n"));
+    assert_eq!(published(&scratch), Vec::from_iter(0..20));
+}

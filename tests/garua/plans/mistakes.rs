@@ -56,6 +56,9 @@ fn each_mistake_is_named_with_its_line_stage_and_fix() {
         (r#""10s""#, r#""0s""#, &["line 18", "`stats`"]),
         ("count(*)", "avg(sensor)", &["line 19", "`stats`", "text"]),
         ("parallelism = 2", r#"parallelism = "2""#, &["line 20", "remove the quotes"]),
+        ("parallelism = 2", "adapt = false", &["line 20", "a key of the plan", "move it to the top"]),
+        ("\"out.jsonl\"", "'o.jsonl'\nroll = { size = 100 }", &["line 26", "a size with its unit"]),
+        ("\"out.jsonl\"", "'o.jsonl'\nroll = { size = '0B' }", &["line 26", "above zero"]),
         ("parallelism = 2", "parallelism = 0", &["line 20", "from 1 to 128"]),
         ("parallelism = 2", r#"grouping = "shuffle""#, &["line 20", "grouped by its `key`"]),
         (r#""float""#, r#""flaot""#, &["line 6", "`readings`", "did you mean `float`?"]),
@@ -130,4 +133,24 @@ fn a_json_plan_names_lines_too() {
         .write("plan.json", plan.replace("format", "fromat"))
         .garua("run plan.json")
         .expect(2, &["line 6", "`out`"]);
+}
+
+#[test]
+fn the_command_of_another_tool_is_answered_with_its_counterpart() {
+    let scratch = Scratch::new();
+    scratch.garua("kill p").expect(2, &["'kill'", "did you mean 'garua delete'?"]);
+    let listed = scratch.garua("list");
+    assert!(!listed.expect(2, &["did you mean 'garua status'?"]).stderr.contains("history"));
+    assert!(!scratch.garua("savepoint rm x").expect(2, &["'rm'"]).stderr.contains("garua delete"));
+}
+
+#[test]
+fn a_declared_field_that_looks_misspelt_is_warned_of() {
+    let scratch = scratch();
+    let warning = "no sampled record has the field `tmp` of `schema`; did you mean `temp`?";
+    let check = |plan: &str| scratch.write("plan.toml", plan).garua("check plan.toml");
+    check(&PLAN.replace("temp", "tmp")).expect(0, &[warning]);
+    for harmless in [PLAN.replace("temp", "TEMP"), PLAN.replace("temp", "alarm"), PLAN.to_owned()] {
+        assert!(!check(&harmless).expect(0, &[]).stderr.contains("no sampled record"), "{harmless}");
+    }
 }

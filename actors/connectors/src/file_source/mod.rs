@@ -18,7 +18,7 @@ use std::path::Path;
 use garua_formats::{CsvColumns, Format, loosely};
 use garua_plan::form::{Kind, optional, required};
 use garua_plan::{PlanError, Settings};
-use garua_record::suggest::{fix_for, printable, quote};
+use garua_record::suggest::{closest, fix_for, printable, quote};
 use garua_record::time::TimeFormat;
 use garua_record::{Field, FieldType, Schema};
 use garua_stage::{
@@ -90,6 +90,7 @@ fn inspect(settings: &Settings, host: &Host) -> Result<Facts, PlanError> {
                 &declared,
                 &sample::headers(&files, &dialect, &declared).map_err(in_files)?,
             )?;
+            warn_of_misspellings(&declared, &sample::first_json_fields(&files, &dialect).unwrap_or_default());
             (declared, None)
         }
         None => {
@@ -180,6 +181,19 @@ fn check_declared(settings: &Settings, declared: &Schema, headers: &[CsvColumns]
     };
     let table: Settings = settings.require("schema", "")?;
     Err(table.error_at(name, format!("the CSV header has no column `{name}`")).with_fix(fix))
+}
+
+/// JSON has no header, and a field may be rare. So only one that is like an undeclared field is remarked on.
+fn warn_of_misspellings(declared: &Schema, found: &Schema) {
+    let lacks = |schema: &Schema, name: &str| schema.names().all(|other| loosely(other) != loosely(name));
+    let undeclared = Vec::from_iter(found.names().filter(|name| lacks(declared, name)));
+    for name in declared.names().filter(|name| lacks(found, name)) {
+        if let Some(near) = closest(name, &undeclared) {
+            let warning =
+                format!("no sampled record has the field `{name}` of `schema`; did you mean `{near}`?");
+            tracing::warn!("{}", printable(&warning));
+        }
+    }
 }
 
 fn define(setup: &SourceSetup<'_>) -> Result<SourceDefinition, PlanError> {

@@ -89,6 +89,12 @@ pub(super) fn headers(
     survey(&collect(&ends, MIN_HEAD_BYTES, dialect)?, dialect, schema)
 }
 
+/// The fields in the first JSON records. Nothing is sure about those, so a fault is left to the reading.
+pub(super) fn first_json_fields(files: &[String], dialect: &Dialect) -> Option<Schema> {
+    let first = files.get(..1).filter(|_| dialect.options.format == Format::Json)?;
+    infer_from(&collect(first, MIN_HEAD_BYTES, dialect).ok()?, dialect, None).ok()?
+}
+
 fn survey(samples: &[Sample<'_>], dialect: &Dialect, schema: &Schema) -> Result<Vec<CsvColumns>, String> {
     let columns = samples.iter().filter_map(|Sample { path, bytes, is_whole }| {
         let surveyed = survey_csv(&dialect.options_for(schema, bytes), schema, bytes, *is_whole);

@@ -236,7 +236,7 @@ fn wrong_keys_are_refused() {
         ("path = 'o.csv'\nroll.record = 1", &["did you mean `records`?"]),
         ("path = 'o.csv'\nroll.records = 0", &["at least 1"]),
         ("path = 'o.csv'\nroll.every = '0s'", &["key `roll.every`"]),
-        ("path = 'o.csv'\nroll.size = 'big'", &["key `roll.size`", "100MB"]),
+        ("path = 'o.csv'\nroll.size = 'big'", &["key `roll.size`", "not a number with a unit"]),
         ("path = 'o.parquet.gz'", &["remove `.gz`"]),
         ("path = 'o'\nformat = 'parqet'", &["did you mean `parquet`?"]),
         ("path = '/dev/null'\nroll.records = 1", &["a pipe or a device"]),

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use garua_formats::Format;
 use garua_plan::form::names;
-use garua_plan::{PlanError, Setting, Settings};
-use garua_record::suggest::quote;
+use garua_plan::{PlanError, Settings, Size};
 use garua_record::time::{DAY, MILLISECOND};
 use garua_record::{Batch, Schema};
 use garua_stage::StageError;
@@ -15,15 +14,6 @@ use crate::format_keys::has_extension;
 use crate::lines::{LineEncoder, LineFormat};
 
 const PARQUET: &str = "parquet";
-const SIZE_UNITS: [(&str, u64); 7] = [
-    ("KiB", 1 << 10),
-    ("MiB", 1 << 20),
-    ("GiB", 1 << 30),
-    ("kB", 1_000),
-    ("MB", 1_000_000),
-    ("GB", 1_000_000_000),
-    ("B", 1),
-];
 
 pub(in crate::file_sink) enum Layout {
     Lines { format: LineFormat, is_gzip: bool },
@@ -111,9 +101,12 @@ impl Roll {
         table.allow_only(&names(crate::file_sink::ROLL_KEYS))?;
         let roll = Self {
             every: table.duration_within("every", MILLISECOND..=365 * DAY)?.map(|every| every.0),
-            bytes: table.setting("size").as_ref().map(read_size).transpose()?,
+            bytes: table.get("size")?.map(|Size(bytes)| bytes),
             records: table.get("records")?,
         };
+        if roll.bytes == Some(0) {
+            return Err(table.error_at("size", "it must be above zero"));
+        }
         if roll.records == Some(0) {
             return Err(table.error_at("records", "it must be at least 1"));
         }
@@ -140,19 +133,4 @@ impl Roll {
         });
         usize::try_from(by_count.min(by_size)).unwrap_or(usize::MAX).max(1)
     }
-}
-
-fn read_size(setting: &Setting) -> Result<u64, PlanError> {
-    let text = setting.literal().map_or_else(|| setting.read::<String>(), Ok)?;
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let factor =
-        SIZE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)).map(|(_, factor)| *factor);
-    let bytes = number.trim().parse::<f64>().ok().zip(factor.or(unit.is_empty().then_some(1)));
-    bytes.map(|(number, factor)| (number * factor as f64) as u64).filter(|bytes| *bytes > 0).ok_or_else(
-        || {
-            setting
-                .error(format!("{} is not a size above zero", quote(&text)))
-                .with_fix("write it like \"100MB\"")
-        },
-    )
 }
