@@ -19,7 +19,8 @@ use crate::{CoordinatorError, restored};
 /// Well above what the limits on plans and events add up to.
 pub const MAX_BACKUP_BYTES: u64 = 2 << 30;
 
-const MAGIC: &[u8] = b"garua-backup\n";
+/// What every backup begins with.
+pub const BACKUP_MAGIC: &[u8] = b"garua-backup\n";
 const VERSION: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +52,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn parse(bytes: &[u8]) -> Result<Self, BackupError> {
-        let rest = bytes.strip_prefix(MAGIC).ok_or(BackupError::Foreign)?;
+        let rest = bytes.strip_prefix(BACKUP_MAGIC).ok_or(BackupError::Foreign)?;
         let (&version, rest) = rest.split_first().ok_or(BackupError::Damaged)?;
         if version != VERSION {
             return Err(BackupError::Version(version));
@@ -97,7 +98,7 @@ impl Backup {
         let mut body = Vec::new();
         encode_into(&head, &mut body);
         self.entries.iter().for_each(|entry| encode_into(&entry, &mut body));
-        [MAGIC, &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
+        [BACKUP_MAGIC, &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
     }
 }
 

@@ -48,8 +48,8 @@ mod streams;
 mod tls;
 mod view;
 
-pub use backup::{Backup, BackupError, MAX_BACKUP_BYTES};
+pub use backup::{BACKUP_MAGIC, Backup, BackupError, MAX_BACKUP_BYTES};
 pub use coordinator::{Coordinator, CoordinatorError, CoordinatorOptions};
 pub use drains::MAX_DRAIN_DEADLINE;
 pub use etcd::EtcdOptions;
-pub use savepoints::{SavepointError, verify_savepoint};
+pub use savepoints::{SAVEPOINT_MAGIC, SavepointError, verify_savepoint};

@@ -25,9 +25,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use garua_coordinator::Backup;
 use garua_coordinator::api::LogQuery;
 use garua_coordinator::client::{Client, ClientError};
+use garua_coordinator::{BACKUP_MAGIC, Backup};
 use garua_transport::write_private;
 use serde::Serialize;
 
@@ -282,7 +282,7 @@ impl Session {
 
     fn backup(&self, file: &Path) -> Result<(), Failure> {
         let name = file.display();
-        refuse_to_replace_another_kind(file, "backup")?;
+        refuse_to_replace_another_kind(file, "backup", BACKUP_MAGIC)?;
         let bytes = self.client.backup()?;
         let made_at = Backup::parse(&bytes)
             .map_err(|error| Failure::running(format!("the coordinator's answer was not saved: {error}")))?
@@ -314,12 +314,12 @@ fn refuse_unless_plain(file: &Path, content: &str) -> Result<(), Failure> {
     }
 }
 
-/// A backup may replace a backup, and a savepoint a savepoint. Each names its kind in its first line.
-fn refuse_to_replace_another_kind(file: &Path, kind: &str) -> Result<(), Failure> {
+/// A backup may replace a backup, and a savepoint a savepoint.
+fn refuse_to_replace_another_kind(file: &Path, kind: &str, magic: &[u8]) -> Result<(), Failure> {
     refuse_unless_plain(file, &format!("the {kind}"))?;
-    let (wanted, mut head) = (format!("garua-{kind}\n"), Vec::new());
-    match File::open(file).and_then(|found| found.take(wanted.len() as u64).read_to_end(&mut head)) {
-        Ok(1..) if head != wanted.as_bytes() => Err(Failure::usage(format!(
+    let mut head = Vec::new();
+    match File::open(file).and_then(|found| found.take(magic.len() as u64).read_to_end(&mut head)) {
+        Ok(1..) if head != magic => Err(Failure::usage(format!(
             "{} exists, and is no {kind}; remove it, or name another file",
             file.display()
         ))),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use garua_coordinator::api::Savepoint;
 use garua_coordinator::client::Client;
-use garua_coordinator::verify_savepoint;
+use garua_coordinator::{SAVEPOINT_MAGIC, verify_savepoint};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -73,7 +73,7 @@ pub(super) fn run(
 
 fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failure> {
     let shown = path.display();
-    super::refuse_to_replace_another_kind(path, "savepoint")?;
+    super::refuse_to_replace_another_kind(path, "savepoint", SAVEPOINT_MAGIC)?;
     let mut arriving = session.client.export_savepoint(name)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut copy = || -> Result<u64, Box<dyn std::error::Error>> {

@@ -158,6 +158,7 @@ fn gather_texts(texts: &StringArray, rows: &[u32], nulls: Option<NullBuffer>) ->
         (ends[0] as usize, (ends[1] - ends[0]) as usize)
     };
     let total: usize = rows.iter().map(|row| span(row).1).sum();
+    assert!(i32::try_from(total).is_ok(), "a column of {total} bytes");
     let (mut bytes, mut offsets, mut to) = (vec![0; total + BLOCK], vec![0; rows.len() + 1], 0);
     for ((from, length), end) in rows.iter().map(span).zip(&mut offsets[1..]) {
         match source.get(from..from + BLOCK) {
@@ -167,7 +168,6 @@ fn gather_texts(texts: &StringArray, rows: &[u32], nulls: Option<NullBuffer>) ->
         to += length;
         *end = to as i32;
     }
-    assert!(i32::try_from(total).is_ok(), "a column of {total} bytes");
     bytes.truncate(total);
     StringArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)
 }

@@ -25,7 +25,6 @@ use crate::refusal::{Refusal, remark};
 
 /// A misspelt `savepoint` must not start the plan from scratch.
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ApplyQuery {
     /// Starts a new run from this savepoint, whatever the text.

@@ -22,7 +22,6 @@ use crate::refusal::Refusal;
 use crate::view;
 
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct RemoveQuery {
     /// Removes it although it has instances, or the only copy of a checkpoint.

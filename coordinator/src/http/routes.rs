@@ -37,7 +37,7 @@ async fn refuse_unknown_keys(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    match given.iter().find(|(key, _)| !request.method().is_safe() && !known.contains(key)) {
+    match given.iter().find(|(key, _)| !known.contains(key)) {
         Some((key, _)) => {
             let takes = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
             let detail = format!("unknown query parameter {}; this route takes {takes}", quote(key));
@@ -60,13 +60,14 @@ macro_rules! handlers {
         pub(super) fn router() -> Router {
             let mut router = Router::new();
             for (method, path, operation) in described_in(&mut Description::openapi()) {
+                let changes_something = !method.is_safe();
                 let method = MethodFilter::try_from(method).expect("the document has only standard methods");
                 let handler = match operation.operation_id.as_deref() {
                     $($(Some(stringify!($handler)) => on(method, super::$module::$handler),)+)+
                     other => unreachable!("an operation is named after its handler, and not {other:?}"),
                 };
                 let guard = from_fn_with_state(query_keys(operation), refuse_unknown_keys);
-                router = router.route(path, handler.route_layer(guard));
+                router = router.route(path, if changes_something { handler.route_layer(guard) } else { handler });
             }
             router
         }

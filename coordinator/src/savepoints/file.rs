@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::shape::Shape;
 
-const MAGIC: &[u8] = b"garua-savepoint\n";
+/// What every savepoint's file begins with.
+pub const SAVEPOINT_MAGIC: &[u8] = b"garua-savepoint\n";
 
 /// It covers what is inside the manifests and segments too.
 const VERSION: u8 = 1;
@@ -69,7 +70,7 @@ pub fn verify_savepoint(mut file: impl Read) -> Result<(), SavepointError> {
 
 /// All that precedes the segments.
 pub(super) fn beginning(label: &Label, head: &Head) -> Vec<u8> {
-    [MAGIC, &[VERSION], &frame(label), &frame(head)].concat()
+    [SAVEPOINT_MAGIC, &[VERSION], &frame(label), &frame(head)].concat()
 }
 
 pub(super) fn frame(value: &impl Serialize) -> Vec<u8> {
@@ -78,7 +79,10 @@ pub(super) fn frame(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub(super) fn read_label(file: &mut impl Read) -> Result<Label, SavepointError> {
-    match read_up_to(file, MAGIC.len() + 1)?.strip_prefix(MAGIC).ok_or(SavepointError::Foreign)? {
+    match read_up_to(file, SAVEPOINT_MAGIC.len() + 1)?
+        .strip_prefix(SAVEPOINT_MAGIC)
+        .ok_or(SavepointError::Foreign)?
+    {
         [VERSION] => {}
         [version] if *version > VERSION => return Err(SavepointError::Version(*version)),
         _ => return Err(SavepointError::Damaged),

@@ -15,7 +15,7 @@ use std::time::Duration;
 use garua_node::protocol::{Command, Reply, RunId, SavepointStep};
 use garua_record::encoding::{decode, encode};
 
-pub use file::{SavepointError, verify_savepoint};
+pub use file::{SAVEPOINT_MAGIC, SavepointError, verify_savepoint};
 pub(crate) use folder::{Savepoints, check_size};
 pub(crate) use origin::Origin;
 
