@@ -42,5 +42,5 @@ fn a_plan_that_is_run_by_hand_fails_at_its_memory_and_a_wrong_limit_is_named() {
     let scratch = Scratch::new();
     scratch.run(&hoarder("memory = '1MB'")).expect(1, &["stage `hoard` failed", "`limits.memory`"]);
     scratch.run(&hoarder("cpu = 0")).expect(2, &["key `limits.cpu`", "not from 0.01"]);
-    scratch.run(&hoarder("memory = 5")).expect(2, &["key `limits.memory`", "256MiB"]);
+    scratch.run(&hoarder("memory = 5")).expect(2, &["key `limits.memory`", "a size with its unit"]);
 }

@@ -83,7 +83,7 @@ fn bad_needs_and_policies_are_refused_with_their_cause() {
         ("", "needs = 2", "write it as"),
         ("", "needs = { cpu = -1 }", "is not from 0 to 1024"),
         ("", "needs = { memory = 'lots' }", "not a number with a unit"),
-        ("", "needs = { memory = 5 }", "256MiB"),
+        ("", "needs = { memory = 5 }", "a size with its unit"),
         ("", "needs = { cpu = 1e300 }", "1e300 is not"),
         ("", "needs = { ram = '1GB' }", "unknown key"),
     ] {
