@@ -183,6 +183,10 @@ impl Holder {
         self.problem.as_ref().map(|(cause, _)| cause)
     }
 
+    pub(crate) fn target(&self) -> Option<&Manifest> {
+        self.target.as_ref().map(|target| &*target.manifest)
+    }
+
     pub(crate) fn wanted(&self) -> Option<&SegmentSet> {
         self.target.as_ref().map(|target| &*target.segments)
     }

@@ -213,6 +213,7 @@ impl Region {
         self.stock.fetch(
             [&awaited, self.holder.wanted().unwrap_or(&nothing)],
             &self.holder.excused,
+            self.holder.target(),
             &term,
             context,
         );

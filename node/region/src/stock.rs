@@ -9,7 +9,7 @@ use crate::disk::{read_segment, write_segment};
 use crate::effect::{self, Context};
 use crate::message::Body;
 use crate::segment_set::SegmentSet;
-use crate::{FileName, NodeName, ReadError, Term};
+use crate::{FileName, Manifest, NodeName, ReadError, Term};
 
 /// Each may be a few megabytes in memory.
 const MAX_FETCHES: usize = 4;
@@ -149,11 +149,13 @@ impl Stock {
         }
     }
 
-    /// Fetches what it lacks of `wanted`, the first set first, and of the second all but the `excused`.
+    /// Fetches what it lacks of `wanted`, the first set first, and of the second all but the `excused`. The second
+    /// is that of `target`.
     pub(crate) fn fetch(
         &mut self,
         wanted: [&SegmentSet; 2],
         excused: &SegmentSet,
+        target: Option<&Manifest>,
         term: &Term,
         context: &mut Context<'_>,
     ) {
@@ -179,12 +181,22 @@ impl Stock {
         for id in Vec::from_iter(self.fetches.keys().copied()) {
             match self.fresh.get(&id) {
                 Some((_, segment)) => self.write(segment.clone(), context),
-                None => self.ask(id, wanted[0].contains(id), term, context),
+                None => {
+                    let maker = maker_of(id, target, context);
+                    self.ask(id, wanted[0].contains(id), maker.as_ref(), term, context)
+                }
             }
         }
     }
 
-    fn ask(&mut self, id: SegmentId, is_committed: bool, term: &Term, context: &mut Context<'_>) {
+    fn ask(
+        &mut self,
+        id: SegmentId,
+        is_committed: bool,
+        maker: Option<&NodeName>,
+        term: &Term,
+        context: &mut Context<'_>,
+    ) {
         // What is committed comes from all holders at once, and more of it from the quicker.
         let mut holders: Vec<&NodeName> = term.holders().collect();
         if is_committed {
@@ -196,12 +208,8 @@ impl Stock {
             });
         }
         let Some(fetch) = self.fetches.get_mut(&id) else { return };
-        // Until it commits, only the node that made it is sure to have it.
-        let maker = context.locations.get(&id.series.instance).filter(|it| it.epoch == id.series.epoch);
         // It may be gone for good, and unlike a holder it is never replaced.
-        let maker = maker
-            .map(|location| &location.node)
-            .filter(|node| context.links.contains(*node) && !context.pulses.is_silent(node));
+        let maker = maker.filter(|node| context.links.contains(*node) && !context.pulses.is_silent(node));
         let sources = maker.filter(|_| !is_committed).into_iter().chain(holders);
         let sources: Vec<NodeName> = sources
             .filter(|node| *node != context.me() && !fetch.denied_by.contains(*node))
@@ -254,5 +262,15 @@ impl Stock {
             }
             effect::Outcome::Stock(Outcome::Removed(ids))
         });
+    }
+}
+
+/// Until a segment commits, only this node is sure to have it.
+fn maker_of(id: SegmentId, target: Option<&Manifest>, context: &Context<'_>) -> Option<NodeName> {
+    let (instance, epoch) = (id.series.instance, id.series.epoch);
+    match context.locations.get(&instance) {
+        Some(location) => (location.epoch == epoch).then(|| location.node.clone()),
+        // A change has removed the instance since.
+        None => target.filter(|it| it.id.epoch == epoch)?.parts.get(&instance).map(|(node, _)| node.clone()),
     }
 }

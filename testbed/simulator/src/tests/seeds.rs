@@ -45,7 +45,9 @@ fn a_stalled_sink_that_is_given_another_file_writes_nothing_twice() {
 /// A change removes a node's last instance, whose part is in the checkpoint that is being committed.
 #[test]
 fn a_checkpoint_commits_although_one_of_its_instances_is_removed() {
-    simulate(8287, false).unwrap_or_else(|failure| panic!("{failure}"));
+    for seed in [7476, 8287] {
+        simulate(seed, false).unwrap_or_else(|failure| panic!("{failure}"));
+    }
 }
 
 /// A file sink that writes at once has moved, and its new node loses power before the move commits.
